@@ -1,0 +1,192 @@
+//! One app on this member, and the agent's choices about it: what to accept, write, prune and report.
+//!
+//! Nothing here does I/O or reads a clock.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use flotilla_proto::{
+    Action, AppId, Cause, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal, Report, Slot,
+};
+
+use crate::{child::ChildId, health::Rollout, record::Record, seen::Seen};
+
+/// Against another controller that keeps undoing our writes, repairs slow to one in this time.
+const REPAIR_PACE: Duration = Duration::from_secs(2);
+const REPAIR_BURST: u32 = 20;
+
+#[derive(Default)]
+pub struct App {
+    pub record: Option<Record>,
+    record_version: Option<String>,
+    /// A write of the record has started, and its outcome is not known.
+    pub record_in_doubt: bool,
+    /// The latest instruction that is not recorded yet.
+    pub inbox: Option<Instruction>,
+    pub refusal: Option<Refusal>,
+    pub seen: BTreeMap<ChildId, Seen>,
+    /// Since the writes began, the watch has said that a child is gone. A write's answer may be older than that.
+    pub lost_a_child: bool,
+    pub applied: BTreeMap<ChildId, Applied>,
+    /// Why the last pass left the record unfinished.
+    pub failure: Option<Cause>,
+    /// What the hub was last told on the current stream.
+    pub reported: Option<Report>,
+    /// When the repairs so far would be through, at their steady pace.
+    repairs_until: Option<Instant>,
+}
+
+/// Drift is judged against what the API server returned, so defaulting and webhooks cause no loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Applied {
+    pub wanted: Digest,
+    pub returned: Digest,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Write {
+    pub child: ChildId,
+    pub over: Option<Seen>,
+    /// The same content was applied before.
+    pub is_repair: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Answer {
+    Record(Record),
+    /// The slot has moved on. Reporting it is all the answer that the hub needs.
+    Mismatch,
+    Refuse(Cause),
+}
+
+impl App {
+    pub fn answer(&self, instruction: &Instruction, fleet: FleetId) -> Answer {
+        let Instruction { ref app, stamp, replaces, born, ref action } = *instruction;
+        if replaces != self.record.as_ref().map(|record| record.slot.stamp) {
+            return Answer::Mismatch;
+        }
+        let children = if let Action::Run(children) = action { Some(children.clone()) } else { None };
+        match (action.intent(), &self.record) {
+            (Some(intent), _) => Record::new(app, fleet, Slot { stamp, born, intent }, children)
+                .map_or_else(Answer::Refuse, Answer::Record),
+            (None, Some(held)) => {
+                Answer::Record(Record { slot: Slot { stamp, born, ..held.slot }, ..held.clone() })
+            }
+            (None, None) => Answer::Mismatch,
+        }
+    }
+
+    /// Gives the version that the write must be conditional on.
+    pub fn start_recording(&mut self) -> Option<String> {
+        self.record_in_doubt = true;
+        self.record_version.clone()
+    }
+
+    pub fn recorded(&mut self, record: Option<Record>, version: Option<String>) {
+        let intent = |record: &Option<Record>| record.as_ref().map(|record| record.slot.intent);
+        if intent(&record) != intent(&self.record) {
+            self.failure = None;
+        }
+        (self.record, self.record_version, self.record_in_doubt) = (record, version, false);
+        let wanted = self.record.as_ref().map_or(&[][..], |record| &record.wanted);
+        self.applied.retain(|id, applied| wanted.contains(&(id.clone(), applied.wanted)));
+    }
+
+    fn wanted(&self) -> &[(ChildId, Digest)] {
+        self.record.as_ref().map_or(&[], |record| &record.wanted)
+    }
+
+    fn is_in_step(&self, child: &ChildId, wanted: Digest) -> bool {
+        self.seen.get(child).is_some_and(|seen| {
+            !seen.hand_edited
+                && !seen.terminating
+                && self.applied.get(child) == Some(&Applied { wanted, returned: seen.fingerprint })
+        })
+    }
+
+    /// The children to write now. One that is being deleted has to go first.
+    pub fn start_writing(&mut self) -> Vec<Write> {
+        self.lost_a_child = false;
+        let due = self.wanted().iter().filter(|(child, digest)| !self.is_in_step(child, *digest));
+        let write = |(child, _): &(ChildId, Digest)| Write {
+            child: child.clone(),
+            over: self.seen.get(child).cloned(),
+            is_repair: self.applied.contains_key(child),
+        };
+        due.map(write).filter(|write| write.over.as_ref().is_none_or(|seen| !seen.terminating)).collect()
+    }
+
+    /// Takes a turn to repair, or says how long until there is one.
+    pub fn take_repair_turn(&mut self, now: Instant) -> Result<(), Duration> {
+        let backlog = self.repairs_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now));
+        match backlog.checked_sub(REPAIR_PACE * REPAIR_BURST).filter(|wait| !wait.is_zero()) {
+            Some(wait) => return Err(wait),
+            None => self.repairs_until = Some(now + backlog + REPAIR_PACE),
+        }
+        Ok(())
+    }
+
+    fn first_out_of_step(&self) -> Option<&ChildId> {
+        self.wanted().iter().find(|(child, digest)| !self.is_in_step(child, *digest)).map(|(child, _)| child)
+    }
+
+    fn rollouts(&self) -> impl Iterator<Item = &Rollout> {
+        self.wanted().iter().filter_map(|(child, _)| self.seen.get(child)?.rollout.as_ref())
+    }
+
+    /// The children that have left the set, once no old pod can still need them.
+    pub fn prunes(&self) -> Vec<(ChildId, Seen)> {
+        let runs = self.record.as_ref().is_some_and(|record| record.slot.intent.runs());
+        if !runs || self.first_out_of_step().is_some() || !self.rollouts().all(Rollout::has_rolled) {
+            return Vec::new();
+        }
+        let has_left = |child: &ChildId| self.wanted().iter().all(|(wanted, _)| wanted != child);
+        let left = self.seen.iter().filter(|(child, seen)| has_left(child) && !seen.terminating);
+        left.map(|(child, seen)| (child.clone(), seen.clone())).collect()
+    }
+
+    pub fn report(&self, app: &AppId) -> Report {
+        let (slot, health) = self.record.as_ref().map(|record| (record.slot, self.health(record))).unzip();
+        Report { app: app.clone(), slot, health: health.unwrap_or_default(), refusal: self.refusal.clone() }
+    }
+
+    fn health(&self, record: &Record) -> Health {
+        let working = |reason, message: String| (Phase::Working, Some(Cause::new(reason, message)));
+        let unfinished = self.first_out_of_step();
+        let (phase, cause) = match (record.slot.intent, &self.failure) {
+            (Intent::Remove | Intent::Release, _) if record.finished.is_some() => (Phase::Done, None),
+            // A prune that fails is tried again, but the app itself is well.
+            (Intent::Run(_), _) if unfinished.is_none() => self
+                .rollouts()
+                .map(Rollout::phase)
+                .find(|(phase, _)| *phase != Phase::Done)
+                .unwrap_or((Phase::Done, None)),
+            (_, Some(cause)) if cause.reason == Reason::ApiError => (Phase::Working, Some(cause.clone())),
+            (_, Some(cause)) => (Phase::Failed, Some(cause.clone())),
+            (_, None) => match unfinished {
+                Some(child) if self.seen.get(child).is_some_and(|seen| seen.terminating) => {
+                    working(Reason::Applying, format!("waiting for the old {child} to finish terminating"))
+                }
+                Some(child) => working(Reason::Applying, format!("applying {child}")),
+                None => working(Reason::Removing, "waiting for the children to go".into()),
+            },
+        };
+        Health {
+            phase,
+            ready_replicas: self.rollouts().map(|rollout| rollout.ready).fold(0, u32::saturating_add),
+            cause,
+        }
+    }
+
+    /// Whether there is nothing left to remember.
+    pub fn is_empty(&self) -> bool {
+        self.record.is_none()
+            && self.record_version.is_none()
+            && !self.record_in_doubt
+            && self.inbox.is_none()
+            && self.refusal.is_none()
+            && self.seen.is_empty()
+    }
+}

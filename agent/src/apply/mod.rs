@@ -1,0 +1,148 @@
+//! One pass over one app: record what the hub asked for, then make the member match the record.
+
+mod namespaces;
+mod remove;
+mod write;
+
+use std::time::Instant;
+
+use flotilla_daemon::{api, queue::Next};
+use flotilla_proto::{AppId, Cause, ChildSet, Intent, Reason, Refusal};
+use jiff::Timestamp;
+use kube::{Api, api::DynamicObject};
+pub use namespaces::Namespaces;
+use tracing::{info, warn};
+
+use crate::{
+    agent::Agent,
+    app::Answer,
+    child::{self, Kind},
+    record::{self, Record},
+};
+
+pub async fn pass(agent: &Agent, id: AppId) -> Next {
+    // An instruction that cannot be recorded must not stop the repair of what was.
+    let recorded = take_instruction(agent, &id).await;
+    let outcome = converge(agent, &id).await;
+
+    let failure = outcome.as_ref().err();
+    let before = agent.ledger(|ledger| {
+        ledger.passed(&id);
+        std::mem::replace(&mut ledger.app(&id).failure, failure.cloned())
+    });
+    if let Some(Cause { reason, message }) = failure.filter(|cause| before.as_ref() != Some(cause)) {
+        warn!(app = %id, %reason, error = message, "cannot finish an app; trying again");
+    }
+    match outcome {
+        Ok(next) if recorded => next,
+        _ => {
+            agent.metrics.failed_passes.inc();
+            Next::Retry
+        }
+    }
+}
+
+/// False if it is to be tried again.
+async fn take_instruction(agent: &Agent, id: &AppId) -> bool {
+    let (instruction, in_doubt) = agent.ledger(|ledger| {
+        let app = ledger.app(id);
+        (app.inbox.clone(), app.record_in_doubt)
+    });
+    let attempt = async {
+        if in_doubt {
+            record::reload(agent, id).await?;
+        }
+        let Some(instruction) = &instruction else { return Ok(None) };
+        match agent.ledger(|ledger| ledger.app(id).answer(instruction, agent.fleet)) {
+            Answer::Record(record) => {
+                info!(app = %id, stamp = %instruction.stamp, action = ?instruction.action, "taking an instruction");
+                record::save(agent, id, Some(record)).await.map(|()| None)
+            }
+            Answer::Mismatch => Ok(None),
+            Answer::Refuse(cause) => Ok(Some(cause)),
+        }
+    };
+    let outcome = attempt.await.map_err(|error| failed("record the instruction", &error));
+    let settled = outcome.is_ok();
+    let cause = outcome.unwrap_or_else(Some);
+    cause.iter().for_each(|cause| warn!(app = %id, error = cause.message, "cannot take an instruction"));
+
+    agent.ledger(|ledger| {
+        let app = ledger.app(id);
+        // A later instruction may have come in the meantime.
+        if let Some(instruction) = instruction.filter(|taken| app.inbox.as_ref() == Some(taken)) {
+            app.refusal = cause.map(|cause| Refusal { stamp: instruction.stamp, cause });
+            app.inbox.take_if(|_| settled);
+        }
+    });
+    settled
+}
+
+async fn converge(agent: &Agent, id: &AppId) -> Result<Next, Cause> {
+    let Some(record) = agent.ledger(|ledger| ledger.is_whole().then(|| ledger.app(id).record.clone())?)
+    else {
+        return Ok(Next::Rest);
+    };
+    let save = async |record| {
+        record::save(agent, id, record).await.map_err(|error| failed("update the record", &error))
+    };
+    match (&record.children, record.time_left(Timestamp::now())) {
+        (Some(children), _) => run(agent, id, children).await,
+        (None, Some(left)) if !left.is_zero() => Ok(Next::After(left)),
+        (None, Some(_)) => save(None).await.map(|()| Next::Rest),
+        (None, None) => {
+            if !remove::clear(agent, id, record.slot.intent == Intent::Release).await? {
+                return Ok(Next::Retry);
+            }
+            info!(app = %id, "no child is left");
+            let finished = Record { finished: Some(Timestamp::now()), ..record };
+            let next = finished.time_left(Timestamp::now()).map_or(Next::Rest, Next::After);
+            save(Some(finished)).await.map(|()| next)
+        }
+    }
+}
+
+async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cause> {
+    let writes = agent.ledger(|ledger| ledger.app(id).start_writing());
+    if !writes.is_empty() {
+        if writes.iter().all(|write| write.is_repair)
+            && let Err(wait) = agent.ledger(|ledger| ledger.app(id).take_repair_turn(Instant::now()))
+        {
+            return Ok(Next::After(wait));
+        }
+        agent.namespaces.admit(&agent.client, &id.namespace).await?;
+        let (mut children, mut first_failure) = (child::decode(children, id, agent.fleet)?, None);
+        for write in writes {
+            let Some(child) = children.extract_if(.., |child| child.id == write.child).next() else {
+                continue;
+            };
+            if let Err(cause) = write::write(agent, id, child, &write).await {
+                agent.namespaces.forget(&id.namespace);
+                first_failure.get_or_insert(cause);
+                if write.child.kind.is_needed_by_pods() {
+                    break;
+                }
+            }
+        }
+        first_failure.map_or(Ok(()), Err)?;
+    }
+    for (child, seen) in agent.ledger(|ledger| ledger.app(id).prunes()) {
+        remove::delete(agent, id, &child, seen.uid).await?;
+        agent.ledger(|ledger| ledger.app(id).seen.remove(&child));
+    }
+    Ok(Next::Rest)
+}
+
+fn children_api(agent: &Agent, app: &AppId, kind: Kind) -> Api<DynamicObject> {
+    Api::namespaced_with(agent.client.clone(), &app.namespace, &kind.resource())
+}
+
+/// A refusal is the app's failure. Anything else may pass by itself.
+fn failed(action: &str, error: &kube::Error) -> Cause {
+    let reason = if matches!(api::code(error), Some(400 | 403 | 413 | 422)) {
+        Reason::Refused
+    } else {
+        Reason::ApiError
+    };
+    Cause::new(reason, format!("cannot {action}: {}", api::cause(error)))
+}

@@ -1,0 +1,102 @@
+//! Reads a Deployment's status as health.
+
+use flotilla_proto::{Cause, Phase, Reason, clip};
+use serde_json::Value;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rollout {
+    /// Until the controller has seen the current spec, the rest describes an earlier one.
+    observed: bool,
+    wanted: u64,
+    /// Old pods included.
+    total: u64,
+    updated: u64,
+    available: u64,
+    pub ready: u32,
+    failure: Option<Cause>,
+}
+
+impl Rollout {
+    pub fn of(generation: Option<i64>, deployment: &Value) -> Self {
+        let status = &deployment["status"];
+        let count = |field: &str| status[field].as_u64().unwrap_or(0);
+        let cause = |reason, is_it: fn(&Value) -> bool| {
+            let condition = status["conditions"].as_array()?.iter().find(|condition| is_it(condition))?;
+            Some(Cause { reason, message: clip(condition["message"].as_str().unwrap_or_default()) })
+        };
+        let refused = cause(Reason::PodsRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True");
+        Self {
+            observed: status["observedGeneration"].as_i64() >= generation,
+            wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
+            total: count("replicas"),
+            updated: count("updatedReplicas"),
+            available: count("availableReplicas"),
+            ready: count("readyReplicas").try_into().unwrap_or(u32::MAX),
+            failure: refused.or_else(|| {
+                cause(Reason::ProgressDeadlineExceeded, |c| c["reason"] == "ProgressDeadlineExceeded")
+            }),
+        }
+    }
+
+    /// No pod of an earlier template is left.
+    pub fn has_rolled(&self) -> bool {
+        self.observed && self.updated == self.wanted && self.total == self.wanted
+    }
+
+    pub fn phase(&self) -> (Phase, Option<Cause>) {
+        let Self { wanted, total, updated, available, .. } = *self;
+        if self.has_rolled() && available >= wanted {
+            return (Phase::Done, None);
+        }
+        if let Some(failure) = self.failure.clone().filter(|_| self.observed) {
+            return (Phase::Failed, Some(failure));
+        }
+        let message = if !self.observed {
+            "waiting for the Deployment controller".to_owned()
+        } else if updated < wanted {
+            format!("{updated} of {wanted} replicas are updated")
+        } else if total > wanted {
+            format!("{} old replicas are still running", total - wanted)
+        } else {
+            format!("{available} of {wanted} replicas are available")
+        };
+        (Phase::Working, Some(Cause::new(Reason::RollingOut, message)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn phase(observed: i64, [total, updated, available]: [u32; 3], conditions: Value) -> (Phase, String) {
+        let status = json!({
+            "observedGeneration": observed, "replicas": total, "updatedReplicas": updated,
+            "availableReplicas": available, "conditions": conditions,
+        });
+        let (phase, cause) =
+            Rollout::of(Some(2), &json!({"spec": {"replicas": 3}, "status": status})).phase();
+        (phase, cause.map(|cause| format!("{}: {}", cause.reason, cause.message)).unwrap_or_default())
+    }
+
+    #[test]
+    fn ready_means_observed_fully_updated_and_available() {
+        let working = |message: &str| (Phase::Working, format!("RollingOut: {message}"));
+        assert_eq!(phase(2, [3, 3, 3], Value::Null), (Phase::Done, String::new()));
+        assert_eq!(phase(1, [3, 3, 3], Value::Null), working("waiting for the Deployment controller"));
+        assert_eq!(phase(2, [4, 1, 3], Value::Null), working("1 of 3 replicas are updated"));
+        assert_eq!(phase(2, [5, 3, 3], Value::Null), working("2 old replicas are still running"));
+        assert_eq!(phase(2, [3, 3, 2], Value::Null), working("2 of 3 replicas are available"));
+    }
+
+    #[test]
+    fn a_failure_counts_only_for_the_current_spec() {
+        let refused = json!([{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}]);
+        assert_eq!(
+            phase(2, [0, 0, 0], refused.clone()),
+            (Phase::Failed, "PodsRefused: exceeded quota".into())
+        );
+        assert_eq!(phase(1, [0, 0, 0], refused).0, Phase::Working);
+    }
+}

@@ -1,0 +1,213 @@
+//! All that the agent knows, by app, and what of it the hub has yet to hear. Nothing here does I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_daemon::{api::is_older, watch::Change};
+use flotilla_proto::{AppId, Digest, FleetId, Heartbeat, Instruction, MemberFacts, Refusal, Report};
+use kube::api::DynamicObject;
+
+use crate::{
+    app::{App, Applied},
+    child::{self, Kind},
+    seen::{Sighting, contains},
+};
+
+/// Keeps a message far below the protocol's limit.
+const REPORTS_PER_MESSAGE: usize = 200;
+
+#[derive(Default)]
+pub struct Ledger {
+    apps: BTreeMap<AppId, App>,
+    /// The kinds whose watch is live.
+    whole: BTreeSet<Kind>,
+    api_answers: bool,
+    facts: MemberFacts,
+    /// Apps that need a pass.
+    wakes: Vec<AppId>,
+    /// Apps whose report may have changed.
+    unreported: BTreeSet<AppId>,
+    heartbeat_due: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum News {
+    Reports(Vec<Report>),
+    Heartbeat(Heartbeat),
+}
+
+impl Ledger {
+    pub fn app(&mut self, id: &AppId) -> &mut App {
+        self.apps.entry(id.clone()).or_default()
+    }
+
+    pub fn take_wakes(&mut self) -> Vec<AppId> {
+        std::mem::take(&mut self.wakes)
+    }
+
+    /// Until this holds, a child that is not seen may still exist, so nothing is written.
+    pub fn is_whole(&self) -> bool {
+        self.whole.len() == Kind::ALL.len()
+    }
+
+    pub fn is_watching(&self) -> bool {
+        self.is_whole() && self.api_answers
+    }
+
+    /// Says whether the API server has come back.
+    pub fn probed(&mut self, answers: bool) -> bool {
+        self.heartbeat_due = true;
+        !std::mem::replace(&mut self.api_answers, answers) && answers
+    }
+
+    pub fn surveyed(&mut self, facts: MemberFacts) {
+        self.heartbeat_due |= self.facts != facts;
+        self.facts = facts;
+    }
+
+    /// Cuts an object down. One that is plainly as its record wants it counts as applied from here on, so a
+    /// restart of the agent writes nothing.
+    pub fn recognise(&mut self, kind: Kind, object: &DynamicObject, fleet: FleetId) -> Sighting {
+        let sighting = Sighting::of(kind, object);
+        let app = self.apps.get_mut(&sighting.app).filter(|app| !app.applied.contains_key(&sighting.child));
+        let Some(app) = app.filter(|_| !self.whole.contains(&kind)) else { return sighting };
+
+        let children = app
+            .record
+            .as_ref()
+            .and_then(|record| child::decode(record.children.as_ref()?, &sighting.app, fleet).ok());
+        if let Some(mut child) = children.into_iter().flatten().find(|child| child.id == sighting.child) {
+            // The items of a list come without their type.
+            if let Some(fields) = child.object.as_object_mut() {
+                fields.retain(|key, _| key != "apiVersion" && key != "kind");
+            }
+            if contains(&serde_json::json!(object), &child.object) {
+                app.applied
+                    .insert(child.id, Applied { wanted: child.digest, returned: sighting.seen.fingerprint });
+            }
+        }
+        sighting
+    }
+
+    pub fn observe(&mut self, kind: Kind, change: Change<Sighting>) {
+        match change {
+            Change::Broken => self.heartbeat_due |= self.whole.remove(&kind),
+            Change::Listed(sightings) => {
+                for app in self.apps.values_mut() {
+                    app.seen.retain(|child, _| child.kind != kind);
+                    app.lost_a_child = true;
+                }
+                for Sighting { app, child, seen } in sightings {
+                    self.app(&app).seen.insert(child, seen);
+                }
+                self.whole.insert(kind);
+                if self.is_whole() {
+                    self.wakes.extend(self.apps.keys().cloned());
+                    self.unreported.extend(self.apps.keys().cloned());
+                    self.heartbeat_due = true;
+                }
+            }
+            Change::Applied(sighting) => {
+                let app = sighting.app.clone();
+                if self.see(sighting) {
+                    self.wakes.push(app);
+                }
+            }
+            Change::Deleted(Sighting { app: id, child, seen }) => {
+                let app = self.app(&id);
+                app.lost_a_child = true;
+                if app
+                    .seen
+                    .get(&child)
+                    .is_some_and(|known| !is_older(seen.version.as_deref(), known.version.as_deref()))
+                {
+                    app.seen.remove(&child);
+                }
+                self.wakes.push(id);
+            }
+        }
+    }
+
+    /// Takes in the answer to an apply, so that the next pass need not wait for the watch.
+    pub fn wrote(&mut self, sighting: Sighting, wanted: Digest) {
+        let app = self.app(&sighting.app);
+        app.applied.insert(sighting.child.clone(), Applied { wanted, returned: sighting.seen.fingerprint });
+        if !app.lost_a_child {
+            self.see(sighting);
+        }
+    }
+
+    /// Says whether the sighting was news.
+    fn see(&mut self, Sighting { app: id, child, seen }: Sighting) -> bool {
+        match self.app(&id).seen.get(&child) {
+            Some(known) if *known == seen || is_older(seen.version.as_deref(), known.version.as_deref()) => {
+                return false;
+            }
+            Some(_) => {}
+            // Someone may have changed its label from another app's name.
+            None => {
+                let neighbours = self.apps.range_mut(AppId::new(&id.namespace, "")..);
+                for (other, app) in neighbours.take_while(|(other, _)| other.namespace == id.namespace) {
+                    self.wakes.extend(app.seen.remove(&child).map(|_| other.clone()));
+                }
+            }
+        }
+        self.app(&id).seen.insert(child, seen);
+        true
+    }
+
+    /// A new stream starts from the slots alone: the hub sends again whatever it still wants.
+    pub fn start_stream(&mut self) {
+        for app in self.apps.values_mut() {
+            (app.inbox, app.refusal, app.reported) = (None, None, None);
+        }
+        self.unreported.extend(self.apps.keys().cloned());
+        self.heartbeat_due = true;
+    }
+
+    pub fn receive(&mut self, instruction: Instruction) {
+        let id = instruction.app.clone();
+        let app = self.app(&id);
+        (app.inbox, app.refusal) = (Some(instruction), None);
+        self.wakes.push(id);
+    }
+
+    /// For an instruction that cannot even be read.
+    pub fn refuse(&mut self, id: &AppId, refusal: Refusal) {
+        let app = self.app(id);
+        (app.inbox, app.refusal) = (None, Some(refusal));
+        self.passed(id);
+    }
+
+    /// Reports wait for the end of a pass, so that the hub does not hear of each step.
+    pub fn passed(&mut self, id: &AppId) {
+        self.unreported.insert(id.clone());
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.heartbeat_due || !self.unreported.is_empty()
+    }
+
+    /// A heartbeat vouches for the reports before it, so it goes only when none is left.
+    pub fn take_news(&mut self) -> Option<News> {
+        let mut reports = Vec::new();
+        while reports.len() < REPORTS_PER_MESSAGE
+            && let Some(id) = self.unreported.pop_first()
+        {
+            let app = self.app(&id);
+            let report = app.report(&id);
+            let has_content = report.slot.is_some() || report.refusal.is_some();
+            if app.reported.as_ref().map_or(has_content, |reported| *reported != report) {
+                app.reported = Some(report.clone());
+                reports.push(report);
+            }
+            if app.is_empty() {
+                self.apps.remove(&id);
+            }
+        }
+        if !reports.is_empty() {
+            return Some(News::Reports(reports));
+        }
+        let heartbeat = Heartbeat { watching: self.is_watching(), member: self.facts.clone() };
+        std::mem::take(&mut self.heartbeat_due).then_some(News::Heartbeat(heartbeat))
+    }
+}

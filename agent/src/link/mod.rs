@@ -1,0 +1,150 @@
+//! Keeps a stream to the hub open for ever, with a fresh certificate whenever one is due.
+
+mod enrol;
+mod stream;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+pub use enrol::join;
+use flotilla_daemon::retry::Retry;
+use flotilla_proto::{
+    Digest, FleetId, HubAddress, clip,
+    grpc::{self, Connection, Credential, DialError, PrivateKey, wire},
+};
+use tokio::time::{Instant, timeout};
+use tonic::{Code, Response, Status};
+use tracing::warn;
+
+use crate::{
+    agent::Agent,
+    identity::{Identity, Membership},
+    options::Options,
+};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// A stream that lasted this long was healthy, so the next failure starts the pauses afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+
+fn pauses() -> Retry {
+    Retry::new(Duration::from_millis(250), Duration::from_secs(15))
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Failure {
+    /// Trying again will not help until someone acts.
+    Refused(String),
+    Passing(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused(why) | Self::Passing(why)) = self;
+        f.write_str(why)
+    }
+}
+
+impl From<Status> for Failure {
+    fn from(status: Status) -> Self {
+        let why = clip(status.message());
+        if status.code() == Code::PermissionDenied { Self::Refused(why) } else { Self::Passing(why) }
+    }
+}
+
+pub async fn stay_linked(agent: &Arc<Agent>, identity: Identity, membership: Membership) {
+    let mut link = Link { agent, identity, membership, certificate: None, dismissed_token: None };
+    let (mut retry, mut last_failure) = (pauses(), None);
+    loop {
+        let started = Instant::now();
+        let outcome = link.once().await;
+        let was_open = agent.metrics.connected.set(0) == 1;
+        if was_open && (outcome.is_ok() || started.elapsed() > HEALTHY_AFTER) {
+            retry.reset();
+        }
+        if let Err(failure) = outcome {
+            if was_open || last_failure.as_ref() != Some(&failure) {
+                warn!(error = %failure, "no stream to the hub; the apps keep running and are still repaired");
+            }
+            last_failure = Some(failure);
+            retry.pause().await;
+        }
+    }
+}
+
+struct Link<'a> {
+    agent: &'a Arc<Agent>,
+    identity: Identity,
+    membership: Membership,
+    /// With the time to renew it. It is never stored: the identity key can always get another.
+    certificate: Option<(Credential, Instant)>,
+    /// A token that was found useless, and has been complained about.
+    dismissed_token: Option<Digest>,
+}
+
+impl Link<'_> {
+    /// One stream. `Ok` means that it ended only to renew the certificate.
+    async fn once(&mut self) -> Result<(), Failure> {
+        self.rejoin_if_invited().await;
+        let (credential, renew_at) =
+            match self.certificate.take().filter(|(_, renew_at)| Instant::now() < *renew_at) {
+                Some(certificate) => certificate,
+                None => self.certify().await?,
+            };
+        self.certificate = Some((credential.clone(), renew_at));
+        let connection = self.dial(Some(&credential)).await?;
+        // The hub's verdict on a certificate comes only with the first call.
+        let open = stream::open(self.agent, connection).await.inspect_err(|_| self.certificate = None)?;
+        tokio::time::timeout_at(renew_at, open.follow(self.agent)).await.map_or(Ok(()), Err)
+    }
+
+    async fn dial(&self, credential: Option<&Credential>) -> Result<Connection, Failure> {
+        let Membership { hubs, fleet, pin, .. } = &self.membership;
+        dial(&self.agent.options, hubs, *fleet, *pin, credential).await
+    }
+
+    async fn certify(&self) -> Result<(Credential, Instant), Failure> {
+        let mut connection = self.dial(None).await?;
+        let key = PrivateKey::generate().map_err(|error| Failure::Passing(error.0))?;
+        let request = wire::CertifyRequest {
+            proof: Some(self.identity.prove(&connection.binding)),
+            cluster: self.membership.cluster.to_string(),
+            tls_key: key.public_bytes(),
+        };
+        let asked = Instant::now();
+        let issued = call(connection.client.certify(request)).await?;
+        self.agent.metrics.certificates.inc();
+        // Spread, so that a fleet that connected at once does not renew at once.
+        let used_for = Duration::from_millis(issued.lifetime_ms.clamp(1000, 1 << 40))
+            .mul_f64(rand::random_range(0.5..0.75));
+        Ok((Credential { chain: issued.chain, key }, asked + used_for))
+    }
+}
+
+/// Tries each address, in random order so that a dead one does not hold up the whole fleet.
+async fn dial(
+    options: &Options,
+    hubs: &[HubAddress],
+    fleet: FleetId,
+    pin: Digest,
+    credential: Option<&Credential>,
+) -> Result<Connection, Failure> {
+    let mut addresses: Vec<_> = options.hub.as_ref().map_or_else(|| hubs.iter().collect(), |hub| vec![hub]);
+    rand::seq::SliceRandom::shuffle(&mut addresses[..], &mut rand::rng());
+    let mut errors = Vec::new();
+    for address in addresses {
+        match grpc::dial(address, fleet, pin, credential).await {
+            Ok(connection) => return Ok(connection),
+            Err(error) => errors.push(error),
+        }
+    }
+    let mut causes: Vec<_> = errors.iter().map(ToString::to_string).collect();
+    causes.sort();
+    let is_final = errors.iter().all(|error| matches!(error, DialError::AnotherCa(_)));
+    Err(if is_final { Failure::Refused(causes.join("; ")) } else { Failure::Passing(causes.join("; ")) })
+}
+
+async fn call<T>(request: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Failure> {
+    let answer = timeout(CALL_TIMEOUT, request)
+        .await
+        .map_err(|_| Failure::Passing("the hub did not answer".into()))?;
+    Ok(answer?.into_inner())
+}

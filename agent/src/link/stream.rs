@@ -1,0 +1,98 @@
+//! One stream to the hub: instructions into the ledger, and the ledger's news out.
+
+use std::{sync::Arc, time::Duration};
+
+use flotilla_proto::{
+    AppId, Cause, Instruction, Reason, Refusal,
+    grpc::{
+        Connection,
+        wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
+    },
+};
+use futures::{Stream, StreamExt, stream};
+use tokio::{sync::oneshot, time::timeout};
+use tonic::Streaming;
+use tracing::{info, warn};
+
+use super::{CALL_TIMEOUT, Failure, call};
+use crate::{agent::Agent, ledger::News};
+
+pub(super) struct Open {
+    inbound: Streaming<wire::LinkResponse>,
+    /// Dropping it ends the outbound half, which would otherwise take the next stream's news.
+    _outbound: oneshot::Sender<()>,
+    _connection: Connection,
+}
+
+pub(super) async fn open(agent: &Arc<Agent>, mut connection: Connection) -> Result<Open, Failure> {
+    agent.ledger(|ledger| ledger.start_stream());
+    let (keep_open, closed) = oneshot::channel();
+    let mut inbound = call(connection.client.link(outbound(agent.clone()).take_until(closed))).await?;
+    let Some(Inbound::Welcome(welcome)) = next(&mut inbound, CALL_TIMEOUT).await? else {
+        return Err(Failure::Passing("the hub did not start with Welcome".into()));
+    };
+    let lost_after = Duration::from_millis(welcome.lost_after_ms.clamp(1000, 3_600_000));
+    agent.lost_after.send_if_modified(|known| std::mem::replace(known, lost_after) != lost_after);
+    agent.metrics.connected.set(1);
+    info!("connected to the hub");
+    Ok(Open { inbound, _outbound: keep_open, _connection: connection })
+}
+
+/// Is polled only when the hub has room, so a slow hub costs the latest report for each app.
+fn outbound(agent: Arc<Agent>) -> impl Stream<Item = wire::LinkRequest> {
+    let hello = Outbound::Hello(wire::Hello { agent_version: env!("CARGO_PKG_VERSION").into() });
+    let news = stream::unfold(agent, |agent| async {
+        let message = loop {
+            match agent.ledger(|ledger| ledger.take_news()) {
+                Some(News::Reports(reports)) => {
+                    break Outbound::Reports(wire::Reports {
+                        reports: reports.into_iter().map(Into::into).collect(),
+                    });
+                }
+                Some(News::Heartbeat(heartbeat)) => break Outbound::Heartbeat(heartbeat.into()),
+                None => agent.news.notified().await,
+            }
+        };
+        Some((message, agent))
+    });
+    stream::iter([hello]).chain(news).map(Into::into)
+}
+
+async fn next(
+    inbound: &mut Streaming<wire::LinkResponse>,
+    patience: Duration,
+) -> Result<Option<Inbound>, Failure> {
+    let heard = timeout(patience, inbound.message()).await;
+    let heard = heard.map_err(|_| Failure::Passing(format!("the hub was silent for {patience:?}")))?;
+    Ok(heard?.ok_or_else(|| Failure::Passing("the hub closed the stream".into()))?.message)
+}
+
+impl Open {
+    /// Takes instructions until the stream fails.
+    pub async fn follow(mut self, agent: &Agent) -> Failure {
+        let patience = *agent.lost_after.borrow();
+        loop {
+            match next(&mut self.inbound, patience).await {
+                Ok(Some(Inbound::Instruction(instruction))) => receive(agent, instruction),
+                // A sign of life, or a message from a later release.
+                Ok(_) => {}
+                Err(failure) => return failure,
+            }
+        }
+    }
+}
+
+/// An instruction that cannot be read is refused alone, and the stream goes on.
+fn receive(agent: &Agent, instruction: wire::Instruction) {
+    let (app, stamp) = (instruction.app.clone(), instruction.stamp);
+    match Instruction::try_from(instruction) {
+        Ok(instruction) => agent.ledger(|ledger| ledger.receive(instruction)),
+        Err(error) => {
+            warn!(%error, "cannot read an instruction");
+            if let Some((app, stamp)) = app.and_then(|app| AppId::try_from(app).ok()).zip(stamp) {
+                let cause = Cause::new(Reason::Unsupported, format!("{error}; upgrade the agent"));
+                agent.ledger(|ledger| ledger.refuse(&app, Refusal { stamp: stamp.into(), cause }));
+            }
+        }
+    }
+}

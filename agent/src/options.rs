@@ -1,0 +1,58 @@
+//! The agent's flags.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::Context;
+use flotilla_proto::{HubAddress, JoinToken};
+
+/// Flotilla's agent: applies, repairs and reports on the apps of one member cluster.
+///
+/// It reaches that cluster through KUBECONFIG or its pod's account. At its first start it needs a join token
+/// from `flotilla cluster invite`, in --token-file or in FLOTILLA_TOKEN.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+pub struct Options {
+    /// The namespace for the agent's key and records; it must exist
+    #[arg(long, env = "FLOTILLA_NAMESPACE", default_value = "flotilla-system")]
+    pub namespace: String,
+
+    /// A file that holds the join token
+    #[arg(long, env = "FLOTILLA_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+
+    /// Dial this address rather than those in the token
+    #[arg(long, env = "FLOTILLA_HUB", value_name = "HOST:PORT")]
+    pub hub: Option<HubAddress>,
+
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:7481, or a free port if that is taken]
+    #[arg(long, env = "FLOTILLA_ADMIN_LISTEN", value_name = "ADDR")]
+    pub admin_listen: Option<SocketAddr>,
+
+    /// Existing namespaces that apps may use, besides those labelled flotilla.dev/allow=true
+    #[arg(long, env = "FLOTILLA_ALLOW_NAMESPACES", value_name = "GLOB,...", value_delimiter = ',')]
+    #[arg(default_value = "default")]
+    pub allow_namespaces: Vec<String>,
+
+    /// Labels for the namespaces that the agent makes
+    #[arg(long, env = "FLOTILLA_NAMESPACE_LABELS", value_name = "KEY=VALUE,...", value_delimiter = ',')]
+    #[arg(value_parser = flotilla_proto::label::parse)]
+    pub namespace_labels: Vec<(String, String)>,
+
+    #[command(flatten)]
+    pub log: flotilla_daemon::log::Options,
+}
+
+impl Options {
+    /// Reads the token afresh. There is no flag for the token itself, since other users can read a command line.
+    pub fn token(&self) -> anyhow::Result<Option<JoinToken>> {
+        let text = match (&self.token_file, std::env::var_os("FLOTILLA_TOKEN")) {
+            (Some(path), _) => std::fs::read(path)
+                .with_context(|| format!("cannot read the token file {}", path.display()))?,
+            (None, Some(text)) => text.into_encoded_bytes(),
+            (None, None) => return Ok(None),
+        };
+        // PowerShell's `>` writes UTF-16. A token is ASCII, so dropping the mark and the zeros reads that too.
+        let text: Vec<_> = text.into_iter().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff)).collect();
+        Ok(Some(String::from_utf8_lossy(&text).parse()?))
+    }
+}

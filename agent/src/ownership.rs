@@ -1,0 +1,140 @@
+//! Reads `managedFields`: whether an object is ours, and which of its fields were set by hand.
+
+use flotilla_proto::{AppId, FleetId, label};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{FieldsV1, ManagedFieldsEntry};
+use kube::core::ObjectMeta;
+use serde_json::{Value, json};
+
+pub const MANAGER: &str = "flotilla-agent";
+
+/// Set by `kubectl rollout restart`. Undoing it would restart the pods a second time.
+const RESTART: [&str; 5] =
+    ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
+
+pub fn is_our_entry(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_deref() == Some(MANAGER) && entry.operation.as_deref() == Some("Apply")
+}
+
+/// An object is ours if it has our labels, or if it had them until someone else changed them.
+pub fn is_ours(object: &ObjectMeta, app: &AppId, fleet: FleetId) -> bool {
+    let ours = object.managed_fields.iter().flatten().find(|entry| is_our_entry(entry));
+    let applied_labels =
+        ours.and_then(|entry| entry.fields_v1.as_ref()).map(|set| &set.0["f:metadata"]["f:labels"]);
+    [(label::APP, app.name.to_string()), (label::FLEET, fleet.to_string())].iter().all(|(key, value)| {
+        object.labels.as_ref().and_then(|labels| labels.get(*key)) == Some(value)
+            || applied_labels.is_some_and(|labels| labels[format!("f:{key}")].is_null())
+    })
+}
+
+/// The entries with all that kubectl set handed over to the agent, or `None` if it set nothing.
+///
+/// An apply, even a forced one, leaves alone the fields that another manager added. Once they are ours, the
+/// next apply removes them.
+pub fn claim_hand_edits(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+    let by_hand = |entry: &ManagedFieldsEntry| {
+        entry.manager.as_ref().is_some_and(|manager| manager.starts_with("kubectl"))
+            && entry.subresource.as_deref() != Some("status")
+    };
+    let api_version = entries.iter().find(|entry| by_hand(entry))?.api_version.clone();
+
+    let (mut claimed, mut kept) = (json!({}), Vec::new());
+    for entry in entries.iter().filter(|entry| !is_our_entry(entry)) {
+        let Some(FieldsV1(mut fields)) = entry.fields_v1.clone().filter(|_| by_hand(entry)) else {
+            kept.push(entry.clone());
+            continue;
+        };
+        if take(&mut fields, &RESTART) {
+            let only_restart = RESTART.iter().rev().fold(json!({}), |inner, key| json!({*key: inner}));
+            kept.push(ManagedFieldsEntry { fields_v1: Some(FieldsV1(only_restart)), ..entry.clone() });
+        }
+        merge(&mut claimed, &fields);
+    }
+    if claimed == json!({}) {
+        return None;
+    }
+
+    let ours = entries.iter().find(|entry| is_our_entry(entry));
+    ours.iter()
+        .filter_map(|entry| entry.fields_v1.as_ref())
+        .for_each(|fields| merge(&mut claimed, &fields.0));
+    kept.push(ManagedFieldsEntry {
+        manager: Some(MANAGER.into()),
+        operation: Some("Apply".into()),
+        api_version,
+        fields_type: Some("FieldsV1".into()),
+        fields_v1: Some(FieldsV1(claimed)),
+        ..ours.cloned().unwrap_or_default()
+    });
+    Some(kept)
+}
+
+/// Removes a path from a field set, with the parents that were there only for it.
+fn take(fields: &mut Value, path: &[&str]) -> bool {
+    let (Some(fields), Some((&key, rest))) = (fields.as_object_mut(), path.split_first()) else {
+        return false;
+    };
+    let Some(inner) = fields.get_mut(key) else { return false };
+    let taken = rest.is_empty() || take(inner, rest);
+    if taken && inner.as_object().is_none_or(|left| left.keys().all(|key| key == ".")) {
+        fields.remove(key);
+    }
+    taken
+}
+
+fn merge(into: &mut Value, fields: &Value) {
+    let Some(into) = into.as_object_mut() else { return };
+    for (key, inner) in fields.as_object().into_iter().flatten() {
+        merge(into.entry(key).or_insert_with(|| json!({})), inner);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(manager: &str, fields: Value) -> ManagedFieldsEntry {
+        let operation = if manager == MANAGER { "Apply" } else { "Update" };
+        let entry =
+            json!({"manager": manager, "operation": operation, "fieldsType": "FieldsV1", "fieldsV1": fields});
+        serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn what_kubectl_added_becomes_ours_and_what_a_controller_added_does_not() {
+        let controller = entry("injector", json!({"f:data": {"f:theirs": {}}}));
+        let before = [
+            entry(MANAGER, json!({"f:data": {"f:a": {}}})),
+            entry("kubectl-edit", json!({"f:data": {"f:b": {}}})),
+            controller.clone(),
+        ];
+        let after = vec![controller, entry(MANAGER, json!({"f:data": {"f:a": {}, "f:b": {}}}))];
+        assert_eq!(claim_hand_edits(&before).as_ref(), Some(&after));
+        assert_eq!(claim_hand_edits(&after), None);
+    }
+
+    #[test]
+    fn a_rollout_restart_is_no_hand_edit() {
+        let annotations = json!({".": {}, "f:kubectl.kubernetes.io/restartedAt": {}});
+        let restart = json!({"f:spec": {"f:template": {"f:metadata": {"f:annotations": annotations}}}});
+        assert_eq!(claim_hand_edits(&[entry("kubectl-rollout", restart)]), None);
+    }
+
+    #[test]
+    fn an_object_stays_ours_when_its_labels_are_stripped_but_another_fleets_never_is() {
+        let (app, fleet) = (AppId::new("team", "shop"), FleetId(1));
+        let owns_labels =
+            json!({"f:metadata": {"f:labels": {"f:flotilla.dev/app": {}, "f:flotilla.dev/fleet": {}}}});
+        let judge = |labels: Value, entry: ManagedFieldsEntry| {
+            is_ours(
+                &serde_json::from_value(json!({"labels": labels, "managedFields": [entry]})).unwrap(),
+                &app,
+                fleet,
+            )
+        };
+        let labels = |fleet| json!({label::APP: "shop", label::FLEET: FleetId(fleet)});
+        assert!(judge(labels(1), entry("velero", json!({}))));
+        assert!(judge(json!({}), entry(MANAGER, json!({"f:spec": {}}))));
+        assert!(!judge(labels(2), entry(MANAGER, owns_labels)));
+        assert!(!judge(json!({label::APP: "shop"}), entry("helm", json!({}))));
+    }
+}

@@ -1,0 +1,163 @@
+//! Records: the last instruction for each app, in a Secret. They are why repair needs no hub.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use flotilla_daemon::api;
+use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, Format, Intent, Slot, label};
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams, Preconditions},
+    core::ObjectMeta,
+};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use crate::{
+    agent::Agent,
+    child::{self, ChildId},
+};
+
+const HOLDS: &str = "record";
+/// A finished removal stays listed this long, so that a restored hub cannot bring the app back unnoticed.
+const REMOVAL_KEPT: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub slot: Slot,
+    /// For a slot that runs.
+    pub children: Option<ChildSet>,
+    /// Each child's id and digest, in the order of applying.
+    pub wanted: Vec<(ChildId, Digest)>,
+    /// When a removal or a release was found complete.
+    pub finished: Option<Timestamp>,
+}
+
+/// Under the key `slot`. The child set is under `children`, as it came.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: Format<1>,
+    app: AppId,
+    slot: Slot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    finished: Option<Timestamp>,
+}
+
+impl Record {
+    pub fn new(app: &AppId, fleet: FleetId, slot: Slot, children: Option<ChildSet>) -> Result<Self, Cause> {
+        let decoded = children.as_ref().map(|children| child::decode(children, app, fleet)).transpose()?;
+        let mut wanted: Vec<_> =
+            decoded.into_iter().flatten().map(|child| (child.id, child.digest)).collect();
+        wanted.sort();
+        Ok(Self { slot, children, wanted, finished: None })
+    }
+
+    /// How much longer a finished removal is to be kept.
+    pub fn time_left(&self, now: Timestamp) -> Option<Duration> {
+        let age = now.duration_since(self.finished?).try_into().unwrap_or_default();
+        Some(REMOVAL_KEPT.saturating_sub(age))
+    }
+
+    pub fn to_secret(&self, app: &AppId, fleet: FleetId) -> Secret {
+        let header = Header { format: Format, app: app.clone(), slot: self.slot, finished: self.finished };
+        let header = ("slot".into(), ByteString(serde_json::json!(header).to_string().into()));
+        let children =
+            self.children.iter().map(|children| ("children".into(), ByteString(children.json().to_vec())));
+        Secret {
+            metadata: ObjectMeta {
+                name: Some(secret_name(app, fleet)),
+                labels: Some(
+                    [(label::HOLDS.into(), HOLDS.into()), (label::FLEET.into(), fleet.to_string())].into(),
+                ),
+                ..ObjectMeta::default()
+            },
+            data: Some(children.chain([header]).collect()),
+            ..Secret::default()
+        }
+    }
+
+    pub fn from_secret(secret: Secret, fleet: FleetId) -> anyhow::Result<(AppId, Self)> {
+        let mut data = secret.data.unwrap_or_default();
+        let header = data.remove("slot").context("it has no key named slot")?;
+        let Header { app, slot, finished, .. } = serde_json::from_slice(&header.0)?;
+        let children = data.remove("children").map(|json| ChildSet::from_json(json.0.into()));
+        let held = children.as_ref().map(|children| Intent::Run(children.digest()));
+        anyhow::ensure!(
+            held == Some(slot.intent).filter(|intent| intent.runs()),
+            "its children do not match their hash"
+        );
+        let app = AppId::checked(&app.namespace, &app.name)?;
+        let record =
+            Self::new(&app, fleet, slot, children).map_err(|cause| anyhow::anyhow!(cause.message))?;
+        Ok((app, Self { finished, ..record }))
+    }
+}
+
+fn secret_name(app: &AppId, fleet: FleetId) -> String {
+    format!("flotilla-record-{}-{}", app.name, Digest::of(format!("{fleet}/{app}")).short(16))
+}
+
+fn secrets(agent: &Agent) -> Api<Secret> {
+    Api::namespaced(agent.client.clone(), &agent.options.namespace)
+}
+
+/// An unreadable record reads as an empty slot: its children stay, and the hub sends the app again.
+fn open(secret: Secret, fleet: FleetId) -> Option<(AppId, Record)> {
+    let name = secret.name_any();
+    Record::from_secret(secret, fleet).inspect_err(|error| warn!(name, %error, "cannot read a record")).ok()
+}
+
+pub async fn load_all(agent: &Agent) -> anyhow::Result<()> {
+    let labels = format!("{}={HOLDS},{}={}", label::HOLDS, label::FLEET, agent.fleet);
+    let mut params = ListParams::default().labels(&labels).limit(50);
+    loop {
+        let page =
+            api::call(secrets(agent).list(&params)).await.context("cannot list the agent's records")?;
+        for secret in page.items {
+            let version = secret.resource_version();
+            if let Some((app, record)) = open(secret, agent.fleet) {
+                agent.ledger(|ledger| ledger.app(&app).recorded(Some(record), version));
+            }
+        }
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(()),
+        }
+    }
+}
+
+/// Finds out what is stored, after a write whose outcome is unknown.
+pub async fn reload(agent: &Agent, app: &AppId) -> kube::Result<()> {
+    let stored = api::call(secrets(agent).get_opt(&secret_name(app, agent.fleet))).await?;
+    let version = stored.as_ref().and_then(ResourceExt::resource_version);
+    let record = stored.and_then(|secret| open(secret, agent.fleet)).map(|(_, record)| record);
+    agent.ledger(|ledger| ledger.app(app).recorded(record, version));
+    Ok(())
+}
+
+/// Stores a record, or with `None` drops it. Either is conditional, because during an upgrade two agents may
+/// run at once.
+pub async fn save(agent: &Agent, app: &AppId, record: Option<Record>) -> kube::Result<()> {
+    let version = agent.ledger(|ledger| ledger.app(app).start_recording());
+    let (secrets, name) = (secrets(agent), secret_name(app, agent.fleet));
+    let write = async {
+        let Some(mut secret) = record.as_ref().map(|record| record.to_secret(app, agent.fleet)) else {
+            let params =
+                DeleteParams::default().preconditions(Preconditions { resource_version: version, uid: None });
+            return secrets.delete(&name, &params).await.map(|_| None);
+        };
+        if version.is_some() {
+            secret.metadata.resource_version = version;
+            if let Some(stored) = api::found(secrets.replace(&name, &PostParams::default(), &secret).await)? {
+                return Ok(stored.resource_version());
+            }
+            secret.metadata.resource_version = None;
+        }
+        Ok(secrets.create(&PostParams::default(), &secret).await?.resource_version())
+    };
+    let version = api::call(write).await?;
+    agent.ledger(|ledger| ledger.app(app).recorded(record, version));
+    Ok(())
+}

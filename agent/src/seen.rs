@@ -1,0 +1,68 @@
+//! The little that the agent keeps of each child on the member.
+
+use flotilla_proto::{AppId, Digest, label};
+use kube::{ResourceExt, api::DynamicObject};
+use serde_json::{Value, json};
+
+use crate::{
+    child::{ChildId, Kind},
+    health::Rollout,
+    ownership,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seen {
+    pub uid: Option<String>,
+    pub version: Option<String>,
+    /// Changes whenever anything that an apply could set does.
+    pub fingerprint: Digest,
+    pub hand_edited: bool,
+    pub terminating: bool,
+    /// For a Deployment.
+    pub rollout: Option<Rollout>,
+}
+
+pub struct Sighting {
+    pub app: AppId,
+    pub child: ChildId,
+    pub seen: Seen,
+}
+
+impl Sighting {
+    pub fn of(kind: Kind, object: &DynamicObject) -> Self {
+        let metadata = &object.metadata;
+        let app = object.labels().get(label::APP).map_or("", String::as_str);
+        Self {
+            app: AppId::new(metadata.namespace.as_deref().unwrap_or_default(), app),
+            child: ChildId { kind, name: object.name_any() },
+            seen: Seen {
+                uid: metadata.uid.clone(),
+                version: metadata.resource_version.clone(),
+                fingerprint: fingerprint(object),
+                hand_edited: ownership::claim_hand_edits(object.managed_fields()).is_some(),
+                terminating: metadata.deletion_timestamp.is_some(),
+                rollout: (kind == Kind::Deployment).then(|| Rollout::of(metadata.generation, &object.data)),
+            },
+        }
+    }
+}
+
+fn fingerprint(object: &DynamicObject) -> Digest {
+    let mut annotations = object.annotations().clone();
+    // The Deployment controller sets this after each change of ours.
+    annotations.remove("deployment.kubernetes.io/revision");
+    let body: Vec<_> =
+        object.data.as_object().into_iter().flatten().filter(|(key, _)| *key != "status").collect();
+    Digest::of(json!([object.labels(), annotations, body]).to_string())
+}
+
+/// Whether `live` has all that `wanted` says, with anything else besides.
+pub fn contains(live: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(key, field)| contains(&live[key], field)),
+        Value::Array(items) => live.as_array().is_some_and(|found| {
+            found.len() == items.len() && found.iter().zip(items).all(|(found, item)| contains(found, item))
+        }),
+        _ => live == wanted,
+    }
+}

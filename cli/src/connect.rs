@@ -1,0 +1,106 @@
+//! Finds the hub's cluster as kubectl would, and words what goes wrong with it.
+
+use std::{error::Error, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+#[group(id = "connection")]
+#[command(next_help_heading = "Connection")]
+pub struct Options {
+    /// The kubeconfig of the hub's cluster [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig context to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+
+    /// The namespace of the apps [default: the context's]
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+
+    /// The namespace that the hub runs in [default: found by its Lease]
+    #[arg(long, global = true, env = "FLOTILLA_HUB_NAMESPACE", value_name = "NAMESPACE")]
+    hub_namespace: Option<String>,
+}
+
+pub struct Session {
+    pub client: Client,
+    pub hub_namespace: Option<String>,
+    server: String,
+}
+
+impl Options {
+    pub async fn connect(self) -> anyhow::Result<Session> {
+        // An error means that a provider is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let unusable = |error: &dyn Error| {
+            anyhow!(
+                "cannot use the kubeconfig ({}); check KUBECONFIG, --kubeconfig and --context",
+                root_cause(error)
+            )
+        };
+        let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let mut config = match file {
+            Ok(file) => {
+                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
+            }
+            Err(error) if self.kubeconfig.is_some() || options.context.is_some() => {
+                return Err(unusable(&error));
+            }
+            Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
+        };
+        config.default_namespace = self.namespace.unwrap_or(config.default_namespace);
+        config.connect_timeout = Some(Duration::from_secs(5));
+        let server = config.cluster_url.to_string();
+        let client = Client::try_from(config).map_err(|error| unusable(&error))?;
+        Ok(Session { client, hub_namespace: self.hub_namespace, server })
+    }
+}
+
+impl Session {
+    /// Bounds a call, and words its failure.
+    pub async fn call<T>(
+        &self,
+        action: &str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let answer = tokio::time::timeout(CALL_TIMEOUT, request).await;
+        let answer =
+            answer.ok().with_context(|| format!("cannot {action}: {} did not answer", self.server))?;
+        answer.map_err(|error| self.explain(action, &error))
+    }
+
+    pub fn explain(&self, action: &str, error: &kube::Error) -> anyhow::Error {
+        match error {
+            // A missing object is named in the details. A missing resource type is not.
+            kube::Error::Api(status)
+                if status.code == 404 && status.details.as_ref().is_none_or(|d| d.name.is_empty()) =>
+            {
+                anyhow!(
+                    "Flotilla's CRDs are not installed at {}; run `flotilla crds | kubectl apply -f -`",
+                    self.server
+                )
+            }
+            kube::Error::Api(status) => anyhow!("cannot {action}: {}", status.message.trim()),
+            error => anyhow!(
+                "cannot reach the API server at {} ({}); check the kubeconfig",
+                self.server,
+                root_cause(error)
+            ),
+        }
+    }
+}
+
+fn root_cause(error: &dyn Error) -> String {
+    // Parsers go on to quote their input, which may hold credentials.
+    error.source().map_or_else(|| error.to_string().lines().take(1).collect(), root_cause)
+}

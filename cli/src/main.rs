@@ -1,0 +1,55 @@
+//! The `flotilla` command: a plain client of the hub's Kubernetes API.
+
+mod cluster;
+mod connect;
+mod hub;
+mod output;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs web apps on a fleet of Kubernetes clusters.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(flatten)]
+    connection: connect::Options,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print the CustomResourceDefinitions
+    #[command(after_help = "Example:\n  flotilla crds | kubectl apply -f -")]
+    Crds,
+    /// Invite, list and remove member clusters
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// Show apps by cluster, and their problems by cause
+    #[command(after_help = "Examples:\n  flotilla status -A\n  flotilla status shop -n team --watch")]
+    Status(status::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(&format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { connection, command }: Cli) -> anyhow::Result<()> {
+    match command {
+        Command::Crds => output::print(&flotilla_crds::definitions_yaml()?),
+        Command::Cluster(command) => cluster::run(&connection.connect().await?, command).await,
+        Command::Status(options) => status::run(&connection.connect().await?, &options).await,
+    }
+}

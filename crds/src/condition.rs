@@ -1,0 +1,98 @@
+//! The conditions on WebApps and MemberClusters, and every reason that the hub itself gives.
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
+pub enum Type {
+    Ready,
+    /// The hub is working or waiting, and needs nothing from the user.
+    Reconciling,
+    /// Nothing will change until the user acts.
+    Stalled,
+    Joined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::AsRefStr, strum::EnumIter)]
+pub enum Reason {
+    /// The app is Ready on all its clusters.
+    Ready,
+    /// It is being applied, rolled out or removed somewhere.
+    Progressing,
+    /// It has failed on some cluster.
+    ClustersFailed,
+    /// The state of some cluster is unknown.
+    ClustersUnreachable,
+    /// It cannot start yet on some cluster.
+    ClustersPending,
+    /// The placement matches no cluster.
+    NoClusters,
+    /// The hub cannot read or render the spec.
+    InvalidSpec,
+    /// The hub cannot read the decision in the status.
+    InvalidStatus,
+    /// A cluster holds a copy that this hub never decided on.
+    HubBehindFleet,
+    /// The WebApp is being deleted.
+    Deleting,
+    /// The instruction is on its way to the agent.
+    Sending,
+    /// The agent has been away for less than `--lost-after`.
+    AwaitingAgent,
+    /// The placement names a cluster that has no MemberCluster.
+    UnknownCluster,
+    /// The revision that a cluster is to run is no longer stored.
+    RevisionMissing,
+    /// A copy stays until the placement matches some cluster.
+    AwaitingPlacement,
+    /// A copy stays until a new cluster is Ready.
+    AwaitingReplacement,
+    /// The children are being deleted.
+    Removing,
+    /// An agent has enrolled.
+    Enrolled,
+    /// No agent has enrolled.
+    NotJoined,
+    /// The agent is connected, and reaches its API server.
+    Connected,
+    /// The agent is not connected.
+    AgentUnreachable,
+    /// The agent is connected, but does not reach its API server.
+    ApiServerUnreachable,
+}
+
+pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind.as_ref())
+}
+
+pub fn is_true(conditions: &[Condition], kind: Type) -> bool {
+    find(conditions, kind).is_some_and(|condition| condition.status == "True")
+}
+
+/// Makes conditions whose transition time moves only when their truth does.
+pub struct Maker<'a> {
+    pub before: &'a [Condition],
+    pub generation: Option<i64>,
+    pub now: Timestamp,
+}
+
+impl Maker<'_> {
+    pub fn make(&self, kind: Type, truth: bool, reason: Reason, message: &str) -> Condition {
+        let status = if truth { "True" } else { "False" };
+        let unchanged = find(self.before, kind).filter(|before| before.status == status);
+        Condition {
+            type_: kind.as_ref().to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_string(),
+            message: message.to_owned(),
+            observed_generation: self.generation,
+            last_transition_time: unchanged
+                .map_or_else(|| time(self.now), |c| c.last_transition_time.clone()),
+        }
+    }
+}
+
+/// A time as the API server stores it, in whole seconds, so that it compares equal when read back.
+pub fn time(at: Timestamp) -> Time {
+    Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
+}

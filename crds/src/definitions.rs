@@ -1,0 +1,71 @@
+//! The CustomResourceDefinitions, with the rules that no single field can carry.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSON, JSONSchemaProps, ValidationRule,
+};
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{DNS_LABEL, MemberCluster, WebApp};
+
+pub fn definitions() -> [CustomResourceDefinition; 2] {
+    let cluster = amend(MemberCluster::crd(), |root| {
+        require_name(root, DNS_LABEL, "at most 63 lower-case letters, digits and inner hyphens");
+        // A name and labels make a whole MemberCluster.
+        root.required = None;
+        set_default(root, "spec", json!({}));
+    });
+    let app = amend(WebApp::crd(), |root| {
+        let wording = "at most 63 lower-case letters, digits and inner hyphens, starting with a letter, \
+                       because it names a Service";
+        require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", wording);
+        // With no status at all, kstatus tools would read a new WebApp as done.
+        set_default(root, "status", json!({"observedGeneration": -1}));
+    });
+    [cluster, app]
+}
+
+/// Both definitions as one YAML stream.
+pub fn definitions_yaml() -> Result<String, serde_saphyr::ser::Error> {
+    definitions().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
+}
+
+fn amend(
+    mut crd: CustomResourceDefinition,
+    change: impl Fn(&mut JSONSchemaProps),
+) -> CustomResourceDefinition {
+    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    schemas.for_each(change);
+    crd
+}
+
+fn require_name(root: &mut JSONSchemaProps, pattern: &str, wording: &str) {
+    root.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+        rule: format!("size(self.metadata.name) <= 63 && self.metadata.name.matches('{pattern}')"),
+        message: Some(format!("metadata.name must be {wording}")),
+        ..ValidationRule::default()
+    });
+}
+
+fn set_default(root: &mut JSONSchemaProps, field: &str, value: Value) {
+    if let Some(schema) = root.properties.as_mut().and_then(|fields| fields.get_mut(field)) {
+        schema.default = Some(JSON(value));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_definition_fits_the_annotation_of_a_client_side_apply() {
+        for crd in definitions() {
+            assert!(json!(crd).to_string().len() < 262_144);
+        }
+    }
+
+    #[test]
+    fn nothing_looks_like_a_variable_to_flux() {
+        assert!(!definitions_yaml().unwrap().contains("${"));
+    }
+}

@@ -1,0 +1,103 @@
+//! The MemberCluster: one cluster of the fleet, as the hub knows it.
+
+use flotilla_proto::Digest;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Who the cluster is.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "flotilla.dev",
+    version = "v1alpha1",
+    kind = "MemberCluster",
+    doc = "A cluster of the fleet. Placements select it by its labels. Deleting it leaves its apps running.",
+    shortname = "fmc",
+    category = "flotilla",
+    status = "MemberClusterStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name": "Joined", "type": "string",
+        "jsonPath": ".status.conditions[?(@.type==\"Joined\")].status"}"#,
+    printcolumn = r#"{"name": "Ready", "type": "string",
+        "jsonPath": ".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name": "Apps", "type": "integer", "jsonPath": ".status.apps"}"#,
+    printcolumn = r#"{"name": "Kubernetes", "type": "string", "jsonPath": ".status.kubernetesVersion"}"#,
+    printcolumn = r#"{"name": "Agent", "type": "string", "jsonPath": ".status.agentVersion"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Message", "type": "string", "priority": 1,
+        "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(oldSelf.identity) || has(self.identity)",
+    "fieldPath": ".identity",
+    "message": "cannot be removed; to let another cluster take this name, run `flotilla cluster remove` first"
+}]))]
+pub struct MemberClusterSpec {
+    /// Written by the hub when the cluster joins. It is in the spec so that backups keep it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Identity {
+    /// The SHA-256 of the agent's public identity key.
+    #[schemars(with = "String", regex(pattern = "^[0-9a-f]{64}$"))]
+    pub key: Digest,
+
+    /// The UID of the member's kube-system namespace.
+    #[schemars(length(max = 64))]
+    pub cluster_uid: String,
+}
+
+/// What the agent last said about the cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberClusterStatus {
+    /// The generation that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+
+    /// Joined: an agent has enrolled. Ready: it is connected, and reaches its API server.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+
+    /// The agent's version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_version: Option<String>,
+
+    /// The API server's version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubernetes_version: Option<String>,
+
+    /// How many nodes the cluster has. Read every five minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<i64>,
+
+    /// What its nodes offer to pods, in all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocatable: Option<Allocatable>,
+
+    /// How many apps the agent runs, orphans included.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apps: Option<i64>,
+
+    /// Apps that run here though no WebApp asks for that, as namespace/name. They keep running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub orphans: Vec<String>,
+
+    /// When the cluster was last known to be well. Given only while it is away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_seen: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Allocatable {
+    /// CPU, as a quantity.
+    pub cpu: String,
+    /// Memory, as a quantity.
+    pub memory: String,
+}

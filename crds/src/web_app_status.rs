@@ -1,0 +1,241 @@
+//! A WebApp's status: what the hub decided, and how each cluster is doing.
+//!
+//! Lists that grow with the fleet are grouped and atomic, which keeps writes and `managedFields` small.
+
+use flotilla_proto::ClusterName;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Decision;
+
+/// What the hub decided, and how each cluster is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WebAppStatus {
+    /// The generation that this status describes. -1 until the hub has seen the WebApp.
+    #[serde(default = "unobserved")]
+    pub observed_generation: i64,
+
+    /// Ready is always listed. Reconciling and Stalled are listed only while they are true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+
+    /// The spec's revision. Going back to an earlier spec goes back to its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+
+    /// The last revision that became Ready on all its clusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stable_revision: Option<i64>,
+
+    /// The replicas wanted on all clusters together, leaving ones aside.
+    #[serde(default)]
+    pub replicas: i64,
+
+    /// How many of those are known to be ready. An unreachable cluster adds none.
+    #[serde(default)]
+    pub ready_replicas: i64,
+
+    /// The replicas wanted on each cluster, for kubectl scale.
+    #[serde(default)]
+    pub replicas_per_cluster: i32,
+
+    /// How many clusters are in each state.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+
+    /// The totals as kubectl get shows them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Columns>,
+
+    /// One row a cluster, worst first: the first 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<ClusterRow>,
+
+    /// Every cluster that is not Ready, by state and reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<Problem>,
+
+    /// What every cluster is to run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assignments: Vec<Assignment>,
+
+    /// The clusters that the app is coming off, by what each waits for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leaving: Vec<Leaving>,
+
+    /// The ids that the hub waits for an annotation to name.
+    #[serde(default, skip_serializing_if = "Requests::is_empty")]
+    pub awaiting: Requests,
+
+    /// The last id that each annotation named. Each id works once.
+    #[serde(default, skip_serializing_if = "Requests::is_empty")]
+    pub handled: Requests,
+
+    /// Internal: what else the hub must remember. Its shape may change in any release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::decision::opaque_schema")]
+    pub decision: Option<Decision>,
+}
+
+fn unobserved() -> i64 {
+    -1
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Summary {
+    /// The clusters that the app is to run on, leaving ones aside.
+    pub clusters: i32,
+    /// Clusters on which the app is applied, fully updated and available.
+    pub ready: i32,
+    /// Clusters on which it is being applied or rolled out.
+    pub progressing: i32,
+    /// Clusters on which nothing can start yet.
+    pub pending: i32,
+    /// Clusters on which it has failed.
+    pub failed: i32,
+    /// Clusters whose state is unknown.
+    pub unreachable: i32,
+    /// Clusters that it is coming off.
+    pub leaving: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Columns {
+    /// Ready clusters out of all, such as 2/3.
+    pub clusters: String,
+    /// Ready replicas out of all, such as 16/18.
+    pub replicas: String,
+}
+
+// Declared worst first, which is the order of the rows.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
+pub enum State {
+    Failed,
+    Unreachable,
+    Pending,
+    Progressing,
+    Leaving,
+    Ready,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRow {
+    /// The MemberCluster's name.
+    #[schemars(with = "String")]
+    pub name: ClusterName,
+    /// How the app is doing there.
+    pub state: State,
+    /// The revision that it is to run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
+    /// The replicas that it is to run.
+    pub replicas: i32,
+    /// How many are known to be ready.
+    pub ready_replicas: i32,
+    /// Why it is not Ready, in one word.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// Why it is not Ready, in a sentence.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Problem {
+    /// The state that these clusters share.
+    pub state: State,
+    /// The reason that they share.
+    pub reason: String,
+    /// The message of the first, at most 512 bytes.
+    pub message: String,
+    /// Their names.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Assignment {
+    /// The revision that these clusters are to run.
+    pub revision: i64,
+    /// The replicas on each.
+    pub replicas: i32,
+    /// Their names.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Leaving {
+    /// Placement: one that matches a cluster. Replacement: a new cluster to be Ready. In both cases the copy
+    /// keeps its assignment. Removal: the agent's word that the children are gone.
+    pub waiting_for: WaitingFor,
+    /// Their names.
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum WaitingFor {
+    Placement,
+    Replacement,
+    Removal,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Requests {
+    /// For flotilla.dev/accept, which lets the hub replace copies that it does not know.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accept: Option<String>,
+}
+
+impl Requests {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl WebAppStatus {
+    /// A row for every cluster, worst first. Past the listed hundred, rows are rebuilt from the groups, so
+    /// they share their problem's message and count ready replicas only where the state is Ready.
+    pub fn all_rows(&self) -> Vec<ClusterRow> {
+        let blank = |name: &ClusterName| ClusterRow {
+            name: name.clone(),
+            state: State::Ready,
+            revision: None,
+            replicas: 0,
+            ready_replicas: 0,
+            reason: String::new(),
+            message: String::new(),
+        };
+        let mut rows = std::collections::BTreeMap::new();
+        for &Assignment { revision, replicas, ref clusters } in &self.assignments {
+            for name in clusters {
+                let row = ClusterRow {
+                    revision: Some(revision),
+                    replicas,
+                    ready_replicas: replicas,
+                    ..blank(name)
+                };
+                rows.insert(name, row);
+            }
+        }
+        for problem in &self.problems {
+            for name in &problem.clusters {
+                let row = rows.entry(name).or_insert_with(|| blank(name));
+                (row.state, row.ready_replicas) = (problem.state, 0);
+                (row.reason, row.message) = (problem.reason.clone(), problem.message.clone());
+            }
+        }
+        rows.extend(self.clusters.iter().map(|row| (&row.name, row.clone())));
+        let mut rows: Vec<_> = rows.into_values().collect();
+        rows.sort_by_key(|row| row.state);
+        rows
+    }
+}

@@ -1,0 +1,17 @@
+//! What the hub and the agent both need in order to run: logs, health and metrics, a Kubernetes client,
+//! watches, a work queue, retries and a clean shutdown.
+
+pub mod admin;
+pub mod api;
+pub mod log;
+pub mod queue;
+pub mod retry;
+pub mod shutdown;
+pub mod watch;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex. A panic ends the process, so a poisoned lock needs no handling of its own.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,93 @@
+//! A watch that says when it can be trusted.
+//!
+//! A list is handed over only when its last page is in, and any error is followed by a fresh list. So between
+//! a `Listed` and the next `Broken`, what the receiver holds is whole.
+
+use std::{fmt::Debug, pin::pin, time::Duration};
+
+use futures::StreamExt;
+use kube::{Api, Resource};
+use kube_runtime::watcher::{self, Event, watcher};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+
+use crate::{api, retry::Retry};
+
+/// The client sets no limit on a list.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A watch that lasted this long was healthy, so the next failure starts the pauses afresh.
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
+
+pub enum Change<T> {
+    /// All objects. Any other that the receiver holds is gone.
+    Listed(Vec<T>),
+    Applied(T),
+    Deleted(T),
+    /// Changes may be missed until the next `Listed`.
+    Broken,
+}
+
+/// Follows the objects that `labels` selects, for ever. `keep` cuts each down to what the receiver needs.
+pub async fn follow<K, T>(
+    name: &str,
+    api: Api<K>,
+    labels: &str,
+    keep: impl Fn(K) -> T,
+    mut receive: impl FnMut(Change<T>),
+) where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let config =
+        watcher::Config { label_selector: (!labels.is_empty()).then(|| labels.into()), ..Default::default() };
+    let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut last_error = None;
+    loop {
+        let started = Instant::now();
+        let error = until_broken(api.clone(), config.clone(), &keep, &mut receive).await;
+        receive(Change::Broken);
+        if started.elapsed() > HEALTHY_AFTER {
+            retry.reset();
+            last_error = None;
+        }
+        if last_error.as_ref() != Some(&error) {
+            tracing::warn!(error, "cannot watch {name}; listing again");
+            last_error = Some(error);
+        }
+        retry.pause().await;
+    }
+}
+
+async fn until_broken<K, T>(
+    api: Api<K>,
+    config: watcher::Config,
+    keep: &impl Fn(K) -> T,
+    receive: &mut impl FnMut(Change<T>),
+) -> String
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let mut events = pin!(watcher(api, config));
+    let mut listing = Some(Vec::new());
+    loop {
+        let limit = if listing.is_some() { PAGE_TIMEOUT } else { Duration::MAX };
+        match timeout(limit, events.next()).await {
+            Ok(Some(Ok(Event::Init))) => listing = Some(Vec::new()),
+            Ok(Some(Ok(Event::InitApply(object)))) => listing.get_or_insert_default().push(keep(object)),
+            Ok(Some(Ok(Event::InitDone))) => receive(Change::Listed(listing.take().unwrap_or_default())),
+            Ok(Some(Ok(Event::Apply(object)))) => receive(Change::Applied(keep(object))),
+            Ok(Some(Ok(Event::Delete(object)))) => receive(Change::Deleted(keep(object))),
+            Ok(Some(Err(error))) => return describe(&error),
+            Ok(None) => return "the watch ended".into(),
+            Err(_) => return format!("the list gave no page within {PAGE_TIMEOUT:?}"),
+        }
+    }
+}
+
+fn describe(error: &watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => api::cause(error),
+        WatchError(status) => status.message.clone(),
+        NoResourceVersion => error.to_string(),
+    }
+}

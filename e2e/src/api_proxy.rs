@@ -1,0 +1,102 @@
+//! Stands between a program and a real API server, and spoils its lists of one resource.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::Result;
+use axum::{
+    body::{Body, to_bytes},
+    extract::Request,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+
+use crate::{RUNTIME, cluster};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListFault {
+    /// No answer, until the fault is lifted.
+    Hang,
+    Fail,
+    /// A first page of one object, and then an error.
+    BreakBetweenPages,
+}
+
+pub struct ApiProxy {
+    /// Leads to the proxy, which adds the credentials.
+    pub kubeconfig: Value,
+    shared: Arc<Shared>,
+    _task: JoinSet<std::io::Result<()>>,
+}
+
+struct Shared {
+    client: Client,
+    fault: watch::Sender<Option<(&'static str, ListFault)>>,
+    spoiled: AtomicUsize,
+}
+
+impl ApiProxy {
+    pub fn new(mut kubeconfig: Value) -> Result<Self> {
+        let client = cluster::client(kubeconfig.clone())?;
+        let shared =
+            Arc::new(Shared { client, fault: watch::Sender::new(None), spoiled: AtomicUsize::new(0) });
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        kubeconfig["clusters"][0]["cluster"] =
+            json!({"server": format!("http://{}", listener.local_addr()?)});
+        kubeconfig["users"][0]["user"] = json!({});
+
+        let for_handler = shared.clone();
+        let handler =
+            async move |request| for_handler.handle(request).await.map_err(|_| StatusCode::BAD_GATEWAY);
+        let mut task = JoinSet::new();
+        task.spawn_on(
+            axum::serve(listener, axum::Router::new().fallback(handler)).into_future(),
+            RUNTIME.handle(),
+        );
+        Ok(Self { kubeconfig, shared, _task: task })
+    }
+
+    /// Spoils the lists of the resource with this plural name, or with `None`, no list.
+    pub fn set(&self, fault: Option<(&'static str, ListFault)>) {
+        self.shared.spoiled.store(0, Ordering::SeqCst);
+        self.shared.fault.send_replace(fault);
+    }
+
+    /// How many requests have met the current fault.
+    pub fn spoiled(&self) -> usize {
+        self.shared.spoiled.load(Ordering::SeqCst)
+    }
+}
+
+impl Shared {
+    async fn handle(&self, request: Request) -> Result<Response> {
+        let (mut parts, body) = request.into_parts();
+        let query = parts.uri.query().unwrap_or_default().to_owned();
+        let is_list = parts.method == "GET" && !query.contains("watch=true");
+        let fault = self
+            .fault
+            .borrow()
+            .filter(|(plural, _)| is_list && parts.uri.path().rsplit('/').next() == Some(plural));
+        match fault {
+            Some((_, ListFault::BreakBetweenPages)) if !query.contains("continue=") => {
+                parts.uri = parts.uri.to_string().replace("limit=500", "limit=1").parse()?;
+            }
+            Some((_, kind)) => {
+                self.spoiled.fetch_add(1, Ordering::SeqCst);
+                if kind == ListFault::Hang {
+                    self.fault.subscribe().wait_for(|now| *now != fault).await?;
+                }
+                return Ok(StatusCode::INTERNAL_SERVER_ERROR.into_response());
+            }
+            None => {}
+        }
+        parts.headers.remove("host");
+        let body = to_bytes(body, usize::MAX).await?;
+        Ok(self.client.send(http::Request::from_parts(parts, body.into())).await?.map(Body::new))
+    }
+}

@@ -1,0 +1,258 @@
+//! One local cluster: etcd and kube-apiserver, and for a member, the controllers and a stand-in kubelet.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use rcgen::KeyPair;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::{
+    RUNTIME, kubelet,
+    port::Port,
+    sandbox::{self, Process, Sandbox},
+    tools::Tool,
+};
+
+const CONTROLLERS: &str = "deployment,replicaset,garbagecollector,namespace,serviceaccount";
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Who is asking, as the audit log will show it.
+#[derive(Clone, Copy)]
+pub enum User {
+    Admin,
+    Flotilla,
+}
+
+impl User {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Admin => "admin",
+            Self::Flotilla => "flotilla",
+        }
+    }
+}
+
+pub struct Cluster {
+    pub name: String,
+    /// For the administrator.
+    pub kubeconfig: PathBuf,
+    pub client: Client,
+    sandbox: Arc<Sandbox>,
+    secret: u128,
+    /// The API server's, then etcd's two.
+    ports: [Port; 3],
+    api_server: Mutex<Option<Process>>,
+    others: Vec<Process>,
+    tasks: JoinSet<()>,
+}
+
+impl Cluster {
+    /// An API server alone, which is all that a hub needs.
+    pub fn start(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
+        fs::create_dir(sandbox.path(name))?;
+        let write = |file: &str, content: &str| sandbox.write(&format!("{name}/{file}"), content);
+        let (secret, ports) = (rand::random(), [Port::reserve()?, Port::reserve()?, Port::reserve()?]);
+
+        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+        write("serving.crt", &serving.cert.pem())?;
+        write("serving.key", &serving.signing_key.serialize_pem())?;
+        let accounts = KeyPair::generate()?;
+        write("accounts.key", &accounts.serialize_pem())?;
+        write("accounts.pub", &accounts.public_key_pem())?;
+        let users = [User::Admin, User::Flotilla].map(User::name);
+        write(
+            "tokens.csv",
+            &users.map(|user| format!("{user}-{secret:x},{user},{user},system:masters\n")).concat(),
+        )?;
+        let writes = json!({"level": "Metadata", "verbs": ["create", "update", "patch", "delete", "deletecollection"]});
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+            "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, writes],
+        });
+        write("audit.json", &policy.to_string())?;
+
+        let (clients, peers) = (format!("http://{}", ports[1]), format!("http://{}", ports[2]));
+        let mut etcd = sandbox.command(Tool::Etcd.path()?);
+        etcd.args([
+            "--data-dir",
+            &format!("{name}/etcd"),
+            "--unsafe-no-fsync",
+            "--initial-cluster",
+            &format!("default={peers}"),
+        ]);
+        etcd.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
+        etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
+        etcd.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
+        let mut etcd = sandbox.spawn(&format!("{name}/etcd"), &mut etcd)?;
+        etcd.wait_until_up(|| Ok(std::net::TcpStream::connect(ports[1].address()).map(drop)?))?;
+
+        let config =
+            kubeconfig(sandbox, name, &format!("https://{}", ports[0]), &format!("admin-{secret:x}"));
+        let cluster = Self {
+            name: name.to_owned(),
+            kubeconfig: write("admin.kubeconfig", &config.to_string())?,
+            client: client(config)?,
+            sandbox: sandbox.clone(),
+            secret,
+            ports,
+            api_server: Mutex::default(),
+            others: vec![etcd],
+            tasks: JoinSet::new(),
+        };
+        cluster.start_api_server()?;
+        Ok(cluster)
+    }
+
+    /// A cluster on which Deployments come to be available.
+    pub fn start_member(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
+        let mut cluster = Self::start(sandbox, name)?;
+        let mut controllers = sandbox.command(Tool::ControllerManager.path()?);
+        controllers.arg("--kubeconfig").arg(&cluster.kubeconfig).args(["--controllers", CONTROLLERS]);
+        controllers.args([
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]);
+        cluster.others.push(sandbox.spawn(&format!("{name}/controllers"), &mut controllers)?);
+        cluster.tasks.spawn_on(kubelet::stand_in(cluster.client.clone()), RUNTIME.handle());
+        Ok(cluster)
+    }
+
+    pub fn start_api_server(&self) -> Result<()> {
+        let mut command = self.sandbox.command(Tool::ApiServer.path()?);
+        command.current_dir(self.sandbox.path(&self.name)).args([
+            &format!("--etcd-servers=http://{}", self.ports[1]),
+            &format!("--secure-port={}", self.ports[0].number),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            // The usual reconciler refuses a loopback address.
+            "--endpoint-reconciler-type=none",
+            "--tls-cert-file=serving.crt",
+            "--tls-private-key-file=serving.key",
+            "--service-account-key-file=accounts.pub",
+            "--service-account-signing-key-file=accounts.key",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--audit-policy-file=audit.json",
+            "--audit-log-path=audit.log",
+        ]);
+        let mut process = self.sandbox.spawn(&format!("{}/api-server", self.name), &mut command)?;
+        process.wait_until_up(|| {
+            ["/readyz", "/api/v1/namespaces/default"]
+                .iter()
+                .try_for_each(|path| self.request("GET", path, None)?.map(drop).context("not found"))
+        })?;
+        self.set_api_server(Some(process));
+        Ok(())
+    }
+
+    pub fn kill_api_server(&self) {
+        self.set_api_server(None);
+    }
+
+    fn set_api_server(&self, process: Option<Process>) {
+        *self.api_server.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) = process;
+    }
+
+    pub fn kubeconfig_for(&self, user: User) -> Value {
+        let token = format!("{}-{:x}", user.name(), self.secret);
+        kubeconfig(&self.sandbox, &self.name, &format!("https://{}", self.ports[0]), &token)
+    }
+
+    pub fn kubectl_command(&self) -> Result<Command> {
+        let mut command = self.sandbox.command(Tool::Kubectl.path()?);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        Ok(command)
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        sandbox::run(self.kubectl_command()?.args(args))
+    }
+
+    /// Runs kubectl with `-f` and a file that holds `manifest`.
+    pub fn kubectl_with(&self, args: &[&str], manifest: &str) -> Result<String> {
+        let file = tempfile::NamedTempFile::new_in(self.sandbox.path(&self.name))?;
+        fs::write(&file, manifest)?;
+        sandbox::run(self.kubectl_command()?.args(args).arg("-f").arg(file.path()))
+    }
+
+    /// One request as the administrator. `None` means "not found". A PATCH is a merge patch.
+    pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Result<Option<String>> {
+        let content_type =
+            if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())?;
+        let answer = RUNTIME
+            .block_on(async { tokio::time::timeout(CALL_TIMEOUT, self.client.request_text(request)).await });
+        match answer.with_context(|| format!("{} did not answer", self.name))? {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+            Err(kube::Error::Api(status)) => anyhow::bail!("{method} {path}: {}", status.message),
+            answer => Ok(Some(answer?)),
+        }
+    }
+
+    /// The object or list at a path, or null.
+    pub fn get(&self, path: &str) -> Result<Value> {
+        Ok(serde_json::from_str(self.request("GET", path, None)?.as_deref().unwrap_or("null"))?)
+    }
+
+    pub fn create(&self, path: &str, object: &Value) -> Result<Value> {
+        Ok(serde_json::from_str(
+            &self.request("POST", path, Some(object))?.with_context(|| format!("no {path}"))?,
+        )?)
+    }
+
+    pub fn patch(&self, path: &str, patch: &Value) -> Result<()> {
+        self.request("PATCH", path, Some(patch))?.map(drop).with_context(|| format!("no {path}"))
+    }
+
+    pub fn delete(&self, path: &str) -> Result<()> {
+        self.request("DELETE", path, None)?.map(drop).with_context(|| format!("no {path}"))
+    }
+
+    pub fn create_namespace(&self, name: &str) -> Result<()> {
+        self.create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).map(drop)
+    }
+
+    /// The audit log's entries for every write that was not the administrator's or Kubernetes' own.
+    pub fn audited_writes(&self) -> Result<Vec<Value>> {
+        let log = fs::read_to_string(self.sandbox.path(&self.name).join("audit.log"))?;
+        // The last line may be half written.
+        Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    }
+}
+
+fn kubeconfig(sandbox: &Sandbox, name: &str, server: &str, token: &str) -> Value {
+    let authority: &Path = &sandbox.path(name).join("serving.crt");
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority": authority}}],
+        "users": [{"name": name, "user": {"token": token}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+    })
+}
+
+pub(crate) fn client(kubeconfig: Value) -> Result<Client> {
+    let kubeconfig: Kubeconfig = serde_json::from_value(kubeconfig)?;
+    RUNTIME.block_on(async {
+        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
+        (config.proxy_url, config.default_retry) = (None, false);
+        Ok(Client::try_from(config)?)
+    })
+}

@@ -1,0 +1,36 @@
+//! Fleets on one machine, for the end-to-end tests and the demo: real etcd, real API servers, and the real
+//! hub and agents, all on loopback.
+//!
+//! The interface blocks, so that a test reads as a list of steps.
+
+pub mod api_proxy;
+pub mod cluster;
+pub mod demo;
+pub mod generated;
+mod kubelet;
+pub mod port;
+pub mod programs;
+pub mod relay;
+pub mod sandbox;
+pub mod tools;
+pub mod wait;
+
+use std::{path::Path, sync::LazyLock};
+
+use tokio::runtime::{Builder, Runtime};
+
+/// Runs the clients and the background tasks of all fleets in this process.
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    // An error means that a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("the system can start two threads")
+});
+
+/// The root of the checkout.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this crate is a folder of the workspace")
+}

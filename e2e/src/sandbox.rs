@@ -1,0 +1,159 @@
+//! A folder and a group of processes that both go when this process does, even if it is killed.
+//!
+//! A janitor shell holds one end of a pipe. However this process ends, the pipe closes, and the janitor
+//! kills the group and deletes the folder.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::wait;
+
+const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }"#;
+
+pub struct Sandbox {
+    folder: PathBuf,
+    /// Leads the process group, so that its id cannot pass to a stranger.
+    anchor: Child,
+    janitor: Child,
+}
+
+impl Sandbox {
+    pub fn new() -> Result<Self> {
+        // Each is a group of its own, so that Ctrl-C reaches neither.
+        let shell = |script: &str| {
+            let mut command = Command::new("sh");
+            command.args(["-c", script, "flotilla-sandbox"]).process_group(0);
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            command
+        };
+        let mut folder = tempfile::Builder::new();
+        let folder =
+            folder.prefix("flotilla-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        let folder = folder.tempdir().context("cannot make a temporary folder")?.keep();
+        let anchor = shell("read -r _").spawn().context("cannot run sh")?;
+        let janitor =
+            shell(JANITOR).arg(anchor.id().to_string()).arg(&folder).spawn().context("cannot run sh")?;
+        Ok(Self { folder, anchor, janitor })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> Result<PathBuf> {
+        fs::write(self.path(name), content).with_context(|| format!("cannot write {name}"))?;
+        Ok(self.path(name))
+    }
+
+    /// A command that will run in the group, with this process's environment.
+    pub fn command_with_environment(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.process_group(self.anchor.id().cast_signed()).stdin(Stdio::null());
+        command
+    }
+
+    /// The same, but with none of the user's proxies, kubeconfig or Flotilla settings.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = self.command_with_environment(program);
+        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.env("HOME", &self.folder).current_dir(&self.folder);
+        command
+    }
+
+    /// Starts a command, and adds its output to `NAME.log`.
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        let path = self.path(&format!("{name}.log"));
+        let log = File::options().create(true).append(true).open(&path)?;
+        let log_start = log.metadata()?.len().try_into()?;
+        let child = command.stdout(log.try_clone()?).stderr(log).spawn();
+        let child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Process { name: name.to_owned(), child, log: path, log_start })
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Waiting closes the pipe first. A failure leaves nothing more to try.
+        let _ = (self.janitor.wait(), self.anchor.wait());
+    }
+}
+
+/// Is killed when dropped.
+pub struct Process {
+    name: String,
+    child: Child,
+    log: PathBuf,
+    log_start: usize,
+}
+
+impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What this run of the program has printed.
+    pub fn log(&self) -> String {
+        let log = fs::read(&self.log).unwrap_or_default();
+        String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+    }
+
+    pub fn wait_for_log(&self, text: &str) -> Result<()> {
+        wait::until(&format!("{} to log {text:?}", self.name), || {
+            self.log().contains(text).then_some(()).context("it has not")
+        })
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn wait_for_exit(&mut self) -> Result<ExitStatus> {
+        wait::until(&format!("{} to exit", self.name), || self.child.try_wait()?.context("it still runs"))
+    }
+
+    /// Asks for a clean shutdown, and checks that it was one.
+    pub fn stop(mut self) -> Result<()> {
+        self.signal(Signal::TERM)?;
+        let status = self.wait_for_exit()?;
+        ensure!(status.success(), "{} ended with {status}", self.name);
+        Ok(())
+    }
+
+    /// Waits for a sign that the program is up, but fails at once if it exits.
+    pub fn wait_until_up(&mut self, mut is_up: impl FnMut() -> Result<()>) -> Result<()> {
+        let outcome = wait::until(&format!("{} to start", self.name), || match self.child.try_wait()? {
+            Some(status) => Ok(Some(status)),
+            None => is_up().map(|()| None),
+        });
+        match outcome.with_context(|| tail(&self.log(), 10))? {
+            Some(status) => bail!("{} ended with {status}:\n{}", self.name, tail(&self.log(), 10)),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Either fails only if the process is gone already.
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+/// Runs a command to its end and gives its output. On failure the error holds what it complained of.
+pub fn run(command: &mut Command) -> Result<String> {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub fn tail(text: &str, lines: usize) -> String {
+    text.lines().skip(text.lines().count().saturating_sub(lines)).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,84 @@
+//! Sees a deleted WebApp off: tombstone first, then the instructions, then the finalizer.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use flotilla_crds::{Decision, DeletionPolicy, Stored, WebApp, WebAppStatus};
+
+use crate::{
+    Event, Input, Link, NeedsLiveRead, Plan, Standing, Tombstone, Write,
+    layout::Layout,
+    status,
+    tombstone::{self, Grave},
+    words,
+};
+
+/// How long a deletion waits for its clusters. After that the tombstone carries on alone.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiveRead> {
+    let (Ok(spec), Ok(before)) = (&app.spec, &app.status) else {
+        return Ok(let_go(input, Some("the hub cannot read this WebApp")));
+    };
+    let Some(decision) = &before.decision else { return Ok(let_go(input, None)) };
+
+    let mut plan = Plan::default();
+    let tombstone = match input.tombstone.filter(|tombstone| tombstone.covers(decision.stamp)) {
+        Some(stored) => stored.clone(),
+        None if input.verified.ok_or(NeedsLiveRead)?.deleted_with_crd => {
+            return Ok(let_go(input, Some("the WebApp CRD is being deleted")));
+        }
+        None => {
+            let grave = dig(input, before, decision, spec.deletion_policy.unwrap_or_default());
+            let tombstone = Tombstone::with(input.tombstone, input.id, grave);
+            plan.writes.push(Write::SaveTombstone(tombstone.clone()));
+            tombstone
+        }
+    };
+
+    let swept = tombstone::sweep(input, Some(&tombstone), |_| false);
+    let since = tombstone.graves.iter().map(|grave| grave.at).max().unwrap_or(input.now);
+    let patience_left = PATIENCE.saturating_sub(input.now.duration_since(since).unsigned_abs());
+    let may_answer = |cluster| input.fleet.get(cluster).is_some_and(|m| !matches!(m.link, Link::Lost(_)));
+
+    if !patience_left.is_zero() && swept.waiting().any(may_answer) {
+        // The grave stays whole while the WebApp does, or the next pass would dig it again.
+        let after = status::deleting(input, app, before);
+        plan.writes.extend((after != *before).then(|| Write::SaveStatus(Box::new(after))));
+        plan.again_after = Some(patience_left);
+        swept.carry_on(&mut plan);
+        return Ok(plan);
+    }
+
+    let waiting: BTreeSet<_> = swept.waiting().collect();
+    if !waiting.is_empty() {
+        let note =
+            format!("The deletion will be finished on {} as each is heard from", words::some_of(waiting));
+        plan.events.push(Event::normal("DeletionDeferred", note));
+    }
+    plan.writes.push(Write::DropFinalizer);
+    swept.finish(Some(&tombstone), &mut plan);
+    Ok(plan)
+}
+
+fn dig(input: &Input, status: &WebAppStatus, decision: &Decision, policy: DeletionPolicy) -> Grave {
+    let stamp = input.fresh_stamp();
+    let mut history = decision.history.clone();
+    history.add(stamp);
+    let uid = |cluster| match &input.fleet.get(cluster)?.standing {
+        Standing::Joined { cluster_uid } => Some(cluster_uid.clone()),
+        Standing::Invited | Standing::Unreadable => None,
+    };
+    let layout = Layout::of(status);
+    let clusters = layout.clusters().map(|cluster| (cluster.clone(), uid(cluster))).collect();
+    Grave { policy, at: input.now, born: decision.born, stamp, history, clusters }
+}
+
+/// Lets the WebApp go and removes nothing of its own.
+fn let_go(input: &Input, why: Option<&str>) -> Plan {
+    let event =
+        why.map(|why| Event::warning("ChildrenKept", format!("The children keep running, because {why}")));
+    let mut plan =
+        Plan { writes: vec![Write::DropFinalizer], events: event.into_iter().collect(), ..Plan::default() };
+    tombstone::sweep(input, input.tombstone, |_| false).finish(input.tombstone, &mut plan);
+    plan
+}

@@ -1,0 +1,72 @@
+//! Compares one copy with what it should be, and gives the instruction that closes the gap.
+
+use flotilla_proto::{Action, AppId, Born, ChildSet, Instruction, Intent, Stamp};
+
+use crate::Copy;
+
+/// What one cluster's slot should hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    Run(ChildSet),
+    Remove,
+    Release,
+}
+
+impl Order {
+    pub fn intent(&self) -> Intent {
+        match self {
+            Self::Run(children) => Intent::Run(children.digest()),
+            Self::Remove => Intent::Remove,
+            Self::Release => Intent::Release,
+        }
+    }
+
+    fn action(&self) -> Action {
+        match self {
+            Self::Run(children) => Action::Run(children.clone()),
+            Self::Remove => Action::Remove,
+            Self::Release => Action::Release,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// The slot holds the order, and nothing else is on its way. Only now does its health count.
+    InStep,
+    /// The right instruction was sent, and has not been taken yet.
+    Sent,
+    Send(Instruction),
+    /// An instruction is due, but may not be sent.
+    Withheld,
+}
+
+/// The committed decision, or the tombstone, on whose word instructions are sent.
+#[derive(Clone, Copy)]
+pub(crate) struct Authority<'a> {
+    pub app: &'a AppId,
+    pub born: Born,
+    pub stamp: Stamp,
+    pub fence: Stamp,
+}
+
+impl Authority<'_> {
+    /// The caller has made sure that the copy is its own to replace.
+    pub fn judge(&self, order: &Order, copy: &Copy) -> Verdict {
+        let wanted = order.intent();
+        // An older stamp will do. Otherwise every added cluster would cost a write on all the others.
+        let recent = |stamp: Stamp| self.fence.leads_to(stamp) && stamp.leads_to(self.stamp);
+        let agreeing = copy.slot.filter(|slot| slot.intent == wanted);
+        match copy.sent {
+            None if agreeing.is_some_and(|slot| recent(slot.stamp)) => Verdict::InStep,
+            Some(sent) if sent.intent == wanted && recent(sent.stamp) => Verdict::Sent,
+            _ => Verdict::Send(Instruction {
+                app: self.app.clone(),
+                stamp: self.stamp,
+                replaces: copy.slot.map(|slot| slot.stamp),
+                born: self.born,
+                action: if agreeing.is_some() { Action::Restamp } else { order.action() },
+            }),
+        }
+    }
+}

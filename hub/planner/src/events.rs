@@ -1,0 +1,63 @@
+//! Turns a change of status into the Events that `kubectl describe` shows.
+
+use std::collections::BTreeSet;
+
+use flotilla_crds::{
+    WebAppStatus,
+    condition::{self, Reason, Type},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{layout::Layout, words};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub warning: bool,
+    pub reason: String,
+    pub note: String,
+}
+
+impl Event {
+    pub fn normal(reason: &str, note: String) -> Self {
+        Self { warning: false, reason: reason.to_owned(), note }
+    }
+
+    pub fn warning(reason: &str, note: String) -> Self {
+        Self { warning: true, ..Self::normal(reason, note) }
+    }
+}
+
+pub(crate) fn between(before: &WebAppStatus, after: &WebAppStatus) -> Vec<Event> {
+    let placed = (before.assignments != after.assignments && !after.assignments.is_empty())
+        .then(|| placed(before, after));
+    let routine = [Reason::Progressing, Reason::ClustersPending];
+    placed.into_iter().chain(of_readiness(&before.conditions, &after.conditions, &routine)).collect()
+}
+
+/// An Event for a new reason on the Ready condition, unless that reason is routine.
+pub(crate) fn of_readiness(before: &[Condition], after: &[Condition], routine: &[Reason]) -> Option<Event> {
+    let ready = condition::find(after, Type::Ready)?;
+    let is_new = condition::find(before, Type::Ready).is_none_or(|earlier| earlier.reason != ready.reason);
+    (is_new && routine.iter().all(|reason| reason.as_ref() != ready.reason)).then(|| Event {
+        warning: !condition::is_true(after, Type::Ready),
+        reason: ready.reason.clone(),
+        note: ready.message.clone(),
+    })
+}
+
+fn placed(before: &WebAppStatus, after: &WebAppStatus) -> Event {
+    let (earlier, layout) = (Layout::of(before), Layout::of(after));
+    let staying: BTreeSet<_> =
+        layout.assigned.keys().filter(|name| !layout.leaving.contains_key(*name)).collect();
+    let removed: Vec<_> = layout.removing().filter(|name| earlier.assigned.contains_key(*name)).collect();
+    let mut note = format!(
+        "Revision {} with {} on {}",
+        after.revision.unwrap_or_default(),
+        words::count(after.replicas_per_cluster, "replica"),
+        words::some_of(staying),
+    );
+    if !removed.is_empty() {
+        note += &format!("; removing from {}", words::some_of(removed));
+    }
+    Event::normal("Placed", note)
+}

@@ -1,0 +1,67 @@
+//! Who runs what and who is leaving: by cluster here, and grouped in the status.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_crds::{Assignment, Leaving, WaitingFor, WebAppStatus};
+use flotilla_proto::ClusterName;
+
+/// What one cluster is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Share {
+    pub revision: i64,
+    pub replicas: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub assigned: BTreeMap<ClusterName, Share>,
+    /// A leaving cluster is also assigned, until it waits only for its removal.
+    pub leaving: BTreeMap<ClusterName, WaitingFor>,
+    /// Added clusters that have not yet been Ready.
+    pub arriving: BTreeSet<ClusterName>,
+}
+
+impl Layout {
+    pub fn of(status: &WebAppStatus) -> Self {
+        let mut layout = Self::default();
+        for &Assignment { revision, replicas, ref clusters } in &status.assignments {
+            layout.assigned.extend(clusters.iter().map(|name| (name.clone(), Share { revision, replicas })));
+        }
+        for Leaving { waiting_for, clusters } in &status.leaving {
+            layout.leaving.extend(clusters.iter().map(|name| (name.clone(), *waiting_for)));
+        }
+        layout.arriving = status.decision.iter().flat_map(|decision| &decision.arriving).cloned().collect();
+        layout
+    }
+
+    /// The clusters that are to lose their copy now.
+    pub fn removing(&self) -> impl Iterator<Item = &ClusterName> {
+        let released = self.leaving.iter().filter(|(_, waiting_for)| **waiting_for == WaitingFor::Removal);
+        released.map(|(name, _)| name).filter(|name| !self.assigned.contains_key(*name))
+    }
+
+    /// Every cluster that may hold a copy, once each.
+    pub fn clusters(&self) -> impl Iterator<Item = &ClusterName> {
+        self.assigned.keys().chain(self.removing())
+    }
+
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let assignment =
+            |(Share { revision, replicas }, clusters)| Assignment { revision, replicas, clusters };
+        group(&self.assigned).map(assignment).collect()
+    }
+
+    pub fn leaving_groups(&self) -> Vec<Leaving> {
+        group(&self.leaving).map(|(waiting_for, clusters)| Leaving { waiting_for, clusters }).collect()
+    }
+}
+
+fn group<T: Ord + Copy>(
+    by_cluster: &BTreeMap<ClusterName, T>,
+) -> impl Iterator<Item = (T, Vec<ClusterName>)> {
+    let mut groups = BTreeMap::<T, Vec<ClusterName>>::new();
+    for (name, &value) in by_cluster {
+        groups.entry(value).or_default().push(name.clone());
+    }
+    groups.into_iter()
+}

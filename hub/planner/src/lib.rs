@@ -1,0 +1,30 @@
+//! Every decision of the hub, as pure functions: no I/O, no clock and no randomness of its own.
+//!
+//! [`plan`] takes all that is known about one app and says what to write and what to send. The caller does
+//! the writes in order, and sends only if they all succeed.
+
+mod bury;
+mod decide;
+mod deliver;
+mod events;
+mod fleet;
+mod layout;
+mod member_status;
+mod place;
+mod plan;
+mod render;
+mod revision;
+mod rows;
+mod status;
+#[cfg(test)]
+mod tests;
+mod tombstone;
+mod words;
+
+pub use events::Event;
+pub use fleet::{Copies, Copy, Fleet, Link, Loss, Member, Standing};
+pub use member_status::{Sighting, member_status};
+pub use place::asks_for;
+pub use plan::{Input, NeedsLiveRead, Plan, Verified, Write, plan};
+pub use revision::{Revision, StoredRevision};
+pub use tombstone::Tombstone;

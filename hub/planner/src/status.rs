@@ -1,0 +1,150 @@
+//! Rolls a decision and its rows up into a WebApp's status.
+
+use std::collections::BTreeMap;
+
+use flotilla_crds::{
+    ClusterRow, Columns, Problem, State, Stored, Summary, WebApp, WebAppStatus,
+    condition::{Maker, Reason, Type},
+};
+use flotilla_proto::clip;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{Input, Link, decide::Decided, words};
+
+/// A status write slows down with each row, so the rest are only named, in groups.
+const ROWS_LISTED: usize = 100;
+
+pub(crate) fn roll_up(
+    input: &Input,
+    app: &Stored<WebApp>,
+    before: &WebAppStatus,
+    decided: &Decided,
+    mut rows: Vec<ClusterRow>,
+) -> WebAppStatus {
+    let summary = summarise(&rows);
+    let staying = || rows.iter().filter(|row| row.state != State::Leaving);
+    let replicas = staying().map(|row| i64::from(row.replicas)).sum();
+    let ready_replicas = staying().map(|row| i64::from(row.ready_replicas)).sum();
+    let problems = problems(&rows);
+
+    let link = |row: &ClusterRow| input.fleet.get(&row.name).map(|member| member.link);
+    // Taking an app off a dead cluster is how users get it Ready again, so that removal does not count.
+    let settled = |row: &&ClusterRow| match row.state {
+        State::Ready => true,
+        State::Leaving => {
+            matches!(link(row), Some(Link::Lost(_))) || row.reason == Reason::AgentUnreachable.as_ref()
+        }
+        _ => false,
+    };
+    let maker = Maker { before: &before.conditions, generation: app.metadata.generation, now: input.now };
+    let worst = rows.iter().find(|row| !settled(row));
+    let conditions = match (&decided.stall, worst) {
+        (Some(stall), _) => stalled(app, &before.conditions, stall, input.now),
+        (None, Some(worst)) => not_ready(&maker, Type::Reconciling, &hold_up(&summary, worst)),
+        (None, None) => {
+            let message = format!("Ready on {}", words::count(summary.ready, "cluster"));
+            vec![maker.make(Type::Ready, true, Reason::Ready, &message)]
+        }
+    };
+
+    let revision = decided.wanted.map(|share| share.revision).or(before.revision);
+    // Rows inherited from before a silence prove nothing.
+    let proven =
+        decided.stall.is_none() && worst.is_none() && staying().all(|row| link(row) == Some(Link::Live));
+    let stable_revision = if proven { revision } else { before.stable_revision };
+
+    let assignments = decided.layout.assignments();
+    let mut decision = decided.decision.clone();
+    decision.arriving = decided.layout.arriving.iter().cloned().collect();
+    decision.revisions.retain(|used| {
+        [revision, stable_revision].contains(&Some(used.number))
+            || assignments.iter().any(|assignment| assignment.revision == used.number)
+    });
+
+    rows.truncate(ROWS_LISTED);
+    WebAppStatus {
+        observed_generation: app.metadata.generation.unwrap_or_default(),
+        conditions,
+        revision,
+        stable_revision,
+        replicas,
+        ready_replicas,
+        replicas_per_cluster: decided.wanted.map_or(before.replicas_per_cluster, |share| share.replicas),
+        columns: Some(Columns {
+            clusters: format!("{}/{}", summary.ready, summary.clusters),
+            replicas: format!("{ready_replicas}/{replicas}"),
+        }),
+        summary: Some(summary),
+        clusters: rows,
+        problems,
+        assignments,
+        leaving: decided.layout.leaving_groups(),
+        awaiting: decided.awaiting.clone(),
+        handled: decided.handled.clone(),
+        decision: Some(decision),
+    }
+}
+
+pub(crate) fn stalled(
+    app: &Stored<WebApp>,
+    before: &[Condition],
+    why: &(Reason, String),
+    now: Timestamp,
+) -> Vec<Condition> {
+    not_ready(&Maker { before, generation: app.metadata.generation, now }, Type::Stalled, why)
+}
+
+pub(crate) fn deleting(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> WebAppStatus {
+    let maker = Maker { before: &before.conditions, generation: app.metadata.generation, now: input.now };
+    let why = (Reason::Deleting, "waiting for its clusters to confirm the deletion".to_owned());
+    WebAppStatus {
+        observed_generation: app.metadata.generation.unwrap_or_default(),
+        conditions: not_ready(&maker, Type::Reconciling, &why),
+        ..before.clone()
+    }
+}
+
+fn not_ready(maker: &Maker, because: Type, (reason, message): &(Reason, String)) -> Vec<Condition> {
+    let message = clip(message);
+    vec![maker.make(Type::Ready, false, *reason, &message), maker.make(because, true, *reason, &message)]
+}
+
+fn hold_up(summary: &Summary, worst: &ClusterRow) -> (Reason, String) {
+    let reason = match worst.state {
+        State::Failed => Reason::ClustersFailed,
+        State::Unreachable => Reason::ClustersUnreachable,
+        State::Pending => Reason::ClustersPending,
+        State::Progressing | State::Leaving | State::Ready => Reason::Progressing,
+    };
+    let ClusterRow { name, state, message, .. } = worst;
+    let total = words::count(summary.clusters, "cluster");
+    (reason, format!("Ready on {} of {total}; {name} is {state}: {message}", summary.ready))
+}
+
+fn summarise(rows: &[ClusterRow]) -> Summary {
+    let mut summary = Summary::default();
+    for row in rows {
+        summary.clusters += i32::from(row.state != State::Leaving);
+        *match row.state {
+            State::Ready => &mut summary.ready,
+            State::Progressing => &mut summary.progressing,
+            State::Pending => &mut summary.pending,
+            State::Failed => &mut summary.failed,
+            State::Unreachable => &mut summary.unreachable,
+            State::Leaving => &mut summary.leaving,
+        } += 1;
+    }
+    summary
+}
+
+fn problems(rows: &[ClusterRow]) -> Vec<Problem> {
+    let mut groups = BTreeMap::new();
+    for ClusterRow { name, state, reason, message, .. } in rows.iter().filter(|row| row.state != State::Ready)
+    {
+        let first =
+            || Problem { state: *state, reason: reason.clone(), message: message.clone(), clusters: vec![] };
+        groups.entry((state, reason)).or_insert_with(first).clusters.push(name.clone());
+    }
+    groups.into_values().collect()
+}

@@ -1,0 +1,18 @@
+//! Short phrases for messages, whatever the size of the fleet.
+
+use flotilla_proto::ClusterName;
+
+/// The first few names, and how many more there are.
+pub(crate) fn some_of<'a>(names: impl IntoIterator<Item = &'a ClusterName>) -> String {
+    let mut names = names.into_iter().map(ClusterName::as_str);
+    let first = names.by_ref().take(3).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 if first.is_empty() => "no cluster".into(),
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+pub(crate) fn count(number: i32, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

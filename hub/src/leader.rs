@@ -1,0 +1,70 @@
+//! One term as leader. All its state starts empty, and all its work ends when its future is dropped.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use flotilla_daemon::{lock, queue::Queue};
+use flotilla_proto::{AppId, ClusterName};
+use tokio::net::TcpListener;
+
+use crate::{
+    authority::Authority,
+    commit,
+    events::Events,
+    members, observe,
+    run::Hub,
+    serve,
+    world::{Wake, World},
+};
+
+/// How many apps, and how many MemberClusters, are written at a time.
+const WIDTH: usize = 16;
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
+
+pub struct Leader {
+    pub hub: Arc<Hub>,
+    pub authority: Authority,
+    pub events: Events,
+    world: Mutex<World>,
+    apps: Queue<AppId>,
+    members: Queue<ClusterName>,
+}
+
+impl Leader {
+    /// Reads or changes the world, then queues whatever that change woke.
+    pub fn world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
+        let mut world = lock(&self.world);
+        let outcome = act(&mut world);
+        for wake in world.take_wakes() {
+            match wake {
+                Wake::App(app) => self.apps.add(app),
+                Wake::Member(cluster, delay) => self.members.add_after(cluster, delay),
+            }
+        }
+        outcome
+    }
+}
+
+/// Returns only on an error that leading cannot mend.
+pub async fn lead(hub: Arc<Hub>, listener: &TcpListener) -> anyhow::Result<()> {
+    let authority = Authority::establish(&hub).await?;
+    let (events, publishing) = Events::new(hub.client.clone());
+    let leader = Arc::new(Leader {
+        world: Mutex::new(World::new(hub.options.lost_after)),
+        apps: Queue::new(LONGEST_RETRY_PAUSE),
+        members: Queue::new(LONGEST_RETRY_PAUSE),
+        hub,
+        authority,
+        events,
+    });
+    tokio::join!(
+        observe::observe(&leader),
+        leader.apps.work(WIDTH, |app| commit::pass(&leader, app)),
+        leader.members.work(WIDTH, |cluster| members::pass(&leader, cluster)),
+        serve::serve(&leader, listener),
+        publishing,
+    );
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! The hub's metrics. Every label comes from a closed set.
+
+use flotilla_proto::Action;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
+    registry::Registry,
+};
+
+#[derive(Default)]
+pub struct Metrics {
+    pub leader: Gauge,
+    pub agents: Gauge,
+    pub passes: Counter,
+    pub failed_passes: Counter,
+    instructions: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+impl Metrics {
+    pub fn new() -> (Self, Registry) {
+        let metrics = Self::default();
+        let mut registry = Registry::with_prefix("flotilla_hub");
+        registry.register("leader", "1 while this replica holds the Lease", metrics.leader.clone());
+        registry.register("agents", "Agents with an open stream", metrics.agents.clone());
+        registry.register("passes", "Passes of the planner over an app", metrics.passes.clone());
+        registry.register("failed_passes", "Passes cut short by an API error", metrics.failed_passes.clone());
+        registry.register(
+            "instructions",
+            "Instructions sent to agents, by action",
+            metrics.instructions.clone(),
+        );
+        (metrics, registry)
+    }
+
+    pub fn count_sent(&self, action: &Action) {
+        let action = match action {
+            Action::Run(_) => "run",
+            Action::Restamp => "restamp",
+            Action::Remove => "remove",
+            Action::Release => "release",
+        };
+        self.instructions.get_or_create(&[("action", action)]).inc();
+    }
+}

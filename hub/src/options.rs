@@ -1,0 +1,47 @@
+//! The hub's flags.
+
+use std::{net::SocketAddr, time::Duration};
+
+use flotilla_crds::{duration, hub::DEFAULT_NAMESPACE};
+use flotilla_proto::HubAddress;
+
+/// Flotilla's hub: places WebApps on member clusters and streams them to the agents there.
+///
+/// It reaches its own cluster through KUBECONFIG or its pod's account.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+pub struct Options {
+    /// The namespace for the hub's Lease, keys and tombstones; it must exist
+    #[arg(long, env = "FLOTILLA_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
+    pub namespace: String,
+
+    /// Where to listen for agents
+    #[arg(long, env = "FLOTILLA_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7443")]
+    pub listen: SocketAddr,
+
+    /// Where agents reach the hub; repeat it for several addresses [default: the --listen address]
+    #[arg(long, env = "FLOTILLA_ADVERTISE", value_name = "HOST:PORT", value_delimiter = ',')]
+    pub advertise: Vec<HubAddress>,
+
+    /// Where to serve /healthz, /readyz and /metrics [default: 127.0.0.1:7480, or a free port if that is taken]
+    #[arg(long, env = "FLOTILLA_ADMIN_LISTEN", value_name = "ADDR")]
+    pub admin_listen: Option<SocketAddr>,
+
+    /// How long a cluster may be silent before it reads Unreachable
+    #[arg(long, env = "FLOTILLA_LOST_AFTER", value_name = "DURATION", default_value = "30s")]
+    #[arg(value_parser = duration::parse)]
+    pub lost_after: Duration,
+
+    /// How long an agent's TLS certificate is valid
+    #[arg(long, env = "FLOTILLA_CERT_LIFETIME", value_name = "DURATION", default_value = "24h")]
+    #[arg(value_parser = duration::parse)]
+    pub cert_lifetime: Duration,
+
+    /// How long other replicas wait for a silent leader
+    #[arg(long, env = "FLOTILLA_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
+    #[arg(value_parser = duration::parse)]
+    pub lease_duration: Duration,
+
+    #[command(flatten)]
+    pub log: flotilla_daemon::log::Options,
+}

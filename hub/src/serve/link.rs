@@ -1,0 +1,125 @@
+//! One agent's stream: reports in, instructions out.
+//!
+//! The two directions run apart, so that an agent that stops reading is still heard, and still timed.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use flotilla_proto::{
+    Report, clip,
+    grpc::{
+        millis,
+        wire::{self, link_request::Message as Inbound, link_response::Message as Outbound},
+    },
+};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use tokio::{sync::Notify, time::timeout};
+use tonic::{Status, Streaming};
+use tracing::{info, warn};
+
+use super::{Caller, HANDSHAKE_TIMEOUT, admit::not_a_member};
+use crate::{
+    leader::Leader,
+    world::{Outgoing, StreamId},
+};
+
+pub(super) async fn open(
+    caller: &Caller,
+    mut inbound: Streaming<wire::LinkRequest>,
+) -> Result<BoxStream<'static, Result<wire::LinkResponse, Status>>, Status> {
+    let bearer = caller
+        .bearer
+        .as_ref()
+        .ok_or_else(|| Status::unauthenticated("a stream needs a client certificate"))?;
+    let first = timeout(HANDSHAKE_TIMEOUT, inbound.message()).await.unwrap_or(Ok(None))?;
+    let Some(wire::LinkRequest { message: Some(Inbound::Hello(hello)) }) = first else {
+        return Err(Status::invalid_argument("a stream must start with Hello"));
+    };
+
+    let (leader, hang_up) = (caller.leader.clone(), caller.hang_up.clone());
+    let version = clip(&hello.agent_version);
+    let opened = leader
+        .world(|world| world.open_stream(&bearer.cluster, bearer.identity_key, version, Instant::now()));
+    let (id, wake) = opened.ok_or_else(|| Status::permission_denied(not_a_member(&bearer.cluster)))?;
+
+    let lost_after = leader.hub.options.lost_after;
+    let welcome = Outbound::Welcome(wire::Welcome { lost_after_ms: millis(lost_after) });
+    let outbound = instructions(leader.clone(), id.clone(), wake, hang_up.clone(), lost_after / 3);
+    tokio::spawn(async move {
+        info!(cluster = %id.cluster, "an agent connected");
+        leader.hub.metrics.agents.inc();
+        let why = listen(&leader, &id, inbound, lost_after).await;
+        leader.world(|world| world.close_stream(&id, Instant::now()));
+        leader.hub.metrics.agents.dec();
+        info!(cluster = %id.cluster, why, "an agent disconnected");
+        hang_up.notify_one();
+    });
+    Ok(stream::iter([Ok(welcome.into())]).chain(outbound).boxed())
+}
+
+/// Is polled only when the agent has room, so what it has not read yet stays in the outbox.
+fn instructions(
+    leader: Arc<Leader>,
+    id: StreamId,
+    wake: Arc<Notify>,
+    hang_up: Arc<Notify>,
+    pulse: Duration,
+) -> impl stream::Stream<Item = Result<wire::LinkResponse, Status>> {
+    stream::unfold((leader, id, wake, hang_up), move |state| async move {
+        let (leader, id, wake, hang_up) = &state;
+        let message = loop {
+            match leader.world(|world| world.next_outgoing(id)) {
+                Outgoing::Instruction(instruction) => {
+                    leader.hub.metrics.count_sent(&instruction.action);
+                    break Ok(Outbound::Instruction(instruction.into()));
+                }
+                Outgoing::Ended => {
+                    hang_up.notify_one();
+                    break Err(Status::aborted("the cluster was removed, or has opened another stream"));
+                }
+                Outgoing::Nothing if timeout(pulse, wake.notified()).await.is_ok() => {}
+                Outgoing::Nothing => break Ok(Outbound::Pulse(wire::Pulse {})),
+            }
+        };
+        Some((message.map(Into::into), state))
+    })
+}
+
+/// Takes in what the agent says until the stream ends, and says why it did.
+async fn listen(
+    leader: &Leader,
+    id: &StreamId,
+    mut inbound: Streaming<wire::LinkRequest>,
+    patience: Duration,
+) -> String {
+    loop {
+        let message = match timeout(patience, inbound.message()).await {
+            Ok(Ok(Some(request))) => request.message,
+            Ok(Ok(None)) => return "it closed the stream".into(),
+            Ok(Err(status)) => return clip(status.message()),
+            Err(_) => return format!("it was silent for {patience:?}"),
+        };
+        let taken = leader.world(|world| match message {
+            Some(Inbound::Heartbeat(heartbeat)) => world.take_heartbeat(id, heartbeat.into(), Instant::now()),
+            Some(Inbound::Reports(batch)) => batch
+                .reports
+                .into_iter()
+                .filter_map(|report| read(id, report))
+                .try_for_each(|r| world.take_report(id, r)),
+            // A message from a later release.
+            Some(Inbound::Hello(_)) | None => Ok(()),
+        });
+        if let Err(why) = taken {
+            return why.into();
+        }
+    }
+}
+
+fn read(id: &StreamId, report: wire::Report) -> Option<Report> {
+    report.try_into().inspect_err(|error| warn!(cluster = %id.cluster, %error, "ignored a report")).ok()
+}

@@ -1,0 +1,152 @@
+//! Serves the agents: TLS connections, and the three calls of the protocol on them.
+
+mod admit;
+mod enrol;
+mod link;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use flotilla_proto::grpc::{
+    Binding, MAX_MESSAGE_BYTES,
+    wire::{
+        self,
+        fleet_service_server::{FleetService, FleetServiceServer},
+    },
+};
+use futures::stream::BoxStream;
+use hyper::server::conn::http2;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    service::TowerToHyperService,
+};
+use jiff::Timestamp;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Mutex, Notify},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::{debug, warn};
+
+use crate::{authority::Bearer, leader::Leader};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A connection with no certificate has this long to enrol and get one.
+const ANONYMOUS_LIFETIME: Duration = Duration::from_secs(30);
+/// Lets the last status of a stream reach the agent before the connection goes.
+const LINGER: Duration = Duration::from_millis(500);
+
+/// The other end of one connection.
+struct Caller {
+    leader: Arc<Leader>,
+    binding: Binding,
+    bearer: Option<Bearer>,
+    hang_up: Arc<Notify>,
+    /// Enrolments take turns, so that two cannot both find a name or a cluster free.
+    enrolling: Arc<Mutex<()>>,
+}
+
+/// Serves for ever. Dropping the future closes every connection.
+pub async fn serve(leader: &Arc<Leader>, listener: &TcpListener) {
+    let enrolling = Arc::default();
+    let accept_all = async {
+        let mut connections = JoinSet::new();
+        loop {
+            let tcp = accept(listener).await;
+            while connections.try_join_next().is_some() {}
+            let serving = connection(leader.clone(), Arc::clone(&enrolling), tcp);
+            connections
+                .spawn(async { serving.await.unwrap_or_else(|error| debug!(%error, "a connection failed")) });
+        }
+    };
+    tokio::join!(accept_all, enrol::sweep_invitations(leader));
+}
+
+/// What a standby does, so that agents move on to the leader at once.
+pub async fn turn_away(listener: &TcpListener) -> Infallible {
+    loop {
+        drop(accept(listener).await);
+    }
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((tcp, _)) => return tcp,
+            Err(error) => warn!(%error, "cannot accept a connection"),
+        }
+        sleep(Duration::from_millis(250)).await;
+    }
+}
+
+async fn connection(leader: Arc<Leader>, enrolling: Arc<Mutex<()>>, tcp: TcpStream) -> anyhow::Result<()> {
+    tcp.set_nodelay(true)?;
+    let tls =
+        timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(leader.authority.tls.clone()).accept(tcp)).await??;
+    let session = tls.get_ref().1;
+    let bearer = session.peer_certificates().and_then(|chain| Bearer::of(chain.first()?));
+    // TLS looks at a certificate only once, so its end is enforced here.
+    let lifetime = bearer.as_ref().map_or(ANONYMOUS_LIFETIME, |bearer| {
+        bearer.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
+    });
+
+    let hang_up = Arc::new(Notify::new());
+    let caller =
+        Caller { leader, binding: Binding::of(session)?, bearer, hang_up: hang_up.clone(), enrolling };
+    let service = FleetServiceServer::new(caller).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let serving = http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(2)
+        .serve_connection(TokioIo::new(tls), TowerToHyperService::new(service));
+    let hung_up = async {
+        hang_up.notified().await;
+        sleep(LINGER).await;
+    };
+    tokio::select! {
+        outcome = serving => outcome?,
+        () = sleep(lifetime) => {}
+        () = hung_up => {}
+    }
+    Ok(())
+}
+
+impl Caller {
+    /// A cluster that is missing from a broken cache must not be told that it was removed.
+    fn require_whole_caches(&self) -> Result<(), Status> {
+        let whole = self.leader.world(|world| world.is_whole());
+        whole.then_some(()).ok_or_else(|| Status::unavailable("the hub is still reading its API server"))
+    }
+}
+
+#[tonic::async_trait]
+impl FleetService for Caller {
+    async fn enrol(
+        &self,
+        request: Request<wire::EnrolRequest>,
+    ) -> Result<Response<wire::EnrolResponse>, Status> {
+        self.require_whole_caches()?;
+        enrol::enrol(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn certify(
+        &self,
+        request: Request<wire::CertifyRequest>,
+    ) -> Result<Response<wire::CertifyResponse>, Status> {
+        self.require_whole_caches()?;
+        enrol::certify(self, request.into_inner()).map(Response::new)
+    }
+
+    type LinkStream = BoxStream<'static, Result<wire::LinkResponse, Status>>;
+
+    async fn link(
+        &self,
+        request: Request<Streaming<wire::LinkRequest>>,
+    ) -> Result<Response<Self::LinkStream>, Status> {
+        let opened = async {
+            self.require_whole_caches()?;
+            link::open(self, request.into_inner()).await
+        };
+        opened.await.map(Response::new).inspect_err(|_| self.hang_up.notify_one())
+    }
+}

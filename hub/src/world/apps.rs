@@ -1,0 +1,190 @@
+//! The world by app: its WebApp, revisions, tombstone and copies, and the planner's pass over them.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_crds::{Stored, WebApp};
+use flotilla_daemon::{api::is_older, watch::Change};
+use flotilla_planner::{Copies, Input, NeedsLiveRead, Plan, StoredRevision, Tombstone, Verified};
+use flotilla_proto::{AppId, ClusterName, Stamp};
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{Cache, Wake, World};
+
+#[derive(Default)]
+pub(super) struct AppEntry {
+    pub app: Option<Arc<Stored<WebApp>>>,
+    revisions: Vec<StoredRevision>,
+    tombstone: Option<StoredTombstone>,
+    pub copies: Copies,
+    committed: Option<Stamp>,
+    /// From the last pass.
+    pub concerns: BTreeSet<ClusterName>,
+    orphans: BTreeSet<ClusterName>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredTombstone {
+    pub version: Option<String>,
+    pub tombstone: Tombstone,
+}
+
+/// A plan, and the versions that its writes are conditional on.
+pub struct Pass {
+    pub plan: Plan,
+    pub app: Option<Arc<Stored<WebApp>>>,
+    pub tombstone_version: Option<String>,
+}
+
+fn id_of(app: &Stored<WebApp>) -> AppId {
+    AppId::new(app.metadata.namespace.as_deref().unwrap_or_default(), &app.name_any())
+}
+
+fn version(app: &Stored<WebApp>) -> Option<&str> {
+    app.metadata.resource_version.as_deref()
+}
+
+impl World {
+    pub fn observe_apps(&mut self, change: Change<Stored<WebApp>>) {
+        match change {
+            Change::Broken => self.distrust(Cache::Apps),
+            Change::Listed(apps) => {
+                self.apps.values_mut().for_each(|entry| entry.app = None);
+                for app in apps {
+                    let entry = self.apps.entry(id_of(&app)).or_default();
+                    entry.app = Some(Arc::new(app));
+                }
+                self.mend(Cache::Apps);
+            }
+            Change::Applied(app) => {
+                let id = id_of(&app);
+                let cached = &mut self.apps.entry(id.clone()).or_default().app;
+                // The hub's own writes come back here after their answers have been taken in.
+                let known = cached.as_deref().and_then(version);
+                if known != version(&app) && !is_older(version(&app), known) {
+                    *cached = Some(Arc::new(app));
+                    self.wakes.push(Wake::App(id));
+                }
+            }
+            Change::Deleted(app) => {
+                let id = id_of(&app);
+                let entry = self.apps.entry(id.clone()).or_default();
+                if !is_older(version(&app), entry.app.as_deref().and_then(version)) {
+                    (entry.app, entry.committed) = (None, None);
+                }
+                self.wakes.push(Wake::App(id));
+            }
+        }
+    }
+
+    /// Takes in a WebApp from a write's answer or a live read, without waking it.
+    pub fn refresh_app(&mut self, app: Arc<Stored<WebApp>>) {
+        // If the watch has seen it go in the meantime, it stays gone.
+        let cached = self.apps.get_mut(&id_of(&app)).and_then(|entry| entry.app.as_mut());
+        if let Some(cached) = cached.filter(|cached| !is_older(version(&app), version(cached))) {
+            *cached = app;
+        }
+    }
+
+    pub fn note_committed(&mut self, id: &AppId, stamp: Stamp) {
+        self.apps.entry(id.clone()).or_default().committed = Some(stamp);
+    }
+
+    pub fn observe_revisions(&mut self, change: Change<Option<(AppId, StoredRevision)>>) {
+        let (id, name, revision) = match change {
+            Change::Broken => return self.distrust(Cache::Revisions),
+            Change::Listed(revisions) => {
+                self.apps.values_mut().for_each(|entry| entry.revisions.clear());
+                for (id, revision) in revisions.into_iter().flatten() {
+                    self.apps.entry(id).or_default().revisions.push(revision);
+                }
+                return self.mend(Cache::Revisions);
+            }
+            Change::Applied(Some((id, revision))) => (id, revision.name.clone(), Some(revision)),
+            Change::Deleted(Some((id, revision))) => (id, revision.name, None),
+            Change::Applied(None) | Change::Deleted(None) => return,
+        };
+        if self.set_revision(&id, &name, revision) {
+            self.wakes.push(Wake::App(id));
+        }
+    }
+
+    /// Says whether that changed anything.
+    pub fn set_revision(&mut self, id: &AppId, name: &str, revision: Option<StoredRevision>) -> bool {
+        let Some(entry) = self.entry_for(id, revision.is_some()) else { return false };
+        let before = entry.revisions.extract_if(.., |stored| stored.name == name).next();
+        let changed = before != revision;
+        entry.revisions.extend(revision);
+        changed
+    }
+
+    pub fn observe_tombstones(&mut self, change: Change<Option<StoredTombstone>>) {
+        let (stored, exists) = match change {
+            Change::Broken => return self.distrust(Cache::Tombstones),
+            Change::Listed(tombstones) => {
+                self.apps.values_mut().for_each(|entry| entry.tombstone = None);
+                for stored in tombstones.into_iter().flatten() {
+                    let entry = self.apps.entry(stored.tombstone.app.clone()).or_default();
+                    entry.tombstone = Some(stored);
+                }
+                return self.mend(Cache::Tombstones);
+            }
+            Change::Applied(Some(stored)) => (stored, true),
+            Change::Deleted(Some(stored)) => (stored, false),
+            Change::Applied(None) | Change::Deleted(None) => return,
+        };
+        let id = stored.tombstone.app.clone();
+        let Some(entry) = self.entry_for(&id, exists) else { return };
+        if !is_older(stored.version.as_deref(), entry.tombstone.as_ref().and_then(|t| t.version.as_deref())) {
+            entry.tombstone = exists.then_some(stored);
+            self.wakes.push(Wake::App(id));
+        }
+    }
+
+    pub fn forget_tombstone(&mut self, id: &AppId) {
+        if let Some(entry) = self.apps.get_mut(id) {
+            entry.tombstone = None;
+        }
+    }
+
+    fn entry_for(&mut self, id: &AppId, make: bool) -> Option<&mut AppEntry> {
+        if make { Some(self.apps.entry(id.clone()).or_default()) } else { self.apps.get_mut(id) }
+    }
+
+    /// `None` if there is nothing to plan, or if the caches are not whole.
+    pub fn plan(
+        &mut self,
+        id: &AppId,
+        verified: Option<Verified>,
+        random: u64,
+        now: Timestamp,
+    ) -> Result<Option<Pass>, NeedsLiveRead> {
+        let whole = self.is_whole();
+        let Some(entry) = self.apps.get_mut(id).filter(|_| whole) else { return Ok(None) };
+        let mut plan = flotilla_planner::plan(&Input {
+            id,
+            app: entry.app.as_deref(),
+            revisions: &entry.revisions,
+            tombstone: entry.tombstone.as_ref().map(|stored| &stored.tombstone),
+            fleet: &self.fleet,
+            copies: &entry.copies,
+            committed: entry.committed,
+            verified,
+            random,
+            now,
+        })?;
+        let tombstone_version = entry.tombstone.as_ref().and_then(|stored| stored.version.clone());
+        let app = entry.app.clone();
+
+        entry.concerns = std::mem::take(&mut plan.concerns);
+        let before = std::mem::replace(&mut entry.orphans, plan.orphans.clone());
+        if app.is_none() && entry.tombstone.is_none() && entry.revisions.is_empty() && entry.copies.is_empty()
+        {
+            self.apps.remove(id);
+        }
+        for cluster in before.symmetric_difference(&plan.orphans) {
+            self.set_orphan(cluster, id, plan.orphans.contains(cluster));
+        }
+        Ok(Some(Pass { plan, app, tombstone_version }))
+    }
+}

@@ -1,0 +1,181 @@
+//! The world by cluster: its MemberCluster, how well it is heard, and the status that follows.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use flotilla_crds::{Identity, MemberCluster, MemberClusterStatus, Stored};
+use flotilla_daemon::{api::is_older, watch::Change};
+use flotilla_planner::{Event, Link, Loss, Member, Sighting, Standing, asks_for, member_status};
+use flotilla_proto::{AppId, ClusterName};
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{Cache, Wake, World, streams::Stream};
+
+/// Counts and orphans reach a MemberCluster this late, so that a burst of apps costs one write.
+pub(super) const COUNTS_DELAY: Duration = Duration::from_secs(2);
+
+pub(super) struct MemberEntry {
+    stored: Arc<Stored<MemberCluster>>,
+    /// The last heartbeat with live watches, or when this leader first could have heard one.
+    pub last_well: Instant,
+    pub stream: Option<Stream>,
+    orphans: BTreeSet<AppId>,
+}
+
+pub struct MemberPass {
+    pub member: Arc<Stored<MemberCluster>>,
+    pub status: MemberClusterStatus,
+    pub event: Option<Event>,
+    /// When the cluster will count as lost, unless it is heard from.
+    pub again_after: Option<Duration>,
+}
+
+impl MemberEntry {
+    pub fn identity(&self) -> Option<&Identity> {
+        self.stored.spec.as_ref().ok()?.identity.as_ref()
+    }
+
+    fn link(&self, lost_after: Duration, now: Instant) -> Link {
+        match self.stream.as_ref().and_then(|stream| stream.heartbeat.as_ref()) {
+            Some(heartbeat) if heartbeat.watching => Link::Live,
+            _ if now < self.last_well + lost_after => Link::Awaited,
+            Some(_) => Link::Lost(Loss::ApiServer),
+            None => Link::Lost(Loss::Agent),
+        }
+    }
+}
+
+fn name_of(member: &Stored<MemberCluster>) -> ClusterName {
+    ClusterName::new(&member.name_any())
+}
+
+impl World {
+    pub fn observe_members(&mut self, change: Change<Stored<MemberCluster>>, now: Instant) {
+        match change {
+            Change::Broken => self.distrust(Cache::Members),
+            Change::Listed(members) => {
+                let listed: BTreeSet<_> = members.iter().map(name_of).collect();
+                let gone: Vec<_> =
+                    self.members.keys().filter(|name| !listed.contains(*name)).cloned().collect();
+                gone.iter().for_each(|name| self.remove_member(name, now));
+                members.into_iter().for_each(|member| self.put_member(member, now));
+                self.mend(Cache::Members);
+            }
+            Change::Applied(member) if self.is_news(&member) => self.put_member(member, now),
+            Change::Applied(_) => {}
+            Change::Deleted(member) => self.remove_member(&name_of(&member), now),
+        }
+    }
+
+    /// Takes in a write's answer. If the watch has seen the MemberCluster go in the meantime, it stays gone.
+    pub fn refresh_member(&mut self, member: Stored<MemberCluster>, now: Instant) {
+        if self.members.contains_key(&name_of(&member)) && self.is_news(&member) {
+            self.put_member(member, now);
+        }
+    }
+
+    fn is_news(&self, member: &Stored<MemberCluster>) -> bool {
+        self.members.get(&name_of(member)).is_none_or(|entry| {
+            let [version, known] = [member, &*entry.stored].map(|m| m.metadata.resource_version.as_deref());
+            version != known && !is_older(version, known)
+        })
+    }
+
+    fn put_member(&mut self, member: Stored<MemberCluster>, now: Instant) {
+        let (name, stored) = (name_of(&member), Arc::new(member));
+        let fresh =
+            || MemberEntry { stored: stored.clone(), last_well: now, stream: None, orphans: BTreeSet::new() };
+        let entry = self.members.entry(name.clone()).or_insert_with(fresh);
+        let identity = entry.identity().cloned();
+        entry.stored = stored;
+        if entry.identity() != identity.as_ref() {
+            entry.last_well = now;
+            self.end_stream(&name);
+        }
+        self.review_member(&name, now);
+        self.wakes.push(Wake::Member(name, Duration::ZERO));
+    }
+
+    fn remove_member(&mut self, name: &ClusterName, now: Instant) {
+        self.end_stream(name);
+        self.members.remove(name);
+        self.review_member(name, now);
+    }
+
+    /// Brings the planner's view of a cluster up to date, and wakes the apps that a change concerns.
+    pub(super) fn review_member(&mut self, name: &ClusterName, now: Instant) {
+        let view = self.members.get(name).map(|entry| Member {
+            labels: entry.stored.labels().clone(),
+            standing: Standing::of(&entry.stored),
+            link: entry.link(self.lost_after, now),
+        });
+        let before = self.fleet.remove(name);
+        if before != view {
+            let may_be_chosen = |now: &&Member| {
+                before.as_ref().is_none_or(|b| (&b.labels, &b.standing) != (&now.labels, &now.standing))
+            };
+            let candidate = view.as_ref().filter(may_be_chosen);
+            for (id, entry) in &self.apps {
+                let spec = entry.app.as_ref().and_then(|app| app.spec.as_ref().ok());
+                let wanted =
+                    spec.zip(candidate).is_some_and(|(spec, member)| asks_for(spec, name, &member.labels));
+                if wanted || entry.concerns.contains(name) {
+                    self.wakes.push(Wake::App(id.clone()));
+                }
+            }
+            self.wakes.push(Wake::Member(name.clone(), Duration::ZERO));
+        }
+        self.fleet.extend(view.map(|view| (name.clone(), view)));
+    }
+
+    pub(super) fn set_orphan(&mut self, cluster: &ClusterName, app: &AppId, is_orphan: bool) {
+        let Some(entry) = self.members.get_mut(cluster) else { return };
+        if is_orphan {
+            entry.orphans.insert(app.clone());
+        } else {
+            entry.orphans.remove(app);
+        }
+        self.wakes.push(Wake::Member(cluster.clone(), COUNTS_DELAY));
+    }
+
+    pub fn identity_of(&self, cluster: &ClusterName) -> Option<&Identity> {
+        self.members.get(cluster)?.identity()
+    }
+
+    /// The name under which this key or this cluster has joined, other than `besides`.
+    pub fn other_name_of(&self, identity: &Identity, besides: &ClusterName) -> Option<ClusterName> {
+        let is_same =
+            |other: &Identity| other.key == identity.key || other.cluster_uid == identity.cluster_uid;
+        let found = self
+            .members
+            .iter()
+            .find(|(name, entry)| *name != besides && entry.identity().is_some_and(is_same));
+        found.map(|(name, _)| name.clone())
+    }
+
+    /// `None` if the cluster is gone, or if the caches are not whole.
+    pub fn plan_member(&mut self, name: &ClusterName, now: Instant, wall: Timestamp) -> Option<MemberPass> {
+        self.review_member(name, now);
+        let entry = self.members.get(name).filter(|_| self.is_whole())?;
+        let link = entry.link(self.lost_after, now);
+        let runs =
+            |id: &&AppId| self.apps.get(*id).and_then(|app| app.copies.get(name)).is_some_and(|c| c.runs());
+        let sighting = entry.stream.as_ref().and_then(|stream| {
+            Some(Sighting {
+                agent_version: &stream.agent_version,
+                facts: &stream.heartbeat.as_ref()?.member,
+                apps: stream.apps.iter().filter(runs).count(),
+                orphans: entry.orphans.iter().collect(),
+            })
+        });
+        let silence = now.saturating_duration_since(entry.last_well);
+        let (status, event) =
+            member_status(&entry.stored, link, sighting, wall.checked_sub(silence).unwrap_or(wall), wall);
+        let again_after = (link == Link::Awaited).then(|| self.lost_after.saturating_sub(silence));
+        Some(MemberPass { member: entry.stored.clone(), status, event, again_after })
+    }
+}

@@ -1,0 +1,153 @@
+//! The world by stream: what each connected agent has said, and what it is still to be sent.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use flotilla_proto::{AppId, ClusterName, Digest, Heartbeat, Instruction, Report};
+use tokio::sync::Notify;
+
+use super::{Wake, World, members::COUNTS_DELAY};
+
+/// Bounds what one member can make the hub remember.
+const MAX_SLOTS: usize = 50_000;
+
+/// Names one stream of a cluster, so that a stream that was replaced can no longer speak for it.
+#[derive(Clone, Debug)]
+pub struct StreamId {
+    pub cluster: ClusterName,
+    number: u64,
+}
+
+pub(super) struct Stream {
+    number: u64,
+    pub agent_version: String,
+    /// `None` until the agent has listed all its slots.
+    pub heartbeat: Option<Heartbeat>,
+    /// The apps that have a copy for this cluster.
+    pub apps: BTreeSet<AppId>,
+    /// A slow agent costs the latest instruction for each app, and no more.
+    outbox: BTreeMap<AppId, Instruction>,
+    /// Signalled when there is something to send, and when the stream is to end.
+    wake: Arc<Notify>,
+}
+
+pub enum Outgoing {
+    Instruction(Instruction),
+    Nothing,
+    /// The cluster was removed, or has opened another stream.
+    Ended,
+}
+
+impl World {
+    /// `None` unless the key is still the cluster's identity. An earlier stream of the cluster ends.
+    pub fn open_stream(
+        &mut self,
+        cluster: &ClusterName,
+        identity_key: Digest,
+        agent_version: String,
+        now: Instant,
+    ) -> Option<(StreamId, Arc<Notify>)> {
+        self.identity_of(cluster).filter(|identity| identity.key == identity_key)?;
+        self.end_stream(cluster);
+        self.streams_opened += 1;
+        let (number, wake) = (self.streams_opened, Arc::new(Notify::new()));
+        let (apps, outbox) = Default::default();
+        let stream = Stream { number, agent_version, heartbeat: None, apps, outbox, wake: wake.clone() };
+        self.members.get_mut(cluster)?.stream = Some(stream);
+        self.review_member(cluster, now);
+        Some((StreamId { cluster: cluster.clone(), number }, wake))
+    }
+
+    pub fn close_stream(&mut self, id: &StreamId, now: Instant) {
+        if self.stream(id).is_some() {
+            self.end_stream(&id.cluster);
+            self.review_member(&id.cluster, now);
+        }
+    }
+
+    /// Forgets all that the stream said: only the current stream is evidence.
+    pub(super) fn end_stream(&mut self, cluster: &ClusterName) {
+        let Some(stream) = self.members.get_mut(cluster).and_then(|entry| entry.stream.take()) else {
+            return;
+        };
+        stream.wake.notify_one();
+        for id in stream.apps {
+            if let Some(entry) = self.apps.get_mut(&id) {
+                entry.copies.remove(cluster);
+            }
+            self.wakes.push(Wake::App(id));
+        }
+    }
+
+    fn stream(&mut self, id: &StreamId) -> Option<&mut Stream> {
+        self.members.get_mut(&id.cluster)?.stream.as_mut().filter(|stream| stream.number == id.number)
+    }
+
+    pub fn take_heartbeat(
+        &mut self,
+        id: &StreamId,
+        heartbeat: Heartbeat,
+        now: Instant,
+    ) -> Result<(), &'static str> {
+        let watching = heartbeat.watching;
+        let before = self.stream(id).ok_or(ENDED)?.heartbeat.replace(heartbeat.clone());
+        if let Some(entry) = self.members.get_mut(&id.cluster).filter(|_| watching) {
+            entry.last_well = now;
+        }
+        if before != Some(heartbeat) {
+            self.review_member(&id.cluster, now);
+            self.wakes.push(Wake::Member(id.cluster.clone(), COUNTS_DELAY));
+        }
+        Ok(())
+    }
+
+    /// A report names no cluster, so a stream can speak only for its own.
+    pub fn take_report(&mut self, id: &StreamId, report: Report) -> Result<(), &'static str> {
+        let app = report.app.clone();
+        let stream = self.stream(id).ok_or(ENDED)?;
+        stream.apps.insert(app.clone());
+        if stream.apps.len() > MAX_SLOTS {
+            return Err("the agent reported too many apps");
+        }
+
+        let copies = &mut self.apps.entry(app.clone()).or_default().copies;
+        let copy = copies.entry(id.cluster.clone()).or_default();
+        let ran = copy.runs();
+        copy.take_report(report);
+        if copy.runs() != ran {
+            self.wakes.push(Wake::Member(id.cluster.clone(), COUNTS_DELAY));
+        }
+        if copy.is_empty() {
+            copies.remove(&id.cluster);
+            self.stream(id).ok_or(ENDED)?.apps.remove(&app);
+        }
+        self.wakes.push(Wake::App(app));
+        Ok(())
+    }
+
+    /// Queues an instruction whose decision is committed. If it no longer fits, a pass is already due.
+    pub fn send(&mut self, cluster: &ClusterName, instruction: Instruction) {
+        let stream = self.members.get_mut(cluster).and_then(|entry| entry.stream.as_mut());
+        let Some(stream) = stream.filter(|stream| stream.heartbeat.is_some()) else { return };
+        let app = instruction.app.clone();
+        stream.apps.insert(app.clone());
+        let copy = self.apps.entry(app.clone()).or_default().copies.entry(cluster.clone()).or_default();
+        if copy.note_sent(&instruction) {
+            stream.outbox.insert(app, instruction);
+            stream.wake.notify_one();
+        }
+    }
+
+    pub fn next_outgoing(&mut self, id: &StreamId) -> Outgoing {
+        let Some(stream) = self.stream(id) else { return Outgoing::Ended };
+        stream
+            .outbox
+            .pop_first()
+            .map_or(Outgoing::Nothing, |(_, instruction)| Outgoing::Instruction(instruction))
+    }
+}
+
+const ENDED: &str = "the cluster was removed, or has opened another stream";

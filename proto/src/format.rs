@@ -1,0 +1,22 @@
+//! The version that every stored form carries.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+
+/// Written as the number `N`. Any other number fails to read, so a later form is never half understood.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Format<const N: u32>;
+
+impl<const N: u32> Serialize for Format<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_u32(N)
+    }
+}
+
+impl<'de, const N: u32> Deserialize<'de> for Format<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match u32::deserialize(deserializer)? {
+            found if found == N => Ok(Self),
+            found => Err(D::Error::custom(format!("format {found} needs a later release of Flotilla"))),
+        }
+    }
+}

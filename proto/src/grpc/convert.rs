@@ -1,0 +1,250 @@
+//! Between the plain types and their wire form. All that comes in is checked and bounded here.
+
+use bytes::Bytes;
+
+use super::wire;
+use crate::{
+    Action, AppId, Born, Cause, ChildSet, Digest, Health, Heartbeat, Instruction, Intent, Malformed,
+    MemberFacts, Phase, Reason, Refusal, Report, RunId, Slot, Stamp, clip,
+};
+
+fn required<T>(field: Option<T>, name: &str) -> Result<T, Malformed> {
+    field.ok_or_else(|| Malformed(format!("the {name} is missing")))
+}
+
+fn unknown_action(number: i32) -> Malformed {
+    Malformed(format!("action {number} is unknown to this release"))
+}
+
+impl From<&AppId> for wire::AppId {
+    fn from(app: &AppId) -> Self {
+        Self { namespace: app.namespace.to_string(), name: app.name.to_string() }
+    }
+}
+
+impl TryFrom<wire::AppId> for AppId {
+    type Error = Malformed;
+
+    fn try_from(app: wire::AppId) -> Result<Self, Malformed> {
+        Self::checked(&app.namespace, &app.name)
+    }
+}
+
+impl From<Stamp> for wire::Stamp {
+    fn from(stamp: Stamp) -> Self {
+        Self { run: stamp.run.0, sequence: stamp.sequence }
+    }
+}
+
+impl From<wire::Stamp> for Stamp {
+    fn from(stamp: wire::Stamp) -> Self {
+        Self { run: RunId(stamp.run), sequence: stamp.sequence }
+    }
+}
+
+impl From<Instruction> for wire::Instruction {
+    fn from(instruction: Instruction) -> Self {
+        let (action, children) = match instruction.action {
+            Action::Run(children) => (wire::Action::Run, children.json().clone()),
+            Action::Restamp => (wire::Action::Restamp, Bytes::new()),
+            Action::Remove => (wire::Action::Remove, Bytes::new()),
+            Action::Release => (wire::Action::Release, Bytes::new()),
+        };
+        Self {
+            app: Some((&instruction.app).into()),
+            stamp: Some(instruction.stamp.into()),
+            replaces: instruction.replaces.map(Into::into),
+            born: instruction.born.0,
+            action: action.into(),
+            children,
+        }
+    }
+}
+
+impl TryFrom<wire::Instruction> for Instruction {
+    type Error = Malformed;
+
+    fn try_from(instruction: wire::Instruction) -> Result<Self, Malformed> {
+        let action = match instruction.action() {
+            // The copy lets go of the receive buffer, which the slice would keep alive whole.
+            wire::Action::Run => {
+                Action::Run(ChildSet::from_json(Bytes::copy_from_slice(&instruction.children)))
+            }
+            wire::Action::Restamp => Action::Restamp,
+            wire::Action::Remove => Action::Remove,
+            wire::Action::Release => Action::Release,
+            wire::Action::Unspecified => return Err(unknown_action(instruction.action)),
+        };
+        Ok(Self {
+            app: required(instruction.app, "app")?.try_into()?,
+            stamp: required(instruction.stamp, "stamp")?.into(),
+            replaces: instruction.replaces.map(Into::into),
+            born: Born(instruction.born),
+            action,
+        })
+    }
+}
+
+impl From<Slot> for wire::Slot {
+    fn from(slot: Slot) -> Self {
+        let (action, digest) = match slot.intent {
+            Intent::Run(digest) => (wire::Action::Run, Bytes::copy_from_slice(&digest.0)),
+            Intent::Remove => (wire::Action::Remove, Bytes::new()),
+            Intent::Release => (wire::Action::Release, Bytes::new()),
+        };
+        Self { stamp: Some(slot.stamp.into()), born: slot.born.0, action: action.into(), digest }
+    }
+}
+
+impl TryFrom<wire::Slot> for Slot {
+    type Error = Malformed;
+
+    fn try_from(slot: wire::Slot) -> Result<Self, Malformed> {
+        let intent = match slot.action() {
+            wire::Action::Run => Intent::Run(Digest(required(slot.digest[..].try_into().ok(), "digest")?)),
+            wire::Action::Remove => Intent::Remove,
+            wire::Action::Release => Intent::Release,
+            wire::Action::Restamp | wire::Action::Unspecified => return Err(unknown_action(slot.action)),
+        };
+        Ok(Self { stamp: required(slot.stamp, "stamp")?.into(), born: Born(slot.born), intent })
+    }
+}
+
+impl From<Cause> for wire::Cause {
+    fn from(cause: Cause) -> Self {
+        Self { reason: cause.reason.to_string(), message: cause.message }
+    }
+}
+
+impl From<wire::Cause> for Cause {
+    fn from(cause: wire::Cause) -> Self {
+        Self::new(cause.reason.parse().unwrap_or(Reason::Unknown), cause.message)
+    }
+}
+
+impl From<Health> for wire::Health {
+    fn from(health: Health) -> Self {
+        let phase = match health.phase {
+            Phase::Working => wire::Phase::Working,
+            Phase::Done => wire::Phase::Done,
+            Phase::Failed => wire::Phase::Failed,
+        };
+        Self {
+            phase: phase.into(),
+            ready_replicas: health.ready_replicas,
+            cause: health.cause.map(Into::into),
+        }
+    }
+}
+
+impl From<wire::Health> for Health {
+    fn from(health: wire::Health) -> Self {
+        let phase = match health.phase() {
+            wire::Phase::Working | wire::Phase::Unspecified => Phase::Working,
+            wire::Phase::Done => Phase::Done,
+            wire::Phase::Failed => Phase::Failed,
+        };
+        Self { phase, ready_replicas: health.ready_replicas, cause: health.cause.map(Into::into) }
+    }
+}
+
+impl From<Report> for wire::Report {
+    fn from(report: Report) -> Self {
+        let refusal = |r: Refusal| wire::Refusal { stamp: Some(r.stamp.into()), cause: Some(r.cause.into()) };
+        Self {
+            app: Some((&report.app).into()),
+            slot: report.slot.map(Into::into),
+            health: Some(report.health.into()),
+            refusal: report.refusal.map(refusal),
+        }
+    }
+}
+
+impl TryFrom<wire::Report> for Report {
+    type Error = Malformed;
+
+    fn try_from(report: wire::Report) -> Result<Self, Malformed> {
+        let refusal = |r: wire::Refusal| Some(Refusal { stamp: r.stamp?.into(), cause: r.cause?.into() });
+        Ok(Self {
+            app: required(report.app, "app")?.try_into()?,
+            slot: report.slot.map(TryInto::try_into).transpose()?,
+            health: report.health.unwrap_or_default().into(),
+            refusal: report.refusal.and_then(refusal),
+        })
+    }
+}
+
+impl From<Heartbeat> for wire::Heartbeat {
+    fn from(Heartbeat { watching, member }: Heartbeat) -> Self {
+        let member = wire::MemberFacts {
+            kubernetes_version: member.kubernetes_version,
+            nodes: member.nodes,
+            allocatable_millicores: member.allocatable_millicores,
+            allocatable_memory_bytes: member.allocatable_memory_bytes,
+        };
+        Self { watching, member: Some(member) }
+    }
+}
+
+impl From<wire::Heartbeat> for Heartbeat {
+    fn from(heartbeat: wire::Heartbeat) -> Self {
+        let member = heartbeat.member.unwrap_or_default();
+        Self {
+            watching: heartbeat.watching,
+            member: MemberFacts {
+                kubernetes_version: clip(&member.kubernetes_version),
+                nodes: member.nodes,
+                allocatable_millicores: member.allocatable_millicores,
+                allocatable_memory_bytes: member.allocatable_memory_bytes,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STAMP: Stamp = Stamp { run: RunId(u64::MAX), sequence: 3 };
+
+    fn instruction(action: Action) -> Instruction {
+        let app = AppId::new("team", "shop");
+        Instruction { app, stamp: STAMP.next(), replaces: Some(STAMP), born: Born(5), action }
+    }
+
+    #[test]
+    fn every_action_survives_the_wire() {
+        let children = ChildSet::new(vec![serde_json::json!({"kind": "Service"})]);
+        for action in [Action::Run(children), Action::Restamp, Action::Remove, Action::Release] {
+            let sent = instruction(action);
+            assert_eq!(wire::Instruction::from(sent.clone()).try_into(), Ok(sent));
+        }
+    }
+
+    #[test]
+    fn an_action_from_a_later_release_is_never_taken_for_another() {
+        let later = wire::Instruction { action: 99, ..instruction(Action::Remove).into() };
+        assert_eq!(
+            Instruction::try_from(later),
+            Err(Malformed("action 99 is unknown to this release".into()))
+        );
+    }
+
+    #[test]
+    fn a_report_survives_the_wire() {
+        let cause = Cause::new(Reason::Conflict, "taken");
+        let report = Report {
+            app: AppId::new("team", "shop"),
+            slot: Some(Slot { stamp: STAMP, born: Born(5), intent: Intent::Run(Digest::of("x")) }),
+            health: Health { phase: Phase::Failed, ready_replicas: 2, cause: Some(cause.clone()) },
+            refusal: Some(Refusal { stamp: STAMP.next(), cause }),
+        };
+        assert_eq!(wire::Report::from(report.clone()).try_into(), Ok(report));
+    }
+
+    #[test]
+    fn a_cause_from_outside_is_bounded() {
+        let cause = Cause::from(wire::Cause { reason: "<script>".into(), message: "x".repeat(9999) });
+        assert_eq!((cause.reason, cause.message.len()), (Reason::Unknown, 512));
+    }
+}

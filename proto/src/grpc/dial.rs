@@ -1,0 +1,112 @@
+//! Opens one connection to the hub.
+
+use std::{io, sync::Arc, time::Duration};
+
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::{
+    CertificateError, ClientConfig,
+    pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName},
+};
+use tokio::{net::TcpStream, task::JoinSet};
+use tokio_rustls::TlsConnector;
+use tonic::body::Body;
+use tower::util::BoxCloneSyncService;
+
+use super::{
+    Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, wire::fleet_service_client::FleetServiceClient,
+};
+use crate::{Digest, FleetId, HubAddress};
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Transport =
+    BoxCloneSyncService<http::Request<Body>, http::Response<hyper::body::Incoming>, hyper::Error>;
+
+/// A client certificate and its key.
+#[derive(Clone, Debug)]
+pub struct Credential {
+    pub chain: Vec<bytes::Bytes>,
+    pub key: PrivateKey,
+}
+
+/// One TLS connection. It never reconnects by itself, and closes when dropped.
+pub struct Connection {
+    pub client: FleetServiceClient<Transport>,
+    pub binding: Binding,
+    _driver: JoinSet<hyper::Result<()>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error(
+        "the server at {0} has another CA than the join token names; check the address, or make a new token \
+         on that hub"
+    )]
+    AnotherCa(HubAddress),
+    #[error("cannot reach the hub at {0}: {1}")]
+    Unreachable(HubAddress, io::Error),
+}
+
+pub async fn dial(
+    address: &HubAddress,
+    fleet: FleetId,
+    pin: Digest,
+    credential: Option<&Credential>,
+) -> Result<Connection, DialError> {
+    let attempt = async {
+        let config = tls_config(fleet, pin, credential).map_err(io::Error::other)?;
+        let tcp = TcpStream::connect((address.host(), address.port())).await?;
+        tcp.set_nodelay(true)?;
+        handshake(address, config, tcp).await
+    };
+    let outcome = tokio::time::timeout(DIAL_TIMEOUT, attempt).await;
+    outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
+                DialError::AnotherCa(address.clone())
+            }
+            _ => DialError::Unreachable(address.clone(), error),
+        }
+    })
+}
+
+fn tls_config(
+    fleet: FleetId,
+    pin: Digest,
+    credential: Option<&Credential>,
+) -> Result<ClientConfig, rustls::Error> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let verifier = PinnedHub { fleet, pin, algorithms: provider.signature_verification_algorithms };
+    let builder = ClientConfig::builder_with_provider(Arc::new(provider))
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    let mut config = match credential {
+        Some(Credential { chain, key }) => builder.with_client_auth_cert(
+            chain.iter().map(|der| CertificateDer::from(der.to_vec())).collect(),
+            PrivatePkcs8KeyDer::from(key.pkcs8().to_vec()).into(),
+        )?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(config)
+}
+
+async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -> io::Result<Connection> {
+    // The name is sent only so that a proxy can route by it.
+    let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
+    let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
+    let binding = Binding::of(tls.get_ref().1).map_err(io::Error::other)?;
+
+    let (sender, connection) =
+        http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.map_err(io::Error::other)?;
+    let mut driver = JoinSet::new();
+    driver.spawn(connection);
+
+    let transport = Transport::new(tower::service_fn(move |request| sender.clone().send_request(request)));
+    let origin = format!("https://{address}").parse().map_err(io::Error::other)?;
+    let client =
+        FleetServiceClient::with_origin(transport, origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Ok(Connection { client, binding, _driver: driver })
+}

@@ -1,0 +1,77 @@
+//! How an agent knows its hub: by a pinned CA key and the fleet's own name, never by address.
+//!
+//! The hub can therefore move, or sit behind any load balancer that passes TLS through.
+
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+};
+
+use crate::{Digest, FleetId};
+
+/// The name in the hub's certificate.
+pub fn hub_name(fleet: FleetId) -> String {
+    format!("hub.fleet-{fleet}.flotilla.internal")
+}
+
+/// The hash of a certificate's public key.
+pub fn pin_of(certificate: &CertificateDer<'_>) -> Result<Digest, Error> {
+    Ok(Digest::of(ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
+}
+
+#[derive(Debug)]
+pub(super) struct PinnedHub {
+    pub fleet: FleetId,
+    pub pin: Digest,
+    pub algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for PinnedHub {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        _dialled: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let pinned = chain.iter().find(|certificate| pin_of(certificate) == Ok(self.pin));
+        let mut roots = RootCertStore::empty();
+        roots.add(pinned.ok_or(CertificateError::UnknownIssuer)?.clone())?;
+
+        let leaf = ParsedCertificate::try_from(leaf)?;
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, chain, now, self.algorithms.all)?;
+        let name =
+            ServerName::try_from(hub_name(self.fleet)).map_err(|_| CertificateError::NotValidForName)?;
+        verify_server_name(&leaf, &name)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _message: &[u8],
+        _certificate: &CertificateDer<'_>,
+        _signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,69 @@
+//! What the hub asks of an agent, and the slot in which the agent keeps it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppId, ChildSet, Digest, Stamp};
+
+/// When the hub first decided on an app, in Unix milliseconds.
+///
+/// It tells apart the lives of one name. A new WebApp may take the slot of an earlier one that was removed,
+/// while a restored hub must not bring back the very app that was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Born(pub i64);
+
+/// A compare-and-set on one slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Instruction {
+    pub app: AppId,
+    pub stamp: Stamp,
+    /// The stamp that the slot must hold now, or `None` if it must be empty.
+    pub replaces: Option<Stamp>,
+    pub born: Born,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Make these children exist, and keep them so.
+    Run(ChildSet),
+    /// Keep what the slot holds, under the new stamp.
+    Restamp,
+    /// Delete the children.
+    Remove,
+    /// Leave the children running, and stop managing them.
+    Release,
+}
+
+impl Action {
+    /// What the slot holds afterwards. A restamp leaves that as it was.
+    pub fn intent(&self) -> Option<Intent> {
+        match self {
+            Self::Run(children) => Some(Intent::Run(children.digest())),
+            Self::Restamp => None,
+            Self::Remove => Some(Intent::Remove),
+            Self::Release => Some(Intent::Release),
+        }
+    }
+}
+
+/// The last instruction that an agent took for an app.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    pub stamp: Stamp,
+    pub born: Born,
+    pub intent: Intent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Intent {
+    Run(Digest),
+    Remove,
+    Release,
+}
+
+impl Intent {
+    pub fn runs(self) -> bool {
+        matches!(self, Self::Run(_))
+    }
+}

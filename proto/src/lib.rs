@@ -1,0 +1,50 @@
+//! What the hub and its agents say to each other, as plain types.
+//!
+//! The `grpc` feature adds the wire form and the TLS that carries it.
+
+mod address;
+mod child_set;
+mod digest;
+mod format;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+mod id;
+mod instruction;
+pub mod label;
+mod report;
+mod stamp;
+mod token;
+
+pub use address::HubAddress;
+pub use child_set::{ChildSet, MAX_CHILD_SET_BYTES};
+pub use digest::Digest;
+pub use format::Format;
+pub use id::{AppId, ClusterName, FleetId};
+pub use instruction::{Action, Born, Instruction, Intent, Slot};
+pub use report::{Cause, Health, Heartbeat, MemberFacts, Phase, Reason, Refusal, Report, clip};
+pub use stamp::{History, RunId, Stamp};
+pub use token::{JoinToken, TokenError, TokenSecret};
+
+/// Text or bytes that do not spell the value they should.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+/// Stores a type as the text that its `Display` and `FromStr` agree on.
+macro_rules! serde_as_text {
+    ($($name:ty),+) => {$(
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+serde_as_text!(Digest, FleetId, HubAddress, Stamp);

@@ -1,0 +1,113 @@
+//! What an agent tells the hub.
+
+use crate::{AppId, Slot, Stamp};
+
+/// The longest message in a report or in a status.
+const MAX_MESSAGE_BYTES: usize = 512;
+
+/// The state of one slot. Each report replaces the one before.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Report {
+    pub app: AppId,
+    pub slot: Option<Slot>,
+    /// How far the slot's instruction has got.
+    pub health: Health,
+    pub refusal: Option<Refusal>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub phase: Phase,
+    pub ready_replicas: u32,
+    pub cause: Option<Cause>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Working,
+    /// Running and fully available, or removed, or released.
+    Done,
+    Failed,
+}
+
+/// An instruction that the agent could not take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub stamp: Stamp,
+    pub cause: Cause,
+}
+
+/// Why something is not done, in a word and in a sentence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Cause {
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: clip(message.as_ref()) }
+    }
+}
+
+/// Every reason that an agent gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]
+pub enum Reason {
+    /// The children are being written.
+    Applying,
+    /// The Deployment has not finished rolling, or some pods are not available.
+    RollingOut,
+    /// The Deployment made no progress within its deadline.
+    ProgressDeadlineExceeded,
+    /// The member refused to make the pods.
+    PodsRefused,
+    /// An object of the same name belongs to someone else.
+    Conflict,
+    /// The agent may not write to the app's namespace.
+    NamespaceNotAllowed,
+    /// The member's API server refused a request.
+    Refused,
+    /// The member's API server did not answer.
+    ApiError,
+    /// The agent cannot read the instruction, or does not know a kind in it.
+    Unsupported,
+    /// The children are being deleted or released.
+    Removing,
+    /// A reason from a later release.
+    Unknown,
+}
+
+/// A sign of life, which also says whether the reports before it can be trusted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Heartbeat {
+    pub watching: bool,
+    pub member: MemberFacts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct MemberFacts {
+    pub kubernetes_version: String,
+    pub nodes: u32,
+    pub allocatable_millicores: u64,
+    pub allocatable_memory_bytes: u64,
+}
+
+/// Cuts a message to 512 bytes, at a character's edge.
+pub fn clip(message: &str) -> String {
+    if message.len() <= MAX_MESSAGE_BYTES {
+        return message.to_owned();
+    }
+    format!("{}...", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES - 3)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        assert_eq!(clip(&"語".repeat(400)), format!("{}...", "語".repeat(169)));
+        assert_eq!(clip(&"a".repeat(512)), "a".repeat(512));
+    }
+}

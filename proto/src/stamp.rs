@@ -1,0 +1,125 @@
+//! Stamps name the hub's decisions, and a history says which stamps are the hub's own.
+//!
+//! A plain counter would not do: a restored hub's counter catches up with an absent agent's. So each
+//! unbroken line of decisions by one hub process is a run with a random id.
+
+use std::{fmt, str::FromStr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Malformed;
+
+/// Names one unbroken line of decisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub u64);
+
+/// Names one decision. Sequences compare only within a run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Stamp {
+    pub run: RunId,
+    pub sequence: u64,
+}
+
+impl Stamp {
+    pub fn first(run: RunId) -> Self {
+        Self { run, sequence: 1 }
+    }
+
+    pub fn next(self) -> Self {
+        Self { sequence: self.sequence.saturating_add(1), ..self }
+    }
+
+    /// Whether this is `other`, or comes before it in the same run.
+    pub fn leads_to(self, other: Self) -> bool {
+        self.run == other.run && self.sequence <= other.sequence
+    }
+}
+
+impl FromStr for Stamp {
+    type Err = Malformed;
+
+    fn from_str(text: &str) -> Result<Self, Malformed> {
+        let parse = || {
+            let (run, sequence) = text.split_once('-')?;
+            Some(Self { run: RunId(u64::from_str_radix(run, 16).ok()?), sequence: sequence.parse().ok()? })
+        };
+        parse().ok_or_else(|| Malformed(format!("{text:?} is not a stamp")))
+    }
+}
+
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}-{}", self.run.0, self.sequence)
+    }
+}
+
+impl fmt::Debug for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x}-{}", self.run.0, self.sequence)
+    }
+}
+
+/// How far each known run got, oldest run first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History(Vec<Stamp>);
+
+impl History {
+    pub fn contains(&self, stamp: Stamp) -> bool {
+        self.0.iter().any(|&end| stamp.leads_to(end))
+    }
+
+    /// Takes in a stamp, and with it all that came before it in its run.
+    pub fn add(&mut self, stamp: Stamp) {
+        if !self.contains(stamp) {
+            self.0.retain(|end| end.run != stamp.run);
+            self.0.push(stamp);
+        }
+    }
+
+    /// Forgets all but the latest `runs` runs.
+    pub fn keep_last(&mut self, runs: usize) {
+        self.0.drain(..self.0.len().saturating_sub(runs));
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = Stamp> + '_ {
+        self.0.iter().copied()
+    }
+}
+
+impl Extend<Stamp> for History {
+    fn extend<I: IntoIterator<Item = Stamp>>(&mut self, stamps: I) {
+        stamps.into_iter().for_each(|stamp| self.add(stamp));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stamp(run: u64, sequence: u64) -> Stamp {
+        Stamp { run: RunId(run), sequence }
+    }
+
+    #[test]
+    fn a_history_holds_a_run_only_as_far_as_it_got() {
+        let mut history = History::default();
+        history.extend([stamp(1, 5), stamp(2, 1), stamp(1, 3)]);
+        let known =
+            [stamp(1, 1), stamp(1, 5), stamp(1, 6), stamp(2, 1), stamp(3, 1)].map(|s| history.contains(s));
+        assert_eq!(known, [true, true, false, true, false]);
+    }
+
+    #[test]
+    fn the_oldest_runs_are_forgotten_first() {
+        let mut history = History::default();
+        history.extend([stamp(9, 1), stamp(1, 1), stamp(5, 1)]);
+        history.keep_last(2);
+        assert_eq!(history.ends().collect::<Vec<_>>(), [stamp(1, 1), stamp(5, 1)]);
+    }
+
+    #[test]
+    fn a_stamp_reads_back_as_written() {
+        assert_eq!(stamp(0xab, 12).to_string(), "00000000000000ab-12");
+        assert_eq!("00000000000000ab-12".parse(), Ok(stamp(0xab, 12)));
+    }
+}
