@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::DeletionPolicy;
-use flotilla_proto::{AppId, Born, ClusterName, Digest, Format, History, Instruction, Stamp, label};
+use flotilla_proto::{AppId, Born, ClusterName, Digest, Format, History, Instruction, Phase, Stamp, label};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,10 @@ impl Tombstone {
         self.graves.iter().any(|grave| grave.history.contains(stamp))
     }
 
+    fn is_working_on(&self, cluster: &ClusterName, stamp: Stamp) -> bool {
+        self.graves.iter().any(|grave| grave.clusters.contains_key(cluster) && grave.history.contains(stamp))
+    }
+
     pub(crate) fn with(earlier: Option<&Self>, app: &AppId, mut grave: Grave) -> Self {
         let (same_policy, mut graves): (Vec<_>, Vec<_>) =
             earlier.iter().flat_map(|t| t.graves.clone()).partition(|other| other.policy == grave.policy);
@@ -93,7 +97,8 @@ pub(crate) fn sweep(
     reassigned: impl Fn(&ClusterName) -> bool,
 ) -> Swept {
     let mut swept = Swept::default();
-    let Some(mut tombstone) = tombstone.cloned() else { return swept };
+    let Some(stored) = tombstone else { return swept };
+    let mut tombstone = stored.clone();
     for Grave { policy, born, stamp, history, clusters, .. } in &mut tombstone.graves {
         let authority = Authority { app: input.id, born: *born, stamp: *stamp, fence: *stamp };
         let order = if *policy == DeletionPolicy::Keep { Order::Release } else { Order::Remove };
@@ -102,8 +107,19 @@ pub(crate) fn sweep(
                 return false;
             }
             let Some(copy) = input.live_copy(cluster) else { return true };
-            if copy.slot.is_some_and(|slot| !history.contains(slot.stamp)) {
-                return false;
+            match copy.slot {
+                Some(slot) if history.contains(slot.stamp) => {}
+                // An instruction of this life may yet land on what an earlier life left, so that counts as empty.
+                Some(slot) if !slot.intent.runs() && slot.born < *born => {
+                    if copy.health.phase != Phase::Done {
+                        return true;
+                    }
+                }
+                Some(slot) => {
+                    let on_its_way = copy.sent.is_some_and(|sent| history.contains(sent.stamp));
+                    return on_its_way || stored.is_working_on(cluster, slot.stamp);
+                }
+                None => {}
             }
             if reassigned(cluster) || swept.claimed.contains(cluster) {
                 return true;

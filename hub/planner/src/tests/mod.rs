@@ -1,1 +1,9 @@
+//! Scenarios and properties, played on a model of the hub's surroundings.
 
+mod deleting;
+mod model;
+mod placing;
+mod properties;
+mod reporting;
+mod restoring;
+mod stored_forms;

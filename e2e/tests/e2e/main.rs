@@ -1,0 +1,14 @@
+//! End-to-end tests: the real programs against real API servers. One binary, so that they share members.
+
+#![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure like any other")]
+
+mod bad_input;
+mod declaring;
+mod deleting;
+mod demo;
+mod healing;
+mod identity;
+mod leading;
+mod reachability;
+mod restoring;
+mod rig;

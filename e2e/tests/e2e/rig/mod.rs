@@ -1,0 +1,235 @@
+//! A fleet for one test. Its hub has an API server of its own. Its members share three clusters with the other
+//! tests, and keep apart from them by namespace.
+
+mod impostor;
+mod member;
+
+use std::sync::{
+    Arc, LazyLock,
+    atomic::{AtomicUsize, Ordering},
+};
+
+use anyhow::{Context, Result, ensure};
+use flotilla_e2e::{
+    cluster::Cluster,
+    port::Port,
+    programs::{self, Daemon},
+    sandbox::{self, Sandbox},
+    wait,
+};
+pub use impostor::Impostor;
+pub use member::Member;
+use serde_json::{Value, json};
+
+pub const HUB_NAMESPACE: &str = "flotilla-system";
+const API: &str = "/apis/flotilla.dev/v1alpha1";
+
+static SHARED: [LazyLock<Arc<Cluster>>; 3] = [const { LazyLock::new(start_shared) }; 3];
+
+fn start_shared() -> Arc<Cluster> {
+    Arc::new(Cluster::start_member(&Arc::new(Sandbox::new().unwrap()), "member").unwrap())
+}
+
+pub struct Fleet {
+    pub hub: Daemon,
+    pub listen: Port,
+    pub cluster: Arc<Cluster>,
+    /// Where this test's WebApps live, and so their children.
+    pub namespace: String,
+    pub sandbox: Arc<Sandbox>,
+}
+
+impl Fleet {
+    pub fn start() -> Result<Self> {
+        let mut fleet = Self::prepare(Cluster::start)?;
+        fleet.hub.start()?;
+        Ok(fleet)
+    }
+
+    /// All but starting the hub.
+    pub fn prepare(start: fn(&Arc<Sandbox>, &str) -> Result<Cluster>) -> Result<Self> {
+        static TESTS: AtomicUsize = AtomicUsize::new(0);
+        let namespace = format!("test-{}", TESTS.fetch_add(1, Ordering::SeqCst));
+        let sandbox = Arc::new(Sandbox::new()?);
+        let cluster = Arc::new(start(&sandbox, "management")?);
+        [HUB_NAMESPACE, &namespace].into_iter().try_for_each(|name| cluster.create_namespace(name))?;
+        programs::install_crds(&sandbox, &cluster)?;
+        let listen = Port::reserve()?;
+        let hub = Self::replica(&sandbox, "hub", &cluster, &listen)?;
+        Ok(Self { hub, listen, cluster, namespace, sandbox })
+    }
+
+    pub fn replica(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &Port) -> Result<Daemon> {
+        Ok(Daemon::hub(sandbox, name, cluster, listen)?.with(&["--lost-after=9s", "--lease-duration=9s"]))
+    }
+
+    /// The shared cluster that stands behind the member `a`, `b` or `c`.
+    pub fn shared(name: &str) -> Arc<Cluster> {
+        SHARED[usize::from(name.as_bytes()[0] - b'a')].clone()
+    }
+
+    /// Joins `a`, `b` or `c`, labelled `name=NAME`.
+    pub fn join(&self, name: &str) -> Result<Member> {
+        self.join_cluster(name, Self::shared(name))
+    }
+
+    pub fn join_cluster(&self, name: &str, cluster: Arc<Cluster>) -> Result<Member> {
+        let mut member = Member::new(self, name, cluster, &self.invite(name)?)?;
+        member.agent.start()?;
+        self.wait_for_cluster(name, "Connected")?;
+        Ok(member)
+    }
+
+    pub fn invite(&self, name: &str) -> Result<String> {
+        Ok(self
+            .cli(&["cluster", "invite", name, "-l", &format!("name={name}"), "-o", "token"])?
+            .trim()
+            .to_owned())
+    }
+
+    pub fn cli(&self, args: &[&str]) -> Result<String> {
+        sandbox::run(programs::cli(&self.sandbox, &self.cluster)?.args(args).args(["-n", &self.namespace]))
+    }
+
+    pub fn kubectl(&self, args: &[&str]) -> Result<String> {
+        self.cluster.kubectl(&[&["-n", &self.namespace], args].concat())
+    }
+
+    pub fn apps_path(&self) -> String {
+        format!("{API}/namespaces/{}/webapps", self.namespace)
+    }
+
+    pub fn app_path(&self, name: &str) -> String {
+        format!("{}/{name}", self.apps_path())
+    }
+
+    /// Makes a WebApp on all clusters with the image `NAME:1`, unless `spec` says otherwise.
+    pub fn create(&self, name: &str, spec: Value) -> Result<()> {
+        let mut whole = json!({"image": format!("{name}:1"), "placement": {"all": true}});
+        whole.as_object_mut().unwrap().extend(spec.as_object().cloned().unwrap_or_default());
+        self.cluster.create(&self.apps_path(), &web_app(name, whole)).map(drop)
+    }
+
+    pub fn create_ready(&self, name: &str, spec: Value) -> Result<()> {
+        self.create(name, spec)?;
+        self.wait_for(name, "Ready").map(drop)
+    }
+
+    pub fn edit(&self, name: &str, spec: Value) -> Result<()> {
+        self.cluster.patch(&self.app_path(name), &json!({"spec": spec}))
+    }
+
+    /// Deletes a WebApp, and waits until it has gone from the hub.
+    pub fn delete(&self, name: &str) -> Result<()> {
+        self.cluster.delete(&self.app_path(name))?;
+        wait::until_equal(&format!("{name} to go"), Value::Null, || self.app(name))
+    }
+
+    pub fn app(&self, name: &str) -> Result<Value> {
+        self.cluster.get(&self.app_path(name))
+    }
+
+    /// Waits until the current spec's Ready condition has this reason, and gives the status.
+    pub fn wait_for(&self, name: &str, reason: &str) -> Result<Value> {
+        self.wait_for_reason(&self.app_path(name), reason)
+    }
+
+    pub fn wait_for_cluster(&self, name: &str, reason: &str) -> Result<Value> {
+        self.wait_for_reason(&member_path(name), reason)
+    }
+
+    fn wait_for_reason(&self, path: &str, reason: &str) -> Result<Value> {
+        wait::until(&format!("{path} to read {reason}"), || {
+            let object = self.cluster.get(path)?;
+            let ready = condition(&object["status"], "Ready");
+            let is_current = ready["observedGeneration"] == object["metadata"]["generation"];
+            ensure!(is_current && ready["reason"] == reason, "its status is {:#}", object["status"]);
+            Ok(object["status"].clone())
+        })
+    }
+
+    /// Waits until each cluster reads as given: `NAME STATE` or `NAME STATE REASON`, worst first.
+    pub fn wait_for_rows(&self, name: &str, rows: &[&str]) -> Result<()> {
+        wait::until_equal(&format!("the rows of {name}"), rows, || {
+            let word = |row: &Value, key: &str| row[key].as_str().map(str::to_owned);
+            let line = |row: &Value| {
+                ["name", "state", "reason"]
+                    .iter()
+                    .filter_map(|key| word(row, key))
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            };
+            Ok(items(&self.app(name)?["status"]["clusters"]).iter().map(line).collect::<Vec<_>>())
+        })
+    }
+
+    pub fn wait_for_member_field(&self, name: &str, field: &str, expected: Value) -> Result<()> {
+        wait::until_equal(&format!("{name}'s {field}"), expected, || {
+            Ok(self.cluster.get(&member_path(name))?["status"][field].take())
+        })
+    }
+
+    pub fn tombstones(&self) -> Result<usize> {
+        let path = format!(
+            "/api/v1/namespaces/{HUB_NAMESPACE}/configmaps?labelSelector=flotilla.dev/holds=tombstone"
+        );
+        Ok(items(&self.cluster.get(&path)?["items"]).len())
+    }
+
+    pub fn lease(&self) -> Result<Value> {
+        Ok(
+            self.cluster.get(&format!(
+                "/apis/coordination.k8s.io/v1/namespaces/{HUB_NAMESPACE}/leases/flotilla-hub"
+            ))?["spec"]
+                .take(),
+        )
+    }
+
+    /// Lets the leader renew its Lease this often. It measures a stretch in which nothing else must happen.
+    pub fn let_renewals_pass(&self, renewals: usize) -> Result<()> {
+        (0..renewals).try_for_each(|_| {
+            let before = self.lease()?;
+            wait::until("a renewal", || (self.lease()? != before).then_some(()).context("none yet"))
+        })
+    }
+}
+
+/// The test harness shows what is printed only if the test fails.
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        print_log(&self.hub);
+    }
+}
+
+pub fn print_log(daemon: &Daemon) {
+    println!("--- {} ---\n{}", daemon.name, sandbox::tail(&daemon.whole_log(), 40));
+}
+
+pub fn web_app(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn member_path(name: &str) -> String {
+    format!("{API}/memberclusters/{name}")
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn condition<'a>(status: &'a Value, kind: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
+#[track_caller]
+pub fn assert_says(text: impl ToString, expected: &str) {
+    let text = text.to_string();
+    assert!(text.contains(expected), "expected {expected:?} in:\n{text}");
+}
+
+/// A program that cannot start prints one line, which names the cause.
+#[track_caller]
+pub fn assert_one_line(log: &str, expected: &str) {
+    assert_eq!(log.lines().count(), 1, "{log}");
+    assert_says(log, expected);
+}

@@ -1,0 +1,176 @@
+use flotilla_proto::{Intent, label};
+use serde_json::json;
+
+use super::model::{Model, NOTHING, name, on};
+use crate::{Link, Loss, Standing, Write};
+
+#[test]
+fn the_finalizer_and_the_revision_are_stored_before_the_decision() {
+    let mut model = Model::new(&["a"]);
+    model.apply(json!({}));
+    let plan = model.plan();
+    assert!(matches!(
+        plan.writes[..],
+        [Write::AddFinalizer, Write::SaveRevision { number: 1, .. }, Write::SaveStatus(_)]
+    ));
+    assert_eq!(plan.sends.iter().map(|(_, sent)| Some(sent.stamp)).collect::<Vec<_>>(), [plan.commits]);
+}
+
+#[test]
+fn with_no_placement_an_app_goes_to_joined_clusters_with_the_default_label() {
+    let mut model = Model::running(&["a", "b", "invited"], json!({"placement": null}));
+    assert_eq!(model.reason(), "NoClusters");
+    model.member("invited").standing = Standing::Invited;
+    for cluster in ["a", "invited"] {
+        model.member(cluster).labels.insert(label::DEFAULT.into(), "true".into());
+    }
+    assert_eq!(model.settle(), ["a Run"]);
+    assert_eq!(model.reason(), "Ready");
+}
+
+#[test]
+fn a_named_cluster_that_has_not_joined_keeps_the_app_from_being_ready() {
+    let model = Model::running(&["a"], on(&["a", "typo"]));
+    assert_eq!(model.reason(), "ClustersPending");
+    assert_eq!(model.rows(), ["typo Pending UnknownCluster", "a Ready"]);
+}
+
+#[test]
+fn adding_a_cluster_sends_nothing_to_the_others() {
+    let mut model = Model::running(&["a", "b"], on(&["a"]));
+    model.apply(on(&["a", "b"]));
+    assert_eq!(model.settle(), ["b Run"]);
+}
+
+#[test]
+fn a_restart_of_the_hub_writes_and_sends_nothing() {
+    let mut model = Model::running(&["a", "b"], json!({}));
+    model.restart_hub();
+    assert!(!model.pass());
+}
+
+#[test]
+fn a_placement_that_matches_nothing_freezes_the_copies_until_it_is_mended() {
+    let mut model = Model::running(&["a", "b"], json!({}));
+    model.apply(json!({"image": "shop:2", "placement": {"selector": {"matchLabels": {"env": "prdo"}}}}));
+    assert_eq!(model.settle(), NOTHING);
+    assert_eq!(model.rows(), ["a Leaving AwaitingPlacement", "b Leaving AwaitingPlacement"]);
+    model.apply(json!({}));
+    assert_eq!(model.settle(), NOTHING);
+    assert_eq!((model.reason(), model.status().revision), ("Ready", Some(1)));
+}
+
+#[test]
+fn a_copy_goes_only_when_its_replacement_is_ready() {
+    let mut model = Model::running(&["a", "b", "c"], on(&["c"]));
+    model.stuck = [name("a"), name("b")].into();
+    model.apply(on(&["a"]));
+    assert_eq!(model.settle(), ["a Run"]);
+
+    // Of two leaving copies the one that served stays, even while nobody can vouch for either.
+    model.apply(on(&["b"]));
+    model.set_link("c", Link::Awaited);
+    assert_eq!(model.settle(), ["a Remove", "b Run"]);
+    model.set_link("c", Link::Live);
+
+    model.stuck.clear();
+    model.report(&name("b"));
+    assert_eq!(model.settle(), ["c Remove"]);
+    assert_eq!(model.rows(), ["b Ready"]);
+}
+
+#[test]
+fn a_mistyped_name_does_not_count_as_a_replacement() {
+    let mut model = Model::running(&["a", "b"], on(&["a", "b"]));
+    model.apply(on(&["a", "bb"]));
+    assert_eq!(model.settle(), NOTHING);
+}
+
+#[test]
+fn taking_an_app_off_a_dead_cluster_makes_it_ready_and_the_removal_waits() {
+    let mut model = Model::running(&["a", "b"], json!({}));
+    model.set_link("b", Link::Lost(Loss::Agent));
+    model.apply(on(&["a"]));
+    model.settle();
+    assert_eq!(
+        (model.reason(), model.rows()),
+        ("Ready", vec!["b Leaving AgentUnreachable".into(), "a Ready".into()])
+    );
+    model.set_link("b", Link::Live);
+    assert_eq!(model.settle(), ["b Remove"]);
+    assert_eq!(model.status().leaving, []);
+}
+
+#[test]
+fn a_removal_that_arrives_after_the_cluster_was_taken_back_no_longer_fits() {
+    for new_leader in [false, true] {
+        let mut model = Model::running(&["a", "b"], json!({}));
+        model.apply(on(&["a"]));
+        model.pass();
+        let (cluster, late) = model.in_flight.pop().unwrap();
+        if new_leader {
+            model.restart_hub()
+        } else {
+            model.set_link("b", Link::Live)
+        }
+
+        model.apply(json!({}));
+        assert_eq!(model.settle(), ["a Restamp", "b Restamp"]);
+        model.deliver(&cluster, &late);
+        assert_eq!(model.holding(Intent::runs), ["a", "b"]);
+    }
+}
+
+#[test]
+fn a_member_that_is_missing_or_unreadable_loses_nothing() {
+    let mut model = Model::running(&["a", "gone", "unreadable"], json!({}));
+    model.fleet.remove("gone");
+    model.member("unreadable").standing = Standing::Unreadable;
+    assert_eq!(model.settle(), NOTHING);
+    assert_eq!(model.status().assignments[0].clusters, [name("a"), name("unreadable")]);
+}
+
+#[test]
+fn an_invalid_spec_stalls_and_leaves_the_children() {
+    let escapes = "\u{1}".repeat(100_000);
+    for (spec, cause) in [
+        (json!({"replicas": "many"}), "cannot read spec.replicas"),
+        (json!({"placement": {}}), "spec.placement needs exactly one"),
+        (json!({"placement": {"selector": {}}}), "spec.placement needs exactly one"),
+        (json!({"config": {"A": escapes}}), "over the limit of 512 KiB"),
+    ] {
+        let mut model = Model::running(&["a"], json!({}));
+        model.apply(spec);
+        assert_eq!(model.settle(), NOTHING);
+        assert_eq!((model.reason(), model.rows()), ("InvalidSpec", vec!["a Ready".into()]));
+        assert!(model.status().conditions[0].message.contains(cause), "{:?}", model.status().conditions);
+    }
+}
+
+#[test]
+fn ten_revisions_are_kept_besides_the_one_in_use() {
+    let mut model = Model::running(&["a"], json!({}));
+    for version in 2..=15 {
+        model.apply(json!({"image": format!("shop:{version}"), "placement": {"clusters": ["typo"]}}));
+        model.settle();
+    }
+    assert_eq!((model.revisions.len(), model.status().assignments[0].revision), (11, 1));
+
+    model.revisions.clear();
+    model.slots.clear();
+    model.set_link("a", Link::Live);
+    assert_eq!(model.settle(), NOTHING, "a missing revision freezes its clusters");
+    assert_eq!(model.status().revision, Some(15));
+}
+
+#[test]
+fn spelling_out_a_default_or_scaling_makes_no_revision() {
+    let mut model = Model::running(&["a"], json!({"env": [{"name": "A"}]}));
+    let spelled_out = json!([{"name": "http", "containerPort": 8080, "protocol": "TCP"}]);
+    model.apply(
+        json!({"ports": spelled_out, "env": [{"name": "A", "value": ""}], "config": {}, "replicas": 1}),
+    );
+    assert_eq!(model.settle(), NOTHING);
+    model.apply(json!({"env": [{"name": "A"}], "replicas": 5}));
+    assert_eq!((model.settle(), model.revisions.len()), (vec!["a Run".into()], 1));
+}

@@ -1,0 +1,87 @@
+use flotilla_crds::ACCEPT_ANNOTATION;
+use serde_json::json;
+
+use super::model::{Model, NOTHING};
+use crate::Link;
+
+fn restore(model: &mut Model, snapshot: &Model) {
+    (model.app, model.revisions, model.tombstone) =
+        (snapshot.app.clone(), snapshot.revisions.clone(), snapshot.tombstone.clone());
+    model.restart_hub();
+}
+
+fn annotate(model: &mut Model, id: &str) {
+    model.app.as_mut().unwrap().metadata.annotations = Some([(ACCEPT_ANNOTATION.into(), id.into())].into());
+}
+
+#[test]
+fn a_new_webapp_with_the_same_content_restamps_after_a_live_read() {
+    let mut model = Model::running(&["a"], json!({}));
+    model.app = None;
+    model.apply(json!({}));
+    assert_eq!((model.settle(), model.live_reads, model.reason()), (vec!["a Restamp".into()], 1, "Ready"));
+}
+
+#[test]
+fn a_restored_hub_that_counts_past_an_absent_agent_still_does_not_know_its_copy() {
+    let mut model = Model::running(&["a", "away"], json!({}));
+    let snapshot = model.clone();
+    model.apply(json!({"image": "shop:2"}));
+    model.settle();
+
+    model.slots.insert(super::model::name("a"), snapshot.slots["a"]);
+    model.set_link("away", Link::Awaited);
+    restore(&mut model, &snapshot);
+    for version in 3..=6 {
+        model.apply(json!({"image": format!("shop:{version}")}));
+        assert_eq!(model.settle(), ["a Run"]);
+    }
+    model.set_link("away", Link::Live);
+    assert_eq!((model.settle(), model.reason()), (vec![], "HubBehindFleet"));
+}
+
+#[test]
+fn a_restored_hub_does_not_bring_back_a_deleted_app_until_the_right_id_is_named() {
+    let mut model = Model::running(&["a"], json!({}));
+    let snapshot = model.clone();
+    model.delete();
+    model.settle();
+    restore(&mut model, &snapshot);
+    assert_eq!((model.settle(), model.reason()), (vec![], "HubBehindFleet"));
+    let id = model.status().awaiting.accept.clone().unwrap();
+
+    annotate(&mut model, "another id");
+    model.set_link("a", Link::Awaited);
+    model.restart_hub();
+    assert_eq!((model.settle(), model.reason()), (vec![], "HubBehindFleet"));
+    model.set_link("a", Link::Live);
+    assert_eq!(model.settle(), NOTHING);
+
+    annotate(&mut model, &id);
+    assert_eq!(model.settle(), ["a Run"]);
+    assert_eq!((&model.status().awaiting.accept, &model.status().handled.accept), (&None, &Some(id)));
+}
+
+#[test]
+fn a_restored_hub_does_not_delete_a_copy_that_it_does_not_know() {
+    let mut model = Model::running(&["a"], json!({}));
+    let snapshot = model.clone();
+    model.apply(json!({"image": "shop:2"}));
+    model.settle();
+    restore(&mut model, &snapshot);
+    model.delete();
+    assert_eq!((model.settle(), model.orphans.len()), (vec![], 1));
+}
+
+#[test]
+fn a_copy_stays_known_through_more_restarts_than_the_history_holds() {
+    let mut model = Model::running(&["a", "b"], json!({}));
+    for round in 0..40 {
+        model.restart_hub();
+        model.apply(super::model::on(if round % 2 == 0 { &["a"] } else { &["a", "b"] }));
+        model.settle();
+    }
+    model.apply(json!({"image": "shop:2"}));
+    assert_eq!(model.settle(), ["a Run", "b Run"]);
+    assert_eq!(model.status().decision.as_ref().unwrap().history.ends().count(), 32);
+}

@@ -1,0 +1,38 @@
+//! What a release has stored or rendered must hold in every later one. Never edit these fixtures: add new ones.
+
+use flotilla_crds::WebAppStatus;
+use flotilla_proto::AppId;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{Revision, Tombstone, render::render};
+
+fn opens_whole<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
+    let stored: Value = serde_json::from_str(fixture).unwrap();
+    let opened: T = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(json!(opened), stored);
+    opened
+}
+
+#[test]
+fn a_revision_of_format_1_keeps_its_hash_and_renders_the_same_children() {
+    let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1.json"));
+    let children: Value = serde_json::from_str(include_str!("../../fixtures/children-1.json")).unwrap();
+    let rendered = render(&AppId::new("team", "shop"), &revision, 3);
+    assert_eq!(json!(rendered.decode().unwrap()), children);
+    assert_eq!(
+        [revision.hash().short(16), rendered.digest().short(16)],
+        ["cf7901ce650b12e8", "28a72ddab6cf5cd9"]
+    );
+}
+
+#[test]
+fn a_tombstone_of_format_1_opens_whole_under_its_name() {
+    let tombstone: Tombstone = opens_whole(include_str!("../../fixtures/tombstone-1.json"));
+    assert_eq!(Tombstone::object_name(&tombstone.app), "flotilla-tombstone-shop-9b4be56421a879d5");
+}
+
+#[test]
+fn a_status_with_a_decision_of_format_1_opens_whole() {
+    opens_whole::<WebAppStatus>(include_str!("../../fixtures/status-1.json"));
+}
