@@ -3,6 +3,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    flotilla.dev/version: "0.1.0"
   name: memberclusters.flotilla.dev
 spec:
   group: flotilla.dev
@@ -48,8 +50,14 @@ spec:
         properties:
           spec:
             default: {}
-            description: Who the cluster is.
+            description: Who the cluster is, and whether it is let in.
             properties:
+              approved:
+                default: true
+                description: |-
+                  While false, the agent is not let in and no app is placed here. The apps that it has keep running. A
+                  cluster that joins with an open token starts as false.
+                type: boolean
               identity:
                 description: >-
                   Written by the hub when the cluster joins. It is in the spec so that backups
@@ -73,7 +81,7 @@ spec:
             - fieldPath: .identity
               message: >-
                 cannot be removed; to let another cluster take this name, run `flotilla cluster
-                remove` first
+                invite --replace`
               rule: "!has(oldSelf.identity) || has(self.identity)"
           status:
             description: What the agent last said about the cluster.
@@ -99,6 +107,18 @@ spec:
                 type: object
               apps:
                 description: How many apps the agent runs, orphans included.
+                format: int64
+                nullable: true
+                type: integer
+              capabilities:
+                description: What the agent can do. An app that needs more keeps its old revision here.
+                items:
+                  type: string
+                type: array
+              clockSkewSeconds:
+                description: >-
+                  How far the agent's clock is ahead of the hub's. Given only past 30 seconds
+                  either way.
                 format: int64
                 nullable: true
                 type: integer
@@ -195,6 +215,8 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    flotilla.dev/version: "0.1.0"
   name: webapps.flotilla.dev
 spec:
   group: flotilla.dev

@@ -7,15 +7,15 @@ use std::{
     time::{Duration, Instant},
 };
 
+use flotilla_daemon::pace::Pace;
 use flotilla_proto::{
     Action, AppId, Cause, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal, Report, Slot,
 };
 
 use crate::{child::ChildId, health::Rollout, record::Record, seen::Seen};
 
-/// Against another controller that keeps undoing our writes, repairs slow to one in this time.
-const REPAIR_PACE: Duration = Duration::from_secs(2);
-const REPAIR_BURST: u32 = 20;
+/// Against another controller that keeps undoing our writes, repairs slow down.
+const REPAIRS: Pace = Pace::new(Duration::from_secs(2), 20);
 
 #[derive(Default)]
 pub struct App {
@@ -34,8 +34,7 @@ pub struct App {
     pub failure: Option<Cause>,
     /// What the hub was last told on the current stream.
     pub reported: Option<Report>,
-    /// When the repairs so far would be through, at their steady pace.
-    repairs_until: Option<Instant>,
+    repairs: Option<Pace>,
 }
 
 /// Drift is judged against what the API server returned, so defaulting and webhooks cause no loop.
@@ -100,7 +99,8 @@ impl App {
 
     fn is_in_step(&self, child: &ChildId, wanted: Digest) -> bool {
         self.seen.get(child).is_some_and(|seen| {
-            !seen.hand_edited
+            seen.applied_by_us
+                && !seen.hand_edited
                 && !seen.terminating
                 && self.applied.get(child) == Some(&Applied { wanted, returned: seen.fingerprint })
         })
@@ -120,12 +120,7 @@ impl App {
 
     /// Takes a turn to repair, or says how long until there is one.
     pub fn take_repair_turn(&mut self, now: Instant) -> Result<(), Duration> {
-        let backlog = self.repairs_until.map_or(Duration::ZERO, |until| until.saturating_duration_since(now));
-        match backlog.checked_sub(REPAIR_PACE * REPAIR_BURST).filter(|wait| !wait.is_zero()) {
-            Some(wait) => return Err(wait),
-            None => self.repairs_until = Some(now + backlog + REPAIR_PACE),
-        }
-        Ok(())
+        self.repairs.get_or_insert(REPAIRS).take_turn(now)
     }
 
     fn first_out_of_step(&self) -> Option<&ChildId> {
@@ -143,8 +138,13 @@ impl App {
             return Vec::new();
         }
         let has_left = |child: &ChildId| self.wanted().iter().all(|(wanted, _)| wanted != child);
-        let left = self.seen.iter().filter(|(child, seen)| has_left(child) && !seen.terminating);
+        let left = self.seen.iter().filter(|(child, seen)| has_left(child) && seen.is_ours_to_delete());
         left.map(|(child, seen)| (child.clone(), seen.clone())).collect()
+    }
+
+    /// An apply that timed out may land after a removal was found complete.
+    pub fn has_leftovers(&self) -> bool {
+        self.seen.values().any(Seen::is_ours_to_delete)
     }
 
     pub fn report(&self, app: &AppId) -> Report {

@@ -31,6 +31,9 @@ pub struct Membership {
     pub fleet: FleetId,
     pub cluster: ClusterName,
     pub hubs: Vec<HubAddress>,
+    /// The address that last worked, if the hub has stopped naming it. A typo there cannot strand the fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<HubAddress>,
     pub pin: Digest,
     pub hub_namespace: String,
     /// The hash of the token that it joined with, to tell a new token from that one.

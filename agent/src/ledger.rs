@@ -21,7 +21,7 @@ pub struct Ledger {
     /// The kinds whose watch is live.
     whole: BTreeSet<Kind>,
     api_answers: bool,
-    facts: MemberFacts,
+    facts: Option<MemberFacts>,
     /// Apps that need a pass.
     wakes: Vec<AppId>,
     /// Apps whose report may have changed.
@@ -60,8 +60,8 @@ impl Ledger {
     }
 
     pub fn surveyed(&mut self, facts: MemberFacts) {
-        self.heartbeat_due |= self.facts != facts;
-        self.facts = facts;
+        self.heartbeat_due |= self.facts.as_ref() != Some(&facts);
+        self.facts = Some(facts);
     }
 
     /// Cuts an object down. One that is plainly as its record wants it counts as applied from here on, so a

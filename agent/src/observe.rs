@@ -1,6 +1,6 @@
 //! Watches the children: only objects with this fleet's label.
 
-use flotilla_daemon::watch::{Change, follow};
+use flotilla_daemon::watch::{Change, Only, follow};
 use flotilla_proto::label;
 use futures::future::join_all;
 use kube::{Api, api::DynamicObject};
@@ -22,7 +22,7 @@ async fn watch(agent: &Agent, kind: Kind) {
     follow(
         &resource.plural,
         Api::<DynamicObject>::all_with(agent.client.clone(), &resource),
-        &format!("{},{}={}", label::APP, label::FLEET, agent.fleet),
+        Only::Labelled(format!("{},{}={}", label::APP, label::FLEET, agent.fleet)),
         |object| agent.ledger(|ledger| ledger.recognise(kind, &object, agent.fleet)),
         |change| agent.ledger(|ledger| ledger.observe(kind, change)),
     )

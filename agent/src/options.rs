@@ -3,12 +3,13 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Context;
-use flotilla_proto::{HubAddress, JoinToken};
+use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 
 /// Flotilla's agent: applies, repairs and reports on the apps of one member cluster.
 ///
 /// It reaches that cluster through KUBECONFIG or its pod's account. At its first start it needs a join token
-/// from `flotilla cluster invite`, in --token-file or in FLOTILLA_TOKEN.
+/// from `flotilla cluster invite`, in --token-file or in FLOTILLA_TOKEN. It dials the hub through the proxy
+/// in HTTPS_PROXY, unless NO_PROXY says otherwise.
 #[derive(Debug, clap::Parser)]
 #[command(version)]
 pub struct Options {
@@ -20,7 +21,11 @@ pub struct Options {
     #[arg(long, env = "FLOTILLA_TOKEN_FILE", value_name = "FILE")]
     pub token_file: Option<PathBuf>,
 
-    /// Dial this address rather than those in the token
+    /// The name to join under; an open token needs one
+    #[arg(long, env = "FLOTILLA_CLUSTER_NAME", value_name = "NAME")]
+    pub cluster_name: Option<ClusterName>,
+
+    /// Dial this address rather than those that the token and the hub give
     #[arg(long, env = "FLOTILLA_HUB", value_name = "HOST:PORT")]
     pub hub: Option<HubAddress>,
 

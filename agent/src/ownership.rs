@@ -31,23 +31,45 @@ pub fn is_ours(object: &ObjectMeta, app: &AppId, fleet: FleetId) -> bool {
 /// An apply, even a forced one, leaves alone the fields that another manager added. Once they are ours, the
 /// next apply removes them.
 pub fn claim_hand_edits(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
-    let by_hand = |entry: &ManagedFieldsEntry| {
-        entry.manager.as_ref().is_some_and(|manager| manager.starts_with("kubectl"))
-            && entry.subresource.as_deref() != Some("status")
-    };
-    let api_version = entries.iter().find(|entry| by_hand(entry))?.api_version.clone();
-
-    let (mut claimed, mut kept) = (json!({}), Vec::new());
-    for entry in entries.iter().filter(|entry| !is_our_entry(entry)) {
-        let Some(FieldsV1(mut fields)) = entry.fields_v1.clone().filter(|_| by_hand(entry)) else {
-            kept.push(entry.clone());
-            continue;
-        };
-        if take(&mut fields, &RESTART) {
-            let only_restart = RESTART.iter().rev().fold(json!({}), |inner, key| json!({*key: inner}));
-            kept.push(ManagedFieldsEntry { fields_v1: Some(FieldsV1(only_restart)), ..entry.clone() });
+    claim(entries, |manager, fields| {
+        if !manager.starts_with("kubectl") {
+            return json!({});
         }
-        merge(&mut claimed, &fields);
+        let mut edits = std::mem::replace(fields, json!({}));
+        if take(&mut edits, &RESTART) {
+            *fields = RESTART.iter().rev().fold(json!({}), |inner, key| json!({*key: inner}));
+        }
+        edits
+    })
+}
+
+/// The entries with everyone's ports handed over to the agent.
+///
+/// Ports are keyed by number but unique by name. Once any tool has changed a number, an apply adds the right
+/// port beside the wrong one, and is refused for ever.
+pub fn claim_ports(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+    fn split_off(fields: &mut Value) -> Value {
+        let Some(fields) = fields.as_object_mut() else { return json!({}) };
+        let ports = fields.remove_entry("f:ports");
+        let deeper = fields.iter_mut().map(|(key, inner)| (key.clone(), split_off(inner)));
+        deeper.filter(|(_, found)| *found != json!({})).chain(ports).collect()
+    }
+    claim(entries, |_, fields| split_off(fields))
+}
+
+/// `split_off` takes from one manager's field set what is to be ours.
+fn claim(
+    entries: &[ManagedFieldsEntry],
+    split_off: impl Fn(&str, &mut Value) -> Value,
+) -> Option<Vec<ManagedFieldsEntry>> {
+    let (mut claimed, mut kept) = (json!({}), Vec::new());
+    for mut entry in entries.iter().filter(|entry| !is_our_entry(entry)).cloned() {
+        if let Some(FieldsV1(fields)) =
+            entry.fields_v1.as_mut().filter(|_| entry.subresource.as_deref() != Some("status"))
+        {
+            merge(&mut claimed, &split_off(entry.manager.as_deref().unwrap_or_default(), fields));
+        }
+        kept.extend(Some(entry).filter(|entry| entry.fields_v1 != Some(FieldsV1(json!({})))));
     }
     if claimed == json!({}) {
         return None;
@@ -60,7 +82,7 @@ pub fn claim_hand_edits(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFie
     kept.push(ManagedFieldsEntry {
         manager: Some(MANAGER.into()),
         operation: Some("Apply".into()),
-        api_version,
+        api_version: entries.first()?.api_version.clone(),
         fields_type: Some("FieldsV1".into()),
         fields_v1: Some(FieldsV1(claimed)),
         ..ours.cloned().unwrap_or_default()

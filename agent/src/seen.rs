@@ -16,10 +16,18 @@ pub struct Seen {
     pub version: Option<String>,
     /// Changes whenever anything that an apply could set does.
     pub fingerprint: Digest,
+    /// False for an object that only has our labels, as one made by `kubectl expose` does.
+    pub applied_by_us: bool,
     pub hand_edited: bool,
     pub terminating: bool,
     /// For a Deployment.
     pub rollout: Option<Rollout>,
+}
+
+impl Seen {
+    pub fn is_ours_to_delete(&self) -> bool {
+        self.applied_by_us && !self.terminating
+    }
 }
 
 pub struct Sighting {
@@ -39,6 +47,7 @@ impl Sighting {
                 uid: metadata.uid.clone(),
                 version: metadata.resource_version.clone(),
                 fingerprint: fingerprint(object),
+                applied_by_us: object.managed_fields().iter().any(ownership::is_our_entry),
                 hand_edited: ownership::claim_hand_edits(object.managed_fields()).is_some(),
                 terminating: metadata.deletion_timestamp.is_some(),
                 rollout: (kind == Kind::Deployment).then(|| Rollout::of(metadata.generation, &object.data)),

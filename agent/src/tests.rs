@@ -1,7 +1,5 @@
 //! The agent's choices, played on its ledger with no API server.
 
-use std::time::{Duration, Instant};
-
 use flotilla_daemon::watch::Change;
 use flotilla_proto::{Action, AppId, Born, ChildSet, FleetId, Instruction, Phase, Reason, RunId, Stamp};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
@@ -52,6 +50,7 @@ fn returned(config_name: &str, kind: Kind, version: u32, rolled: bool) -> (Sight
         .find(|c| c.id.kind == kind)
         .unwrap();
     child.object["metadata"]["resourceVersion"] = json!(version.to_string());
+    child.object["metadata"]["managedFields"] = json!([{"manager": "flotilla-agent", "operation": "Apply"}]);
     child.object["status"] =
         json!({"replicas": if rolled { 1 } else { 2 }, "updatedReplicas": 1, "availableReplicas": 1});
     (Sighting::of(kind, &serde_json::from_value(child.object).unwrap()), child.digest)
@@ -151,14 +150,6 @@ fn a_child_is_confined_to_its_app_and_an_unknown_kind_is_refused() {
     ] {
         assert_eq!(decode(bad).unwrap_err().reason, Reason::Unsupported);
     }
-}
-
-#[test]
-fn a_fight_slows_repairs_to_a_steady_pace() {
-    let (mut app, now) = (App::default(), Instant::now());
-    assert_eq!((0..100).filter(|_| app.take_repair_turn(now).is_ok()).count(), 21);
-    assert_eq!(app.take_repair_turn(now), Err(Duration::from_secs(2)));
-    assert_eq!(app.take_repair_turn(now + Duration::from_secs(2)), Ok(()));
 }
 
 #[test]

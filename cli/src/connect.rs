@@ -5,10 +5,21 @@ use std::{error::Error, path::PathBuf, time::Duration};
 use anyhow::{Context, anyhow};
 use kube::{
     Client, Config,
+    api::{PatchParams, PostParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+const MANAGER: &str = "flotilla";
+
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
+}
+
+pub fn post_params() -> PostParams {
+    PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() }
+}
 
 #[derive(clap::Args)]
 #[group(id = "connection")]

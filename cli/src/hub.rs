@@ -14,7 +14,7 @@ pub const STALE: &str = "warning: no hub holds the Lease, so this status may be 
 /// A hub that was started a moment ago has this long to publish its profile.
 const STARTUP_GRACE: Duration = Duration::from_secs(5);
 
-async fn lease(session: &Session) -> anyhow::Result<Option<Lease>> {
+pub async fn lease(session: &Session) -> anyhow::Result<Option<Lease>> {
     let namespace = session.hub_namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let leases = Api::<Lease>::namespaced(session.client.clone(), namespace);
     let found = session.call("read the hub's Lease", leases.get_opt(NAME)).await?;
@@ -31,7 +31,7 @@ pub async fn is_stale(session: &Session) -> bool {
     lease(session).await.is_ok_and(|lease| !lease.is_some_and(|lease| is_held(&lease, Timestamp::now())))
 }
 
-fn is_held(lease: &Lease, now: Timestamp) -> bool {
+pub fn is_held(lease: &Lease, now: Timestamp) -> bool {
     lease.spec.as_ref().is_some_and(|spec| {
         // Twice the duration leaves room for this machine's clock.
         let patience =

@@ -1,7 +1,9 @@
 //! The `flotilla` command: a plain client of the hub's Kubernetes API.
 
+mod ca;
 mod cluster;
 mod connect;
+mod doctor;
 mod hub;
 mod output;
 mod status;
@@ -26,12 +28,17 @@ enum Command {
     /// Print the CustomResourceDefinitions
     #[command(after_help = "Example:\n  flotilla crds | kubectl apply -f -")]
     Crds,
-    /// Invite, list and remove member clusters
+    /// Invite, approve, list and remove member clusters
     #[command(subcommand)]
     Cluster(cluster::Command),
     /// Show apps by cluster, and their problems by cause
     #[command(after_help = "Examples:\n  flotilla status -A\n  flotilla status shop -n team --watch")]
     Status(status::Options),
+    /// Look after the fleet's certificate authority
+    #[command(subcommand)]
+    Ca(ca::Command),
+    /// Check the hub and its clusters, and say what to do about each problem
+    Doctor(doctor::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -50,6 +57,8 @@ async fn run(Cli { connection, command }: Cli) -> anyhow::Result<()> {
     match command {
         Command::Crds => output::print(&flotilla_crds::definitions_yaml()?),
         Command::Cluster(command) => cluster::run(&connection.connect().await?, command).await,
+        Command::Ca(ca::Command::Rotate) => ca::rotate(&connection.connect().await?).await,
+        Command::Doctor(options) => doctor::run(&connection.connect().await?, &options).await,
         Command::Status(options) => status::run(&connection.connect().await?, &options).await,
     }
 }

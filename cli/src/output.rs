@@ -1,6 +1,9 @@
 //! All that reaches the terminal. Text from the cluster is made harmless here.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use comfy_table::{Table, presets::NOTHING};
 use serde::Serialize;
@@ -62,6 +65,16 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
 /// A cell for a value that may be unknown.
 pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &BTreeSet<String>) -> String {
+    let first = names.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(",");
+    match names.len() {
+        0 => "-".into(),
+        1..=3 => first,
+        all => format!("{first} +{}", all - 3),
+    }
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ pub enum Type {
     Joined,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::AsRefStr, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::AsRefStr, strum::EnumString)]
 pub enum Reason {
     /// The app is Ready on all its clusters.
     Ready,
@@ -53,6 +53,10 @@ pub enum Reason {
     Enrolled,
     /// No agent has enrolled.
     NotJoined,
+    /// The MemberCluster is not approved.
+    NotApproved,
+    /// The agent lacks a capability that the revision needs.
+    AgentTooOld,
     /// The agent is connected, and reaches its API server.
     Connected,
     /// The agent is not connected.

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{DNS_LABEL, MemberCluster, WebApp};
 
+/// On a CRD: the release that it comes from.
+pub const VERSION_ANNOTATION: &str = "flotilla.dev/version";
+
 pub fn definitions() -> [CustomResourceDefinition; 2] {
     let cluster = amend(MemberCluster::crd(), |root| {
         require_name(root, DNS_LABEL, "at most 63 lower-case letters, digits and inner hyphens");
@@ -36,6 +39,7 @@ fn amend(
 ) -> CustomResourceDefinition {
     let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
     schemas.for_each(change);
+    crd.metadata.annotations = Some([(VERSION_ANNOTATION.into(), env!("CARGO_PKG_VERSION").into())].into());
     crd
 }
 

@@ -18,16 +18,25 @@ pub const DEFAULT_NAMESPACE: &str = "flotilla-system";
 /// The name of the hub's Lease, of its profile's ConfigMap, and of the Secret with its CA.
 pub const NAME: &str = "flotilla-hub";
 
+/// On the hub's Secret: asks for a new CA, for as long as it names the pin of the current one.
+pub const ROTATE_ANNOTATION: &str = "flotilla.dev/rotate";
+
 const PROFILE_KEY: &str = "profile";
 const TOKEN_KEY: &str = "token";
 
-/// The public part of a join token. The hub publishes it so that inviting needs no access to the CA's key.
+/// The hub as others need to know it. It is published so that no command needs access to the CA's key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Profile {
     pub format: Format<1>,
     pub fleet: FleetId,
     pub pin: Digest,
     pub advertise: Vec<HubAddress>,
+    pub hub_version: String,
+    pub ca_expires: Timestamp,
+    /// The Secret that the CA comes from, unless the hub made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_secret: Option<String>,
 }
 
 impl Profile {
@@ -53,13 +62,26 @@ pub struct Invitation {
     pub format: Format<1>,
     /// The hash of the token's secret.
     pub hash: Digest,
-    pub cluster: ClusterName,
-    /// The UID of the MemberCluster, so that the token dies with it.
-    pub member_uid: String,
+    pub admits: Admits,
     pub expires: Timestamp,
-    /// The identity key that spent the token. Only that key may present it again.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub used_by: Option<Digest>,
+    /// The fingerprints of the identities that spent a use. Each may present the token again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub used_by: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Admits {
+    One {
+        cluster: ClusterName,
+        /// The UID of the MemberCluster, so that the token dies with it.
+        member_uid: String,
+        /// The fingerprint of the one identity that it may take the name from.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replaces: Option<Digest>,
+    },
+    /// Clusters that name themselves, and wait for approval.
+    Open { uses: usize, labels: BTreeMap<String, String> },
 }
 
 impl Invitation {
@@ -70,13 +92,19 @@ impl Invitation {
         format!("flotilla-token-{}", hash.short(16))
     }
 
-    /// A Secret that the garbage collector deletes along with the MemberCluster.
-    pub fn to_secret(&self, member: &Stored<MemberCluster>) -> Secret {
+    /// Whether this identity has spent a use, or there is one left for it.
+    pub fn has_use_for(&self, identity: Digest) -> bool {
+        let uses = if let Admits::Open { uses, .. } = self.admits { uses } else { 1 };
+        self.used_by.len() < uses || self.used_by.contains(&identity)
+    }
+
+    /// The garbage collector deletes the Secret along with `member`.
+    pub fn to_secret(&self, member: Option<&Stored<MemberCluster>>) -> Secret {
         let mut secret = Secret {
             metadata: ObjectMeta {
                 name: Some(Self::secret_name(self.hash)),
                 labels: Some(BTreeMap::from([(label::HOLDS.into(), Self::HOLDS.into())])),
-                owner_references: member.owner_ref(&()).map(|owner| vec![owner]),
+                owner_references: member.and_then(|member| member.owner_ref(&())).map(|owner| vec![owner]),
                 ..ObjectMeta::default()
             },
             ..Secret::default()
@@ -104,7 +132,7 @@ mod tests {
     fn stored_forms_of_format_1_open_whole() {
         let stored: serde_json::Value = serde_json::from_str(include_str!("../fixtures/hub-1.json")).unwrap();
         let profile: Profile = serde_json::from_value(stored["profile"].clone()).unwrap();
-        let invitation: Invitation = serde_json::from_value(stored["token"].clone()).unwrap();
-        assert_eq!(json!({"profile": profile, "token": invitation}), stored);
+        let invitations: Vec<Invitation> = serde_json::from_value(stored["tokens"].clone()).unwrap();
+        assert_eq!(json!({"profile": profile, "tokens": invitations}), stored);
     }
 }

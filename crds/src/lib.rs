@@ -14,7 +14,7 @@ mod web_app;
 mod web_app_status;
 
 pub use decision::{Decision, RevisionRef};
-pub use definitions::{definitions, definitions_yaml};
+pub use definitions::{VERSION_ANNOTATION, definitions, definitions_yaml};
 pub use member_cluster::{Allocatable, Identity, MemberCluster, MemberClusterSpec, MemberClusterStatus};
 pub use placement::{Operator, Placement, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};

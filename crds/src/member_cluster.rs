@@ -6,8 +6,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Who the cluster is.
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// Who the cluster is, and whether it is let in.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "flotilla.dev",
     version = "v1alpha1",
@@ -32,12 +32,27 @@ use serde::{Deserialize, Serialize};
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(oldSelf.identity) || has(self.identity)",
     "fieldPath": ".identity",
-    "message": "cannot be removed; to let another cluster take this name, run `flotilla cluster remove` first"
+    "message": "cannot be removed; to let another cluster take this name, run `flotilla cluster invite --replace`"
 }]))]
 pub struct MemberClusterSpec {
+    /// While false, the agent is not let in and no app is placed here. The apps that it has keep running. A
+    /// cluster that joins with an open token starts as false.
+    #[serde(default = "approved_by_default")]
+    pub approved: bool,
+
     /// Written by the hub when the cluster joins. It is in the spec so that backups keep it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
+}
+
+fn approved_by_default() -> bool {
+    true
+}
+
+impl Default for MemberClusterSpec {
+    fn default() -> Self {
+        Self { approved: approved_by_default(), identity: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -50,6 +65,13 @@ pub struct Identity {
     /// The UID of the member's kube-system namespace.
     #[schemars(length(max = 64))]
     pub cluster_uid: String,
+}
+
+impl Identity {
+    /// Stands for both parts, in a certificate or an invitation.
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(format!("{}/{}", self.key, self.cluster_uid))
+    }
 }
 
 /// What the agent last said about the cluster.
@@ -68,6 +90,14 @@ pub struct MemberClusterStatus {
     /// The agent's version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent_version: Option<String>,
+
+    /// What the agent can do. An app that needs more keeps its old revision here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<String>,
+
+    /// How far the agent's clock is ahead of the hub's. Given only past 30 seconds either way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clock_skew_seconds: Option<i64>,
 
     /// The API server's version.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -13,6 +13,8 @@ use kube::{
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
+use crate::MemberCluster;
+
 /// A resource whose spec or status may be unreadable. Each error names the field at fault.
 #[derive(Clone, Debug)]
 pub struct Stored<K: HasSpec + HasStatus> {
@@ -52,6 +54,12 @@ where
             conditions: read("conditions", &status["conditions"]).unwrap_or_default(),
         });
         Ok(Self { metadata, spec: read("spec", &spec), status })
+    }
+}
+
+impl From<MemberCluster> for Stored<MemberCluster> {
+    fn from(MemberCluster { metadata, spec, status }: MemberCluster) -> Self {
+        Self { metadata, spec: Ok(spec), status: Ok(status.unwrap_or_default()) }
     }
 }
 

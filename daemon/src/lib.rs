@@ -4,6 +4,7 @@
 pub mod admin;
 pub mod api;
 pub mod log;
+pub mod pace;
 pub mod queue;
 pub mod retry;
 pub mod shutdown;

@@ -27,18 +27,27 @@ pub enum Change<T> {
     Broken,
 }
 
-/// Follows the objects that `labels` selects, for ever. `keep` cuts each down to what the receiver needs.
+pub enum Only {
+    All,
+    Labelled(String),
+    Named(String),
+}
+
+/// Follows the objects that `only` selects, for ever. `keep` cuts each down to what the receiver needs.
 pub async fn follow<K, T>(
     name: &str,
     api: Api<K>,
-    labels: &str,
+    only: Only,
     keep: impl Fn(K) -> T,
     mut receive: impl FnMut(Change<T>),
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config =
-        watcher::Config { label_selector: (!labels.is_empty()).then(|| labels.into()), ..Default::default() };
+    let config = match only {
+        Only::All => watcher::Config::default(),
+        Only::Labelled(selector) => watcher::Config::default().labels(&selector),
+        Only::Named(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
+    };
     let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(5));
     let mut last_error = None;
     loop {

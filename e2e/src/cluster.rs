@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, Mutex},
@@ -19,27 +20,42 @@ use tokio::task::JoinSet;
 
 use crate::{
     RUNTIME, kubelet,
+    nodes::Netns,
     port::Port,
     sandbox::{self, Process, Sandbox},
     tools::Tool,
 };
 
-const CONTROLLERS: &str = "deployment,replicaset,garbagecollector,namespace,serviceaccount";
+const CONTROLLERS: &str =
+    "deployment,replicaset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation";
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Who is asking, as the audit log will show it.
-#[derive(Clone, Copy)]
-pub enum User {
-    Admin,
-    Flotilla,
+/// Where a control plane runs: on loopback, or in a node's network.
+pub struct Site {
+    /// The API server's, then etcd's two.
+    ports: [Port; 3],
+    node: Option<(Netns, Ipv4Addr)>,
 }
 
-impl User {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Admin => "admin",
-            Self::Flotilla => "flotilla",
-        }
+impl Site {
+    fn on_loopback() -> Result<Self> {
+        Ok(Self { ports: [Port::reserve()?, Port::reserve()?, Port::reserve()?], node: None })
+    }
+
+    pub fn on_node(netns: Netns, address: Ipv4Addr) -> Result<Self> {
+        Ok(Self { node: Some((netns, address)), ..Self::on_loopback()? })
+    }
+
+    pub fn api_address(&self) -> SocketAddr {
+        self.ports[0].address()
+    }
+
+    fn command(&self, sandbox: &Sandbox, tool: Tool) -> Result<Command> {
+        let program = tool.path()?;
+        Ok(self
+            .node
+            .as_ref()
+            .map_or_else(|| sandbox.command(&program), |(netns, _)| netns.command(sandbox, &program)))
     }
 }
 
@@ -50,8 +66,7 @@ pub struct Cluster {
     pub client: Client,
     sandbox: Arc<Sandbox>,
     secret: u128,
-    /// The API server's, then etcd's two.
-    ports: [Port; 3],
+    pub site: Site,
     api_server: Mutex<Option<Process>>,
     others: Vec<Process>,
     tasks: JoinSet<()>,
@@ -60,17 +75,23 @@ pub struct Cluster {
 impl Cluster {
     /// An API server alone, which is all that a hub needs.
     pub fn start(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
-        fs::create_dir(sandbox.path(name))?;
-        let write = |file: &str, content: &str| sandbox.write(&format!("{name}/{file}"), content);
-        let (secret, ports) = (rand::random(), [Port::reserve()?, Port::reserve()?, Port::reserve()?]);
+        Self::start_at(sandbox, name, Site::on_loopback()?)
+    }
 
-        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into()])?;
+    fn start_at(sandbox: &Arc<Sandbox>, name: &str, site: Site) -> Result<Self> {
+        fs::create_dir_all(sandbox.path(name))?;
+        let write = |file: &str, content: &str| sandbox.write(&format!("{name}/{file}"), content);
+        let (secret, ports) = (rand::random(), &site.ports);
+
+        // Pods reach the API server at the first address of the Service range.
+        let serving = rcgen::generate_simple_self_signed(["127.0.0.1".into(), "10.96.0.1".into()])?;
         write("serving.crt", &serving.cert.pem())?;
         write("serving.key", &serving.signing_key.serialize_pem())?;
         let accounts = KeyPair::generate()?;
         write("accounts.key", &accounts.serialize_pem())?;
         write("accounts.pub", &accounts.public_key_pem())?;
-        let users = [User::Admin, User::Flotilla].map(User::name);
+        // The second only ever acts as someone else, which sets its requests apart in the audit log.
+        let users = ["admin", "flotilla"];
         write(
             "tokens.csv",
             &users.map(|user| format!("{user}-{secret:x},{user},{user},system:masters\n")).concat(),
@@ -83,7 +104,7 @@ impl Cluster {
         write("audit.json", &policy.to_string())?;
 
         let (clients, peers) = (format!("http://{}", ports[1]), format!("http://{}", ports[2]));
-        let mut etcd = sandbox.command(Tool::Etcd.path()?);
+        let mut etcd = site.command(sandbox, Tool::Etcd)?;
         etcd.args([
             "--data-dir",
             &format!("{name}/etcd"),
@@ -95,7 +116,10 @@ impl Cluster {
         etcd.args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers]);
         etcd.envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")));
         let mut etcd = sandbox.spawn(&format!("{name}/etcd"), &mut etcd)?;
-        etcd.wait_until_up(|| Ok(std::net::TcpStream::connect(ports[1].address()).map(drop)?))?;
+        if site.node.is_none() {
+            // The API server would wait by itself, but in long steps.
+            etcd.wait_until_up(|| Ok(std::net::TcpStream::connect(ports[1].address()).map(drop)?))?;
+        }
 
         let config =
             kubeconfig(sandbox, name, &format!("https://{}", ports[0]), &format!("admin-{secret:x}"));
@@ -105,7 +129,7 @@ impl Cluster {
             client: client(config)?,
             sandbox: sandbox.clone(),
             secret,
-            ports,
+            site,
             api_server: Mutex::default(),
             others: vec![etcd],
             tasks: JoinSet::new(),
@@ -117,28 +141,54 @@ impl Cluster {
     /// A cluster on which Deployments come to be available.
     pub fn start_member(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
         let mut cluster = Self::start(sandbox, name)?;
-        let mut controllers = sandbox.command(Tool::ControllerManager.path()?);
-        controllers.arg("--kubeconfig").arg(&cluster.kubeconfig).args(["--controllers", CONTROLLERS]);
-        controllers.args([
-            "--leader-elect=false",
-            "--secure-port=0",
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
-        ]);
-        cluster.others.push(sandbox.spawn(&format!("{name}/controllers"), &mut controllers)?);
+        cluster.start_beside(
+            Tool::ControllerManager,
+            &["--controllers", CONTROLLERS, "--kube-api-qps=200", "--kube-api-burst=400"],
+        )?;
         cluster.tasks.spawn_on(kubelet::stand_in(cluster.client.clone()), RUNTIME.handle());
         Ok(cluster)
     }
 
+    /// The control plane of a real node.
+    pub(crate) fn start_for_node(sandbox: &Arc<Sandbox>, name: &str, site: Site) -> Result<Self> {
+        let mut cluster = Self::start_at(sandbox, name, site)?;
+        let credentials = ["--service-account-private-key-file=accounts.key", "--root-ca-file=serving.crt"];
+        // It would make this folder on the host.
+        cluster.start_beside(
+            Tool::ControllerManager,
+            &[&credentials[..], &["--flex-volume-plugin-dir=plugins"]].concat(),
+        )?;
+        cluster.start_beside(Tool::Scheduler, &[])?;
+        Ok(cluster)
+    }
+
+    fn start_beside(&mut self, tool: Tool, args: &[&str]) -> Result<()> {
+        let mut command = self.site.command(&self.sandbox, tool)?;
+        command.args(["--kubeconfig=admin.kubeconfig", "--leader-elect=false", "--secure-port=0"]).args(args);
+        self.others.push(self.sandbox.spawn(
+            &format!("{}/{}", self.name, tool.name()),
+            command.current_dir(self.sandbox.path(&self.name)),
+        )?);
+        Ok(())
+    }
+
     pub fn start_api_server(&self) -> Result<()> {
-        let mut command = self.sandbox.command(Tool::ApiServer.path()?);
-        command.current_dir(self.sandbox.path(&self.name)).args([
-            &format!("--etcd-servers=http://{}", self.ports[1]),
-            &format!("--secure-port={}", self.ports[0].number),
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+        let mut command = self.site.command(&self.sandbox, Tool::ApiServer)?;
+        match &self.site.node {
+            Some((_, address)) => command.args([
+                &format!("--advertise-address={address}"),
+                "--kubelet-preferred-address-types=InternalIP",
+            ]),
             // The usual reconciler refuses a loopback address.
-            "--endpoint-reconciler-type=none",
+            None => command.args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+            ]),
+        };
+        command.current_dir(self.sandbox.path(&self.name)).args([
+            &format!("--etcd-servers=http://{}", self.site.ports[1]),
+            &format!("--secure-port={}", self.site.ports[0].number),
             "--tls-cert-file=serving.crt",
             "--tls-private-key-file=serving.key",
             "--service-account-key-file=accounts.pub",
@@ -168,9 +218,21 @@ impl Cluster {
         *self.api_server.lock().unwrap_or_else(|poisoned| poisoned.into_inner()) = process;
     }
 
-    pub fn kubeconfig_for(&self, user: User) -> Value {
-        let token = format!("{}-{:x}", user.name(), self.secret);
-        kubeconfig(&self.sandbox, &self.name, &format!("https://{}", self.ports[0]), &token)
+    pub fn admin_kubeconfig(&self) -> Value {
+        self.kubeconfig_of("admin")
+    }
+
+    /// Has that user's rights, and no others.
+    pub fn kubeconfig_as(&self, user: &str) -> Value {
+        let mut config = self.kubeconfig_of("flotilla");
+        config["users"][0]["user"]["as"] = json!(user);
+        config
+    }
+
+    fn kubeconfig_of(&self, user: &str) -> Value {
+        let (server, token) =
+            (format!("https://{}", self.site.api_address()), format!("{user}-{:x}", self.secret));
+        kubeconfig(&self.sandbox, &self.name, &server, &token)
     }
 
     pub fn kubectl_command(&self) -> Result<Command> {

@@ -1,17 +1,21 @@
 //! Fleets on one machine, for the end-to-end tests and the demo: real etcd, real API servers, and the real
-//! hub and agents, all on loopback.
+//! hub and agents. They run on loopback, or on real nodes in network namespaces of their own.
 //!
 //! The interface blocks, so that a test reads as a list of steps.
 
 pub mod api_proxy;
+pub mod chart;
 pub mod cluster;
 pub mod demo;
 pub mod generated;
+pub mod image;
 mod kubelet;
+pub mod nodes;
 pub mod port;
 pub mod programs;
 pub mod relay;
 pub mod sandbox;
+pub mod shell;
 pub mod tools;
 pub mod wait;
 

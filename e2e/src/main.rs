@@ -1,15 +1,21 @@
 //! Developer tasks: `cargo demo` and `cargo dev`.
 
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use flotilla_e2e::{demo, generated};
+use flotilla_e2e::{demo, generated, image};
 
 /// Tasks for working on Flotilla.
 #[derive(Parser)]
 enum Task {
     /// Run a hub and three member clusters on this machine
     Demo(demo::Options),
+    /// Build the hub's and the agent's container images, with no container engine
+    Images {
+        /// Where to put the archives
+        #[arg(long, value_name = "FOLDER", default_value = "target/images")]
+        into: PathBuf,
+    },
     /// Write the generated files
     Generate {
         /// Write nothing, and fail if a file is out of date
@@ -21,6 +27,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(options) => demo::run(&options),
+        Task::Images { into } => image::build(&into),
         Task::Generate { check: true } => generated::check(),
         Task::Generate { check: false } => generated::write(),
     };

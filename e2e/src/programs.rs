@@ -11,7 +11,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use crate::{
-    cluster::{Cluster, User},
+    chart,
+    cluster::Cluster,
     port::Port,
     sandbox::{self, Process, Sandbox},
     workspace,
@@ -23,18 +24,25 @@ const FOLDER_VARIABLE: &str = "FLOTILLA_BIN";
 /// The folder that holds `flotilla`, `flotilla-hub` and `flotilla-agent`.
 pub fn folder() -> Result<PathBuf> {
     static FOLDER: OnceLock<Result<PathBuf>> = OnceLock::new();
-    let found = FOLDER.get_or_init(|| {
-        env::var_os(FOLDER_VARIABLE).map_or_else(build, |given| Ok(std::path::absolute(given)?))
-    });
+    let found = FOLDER.get_or_init(|| given_or_built(!cfg!(debug_assertions)));
     found.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
 }
 
-fn build() -> Result<PathBuf> {
+/// The same, but built for release.
+pub fn release_folder() -> Result<PathBuf> {
+    given_or_built(true)
+}
+
+fn given_or_built(release: bool) -> Result<PathBuf> {
+    if let Some(given) = env::var_os(FOLDER_VARIABLE) {
+        return Ok(std::path::absolute(given)?);
+    }
     let mut cargo = Command::new(env!("CARGO"));
     // The whole workspace, so that features resolve as they did for this program and nothing is built twice.
-    cargo.args(["build", "--workspace", "--bins", "--message-format=json-render-diagnostics"]);
+    cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]);
     cargo
-        .args((!cfg!(debug_assertions)).then_some("--release"))
+        .args(["--bin=flotilla", "--bin=flotilla-hub", "--bin=flotilla-agent"])
+        .args(release.then_some("--release"))
         .current_dir(workspace())
         .stderr(Stdio::inherit());
     // Cargo set these for this program, and build scripts would take them for a change.
@@ -71,7 +79,7 @@ pub fn install_crds(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
     })
 }
 
-/// A hub or an agent that can be stopped and started again.
+/// A hub or an agent that can be stopped and started again. It has its chart's rights, and no others.
 pub struct Daemon {
     pub name: String,
     /// For the next start.
@@ -86,18 +94,25 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn hub(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &Port) -> Result<Self> {
-        Ok(Self::new(sandbox, "flotilla-hub", name, cluster)?.with(&["--listen", &listen.to_string()]))
+        Ok(Self::new(sandbox, "flotilla-hub", name, cluster, flotilla_crds::hub::DEFAULT_NAMESPACE)?
+            .with(&[&format!("--listen={listen}")]))
     }
 
-    pub fn agent(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster) -> Result<Self> {
-        Self::new(sandbox, "flotilla-agent", name, cluster)
+    pub fn agent(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, namespace: &str) -> Result<Self> {
+        Self::new(sandbox, "flotilla-agent", name, cluster, namespace)
     }
 
-    fn new(sandbox: &Arc<Sandbox>, program: &'static str, name: &str, cluster: &Cluster) -> Result<Self> {
+    fn new(
+        sandbox: &Arc<Sandbox>,
+        program: &'static str,
+        name: &str,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> Result<Self> {
         Ok(Self {
             name: name.to_owned(),
-            args: Vec::new(),
-            kubeconfig: cluster.kubeconfig_for(User::Flotilla),
+            args: vec![format!("--namespace={namespace}")],
+            kubeconfig: chart::grant(sandbox, cluster, program, namespace)?,
             env: Vec::new(),
             program,
             sandbox: sandbox.clone(),
@@ -109,6 +124,16 @@ impl Daemon {
     pub fn with(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
         self
+    }
+
+    /// Gives a flag one value for the next start, in place of any that it had.
+    pub fn set(&mut self, flag: &str, value: impl std::fmt::Display) {
+        self.unset(flag);
+        self.args.push(format!("{flag}={value}"));
+    }
+
+    pub fn unset(&mut self, flag: &str) {
+        self.args.retain(|arg| !arg.starts_with(&format!("{flag}=")));
     }
 
     pub fn with_token(mut self, token: &str) -> Self {

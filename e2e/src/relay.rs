@@ -1,11 +1,12 @@
-//! A TCP relay on loopback, through which a test cuts one program off from another.
+//! A TCP relay on loopback: the network between two programs, in a test's hands.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::{
-    io::copy_bidirectional,
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    runtime::Handle,
     sync::watch,
     task::JoinSet,
 };
@@ -15,45 +16,96 @@ use crate::RUNTIME;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wire {
     Open,
-    /// Connections are closed, as by a firewall that rejects.
+    /// Connections are reset, as by a firewall that rejects.
     Cut,
     /// Connections stay open and carry nothing, as in a partition.
     Silent,
+    /// A connection is dropped once either direction has been quiet this long, as by a load balancer.
+    DropsIdle(Duration),
+    /// Each connection must open with an HTTP CONNECT request that holds this text.
+    Connect(&'static str),
 }
 
 pub struct Relay {
     pub address: SocketAddr,
-    wire: watch::Sender<Wire>,
-    _task: JoinSet<()>,
+    state: watch::Sender<(SocketAddr, Wire)>,
+    _task: JoinSet<std::io::Result<()>>,
 }
 
 impl Relay {
     pub fn to(target: SocketAddr) -> Result<Self> {
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let (address, (wire, state)) = (listener.local_addr()?, watch::channel(Wire::Open));
-        let mut task = JoinSet::new();
-        let accept = async move {
-            while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(carry(near, target, state.clone()));
-            }
-        };
-        task.spawn_on(accept, RUNTIME.handle());
-        Ok(Self { address, wire, _task: task })
+        Self::on(RUNTIME.handle(), ([127, 0, 0, 1], 0).into(), target)
     }
 
+    /// Listens from the calling thread's network, and dials from the runtime's.
+    pub fn on(runtime: &Handle, address: SocketAddr, target: SocketAddr) -> Result<Self> {
+        let listener = std::net::TcpListener::bind(address)?;
+        listener.set_nonblocking(true)?;
+        let (address, (state, watched)) = (listener.local_addr()?, watch::channel((target, Wire::Open)));
+        let accept = async move {
+            let listener = TcpListener::from_std(listener)?;
+            loop {
+                tokio::spawn(carry(listener.accept().await?.0, watched.clone()));
+            }
+        };
+        let mut task = JoinSet::new();
+        task.spawn_on(accept, runtime);
+        Ok(Self { address, state, _task: task })
+    }
+
+    /// Any change but to `Silent` ends the connections that are open.
     pub fn set(&self, wire: Wire) {
-        self.wire.send_replace(wire);
+        self.state.send_modify(|state| state.1 = wire);
+    }
+
+    pub fn redirect(&self, target: SocketAddr) {
+        self.state.send_modify(|state| state.0 = target);
     }
 }
 
-async fn carry(mut near: TcpStream, target: SocketAddr, mut state: watch::Receiver<Wire>) -> Result<()> {
+async fn carry(mut near: TcpStream, mut state: watch::Receiver<(SocketAddr, Wire)>) -> Result<()> {
+    let (target, wire) = *state.borrow_and_update();
     let mut far = TcpStream::connect(target).await?;
     [&near, &far].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    tokio::select! {
-        biased;
-        _ = state.wait_for(|&wire| wire != Wire::Open) => {}
-        _ = copy_bidirectional(&mut near, &mut far) => return Ok(()),
+    if let Wire::Connect(expected) = wire {
+        answer_connect(&mut near, expected).await?;
     }
-    state.wait_for(|&wire| wire != Wire::Silent).await?;
+    if !matches!(wire, Wire::Cut | Wire::Silent) {
+        let idle = if let Wire::DropsIdle(limit) = wire { limit } else { Duration::MAX };
+        let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+        tokio::select! {
+            biased;
+            _ = state.changed() => {}
+            ended = pump(from_near, to_far, idle) => return ended,
+            ended = pump(from_far, to_near, idle) => return ended,
+        }
+    }
+    state.wait_for(|&(_, wire)| wire != Wire::Silent).await?;
+    Ok(near.set_zero_linger()?)
+}
+
+async fn pump(
+    mut from: impl AsyncReadExt + Unpin,
+    mut to: impl AsyncWriteExt + Unpin,
+    idle: Duration,
+) -> Result<()> {
+    let mut buffer = vec![0; 16 * 1024];
+    loop {
+        match tokio::time::timeout(idle, from.read(&mut buffer)).await?? {
+            0 => return Ok(()),
+            length => to.write_all(&buffer[..length]).await?,
+        }
+    }
+}
+
+async fn answer_connect(client: &mut TcpStream, expected: &str) -> Result<()> {
+    let mut request = String::new();
+    while !request.ends_with("\r\n\r\n") {
+        request.push(client.read_u8().await?.into());
+    }
+    let is_right = request.starts_with("CONNECT ") && request.contains(expected);
+    let status = if is_right { "200 OK" } else { "407 Proxy Authentication Required" };
+    client.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes()).await?;
+    ensure!(is_right, "refused {request}");
     Ok(())
 }

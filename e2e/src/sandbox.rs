@@ -15,7 +15,15 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait;
 
-const JANITOR: &str = r#"read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }"#;
+/// A file named `cleanup` holds commands that must wait until the processes are gone.
+const JANITOR: &str = r#"
+    read -r _
+    kill -s KILL -- "-$1"
+    for _ in $(seq 150); do
+        { [ ! -e "$2/cleanup" ] || sh -e "$2/cleanup"; } && rm -rf -- "$2" && exit
+        sleep 0.2
+    done
+"#;
 
 pub struct Sandbox {
     folder: PathBuf,

@@ -24,7 +24,7 @@ pub async fn pass(leader: &Leader, id: AppId) -> Next {
     leader.hub.metrics.passes.inc();
     run(leader, &id).await.unwrap_or_else(|error| {
         // A conflict only means that the cache was behind.
-        if matches!(api::code(&error), Some(404 | 409)) {
+        if matches!(&error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict()) {
             debug!(app = %id, error = api::cause(&error), "planning again");
         } else {
             leader.hub.metrics.failed_passes.inc();

@@ -16,6 +16,8 @@ use kube::{Api, Client, api::PostParams, core::ObjectMeta};
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
+use crate::options::Options;
+
 const POLL: Duration = Duration::from_secs(1);
 
 pub struct Election {
@@ -36,10 +38,14 @@ fn holder(lease: &Lease) -> Option<&str> {
 }
 
 impl Election {
-    pub fn new(client: Client, namespace: &str, duration: Duration) -> Self {
-        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| NAME.into());
-        let identity = format!("{host}_{:08x}", rand::random::<u32>());
-        Self { leases: Api::namespaced(client, namespace), identity, duration }
+    pub fn new(client: Client, options: &Options) -> Self {
+        let identity =
+            format!("{}_{:08x}", options.pod_name.as_deref().unwrap_or(NAME), rand::random::<u32>());
+        Self {
+            leases: Api::namespaced(client, &options.namespace),
+            identity,
+            duration: options.lease_duration,
+        }
     }
 
     /// Waits until this process holds the Lease. A standby that can see the leader counts as ready.

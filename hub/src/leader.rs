@@ -10,10 +10,10 @@ use flotilla_proto::{AppId, ClusterName};
 use tokio::net::TcpListener;
 
 use crate::{
-    authority::Authority,
+    authority::{Authority, Keeper},
     commit,
     events::Events,
-    members, observe,
+    leader_label, members, observe,
     run::Hub,
     serve,
     world::{Wake, World},
@@ -49,7 +49,22 @@ impl Leader {
 
 /// Returns only on an error that leading cannot mend.
 pub async fn lead(hub: Arc<Hub>, listener: &TcpListener) -> anyhow::Result<()> {
-    let authority = Authority::establish(&hub).await?;
+    let mut keeper = Keeper::new(&hub);
+    let mut authority = keeper.establish().await?;
+    let work = async {
+        loop {
+            // A new CA ends every stream, and each agent learns of it as it connects again.
+            authority = tokio::select! {
+                () = work_under(hub.clone(), authority, listener) => return,
+                next = keeper.next() => next,
+            };
+        }
+    };
+    tokio::join!(work, leader_label::keep(&hub));
+    Ok(())
+}
+
+async fn work_under(hub: Arc<Hub>, authority: Authority, listener: &TcpListener) {
     let (events, publishing) = Events::new(hub.client.clone());
     let leader = Arc::new(Leader {
         world: Mutex::new(World::new(hub.options.lost_after)),
@@ -66,5 +81,4 @@ pub async fn lead(hub: Arc<Hub>, listener: &TcpListener) -> anyhow::Result<()> {
         serve::serve(&leader, listener),
         publishing,
     );
-    Ok(())
 }

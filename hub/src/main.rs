@@ -6,6 +6,7 @@ mod commit;
 mod election;
 mod events;
 mod leader;
+mod leader_label;
 mod members;
 mod metrics;
 mod observe;

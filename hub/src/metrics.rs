@@ -6,13 +6,17 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use tonic::Code;
+
 #[derive(Default)]
 pub struct Metrics {
     pub leader: Gauge,
     pub agents: Gauge,
+    pub strangers: Gauge,
     pub passes: Counter,
     pub failed_passes: Counter,
     instructions: Family<[(&'static str, &'static str); 1], Counter>,
+    enrolments: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
 impl Metrics {
@@ -28,7 +32,23 @@ impl Metrics {
             "Instructions sent to agents, by action",
             metrics.instructions.clone(),
         );
+        registry.register(
+            "strangers",
+            "Connections that have shown no certificate",
+            metrics.strangers.clone(),
+        );
+        registry.register("enrolments", "Attempts to enrol, by outcome", metrics.enrolments.clone());
         (metrics, registry)
+    }
+
+    pub fn count_enrolment(&self, refusal: Option<Code>) {
+        let outcome = match refusal {
+            None => "joined",
+            Some(Code::ResourceExhausted) => "throttled",
+            Some(Code::Unavailable) => "failed",
+            Some(_) => "refused",
+        };
+        self.enrolments.get_or_create(&[("outcome", outcome)]).inc();
     }
 
     pub fn count_sent(&self, action: &Action) {

@@ -1,8 +1,8 @@
 //! Feeds the world from the hub's API server.
 
-use std::time::Instant;
+use std::{convert::identity, time::Instant};
 
-use flotilla_daemon::watch::follow;
+use flotilla_daemon::watch::{Only, follow};
 use flotilla_planner::{StoredRevision, Tombstone};
 use flotilla_proto::label;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -16,25 +16,19 @@ use crate::{
 
 pub async fn observe(leader: &Leader) {
     let client = || leader.hub.client.clone();
-    let revisions = format!("{},{}=flotilla", label::APP, label::MANAGED_BY);
-    let tombstones = format!("{}={}", label::HOLDS, Tombstone::HOLDS);
+    let revisions = Only::Labelled(format!("{},{}=flotilla", label::APP, label::MANAGED_BY));
+    let tombstones = Only::Labelled(format!("{}={}", label::HOLDS, Tombstone::HOLDS));
     let own_config_maps = Api::namespaced(client(), &leader.hub.options.namespace);
+
+    let take_app = |change| take(leader, |world| world.observe_apps(change));
+    let take_revision = |change| take(leader, |world| world.observe_revisions(change));
+    let take_tombstone = |change| take(leader, |world| world.observe_tombstones(change));
+    let take_member = |change| take(leader, |world| world.observe_members(change, Instant::now()));
     tokio::join!(
-        follow("WebApps", Api::all(client()), "", |app| app, |c| take(leader, |w| w.observe_apps(c))),
-        follow("revisions", Api::all(client()), &revisions, StoredRevision::read, |c| {
-            take(leader, |w| w.observe_revisions(c));
-        }),
-        follow("tombstones", own_config_maps, &tombstones, read_tombstone, |c| take(leader, |w| w
-            .observe_tombstones(c))),
-        follow(
-            "MemberClusters",
-            Api::all(client()),
-            "",
-            |member| member,
-            |c| {
-                take(leader, |w| w.observe_members(c, Instant::now()));
-            }
-        ),
+        follow("WebApps", Api::all(client()), Only::All, identity, take_app),
+        follow("revisions", Api::all(client()), revisions, StoredRevision::read, take_revision),
+        follow("tombstones", own_config_maps, tombstones, read_tombstone, take_tombstone),
+        follow("MemberClusters", Api::all(client()), Only::All, identity, take_member),
     );
 }
 

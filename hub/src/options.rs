@@ -27,6 +27,14 @@ pub struct Options {
     #[arg(long, env = "FLOTILLA_ADMIN_LISTEN", value_name = "ADDR")]
     pub admin_listen: Option<SocketAddr>,
 
+    /// Issue certificates from the CA in this Secret (tls.crt and tls.key) rather than from the hub's own
+    #[arg(long, env = "FLOTILLA_CA_SECRET", value_name = "NAME")]
+    pub ca_secret: Option<String>,
+
+    /// The hub's own pod, which it labels flotilla.dev/leader=true while it leads
+    #[arg(long, env = "FLOTILLA_POD_NAME", value_name = "NAME")]
+    pub pod_name: Option<String>,
+
     /// How long a cluster may be silent before it reads Unreachable
     #[arg(long, env = "FLOTILLA_LOST_AFTER", value_name = "DURATION", default_value = "30s")]
     #[arg(value_parser = duration::parse)]

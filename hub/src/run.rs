@@ -11,8 +11,9 @@ use flotilla_daemon::{
 use flotilla_proto::HubAddress;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use crate::{election::Election, leader, metrics::Metrics, options::Options, serve};
 
@@ -44,6 +45,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn start(options: Options) -> anyhow::Result<(Arc<Hub>, TcpListener)> {
+    allow_many_connections();
     let client = api::connect(&options.namespace).await?;
     require_definitions(&client).await?;
 
@@ -64,8 +66,16 @@ async fn start(options: Options) -> anyhow::Result<(Arc<Hub>, TcpListener)> {
     let readiness = Readiness::default();
     admin::serve(admin, readiness.clone(), registry);
 
-    let election = Election::new(client.clone(), &options.namespace, options.lease_duration);
+    let election = Election::new(client.clone(), &options);
     Ok((Arc::new(Hub { options, advertise, client, election, readiness, metrics }), listener))
+}
+
+/// Each agent takes a file descriptor, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        debug!(%error, "cannot raise the limit on open files");
+    }
 }
 
 async fn require_definitions(client: &Client) -> anyhow::Result<()> {

@@ -54,6 +54,13 @@ pub struct Slot {
     pub intent: Intent,
 }
 
+impl Slot {
+    /// Whether it only records the end of an earlier app of the same name.
+    pub fn is_left_by_one_before(self, born: Born) -> bool {
+        !self.intent.runs() && self.born < born
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Intent {

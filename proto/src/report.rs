@@ -52,7 +52,7 @@ impl Cause {
 }
 
 /// Every reason that an agent gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 pub enum Reason {
     /// The children are being written.
     Applying,
@@ -82,7 +82,8 @@ pub enum Reason {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
     pub watching: bool,
-    pub member: MemberFacts,
+    /// `None` until the agent has found them out.
+    pub member: Option<MemberFacts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

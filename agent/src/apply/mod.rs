@@ -58,7 +58,10 @@ async fn take_instruction(agent: &Agent, id: &AppId) -> bool {
                 info!(app = %id, stamp = %instruction.stamp, action = ?instruction.action, "taking an instruction");
                 record::save(agent, id, Some(record)).await.map(|()| None)
             }
-            Answer::Mismatch => Ok(None),
+            Answer::Mismatch => {
+                info!(app = %id, stamp = %instruction.stamp, "dropped an instruction, because the slot has moved on");
+                Ok(None)
+            }
             Answer::Refuse(cause) => Ok(Some(cause)),
         }
     };
@@ -86,7 +89,9 @@ async fn converge(agent: &Agent, id: &AppId) -> Result<Next, Cause> {
     let save = async |record| {
         record::save(agent, id, record).await.map_err(|error| failed("update the record", &error))
     };
-    match (&record.children, record.time_left(Timestamp::now())) {
+    let time_left =
+        record.time_left(Timestamp::now()).filter(|_| !agent.ledger(|ledger| ledger.app(id).has_leftovers()));
+    match (&record.children, time_left) {
         (Some(children), _) => run(agent, id, children).await,
         (None, Some(left)) if !left.is_zero() => Ok(Next::After(left)),
         (None, Some(_)) => save(None).await.map(|()| Next::Rest),

@@ -1,4 +1,5 @@
 //! Deletes children, or lets them go. They are found by label and read live, never taken from a cache.
+//! An object that only copied their labels is not one of them.
 
 use flotilla_daemon::api;
 use flotilla_proto::{AppId, Cause, label};
@@ -29,7 +30,8 @@ pub(super) async fn clear(agent: &Agent, app: &AppId, keep_running: bool) -> Res
     let mut found_none = true;
     for kind in Kind::ALL.into_iter().rev() {
         let listed = api::call(children_api(agent, app, kind).list_metadata(&params)).await;
-        for object in listed.map_err(|error| failed("list the children", &error))? {
+        let listed = listed.map_err(|error| failed("list the children", &error))?;
+        for object in listed.into_iter().filter(|object| object.managed_fields().iter().any(is_our_entry)) {
             found_none = false;
             let child = ChildId { kind, name: object.name_any() };
             if keep_running {

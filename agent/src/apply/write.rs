@@ -2,6 +2,7 @@
 
 use flotilla_daemon::api;
 use flotilla_proto::{AppId, Cause, Reason};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Api, ResourceExt,
     api::{DynamicObject, Patch, PatchParams},
@@ -14,7 +15,7 @@ use crate::{
     agent::Agent,
     app::Write,
     child::Child,
-    ownership::{MANAGER, claim_hand_edits, is_ours},
+    ownership::{MANAGER, claim_hand_edits, claim_ports, is_ours},
     seen::Sighting,
 };
 
@@ -84,11 +85,33 @@ impl Target<'_> {
             return Ok(None);
         }
         // This comes first: an apply that met a hand-edited list item would add its own beside it.
-        if let Some(entries) = claim_hand_edits(live.managed_fields()) {
-            let patch =
-                json!({"metadata": {"resourceVersion": live.resource_version(), "managedFields": entries}});
-            api::call(self.api.patch(self.name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+        let live = self.take_over(claim_hand_edits(live.managed_fields()), live).await?;
+        let uid = live.uid().unwrap_or_default();
+        match self.apply(("uid", &uid)).await {
+            Err(kube::Error::Api(status)) if names_a_duplicate(&status) => {
+                self.take_over(claim_ports(live.managed_fields()), live).await?;
+                self.apply(("uid", &uid)).await.map(Some)
+            }
+            outcome => outcome.map(Some),
         }
-        self.apply(("uid", &live.uid().unwrap_or_default())).await.map(Some)
     }
+
+    async fn take_over(
+        &self,
+        entries: Option<Vec<ManagedFieldsEntry>>,
+        live: DynamicObject,
+    ) -> kube::Result<DynamicObject> {
+        let Some(entries) = entries else { return Ok(live) };
+        let patch =
+            json!({"metadata": {"resourceVersion": live.resource_version(), "managedFields": entries}});
+        api::call(self.api.patch(self.name, &PatchParams::default(), &Patch::Merge(patch))).await
+    }
+}
+
+fn names_a_duplicate(status: &kube::core::Status) -> bool {
+    status
+        .details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .any(|cause| cause.reason == "FieldValueDuplicate")
 }

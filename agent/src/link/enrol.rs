@@ -5,7 +5,7 @@ use flotilla_daemon::log::describe;
 use flotilla_proto::{Digest, JoinToken, grpc::wire};
 use tracing::{info, warn};
 
-use super::{Failure, Link, call, dial, pauses};
+use super::{Failure, Link, call, pauses, route::Route};
 use crate::{
     identity::{Identity, Membership},
     options::Options,
@@ -32,10 +32,13 @@ pub async fn join(options: &Options, identity: &mut Identity) -> anyhow::Result<
 }
 
 async fn enrol(options: &Options, identity: &mut Identity, token: &JoinToken) -> Result<Membership, Failure> {
-    let mut connection = dial(options, &token.hubs, token.fleet, token.pin, None).await?;
+    let mut connection = Route { hubs: &token.hubs, fallback: None, fleet: token.fleet, pin: token.pin }
+        .dial(options, None)
+        .await?;
     let request = wire::EnrolRequest {
         proof: Some(identity.prove(&connection.binding)),
         secret: token.secret.0.clone(),
+        cluster: options.cluster_name.as_ref().map(ToString::to_string).unwrap_or_default(),
     };
     let answer = call(connection.client.enrol(request)).await?;
     let membership = Membership {
@@ -45,6 +48,7 @@ async fn enrol(options: &Options, identity: &mut Identity, token: &JoinToken) ->
             .parse()
             .map_err(|error| Failure::Passing(format!("the hub's answer is malformed: {error}")))?,
         hubs: token.hubs.clone(),
+        fallback: None,
         pin: token.pin,
         hub_namespace: answer.hub_namespace,
         token: token.secret.hash(),

@@ -1,24 +1,25 @@
 //! Keeps a stream to the hub open for ever, with a fresh certificate whenever one is due.
 
 mod enrol;
+mod route;
 mod stream;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 pub use enrol::join;
-use flotilla_daemon::retry::Retry;
+use flotilla_daemon::{log::describe, retry::Retry};
 use flotilla_proto::{
-    Digest, FleetId, HubAddress, clip,
-    grpc::{self, Connection, Credential, DialError, PrivateKey, wire},
+    Digest, clip,
+    grpc::{Connection, Credential, PrivateKey, wire},
 };
+use route::Route;
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Response, Status};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::{
     agent::Agent,
     identity::{Identity, Membership},
-    options::Options,
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -93,12 +94,25 @@ impl Link<'_> {
         let connection = self.dial(Some(&credential)).await?;
         // The hub's verdict on a certificate comes only with the first call.
         let open = stream::open(self.agent, connection).await.inspect_err(|_| self.certificate = None)?;
+        self.take_directions(&open).await;
         tokio::time::timeout_at(renew_at, open.follow(self.agent)).await.map_or(Ok(()), Err)
     }
 
     async fn dial(&self, credential: Option<&Credential>) -> Result<Connection, Failure> {
-        let Membership { hubs, fleet, pin, .. } = &self.membership;
-        dial(&self.agent.options, hubs, *fleet, *pin, credential).await
+        Route::of(&self.membership).dial(&self.agent.options, credential).await
+    }
+
+    /// Stores where the hub now is, and which CA it now has. A failure is mended on the next stream.
+    async fn take_directions(&mut self, open: &stream::Open) {
+        let Some(directed) = route::directed(&self.membership, &open.welcome, open.address()) else { return };
+        self.identity.membership = Some(directed.clone());
+        match self.identity.save().await {
+            Ok(()) => {
+                info!(hubs = directed.hubs.iter().map(ToString::to_string).collect::<Vec<_>>().join(","), pin = %directed.pin, "the hub has a new address or CA");
+                self.membership = directed;
+            }
+            Err(error) => warn!(error = describe(&error), "cannot store the hub's new address or CA"),
+        }
     }
 
     async fn certify(&self) -> Result<(Credential, Instant), Failure> {
@@ -117,29 +131,6 @@ impl Link<'_> {
             .mul_f64(rand::random_range(0.5..0.75));
         Ok((Credential { chain: issued.chain, key }, asked + used_for))
     }
-}
-
-/// Tries each address, in random order so that a dead one does not hold up the whole fleet.
-async fn dial(
-    options: &Options,
-    hubs: &[HubAddress],
-    fleet: FleetId,
-    pin: Digest,
-    credential: Option<&Credential>,
-) -> Result<Connection, Failure> {
-    let mut addresses: Vec<_> = options.hub.as_ref().map_or_else(|| hubs.iter().collect(), |hub| vec![hub]);
-    rand::seq::SliceRandom::shuffle(&mut addresses[..], &mut rand::rng());
-    let mut errors = Vec::new();
-    for address in addresses {
-        match grpc::dial(address, fleet, pin, credential).await {
-            Ok(connection) => return Ok(connection),
-            Err(error) => errors.push(error),
-        }
-    }
-    let mut causes: Vec<_> = errors.iter().map(ToString::to_string).collect();
-    causes.sort();
-    let is_final = errors.iter().all(|error| matches!(error, DialError::AnotherCa(_)));
-    Err(if is_final { Failure::Refused(causes.join("; ")) } else { Failure::Passing(causes.join("; ")) })
 }
 
 async fn call<T>(request: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Failure> {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_proto::{
-    AppId, Cause, Instruction, Reason, Refusal,
+    AppId, Cause, HubAddress, Instruction, Reason, Refusal, capability,
     grpc::{
         Connection,
         wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
@@ -15,13 +15,14 @@ use tonic::Streaming;
 use tracing::{info, warn};
 
 use super::{CALL_TIMEOUT, Failure, call};
-use crate::{agent::Agent, ledger::News};
+use crate::{agent::Agent, child::Kind, ledger::News};
 
 pub(super) struct Open {
+    pub welcome: wire::Welcome,
     inbound: Streaming<wire::LinkResponse>,
     /// Dropping it ends the outbound half, which would otherwise take the next stream's news.
     _outbound: oneshot::Sender<()>,
-    _connection: Connection,
+    connection: Connection,
 }
 
 pub(super) async fn open(agent: &Arc<Agent>, mut connection: Connection) -> Result<Open, Failure> {
@@ -35,12 +36,15 @@ pub(super) async fn open(agent: &Arc<Agent>, mut connection: Connection) -> Resu
     agent.lost_after.send_if_modified(|known| std::mem::replace(known, lost_after) != lost_after);
     agent.metrics.connected.set(1);
     info!("connected to the hub");
-    Ok(Open { inbound, _outbound: keep_open, _connection: connection })
+    Ok(Open { welcome, inbound, _outbound: keep_open, connection })
 }
 
 /// Is polled only when the hub has room, so a slow hub costs the latest report for each app.
 fn outbound(agent: Arc<Agent>) -> impl Stream<Item = wire::LinkRequest> {
-    let hello = Outbound::Hello(wire::Hello { agent_version: env!("CARGO_PKG_VERSION").into() });
+    let capabilities =
+        Kind::ALL.map(Kind::resource).map(|kind| capability::for_kind(&kind.api_version, &kind.kind)).into();
+    let hello =
+        Outbound::Hello(wire::Hello { agent_version: env!("CARGO_PKG_VERSION").into(), capabilities });
     let news = stream::unfold(agent, |agent| async {
         let message = loop {
             match agent.ledger(|ledger| ledger.take_news()) {
@@ -49,7 +53,10 @@ fn outbound(agent: Arc<Agent>) -> impl Stream<Item = wire::LinkRequest> {
                         reports: reports.into_iter().map(Into::into).collect(),
                     });
                 }
-                Some(News::Heartbeat(heartbeat)) => break Outbound::Heartbeat(heartbeat.into()),
+                Some(News::Heartbeat(heartbeat)) => {
+                    let clock_ms = Some(jiff::Timestamp::now().as_millisecond());
+                    break Outbound::Heartbeat(wire::Heartbeat { clock_ms, ..heartbeat.into() });
+                }
                 None => agent.news.notified().await,
             }
         };
@@ -68,6 +75,10 @@ async fn next(
 }
 
 impl Open {
+    pub fn address(&self) -> &HubAddress {
+        &self.connection.address
+    }
+
     /// Takes instructions until the stream fails.
     pub async fn follow(mut self, agent: &Agent) -> Failure {
         let patience = *agent.lost_after.borrow();

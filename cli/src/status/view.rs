@@ -9,7 +9,7 @@ use flotilla_crds::{
 use kube::ResourceExt;
 use serde::Serialize;
 
-use crate::output::{or_dash, plain, table};
+use crate::output::{or_dash, plain, some_of, table};
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -133,15 +133,6 @@ pub fn many(apps: &[App], with_namespace: bool) -> String {
         vec![state, reason.clone(), some_of(&apps), some_of(&clusters), message.to_owned()]
     });
     overview + "\n" + &table(&["STATE", "REASON", "APPS", "CLUSTERS", "MESSAGE"], rows)
-}
-
-fn some_of(names: &BTreeSet<String>) -> String {
-    let first = names.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(",");
-    match names.len() {
-        0 => "-".into(),
-        1..=3 => first,
-        all => format!("{first} +{}", all - 3),
-    }
 }
 
 #[cfg(test)]

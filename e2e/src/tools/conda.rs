@@ -2,31 +2,32 @@
 
 use std::{
     collections::BTreeSet,
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{KUBERNETES_VERSION, Tool};
+use super::{Tool, on_path};
 use crate::sandbox::{Sandbox, run, tail};
 
 const INSTALLERS: [&str; 4] = ["micromamba", "mamba", "conda", "pixi"];
 
 fn package(tool: Tool) -> String {
-    match tool {
-        Tool::Etcd => "etcd".into(),
-        Tool::ApiServer | Tool::ControllerManager => format!("kubernetes-server={KUBERNETES_VERSION}"),
-        Tool::Kubectl => format!("kubernetes-client={KUBERNETES_VERSION}"),
-    }
+    let name = match tool {
+        // Any release of it will do, and not every mirror has the latest.
+        Tool::Etcd => return "etcd".into(),
+        Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => "kubernetes-server",
+        Tool::Kubelet | Tool::Proxy => "kubernetes-node",
+        Tool::Kubectl => "kubernetes-client",
+        Tool::Helm | Tool::Helm3 => "kubernetes-helm",
+    };
+    format!("{name}={}", tool.version())
 }
 
 pub fn install(tools: &[Tool], into: &Path) -> Result<()> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let is_present =
-        |installer: &&str| env::split_paths(&path).any(|folder| folder.join(installer).is_file());
     let mut outcome = Err(anyhow!("none of {} is installed", INSTALLERS.join(", ")));
-    for installer in INSTALLERS.into_iter().filter(is_present) {
+    for installer in INSTALLERS.into_iter().filter(|installer| on_path(installer).is_some()) {
         eprintln!("Getting {} from conda-forge with {installer}. This happens once.", super::names(tools));
         let sandbox = Sandbox::new()?;
         let packages = tools.iter().map(|&tool| package(tool)).collect();
@@ -35,8 +36,8 @@ pub fn install(tools: &[Tool], into: &Path) -> Result<()> {
         if let Ok(prefix) = &outcome {
             // These programs need nothing else from their environment.
             let copy =
-                |name| fs::copy(prefix.join("bin").join(name), into.join(name)).map(drop).context(name);
-            return tools.iter().map(|tool| tool.name()).try_for_each(copy);
+                |tool: &Tool| fs::copy(prefix.join("bin").join(tool.upstream_name()), into.join(tool.name()));
+            return tools.iter().try_for_each(|tool| copy(tool).map(drop).context(tool.name()));
         }
     }
     outcome.map(drop)

@@ -1,13 +1,7 @@
 //! Tools from their projects' own releases, each checked against its published checksum.
 
 use std::{
-    env::consts::{ARCH, OS},
-    fs,
-    io::Read,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    sync::Arc,
-    time::Duration,
+    env::consts::OS, fs, io::Read, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration,
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,14 +9,14 @@ use flate2::read::GzDecoder;
 use flotilla_proto::Digest;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{KUBERNETES_VERSION, Tool};
+use super::{Tool, architecture};
 
-const ETCD_VERSION: &str = "3.6.5";
 const LARGEST_DOWNLOAD: u64 = 512 * 1024 * 1024;
 
 pub struct Releases {
     kubernetes: String,
     etcd: String,
+    helm: String,
     os: &'static str,
     proxy: Option<ureq::Proxy>,
 }
@@ -34,19 +28,12 @@ struct Asset {
     checksums: String,
 }
 
-fn architecture() -> &'static str {
-    match ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
-}
-
 impl Releases {
     pub fn upstream() -> Self {
         Self {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
+            helm: "https://get.helm.sh".into(),
             os: OS,
             proxy: ureq::Proxy::try_from_env(),
         }
@@ -68,7 +55,7 @@ impl Releases {
             let path = into.join(tool.name());
             fs::write(
                 &path,
-                if file.ends_with(".tar.gz") { unpack(&content, tool.name())? } else { content },
+                if file.ends_with(".tar.gz") { unpack(&content, tool.upstream_name())? } else { content },
             )?;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755))?;
         }
@@ -76,14 +63,24 @@ impl Releases {
     }
 
     fn asset(&self, tool: Tool) -> Asset {
-        let arch = architecture();
-        if tool == Tool::Etcd {
-            let release = format!("{}/v{ETCD_VERSION}", self.etcd);
-            let url = format!("{release}/etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
-            return Asset { url, checksums: format!("{release}/SHA256SUMS") };
+        let (arch, version) = (architecture(), tool.version());
+        match tool {
+            Tool::Etcd => {
+                let release = format!("{}/v{version}", self.etcd);
+                Asset {
+                    url: format!("{release}/etcd-v{version}-linux-{arch}.tar.gz"),
+                    checksums: format!("{release}/SHA256SUMS"),
+                }
+            }
+            Tool::Helm | Tool::Helm3 => {
+                let url = format!("{}/helm-v{version}-linux-{arch}.tar.gz", self.helm);
+                Asset { checksums: format!("{url}.sha256sum"), url }
+            }
+            _ => {
+                let url = format!("{}/v{version}/bin/linux/{arch}/{}", self.kubernetes, tool.name());
+                Asset { checksums: format!("{url}.sha256"), url }
+            }
         }
-        let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{}", self.kubernetes, tool.name());
-        Asset { checksums: format!("{url}.sha256"), url }
     }
 
     fn get(&self, url: &str) -> Result<Vec<u8>> {
@@ -173,7 +170,13 @@ mod tests {
         let serve =
             move |uri: Uri| std::future::ready(files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND));
         RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        Releases { kubernetes: format!("{base}/k8s"), etcd: format!("{base}/etcd"), os: "linux", proxy: None }
+        Releases {
+            kubernetes: format!("{base}/k8s"),
+            etcd: format!("{base}/etcd"),
+            helm: format!("{base}/helm"),
+            os: "linux",
+            proxy: None,
+        }
     }
 
     #[test]

@@ -21,10 +21,18 @@ pub enum Tool {
     ApiServer,
     ControllerManager,
     Kubectl,
+    Helm,
+    Helm3,
+    Scheduler,
+    Kubelet,
+    Proxy,
 }
 
 impl Tool {
-    const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Kubectl];
+    /// What every local fleet needs.
+    pub const USUAL: &[Self] =
+        &[Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Kubectl, Self::Helm];
+    pub const FOR_NODES: &[Self] = &[Self::Scheduler, Self::Kubelet, Self::Proxy];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -32,12 +40,45 @@ impl Tool {
             Self::ApiServer => "kube-apiserver",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Helm => "helm",
+            Self::Helm3 => "helm3",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::Proxy => "kube-proxy",
+        }
+    }
+
+    /// Its name in its package or archive.
+    fn upstream_name(self) -> &'static str {
+        if self == Self::Helm3 { "helm" } else { self.name() }
+    }
+
+    fn version(self) -> &'static str {
+        match self {
+            Self::Etcd => "3.6.5",
+            Self::Helm => "4.2.0",
+            Self::Helm3 => "3.19.0",
+            _ => KUBERNETES_VERSION,
         }
     }
 
     pub fn path(self) -> Result<PathBuf> {
-        Ok(folder()?.join(self.name()))
+        // Those that are needed together are fetched together.
+        let group = [Self::USUAL, Self::FOR_NODES].into_iter().find(|group| group.contains(&self));
+        Ok(folder(group.unwrap_or(&[self]))?.join(self.name()))
     }
+}
+
+pub(crate) fn architecture() -> &'static str {
+    match env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+pub(crate) fn on_path(program: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
 pub(crate) fn cache() -> Result<PathBuf> {
@@ -48,11 +89,11 @@ pub(crate) fn cache() -> Result<PathBuf> {
         .join("flotilla"))
 }
 
-/// The folder that holds every tool.
-pub fn folder() -> Result<PathBuf> {
+/// A folder that holds these tools.
+pub fn folder(tools: &[Tool]) -> Result<PathBuf> {
     if let Some(given) = env::var_os(FOLDER_VARIABLE).filter(|path| !path.is_empty()) {
         let folder = std::path::absolute(given)?;
-        return match missing_from(&folder)[..] {
+        return match missing_from(&folder, tools)[..] {
             [] => Ok(folder),
             ref missing => {
                 bail!("{FOLDER_VARIABLE} names {}, which lacks {}", folder.display(), names(missing))
@@ -60,21 +101,25 @@ pub fn folder() -> Result<PathBuf> {
         };
     }
     let folder = cache()?.join(format!("kubernetes-{KUBERNETES_VERSION}"));
-    fill(&folder, &[&conda::install, &|tools, into| download::Releases::upstream().install(tools, into)])?;
+    fill(
+        &folder,
+        tools,
+        &[&conda::install, &|tools, into| download::Releases::upstream().install(tools, into)],
+    )?;
     Ok(folder)
 }
 
 /// Puts the given tools into the given folder.
 type Source<'a> = &'a dyn Fn(&[Tool], &Path) -> Result<()>;
 
-fn fill(folder: &Path, sources: &[Source]) -> Result<()> {
-    if missing_from(folder).is_empty() {
+fn fill(folder: &Path, tools: &[Tool], sources: &[Source]) -> Result<()> {
+    if missing_from(folder, tools).is_empty() {
         return Ok(());
     }
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let lock = File::create(folder.join(".lock"))?;
     lock.lock()?;
-    let missing = missing_from(folder);
+    let missing = missing_from(folder, tools);
     if missing.is_empty() {
         return Ok(());
     }
@@ -96,8 +141,8 @@ fn fill(folder: &Path, sources: &[Source]) -> Result<()> {
     )
 }
 
-fn missing_from(folder: &Path) -> Vec<Tool> {
-    Tool::ALL.into_iter().filter(|tool| !folder.join(tool.name()).is_file()).collect()
+fn missing_from(folder: &Path, tools: &[Tool]) -> Vec<Tool> {
+    tools.iter().copied().filter(|tool| !folder.join(tool.name()).is_file()).collect()
 }
 
 fn names(tools: &[Tool]) -> String {
@@ -113,9 +158,9 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let works: Source =
             &|tools, into| Ok(tools.iter().try_for_each(|tool| fs::write(into.join(tool.name()), "x"))?);
-        fill(cache.path(), &[&|_, _| bail!("offline"), works]).unwrap();
-        assert_eq!(missing_from(cache.path()), []);
-        fill(cache.path(), &[&|_, _| bail!("must not be asked")]).unwrap();
+        fill(cache.path(), Tool::USUAL, &[&|_, _| bail!("offline"), works]).unwrap();
+        assert_eq!(missing_from(cache.path(), Tool::USUAL), []);
+        fill(cache.path(), Tool::USUAL, &[&|_, _| bail!("must not be asked")]).unwrap();
     }
 
     #[test]
@@ -123,8 +168,9 @@ mod tests {
         let cache = tempfile::tempdir().unwrap();
         let half_done: Source =
             &|_, into| fs::write(into.join("etcd"), "cut off").map(|()| bail!("reset"))?;
-        let message = fill(cache.path(), &[&|_, _| bail!("no conda"), half_done]).unwrap_err().to_string();
+        let message =
+            fill(cache.path(), Tool::USUAL, &[&|_, _| bail!("no conda"), half_done]).unwrap_err().to_string();
         assert!(message.contains("- no conda\n  - reset\nInstall micromamba"), "{message}");
-        assert_eq!(missing_from(cache.path()), Tool::ALL);
+        assert_eq!(missing_from(cache.path(), Tool::USUAL), Tool::USUAL);
     }
 }

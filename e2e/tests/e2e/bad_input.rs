@@ -98,8 +98,10 @@ fn the_crds_refuse_bad_fields_by_name_with_no_hub_running() -> Result<()> {
 fn a_program_that_cannot_start_says_why_in_one_line() -> Result<()> {
     let sandbox = Arc::new(Sandbox::new()?);
     let (cluster, listen) = (Cluster::start(&sandbox, "bare")?, Port::reserve()?);
-    let mut daemons =
-        [Daemon::hub(&sandbox, "hub", &cluster, &listen)?, Daemon::agent(&sandbox, "agent", &cluster)?];
+    let mut daemons = [
+        Daemon::hub(&sandbox, "hub", &cluster, &listen)?,
+        Daemon::agent(&sandbox, "agent", &cluster, HUB_NAMESPACE)?,
+    ];
     let cli = |args: &[&str]| {
         Ok::<_, anyhow::Error>(
             sandbox::run(programs::cli(&sandbox, &cluster)?.args(args)).unwrap_err().to_string(),

@@ -10,8 +10,7 @@ use crate::rig::{Fleet, assert_says};
 fn an_agent_that_was_down_catches_up_on_a_creation_an_edit_and_a_deletion() -> Result<()> {
     let mut fleet = Fleet::prepare(Cluster::start)?;
     // So long that only the deletion's own limit can let it end.
-    fleet.hub.args.retain(|arg| !arg.starts_with("--lost-after"));
-    fleet.hub.args.push("--lost-after=1h".into());
+    fleet.hub.set("--lost-after", "1h");
     fleet.hub.start()?;
     let mut a = fleet.join("a")?;
     ["edited", "deleted"].into_iter().try_for_each(|app| fleet.create_ready(app, json!({})))?;
@@ -92,7 +91,9 @@ fn deleting_the_crd_leaves_every_app_running_even_on_the_hubs_own_cluster() -> R
     // Declared again, an app takes its copies back as they run.
     fleet.create_ready("shop", json!({}))?;
     fleet.wait_for_member_field("a", "orphans", json!([orphans[0]]))?;
-    fleet.kubectl(&["delete", "crd", "memberclusters.flotilla.dev", "--timeout=90s"])?;
+    for crd in ["memberclusters.flotilla.dev", "webapps.flotilla.dev"] {
+        fleet.kubectl(&["delete", "crd", crd, "--timeout=90s"])?;
+    }
     members.iter().try_for_each(|member| member.wait_for_stream(false))?;
     assert_eq!((running()?, members[0].deletions()?), (before, vec![]));
     Ok(())

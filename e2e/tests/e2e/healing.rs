@@ -49,6 +49,13 @@ fn deletions_and_hand_edits_are_undone_with_the_hub_down() -> Result<()> {
     ])?;
     undone(&["patch", &config, "-p", r#"{"data": {"A": "changed", "B": "added"}}"#])?;
     undone(&["patch", &config, "--field-manager=some-tool", "-p", r#"{"data": {"A": "changed"}}"#])?;
+    for (child, ports) in [
+        ("service/shop", "/spec/ports/0/port"),
+        ("deployment/shop", "/spec/template/spec/containers/0/ports/0/containerPort"),
+    ] {
+        let renumber = json!([{"op": "replace", "path": ports, "value": 82}]).to_string();
+        undone(&["patch", child, "--field-manager=some-tool", "--type=json", "-p", &renumber])?;
+    }
     assert_eq!(a.get("deployments/shop")?["metadata"]["uid"], uid);
     for child in [&config, "service/shop", "deployment/shop"] {
         undone(&["delete", child])?;
@@ -60,10 +67,11 @@ fn deletions_and_hand_edits_are_undone_with_the_hub_down() -> Result<()> {
 }
 
 #[test]
-fn a_rollout_restart_and_another_controllers_fields_stay() -> Result<()> {
+fn a_rollout_restart_another_controllers_fields_and_a_users_own_service_stay() -> Result<()> {
     let fleet = Fleet::start()?;
     let a = fleet.join("a")?;
     fleet.create_ready("shop", json!({}))?;
+    a.kubectl(&["expose", "deployment/shop", "--name=theirs"])?;
     a.kubectl(&["rollout", "restart", "deployment/shop"])?;
     a.kubectl(&["annotate", "deployment/shop", "--field-manager=some-controller", "theirs=kept"])?;
     a.kubectl(&["set", "image", "deployment/shop", "app=other:1"])?;
@@ -75,6 +83,8 @@ fn a_rollout_restart_and_another_controllers_fields_stay() -> Result<()> {
         deployment["spec"]["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"]
             .is_string()
     );
+    fleet.delete("shop")?;
+    assert_eq!([a.get("services/shop")?.is_null(), a.get("services/theirs")?.is_null()], [true, false]);
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Tokens, certificates, and what a member can and cannot claim.
 
-use anyhow::{Result, ensure};
-use flotilla_e2e::{cluster::Cluster, wait};
+use anyhow::Result;
+use flotilla_e2e::cluster::Cluster;
 use flotilla_proto::{
     AppId, Born, ChildSet, Digest, Health, Intent, JoinToken, Phase, Report, Slot,
     grpc::{PrivateKey, wire},
@@ -9,7 +9,7 @@ use flotilla_proto::{
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::json;
 
-use crate::rig::{Fleet, Impostor, Member, assert_one_line, assert_says, member_path};
+use crate::rig::{Fleet, Impostor, Member, assert_one_line, assert_says};
 
 #[test]
 fn a_bad_token_gets_one_line_that_names_the_cause_and_a_padded_one_works() -> Result<()> {
@@ -44,7 +44,7 @@ fn a_bad_token_gets_one_line_that_names_the_cause_and_a_padded_one_works() -> Re
     assert_one_line(&b.agent.fail_to_start()?, "give it a token");
 
     let file = fleet.sandbox.write("token", format!("  \n{}\r\n{} \n", &good[..70], &good[70..]))?;
-    b.agent.args.push(format!("--token-file={}", file.display()));
+    b.agent.set("--token-file", file.display());
     b.agent.start()?;
     fleet.wait_for_cluster("b", "Connected")?;
 
@@ -65,8 +65,7 @@ fn a_bad_token_gets_one_line_that_names_the_cause_and_a_padded_one_works() -> Re
 fn a_removed_cluster_loses_its_stream_and_cannot_renew() -> Result<()> {
     let mut fleet = Fleet::prepare(Cluster::start)?;
     // No timer of the hub can end the stream within the test, so only the removal can.
-    fleet.hub.args.retain(|arg| !arg.starts_with("--lost-after"));
-    fleet.hub.args.push("--lost-after=1h".into());
+    fleet.hub.set("--lost-after", "1h");
     fleet.hub.start()?;
     let agent = Impostor::enrol(&fleet.invite("a")?, "uid-a")?;
     let credential = agent.certify("a")?;
@@ -136,26 +135,18 @@ fn a_member_speaks_only_for_itself_and_gets_only_its_own_certificate() -> Result
 }
 
 #[test]
-fn certificates_are_renewed_with_no_write_and_after_expiry() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
-    fleet.hub.args.push("--cert-lifetime=2s".into());
-    fleet.hub.start()?;
-    let mut a = fleet.join("a")?;
-    fleet.create_ready("shop", json!({}))?;
-    fleet.wait_for_member_field("a", "apps", json!(1))?;
-    let state = |a: &Member| {
-        Ok::<_, anyhow::Error>((fleet.app("shop")?, fleet.cluster.get(&member_path("a"))?, a.writes()?))
-    };
-    let (before, issued) = (state(&a)?, a.agent.metric("flotilla_agent_certificates_total")?);
+fn an_agent_is_sent_nothing_that_it_has_not_named_as_a_capability() -> Result<()> {
+    let fleet = Fleet::start()?;
+    let mut old = Impostor::enrol(&fleet.invite("old")?, "uid")?;
+    old.capabilities =
+        ["v1/ConfigMap", "apps/v1/Deployment", "from-a-later-release"].map(String::from).into();
+    let mut stream = old.link(Some(&old.certify("old")?), vec![])?;
 
-    wait::until("five renewals", || {
-        ensure!(a.agent.metric("flotilla_agent_certificates_total")? >= issued + 5, "fewer so far");
-        Ok(())
-    })?;
-    assert_eq!(state(&a)?, before);
-
-    a.agent.stop()?;
-    fleet.wait_for("shop", "ClustersUnreachable")?;
-    a.agent.start()?;
-    fleet.wait_for("shop", "Ready").map(drop)
+    fleet.create("shop", json!({}))?;
+    fleet.wait_for_rows("shop", &["old Pending AgentTooOld"])?;
+    assert_says(fleet.cli(&["status", "shop"])?, "lacks v1/Service; upgrade the agent");
+    fleet.create("worker", json!({"ports": []}))?;
+    assert_eq!(stream.next()??.app.unwrap().name, "worker");
+    assert_says(fleet.doctor()?.0, "the agent on old is at impostor");
+    Ok(())
 }

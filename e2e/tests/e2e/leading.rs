@@ -3,14 +3,16 @@
 use anyhow::{Result, ensure};
 use flotilla_e2e::{
     api_proxy::{ApiProxy, ListFault},
+    cluster::Cluster,
     port::Port,
-    programs,
-    relay::Relay,
+    programs::{self, Daemon},
+    relay::{Relay, Wire},
     wait,
 };
+use rustix::process::Signal;
 use serde_json::json;
 
-use crate::rig::{Fleet, assert_says, print_log};
+use crate::rig::{Fleet, HUB_NAMESPACE, assert_says, print_log};
 
 #[test]
 fn a_hub_whose_lists_hang_fail_or_break_is_unready_and_sends_nothing() -> Result<()> {
@@ -52,31 +54,104 @@ fn a_hub_whose_lists_hang_fail_or_break_is_unready_and_sends_nothing() -> Result
     Ok(())
 }
 
-#[test]
-fn a_standby_takes_over_after_a_clean_stop_and_after_a_crash() -> Result<()> {
-    let mut fleet = Fleet::start()?;
-    let mut a = fleet.join("a")?;
-    fleet.create_ready("shop", json!({}))?;
+/// Two replicas, each with a pod for the leader's label.
+fn replicas(lease_duration: &str) -> Result<(Fleet, Daemon, Port)> {
+    let mut fleet = Fleet::prepare(Cluster::start)?;
     let listen = Port::reserve()?;
     let mut second = Fleet::replica(&fleet.sandbox, "second", &fleet.cluster, &listen)?;
+    fleet.cluster.kubectl(&["create", "serviceaccount", "default", "-n", HUB_NAMESPACE])?;
+    for replica in [&mut fleet.hub, &mut second] {
+        fleet.cluster.kubectl(&["run", &replica.name, "--image=unused", "-n", HUB_NAMESPACE])?;
+        replica.set("--pod-name", replica.name.clone());
+        replica.set("--lease-duration", lease_duration);
+    }
+    Ok((fleet, second, listen))
+}
+
+fn wait_for_label_on(fleet: &Fleet, pod: &str) -> Result<()> {
+    let labelled = || {
+        fleet.cluster.kubectl(&[
+            "get",
+            "pods",
+            "-n",
+            HUB_NAMESPACE,
+            "-l",
+            "flotilla.dev/leader=true",
+            "-o",
+            "name",
+        ])
+    };
+    wait::until_equal("the leader's label", format!("pod/{pod}\n"), labelled)
+}
+
+#[test]
+fn a_clean_stop_hands_over_without_waiting_for_the_lease_and_the_label_follows() -> Result<()> {
+    let (mut fleet, mut second, listen) = replicas("1h")?;
+    fleet.hub.start()?;
     second.start()?;
+    let a = fleet.join("a")?;
+    fleet.create_ready("shop", json!({}))?;
     assert_eq!([fleet.hub.metric("flotilla_hub_leader")?, second.metric("flotilla_hub_leader")?], [1, 0]);
+    wait_for_label_on(&fleet, "hub")?;
 
     fleet.hub.stop()?;
-    let to_second = Relay::to(listen.address())?;
-    *a.agent.args.last_mut().unwrap() = to_second.address.to_string();
-    a.agent.restart()?;
+    wait_for_label_on(&fleet, "second")?;
+    a.relay.redirect(listen.address());
     fleet.edit("shop", json!({"image": "shop:2"}))?;
     fleet.wait_for("shop", "Ready").inspect_err(|_| print_log(&second))?;
 
-    fleet.hub.start()?;
-    assert_eq!(fleet.hub.metric("flotilla_hub_leader")?, 0);
-    second.kill();
-    wait::until_equal("the takeover", 1, || fleet.hub.metric("flotilla_hub_leader"))?;
-    assert_eq!(fleet.lease()?["leaseTransitions"], 2);
+    // As if the old leader's writes had landed late.
+    fleet.cluster.kubectl(&["label", "pod", "second", "-n", HUB_NAMESPACE, "flotilla.dev/leader-"])?;
+    fleet.cluster.kubectl(&["label", "pod", "hub", "-n", HUB_NAMESPACE, "flotilla.dev/leader=true"])?;
+    wait_for_label_on(&fleet, "second")?;
 
-    fleet.hub.stop()?;
+    second.stop()?;
     let output = programs::cli(&fleet.sandbox, &fleet.cluster)?.args(["status", "-A"]).output()?;
     assert_says(String::from_utf8(output.stderr)?, "no hub holds the Lease");
+    let (findings, passed) = fleet.doctor()?;
+    assert!(!passed && findings.contains("no hub is renewing the Lease"), "{findings}");
+    Ok(())
+}
+
+#[test]
+fn a_leader_that_is_cut_off_paused_or_killed_is_replaced_and_two_never_both_act() -> Result<()> {
+    let (mut fleet, mut second, listen) = replicas("9s")?;
+    let to_api = Relay::to(fleet.cluster.site.api_address())?;
+    fleet.hub.kubeconfig["clusters"][0]["cluster"]["server"] = json!(format!("https://{}", to_api.address));
+    fleet.hub.start()?;
+    second.start()?;
+    let a = fleet.join("a")?;
+    fleet.create_ready("shop", json!({}))?;
+    let leads = |replica: &Daemon| {
+        wait::until_equal(&format!("{} to lead", replica.name), 1, || replica.metric("flotilla_hub_leader"))
+    };
+    let counts = |replica: &Daemon| -> Result<[u64; 2]> {
+        Ok([replica.metric("flotilla_hub_leader")?, replica.metric("flotilla_hub_agents")?])
+    };
+
+    // Its agent can still reach it, so only its own deadline can close the stream.
+    to_api.set(Wire::Silent);
+    leads(&second)?;
+    assert_eq!(counts(&fleet.hub)?, [0, 0]);
+    a.relay.redirect(listen.address());
+    to_api.set(Wire::Open);
+    wait::until_equal("the agent to move", [1, 1], || counts(&second))?;
+
+    // It wakes with an edit in its watch and an agent on its stream, and must act on neither.
+    second.process()?.signal(Signal::STOP)?;
+    fleet.edit("shop", json!({"image": "shop:2"}))?;
+    leads(&fleet.hub)?;
+    second.process()?.signal(Signal::CONT)?;
+    second.process()?.wait_for_log("no longer leading")?;
+    assert_eq!(
+        (second.metric("flotilla_hub_instructions_total")?, &a.container("shop")?["image"]),
+        (0, &json!("shop:1"))
+    );
+    wait_for_label_on(&fleet, "hub")?;
+
+    fleet.hub.kill();
+    leads(&second)?;
+    fleet.wait_for("shop", "Ready")?;
+    assert_eq!((&fleet.lease()?["leaseTransitions"], a.deletions()?), (&json!(3), vec![]));
     Ok(())
 }

@@ -3,12 +3,16 @@
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure like any other")]
 
 mod bad_input;
+mod certificates;
+mod charts;
 mod declaring;
 mod deleting;
 mod demo;
 mod healing;
 mod identity;
+mod joining;
 mod leading;
 mod reachability;
 mod restoring;
 mod rig;
+mod transport;

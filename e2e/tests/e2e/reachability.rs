@@ -34,6 +34,8 @@ fn a_dead_agent_a_dead_api_server_and_a_silent_network_each_read_unreachable() -
 
     own.agent.kill();
     is_unreachable("AgentUnreachable")?;
+    let (findings, passed) = fleet.doctor()?;
+    assert!(!passed && findings.contains("own: the agent is not connected"), "{findings}");
     own.agent.start()?;
     is_back()?;
 

@@ -2,11 +2,13 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_crds::{Decision, DeletionPolicy, Stored, WebApp, WebAppStatus};
+use flotilla_crds::{Decision, DeletionPolicy, Stored, WebApp};
+use flotilla_proto::ClusterName;
 
 use crate::{
-    Event, Input, Link, NeedsLiveRead, Plan, Standing, Tombstone, Write,
+    Event, Input, Link, NeedsLiveRead, Plan, Standing, Tombstone, Verified, Write,
     layout::Layout,
+    plan::has_finalizer,
     status,
     tombstone::{self, Grave},
     words,
@@ -14,6 +16,8 @@ use crate::{
 
 /// How long a deletion waits for its clusters. After that the tombstone carries on alone.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+const CRD_IS_GOING: &str = "the WebApp CRD is being deleted";
 
 pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiveRead> {
     let (Ok(spec), Ok(before)) = (&app.spec, &app.status) else {
@@ -25,11 +29,19 @@ pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiv
     let tombstone = match input.tombstone.filter(|tombstone| tombstone.covers(decision.stamp)) {
         Some(stored) => stored.clone(),
         None if input.verified.ok_or(NeedsLiveRead)?.deleted_with_crd => {
-            return Ok(let_go(input, Some("the WebApp CRD is being deleted")));
+            return Ok(let_go(input, Some(CRD_IS_GOING)));
         }
         None => {
-            let grave = dig(input, before, decision, spec.deletion_policy.unwrap_or_default());
-            let tombstone = Tombstone::with(input.tombstone, input.id, grave);
+            let layout = Layout::of(before);
+            let grave = |policy, clusters: Vec<_>| dig(input, decision, policy, clusters);
+            let assigned = grave(spec.deletion_policy.unwrap_or_default(), layout.assigned.keys().collect());
+            // A removal that was decided before the deletion stands, whatever the policy.
+            let leaving = grave(DeletionPolicy::Delete, layout.removing().collect());
+            let tombstone = Tombstone::with(
+                Some(&Tombstone::with(input.tombstone, input.id, leaving)),
+                input.id,
+                assigned,
+            );
             plan.writes.push(Write::SaveTombstone(tombstone.clone()));
             tombstone
         }
@@ -43,7 +55,7 @@ pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiv
     if !patience_left.is_zero() && swept.waiting().any(may_answer) {
         // The grave stays whole while the WebApp does, or the next pass would dig it again.
         let after = status::deleting(input, app, before);
-        plan.writes.extend((after != *before).then(|| Write::SaveStatus(Box::new(after))));
+        plan.writes.splice(..0, (after != *before).then(|| Write::SaveStatus(Box::new(after))));
         plan.again_after = Some(patience_left);
         swept.carry_on(&mut plan);
         return Ok(plan);
@@ -60,7 +72,7 @@ pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiv
     Ok(plan)
 }
 
-fn dig(input: &Input, status: &WebAppStatus, decision: &Decision, policy: DeletionPolicy) -> Grave {
+fn dig(input: &Input, decision: &Decision, policy: DeletionPolicy, clusters: Vec<&ClusterName>) -> Grave {
     let stamp = input.fresh_stamp();
     let mut history = decision.history.clone();
     history.add(stamp);
@@ -68,17 +80,32 @@ fn dig(input: &Input, status: &WebAppStatus, decision: &Decision, policy: Deleti
         Standing::Joined { cluster_uid } => Some(cluster_uid.clone()),
         Standing::Invited | Standing::Unreadable => None,
     };
-    let layout = Layout::of(status);
-    let clusters = layout.clusters().map(|cluster| (cluster.clone(), uid(cluster))).collect();
+    let clusters = clusters.into_iter().map(|cluster| (cluster.clone(), uid(cluster))).collect();
     Grave { policy, at: input.now, born: decision.born, stamp, history, clusters }
 }
 
 /// Lets the WebApp go and removes nothing of its own.
 fn let_go(input: &Input, why: Option<&str>) -> Plan {
-    let event =
-        why.map(|why| Event::warning("ChildrenKept", format!("The children keep running, because {why}")));
-    let mut plan =
-        Plan { writes: vec![Write::DropFinalizer], events: event.into_iter().collect(), ..Plan::default() };
+    let mut plan = drop_finalizer(why);
     tombstone::sweep(input, input.tombstone, |_| false).finish(input.tombstone, &mut plan);
     plan
+}
+
+fn drop_finalizer(why: Option<&str>) -> Plan {
+    let event =
+        why.map(|why| Event::warning("ChildrenKept", format!("The children keep running, because {why}")));
+    Plan { writes: vec![Write::DropFinalizer], events: event.into_iter().collect(), ..Plan::default() }
+}
+
+/// The one thing that may be done while the caches are not whole, since it rests on live reads and sends nothing.
+/// Otherwise deleting the MemberCluster CRD first would leave the WebApp CRD waiting for ever.
+pub fn plan_without_caches(app: &Stored<WebApp>, verified: Option<Verified>) -> Result<Plan, NeedsLiveRead> {
+    let is_waiting = app.metadata.deletion_timestamp.is_some() && has_finalizer(app);
+    let may_go = is_waiting && verified.ok_or(NeedsLiveRead)?.deleted_with_crd;
+    // A deletion of the CRD raises no event on a WebApp that was being deleted already.
+    Ok(if may_go {
+        drop_finalizer(Some(CRD_IS_GOING))
+    } else {
+        Plan { again_after: is_waiting.then_some(PATIENCE), ..Plan::default() }
+    })
 }

@@ -1,19 +1,22 @@
 //! Makes the next decision for an app that is not being deleted, and stamps it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_crds::{
     ACCEPT_ANNOTATION, Decision, Requests, RevisionRef, Stored, WebApp, WebAppSpec, WebAppStatus,
     condition::Reason,
 };
-use flotilla_proto::{Action, Born, ChildSet, ClusterName, Format, Intent, MAX_CHILD_SET_BYTES, Stamp};
+use flotilla_proto::{Action, Born, ClusterName, Format, Intent, MAX_CHILD_SET_BYTES, Stamp};
 
 use crate::{
     Input, NeedsLiveRead, Revision, Write,
     deliver::{Authority, Order, Verdict},
     layout::{Layout, Share},
     place,
-    render::render,
+    render::{Rendered, render},
     revision, words,
 };
 
@@ -88,13 +91,13 @@ impl Decided {
         app: &Stored<WebApp>,
         before: &WebAppStatus,
         spec: &WebAppSpec,
-    ) -> Result<(Share, ChildSet), String> {
+    ) -> Result<(Share, Arc<Rendered>), String> {
         spec.placement.iter().try_for_each(place::check)?;
         within_limit("the spec", serde_json::json!(spec).to_string().len(), MAX_SPEC_BYTES)?;
         let revision = Revision::of(spec);
         let replicas = spec.replicas.unwrap_or(1);
-        let children = render(input.id, &revision, replicas);
-        within_limit("the child set", children.json().len(), MAX_CHILD_SET_BYTES)?;
+        let rendered = render(input.id, &revision, replicas);
+        within_limit("the child set", rendered.children.json().len(), MAX_CHILD_SET_BYTES)?;
 
         let (current, is_stored) = revision::number(input, app, before.decision.as_ref(), revision.hash());
         if !self.decision.revisions.contains(&current) {
@@ -105,17 +108,25 @@ impl Decided {
             (!is_stored).then_some(Write::SaveRevision { number: current.number, revision });
 
         let share = Share { revision: current.number, replicas };
-        let chosen = place::choose(spec, input.fleet);
-        self.layout = place::lay_out(input, &self.layout, &chosen, share, Intent::Run(children.digest()));
+        let edited = app.metadata.generation != Some(before.observed_generation);
+        let chosen = place::choose(spec, input.fleet, &self.layout);
+        self.layout = place::lay_out(
+            input,
+            &self.layout,
+            &chosen,
+            share,
+            Intent::Run(rendered.children.digest()),
+            edited,
+        );
         if chosen.targets.is_empty() {
             self.stall = Some((Reason::NoClusters, place::why_none(spec, &chosen.absent)));
         }
         (self.absent, self.wanted) = (chosen.absent, Some(share));
-        Ok((share, children))
+        Ok((share, rendered))
     }
 
     /// Renders each distinct share once.
-    fn give_orders(&mut self, input: &Input, mut rendered: BTreeMap<Share, Option<ChildSet>>) {
+    fn give_orders(&mut self, input: &Input, mut rendered: BTreeMap<Share, Option<Arc<Rendered>>>) {
         for (cluster, &share) in &self.layout.assigned {
             let children = rendered.entry(share).or_insert_with(|| {
                 let RevisionRef { hash, .. } =
@@ -155,7 +166,7 @@ impl Decided {
             };
             match copy.slot.filter(|slot| !known(slot.stamp)) {
                 None => {}
-                Some(slot) if !slot.intent.runs() && slot.born < self.decision.born => {}
+                Some(slot) if slot.is_left_by_one_before(self.decision.born) => {}
                 Some(slot) if slot.intent == order.intent() => to_restamp |= copy.sent.is_none(),
                 Some(slot) => unknown.extend([(cluster.clone(), slot.stamp)]),
             }
@@ -207,6 +218,9 @@ impl Decided {
                 _ if claimed.contains(cluster) => Verdict::Withheld,
                 Verdict::Send(sent) if !unknown.is_empty() && sent.action != Action::Restamp => {
                     Verdict::Withheld
+                }
+                Verdict::Send(_) if let Some(capability) = order.lacking_on(input.fleet.get(cluster)?) => {
+                    Verdict::Lacks(capability.clone())
                 }
                 verdict => verdict,
             };

@@ -1,13 +1,15 @@
 //! Compares one copy with what it should be, and gives the instruction that closes the gap.
 
-use flotilla_proto::{Action, AppId, Born, ChildSet, Instruction, Intent, Stamp};
+use std::sync::Arc;
 
-use crate::Copy;
+use flotilla_proto::{Action, AppId, Born, Instruction, Intent, Stamp};
+
+use crate::{Copy, Member, render::Rendered};
 
 /// What one cluster's slot should hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    Run(ChildSet),
+    Run(Arc<Rendered>),
     Remove,
     Release,
 }
@@ -15,15 +17,21 @@ pub(crate) enum Order {
 impl Order {
     pub fn intent(&self) -> Intent {
         match self {
-            Self::Run(children) => Intent::Run(children.digest()),
+            Self::Run(rendered) => Intent::Run(rendered.children.digest()),
             Self::Remove => Intent::Remove,
             Self::Release => Intent::Release,
         }
     }
 
+    /// A capability that the order needs and the member's agent does not have.
+    pub fn lacking_on(&self, member: &Member) -> Option<&String> {
+        let Self::Run(rendered) = self else { return None };
+        rendered.needs.iter().find(|need| !member.capabilities.contains(*need))
+    }
+
     fn action(&self) -> Action {
         match self {
-            Self::Run(children) => Action::Run(children.clone()),
+            Self::Run(rendered) => Action::Run(rendered.children.clone()),
             Self::Remove => Action::Remove,
             Self::Release => Action::Release,
         }
@@ -39,6 +47,8 @@ pub(crate) enum Verdict {
     Send(Instruction),
     /// An instruction is due, but may not be sent.
     Withheld,
+    /// An instruction is due, but the agent lacks this capability.
+    Lacks(String),
 }
 
 /// The committed decision, or the tombstone, on whose word instructions are sent.

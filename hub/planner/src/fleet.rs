@@ -1,6 +1,9 @@
 //! The planner's view of the member clusters, and of the copies of one app on them.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_crds::{MemberCluster, Stored, condition::Reason};
 use flotilla_proto::{ClusterName, Health, Instruction, Intent, Phase, Refusal, Report, Slot, Stamp};
@@ -12,6 +15,8 @@ pub struct Member {
     pub labels: BTreeMap<String, String>,
     pub standing: Standing,
     pub link: Link,
+    /// What the agent on the current stream can do.
+    pub capabilities: Arc<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,12 +53,17 @@ pub enum Link {
 pub enum Loss {
     Agent,
     ApiServer,
+    /// The hub will not hear the agent. Such a cluster gains no app.
+    Approval,
 }
 
 impl Loss {
     pub(crate) fn explain(self) -> (Reason, &'static str) {
         match self {
             Self::Agent => (Reason::AgentUnreachable, "the agent is not connected to the hub"),
+            Self::Approval => {
+                (Reason::NotApproved, "the cluster is not approved; run `flotilla cluster approve`")
+            }
             Self::ApiServer => {
                 (Reason::ApiServerUnreachable, "the agent cannot watch its cluster's API server")
             }

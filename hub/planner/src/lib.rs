@@ -21,6 +21,7 @@ mod tests;
 mod tombstone;
 mod words;
 
+pub use bury::plan_without_caches;
 pub use events::Event;
 pub use fleet::{Copies, Copy, Fleet, Link, Loss, Member, Standing};
 pub use member_status::{Sighting, member_status};

@@ -1,5 +1,7 @@
 //! A MemberCluster's status.
 
+use std::collections::BTreeSet;
+
 use flotilla_crds::{
     Allocatable, MemberCluster, MemberClusterStatus, Stored,
     condition::{self, Maker, Reason, Type},
@@ -10,11 +12,16 @@ use jiff::Timestamp;
 use crate::{Event, Link, Standing, events};
 
 const ORPHANS_LISTED: usize = 1000;
+/// A clock counts as wrong, and as having moved, by this many seconds.
+const SKEW_STEP: u64 = 30;
 
 /// What a connected agent has said.
 pub struct Sighting<'a> {
     pub agent_version: &'a str,
-    pub facts: &'a MemberFacts,
+    pub capabilities: &'a BTreeSet<String>,
+    /// How far the agent's clock is ahead, in seconds.
+    pub clock_skew: i64,
+    pub facts: Option<&'a MemberFacts>,
     pub apps: usize,
     pub orphans: Vec<&'a AppId>,
 }
@@ -63,14 +70,18 @@ pub fn member_status(
         ..before.clone()
     };
     match (link, sighting) {
-        (Link::Live, Some(Sighting { agent_version, facts, apps, orphans })) => {
+        (Link::Live, Some(Sighting { agent_version, capabilities, clock_skew, facts, apps, orphans })) => {
             status.agent_version = Some(agent_version.to_owned());
-            status.kubernetes_version = Some(facts.kubernetes_version.clone());
-            status.nodes = Some(facts.nodes.into());
-            status.allocatable = Some(Allocatable {
-                cpu: format!("{}m", facts.allocatable_millicores),
-                memory: format!("{}Mi", facts.allocatable_memory_bytes >> 20),
-            });
+            status.capabilities = capabilities.iter().cloned().collect();
+            status.clock_skew_seconds = shown_skew(before.clock_skew_seconds, clock_skew);
+            if let Some(facts) = facts {
+                status.kubernetes_version = Some(facts.kubernetes_version.clone());
+                status.nodes = Some(facts.nodes.into());
+                status.allocatable = Some(Allocatable {
+                    cpu: format!("{}m", facts.allocatable_millicores),
+                    memory: format!("{}Mi", facts.allocatable_memory_bytes >> 20),
+                });
+            }
             status.apps = apps.try_into().ok();
             status.orphans = orphans.iter().take(ORPHANS_LISTED).map(ToString::to_string).collect();
             status.last_seen = None;
@@ -81,4 +92,42 @@ pub fn member_status(
         _ => {}
     }
     (status, event)
+}
+
+/// Keeps the figure that is shown while it is about right, so that a wrong clock causes no stream of writes.
+fn shown_skew(shown: Option<i64>, measured: i64) -> Option<i64> {
+    let has_moved = shown.unwrap_or(0).abs_diff(measured) > SKEW_STEP;
+    if has_moved { Some(measured).filter(|skew| skew.unsigned_abs() > SKEW_STEP) } else { shown }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_that_has_just_restarted_does_not_blank_what_is_known() {
+        let spec = serde_json::json!({"identity": {"key": "0".repeat(64), "clusterUid": "uid"}});
+        let member = serde_json::json!({"metadata": {}, "spec": spec, "status": {"kubernetesVersion": "v1.34.3", "nodes": 7}});
+        let sighting = Sighting {
+            agent_version: "1",
+            capabilities: &BTreeSet::new(),
+            clock_skew: 0,
+            facts: None,
+            apps: 0,
+            orphans: vec![],
+        };
+        let (member, now) = (serde_json::from_value(member).unwrap(), Timestamp::UNIX_EPOCH);
+        let (status, _) = member_status(&member, Link::Live, Some(sighting), now, now);
+        assert_eq!((status.kubernetes_version.as_deref(), status.nodes), (Some("v1.34.3"), Some(7)));
+    }
+
+    #[test]
+    fn skew_is_shown_past_thirty_seconds_and_does_not_flicker() {
+        let mut shown = None;
+        let seen = [5, -31, -29, -600, -601, 0].map(|measured| {
+            shown = shown_skew(shown, measured);
+            shown
+        });
+        assert_eq!(seen, [None, Some(-31), Some(-31), Some(-600), Some(-600), None]);
+    }
 }

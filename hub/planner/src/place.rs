@@ -6,7 +6,7 @@ use flotilla_crds::{Placement, WaitingFor, WebAppSpec};
 use flotilla_proto::{ClusterName, Intent, Phase, label};
 
 use crate::{
-    Fleet, Input, Standing,
+    Fleet, Input, Link, Loss, Standing,
     layout::{Layout, Share},
 };
 
@@ -39,9 +39,14 @@ pub(crate) struct Chosen {
     pub absent: BTreeSet<ClusterName>,
 }
 
-pub(crate) fn choose(spec: &WebAppSpec, fleet: &Fleet) -> Chosen {
-    let joined =
-        |name: &ClusterName| fleet.get(name).is_some_and(|m| matches!(m.standing, Standing::Joined { .. }));
+pub(crate) fn choose(spec: &WebAppSpec, fleet: &Fleet, before: &Layout) -> Chosen {
+    let joined = |name: &ClusterName| {
+        fleet.get(name).is_some_and(|member| {
+            // Withdrawing an approval must not read as a wish to remove the apps.
+            matches!(member.standing, Standing::Joined { .. })
+                && (member.link != Link::Lost(Loss::Approval) || before.assigned.contains_key(name))
+        })
+    };
     if let Some(Placement { clusters: Some(names), .. }) = &spec.placement {
         let (targets, absent) = names.iter().cloned().partition(joined);
         return Chosen { targets, absent };
@@ -79,7 +84,6 @@ pub(crate) fn forget_departed(mut layout: Layout, fleet: &Fleet) -> Layout {
     let member = |name: &ClusterName| fleet.get(name).is_some_and(|m| m.standing != Standing::Invited);
     layout.assigned.retain(|name, _| member(name));
     layout.leaving.retain(|name, _| member(name));
-    layout.arriving.retain(member);
     layout
 }
 
@@ -90,6 +94,7 @@ pub(crate) fn lay_out(
     chosen: &Chosen,
     share: Share,
     content: Intent,
+    edited: bool,
 ) -> Layout {
     let mut layout = before.clone();
     for target in &chosen.targets {
@@ -108,12 +113,25 @@ pub(crate) fn lay_out(
     let unwanted = |name: &&ClusterName| !chosen.targets.contains(*name) && readable(name);
     let mut leavers: Vec<_> = before.assigned.keys().filter(unwanted).collect();
     // Those most likely to be serving stay longest.
-    leavers.sort_by_key(|name| {
-        let serving = input.live_copy(name).is_some_and(|copy| copy.health.phase == Phase::Done);
-        (before.arriving.contains(*name), !serving)
+    leavers.sort_by_key(|name| match is_serving(input, name) {
+        Some(true) => 0,
+        None if !before.arriving.contains(*name) => 1,
+        None => 2,
+        Some(false) => 3,
     });
 
-    let not_yet_there = layout.arriving.intersection(&chosen.targets).count() + chosen.absent.len();
+    // An arrival whose MemberCluster went is still owed, until another takes its place or the user edits the spec.
+    let added = layout.assigned.len() - before.assigned.len();
+    let departed: Vec<_> =
+        layout.arriving.iter().filter(|name| !layout.assigned.contains_key(*name)).cloned().collect();
+    let forgiven = if edited || leavers.is_empty() { departed.len() } else { added.min(departed.len()) };
+    departed[..forgiven].iter().for_each(|name| _ = layout.arriving.remove(name));
+    let owed =
+        layout.arriving.intersection(&chosen.targets).chain(&chosen.absent).chain(&departed[forgiven..]);
+
+    let is_last_one_serving = leavers.first().is_some_and(|name| is_serving(input, name) != Some(false))
+        && chosen.targets.iter().all(|name| is_serving(input, name) != Some(true));
+    let not_yet_there = owed.collect::<BTreeSet<_>>().len().max(is_last_one_serving.into());
     for (rank, name) in leavers.into_iter().enumerate() {
         let waiting_for = if chosen.targets.is_empty() {
             WaitingFor::Placement
@@ -127,4 +145,10 @@ pub(crate) fn lay_out(
         layout.leaving.insert(name.clone(), waiting_for);
     }
     layout
+}
+
+/// `None` while nobody can vouch for the cluster.
+fn is_serving(input: &Input, cluster: &ClusterName) -> Option<bool> {
+    let copy = input.live_copy(cluster)?;
+    Some(copy.runs() && (copy.health.phase == Phase::Done || copy.health.ready_replicas > 0))
 }

@@ -147,6 +147,6 @@ fn keep_running(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> R
     Ok(plan)
 }
 
-fn has_finalizer(app: &Stored<WebApp>) -> bool {
+pub(crate) fn has_finalizer(app: &Stored<WebApp>) -> bool {
     app.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
 }

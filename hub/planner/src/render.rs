@@ -2,13 +2,22 @@
 //!
 //! Revisions pin this output. To change what an existing spec renders to, add a renderer.
 
+use std::{collections::BTreeSet, sync::Arc};
+
 use flotilla_crds::Port;
-use flotilla_proto::{AppId, ChildSet, Digest, label};
+use flotilla_proto::{AppId, ChildSet, Digest, capability, label};
 use serde_json::{Value, json};
 
 use crate::Revision;
 
-pub(crate) fn render(app: &AppId, revision: &Revision, replicas: i32) -> ChildSet {
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Rendered {
+    pub children: ChildSet,
+    /// The capabilities that an agent must have to run them.
+    pub needs: BTreeSet<String>,
+}
+
+pub(crate) fn render(app: &AppId, revision: &Revision, replicas: i32) -> Arc<Rendered> {
     let ports = revision.ports();
     // Named for its content, so that a change rolls the pods and old pods keep their old values.
     let config_name = format!("{}-env-{}", app.name, Digest::of(json!(revision.config).to_string()).short(8));
@@ -22,7 +31,12 @@ pub(crate) fn render(app: &AppId, revision: &Revision, replicas: i32) -> ChildSe
     children.extend((!ports.is_empty()).then(|| service(app, &ports)));
     children.push(deployment(app, replicas, container(revision, &ports, &config_name)));
     children.iter_mut().for_each(drop_empty);
-    ChildSet::new(children)
+    let need =
+        |child: &Value| Some(capability::for_kind(child["apiVersion"].as_str()?, child["kind"].as_str()?));
+    Arc::new(Rendered {
+        needs: children.iter().filter_map(need).collect(),
+        children: ChildSet::new(children),
+    })
 }
 
 fn labels(app: &AppId) -> Value {

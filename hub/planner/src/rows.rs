@@ -83,6 +83,11 @@ fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Opt
             Reason::HubBehindFleet,
             "nothing is sent while the hub is behind its fleet",
         ),
+        Some(Verdict::Lacks(capability)) => {
+            let message =
+                format!("it keeps what it runs, because its agent lacks {capability}; upgrade the agent");
+            finding(State::Pending, Reason::AgentTooOld, &message)
+        }
         Some(Verdict::Sent) if refusal.is_some() => {
             reported(State::Failed, refusal.map(|refusal| &refusal.cause))
         }
@@ -97,7 +102,7 @@ fn as_leaving((state, reason, message): Finding, waiting_for: WaitingFor) -> Fin
             (Reason::AwaitingPlacement, "it keeps running until the placement matches a cluster")
         }
         WaitingFor::Replacement => {
-            (Reason::AwaitingReplacement, "it keeps running until a new cluster is Ready")
+            (Reason::AwaitingReplacement, "it keeps running until another cluster takes over")
         }
         WaitingFor::Removal if matches!(state, State::Failed | State::Unreachable | State::Leaving) => {
             return (State::Leaving, reason, message);
@@ -111,7 +116,8 @@ fn of_absent(input: &Input, name: &ClusterName) -> ClusterRow {
     let (reason, message) = match input.fleet.get(name).map(|member| &member.standing) {
         None => (Reason::UnknownCluster, "no MemberCluster has this name; mend spec.placement, or invite it"),
         Some(Standing::Unreadable) => (Reason::InvalidSpec, "the hub cannot read its MemberCluster"),
-        Some(_) => (Reason::NotJoined, "it is invited, but its agent has not enrolled"),
+        Some(Standing::Joined { .. }) => Loss::Approval.explain(),
+        Some(Standing::Invited) => (Reason::NotJoined, "it is invited, but its agent has not enrolled"),
     };
     let (state, reason, message) = finding(State::Pending, reason, message);
     ClusterRow { name: name.clone(), state, revision: None, replicas: 0, ready_replicas: 0, reason, message }

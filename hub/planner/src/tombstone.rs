@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::DeletionPolicy;
-use flotilla_proto::{AppId, Born, ClusterName, Digest, Format, History, Instruction, Phase, Stamp, label};
+use flotilla_proto::{
+    AppId, Born, ClusterName, Digest, Format, History, Instruction, Phase, Slot, Stamp, label,
+};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
@@ -90,7 +92,8 @@ pub(crate) struct Swept {
     pub sends: Vec<(ClusterName, Instruction)>,
 }
 
-/// Works a tombstone off. Where `reassigned`, a new app of the same name replaces the copy instead.
+/// Works a tombstone off. Where `reassigned`, a new app of the same name replaces a copy that was
+/// to be deleted. One that was to be kept is released all the same.
 pub(crate) fn sweep(
     input: &Input,
     tombstone: Option<&Tombstone>,
@@ -102,6 +105,7 @@ pub(crate) fn sweep(
     for Grave { policy, born, stamp, history, clusters, .. } in &mut tombstone.graves {
         let authority = Authority { app: input.id, born: *born, stamp: *stamp, fence: *stamp };
         let order = if *policy == DeletionPolicy::Keep { Order::Release } else { Order::Remove };
+        let is_earlier = |slot: Slot| slot.is_left_by_one_before(*born);
         clusters.retain(|cluster, uid| {
             if !is_same_member(input, cluster, uid.as_deref()) {
                 return false;
@@ -110,18 +114,15 @@ pub(crate) fn sweep(
             match copy.slot {
                 Some(slot) if history.contains(slot.stamp) => {}
                 // An instruction of this life may yet land on what an earlier life left, so that counts as empty.
-                Some(slot) if !slot.intent.runs() && slot.born < *born => {
-                    if copy.health.phase != Phase::Done {
-                        return true;
-                    }
-                }
+                Some(slot) if is_earlier(slot) && copy.health.phase == Phase::Done => {}
+                Some(slot) if is_earlier(slot) => return true,
                 Some(slot) => {
                     let on_its_way = copy.sent.is_some_and(|sent| history.contains(sent.stamp));
                     return on_its_way || stored.is_working_on(cluster, slot.stamp);
                 }
                 None => {}
             }
-            if reassigned(cluster) || swept.claimed.contains(cluster) {
+            if (order == Order::Remove && reassigned(cluster)) || swept.claimed.contains(cluster) {
                 return true;
             }
             // An empty slot is filled too, so that a late instruction cannot start the app there.

@@ -1,23 +1,21 @@
 //! Turns a join token into an identity, and an identity into certificates.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use flotilla_crds::{
-    Identity, MemberCluster, Stored,
-    hub::{Invitation, NAME},
+    Identity, MemberCluster, MemberClusterSpec, Stored,
+    hub::{Admits, Invitation, NAME},
 };
-use flotilla_daemon::{api, watch::Change};
+use flotilla_daemon::api;
 use flotilla_proto::{
     ClusterName, Malformed, TokenSecret,
     grpc::{PublicKey, millis, wire},
-    label,
 };
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, ResourceExt,
-    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams, PostParams},
 };
 use serde_json::json;
 use tonic::Status;
@@ -25,12 +23,9 @@ use tracing::{info, warn};
 
 use super::{
     Caller,
-    admit::{Application, UNKNOWN_TOKEN, admit, may_renew},
+    admit::{Application, UNKNOWN_TOKEN, admit, may_renew, name_for},
 };
 use crate::leader::Leader;
-
-/// An invitation is kept this long past its end, so that a late agent is told why it is refused.
-const KEPT_AFTER_EXPIRY: Duration = Duration::from_secs(24 * 3600);
 
 fn malformed(error: Malformed) -> Status {
     Status::invalid_argument(error.0)
@@ -52,26 +47,27 @@ fn applicant(caller: &Caller, proof: Option<wire::Proof>) -> Result<Identity, St
     Ok(Identity { key: key.fingerprint(), cluster_uid: uid })
 }
 
-fn secrets(leader: &Leader) -> Api<Secret> {
-    Api::namespaced(leader.hub.client.clone(), &leader.hub.options.namespace)
+fn refused(why: String) -> Status {
+    warn!(why, "refused an enrolment");
+    Status::permission_denied(why)
 }
 
 pub(super) async fn enrol(
     caller: &Caller,
     request: wire::EnrolRequest,
 ) -> Result<wire::EnrolResponse, Status> {
-    let leader = &caller.leader;
+    let Caller { leader, invitations, .. } = caller;
     let applicant = applicant(caller, request.proof)?;
     let hash = TokenSecret(request.secret).hash();
-    let (secrets, secret_name) = (secrets(leader), Invitation::secret_name(hash));
-    let stored = api::call(secrets.get_opt(&secret_name)).await.map_err(unavailable)?;
-    let found = stored.and_then(|secret| Some((Invitation::from_secret(&secret).ok()?, secret)));
-    let Some((mut invitation, mut secret)) = found.filter(|(invitation, _)| invitation.hash == hash) else {
-        return Err(Status::permission_denied(UNKNOWN_TOKEN));
-    };
+    let _turn = invitations.take_turn(hash, &applicant).await.ok_or_else(|| {
+        Status::resource_exhausted(
+            "the hub has been shown too many bad join tokens, and is slow to look up more",
+        )
+    })?;
+    let found = invitations.read(hash).await.map_err(unavailable)?;
+    let (invitation, secret) = found.ok_or_else(|| refused(UNKNOWN_TOKEN.into()))?;
 
-    let _turn = caller.enrolling.lock().await;
-    let cluster = invitation.cluster.clone();
+    let cluster = name_for(&invitation, &request.cluster).map_err(refused)?;
     let members = Api::<Stored<MemberCluster>>::all(leader.hub.client.clone());
     let member = api::call(members.get_opt(cluster.as_str())).await.map_err(unavailable)?;
     let spec = member.as_ref().map(|member| member.spec.as_ref()).transpose();
@@ -80,39 +76,57 @@ pub(super) async fn enrol(
     let holder = spec.and_then(|spec| spec.identity.as_ref());
     let application = Application {
         invitation: &invitation,
+        name: &cluster,
         applicant: &applicant,
         member_uid: member.as_ref().and_then(|member| member.metadata.uid.as_deref()),
         holder,
         other_name: leader.world(|world| world.other_name_of(&applicant, &cluster)),
         now: Timestamp::now(),
     };
-    admit(&application).map_err(|why| {
-        warn!(%cluster, why, "refused an enrolment");
-        Status::permission_denied(why)
-    })?;
+    admit(&application).map_err(refused)?;
 
-    // The token is spent first, so that a crash between the two writes leaves it good for this key alone.
-    if invitation.used_by.is_none() {
-        invitation.used_by = Some(applicant.key);
-        invitation.write_to(&mut secret);
-        api::call(secrets.replace(&secret_name, &PostParams::default(), &secret))
+    if holder != Some(&applicant) {
+        // The use is spent first, so that a crash between the two writes leaves it good for this identity alone.
+        invitations.spend(&invitation, secret, &applicant).await.map_err(unavailable)?;
+        let joined = api::call(register(leader, &cluster, member, &invitation, applicant))
             .await
             .map_err(unavailable)?;
-    }
-    if holder != Some(&applicant) {
-        let version = member.as_ref().and_then(ResourceExt::resource_version);
-        let patch =
-            Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": {"identity": applicant}}));
-        let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
-        let joined =
-            api::call(members.patch(cluster.as_str(), &params, &patch)).await.map_err(unavailable)?;
-        leader.world(|world| world.observe_members(Change::Applied(joined), Instant::now()));
+        leader.world(|world| world.refresh_member(joined, Instant::now()));
         info!(%cluster, "a cluster has joined");
     }
     Ok(wire::EnrolResponse {
         cluster: cluster.to_string(),
         hub_namespace: leader.hub.options.namespace.clone(),
     })
+}
+
+/// Writes the identity, on the condition that the MemberCluster is still as it was read.
+async fn register(
+    leader: &Leader,
+    cluster: &ClusterName,
+    member: Option<Stored<MemberCluster>>,
+    invitation: &Invitation,
+    identity: Identity,
+) -> kube::Result<Stored<MemberCluster>> {
+    let client = leader.hub.client.clone();
+    let mut spec = json!({"identity": identity});
+    if let Admits::Open { labels, .. } = &invitation.admits {
+        // The cluster chose its name itself, so even a MemberCluster that was made ahead needs approval.
+        spec["approved"] = json!(false);
+        if member.is_none() {
+            let mut new = MemberCluster::new(
+                cluster.as_str(),
+                MemberClusterSpec { approved: false, identity: Some(identity) },
+            );
+            new.labels_mut().clone_from(labels);
+            let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
+            return Ok(Api::all(client).create(&params, &new).await?.into());
+        }
+    }
+    let version = member.and_then(|member| member.metadata.resource_version);
+    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": version}, "spec": spec}));
+    let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+    Api::all(client).patch(cluster.as_str(), &params, &patch).await
 }
 
 /// Writes nothing, so it can be repeated, and works after a restore.
@@ -125,37 +139,15 @@ pub(super) fn certify(
     let cluster: ClusterName = request.cluster.parse().map_err(malformed)?;
     let tls_key = PublicKey::from_bytes(&request.tls_key).map_err(malformed)?;
     leader
-        .world(|world| may_renew(&cluster, world.identity_of(&cluster), &applicant))
+        .world(|world| may_renew(&cluster, world.spec_of(&cluster), &applicant))
         .map_err(Status::permission_denied)?;
 
     let lifetime = leader.hub.options.cert_lifetime;
-    let certificate = leader.authority.certify(&cluster, applicant.key, tls_key, lifetime);
+    let certificate = leader.authority.certify(&cluster, applicant.fingerprint(), tls_key, lifetime);
     let certificate =
         certificate.map_err(|error| Status::internal(format!("cannot sign a certificate: {error}")))?;
     Ok(wire::CertifyResponse {
         chain: vec![Bytes::copy_from_slice(&certificate)],
         lifetime_ms: millis(lifetime),
     })
-}
-
-/// Deletes invitations that are long past their end, once an hour.
-pub(super) async fn sweep_invitations(leader: &Leader) {
-    let secrets = secrets(leader);
-    let params = ListParams::default().labels(&format!("{}={}", label::HOLDS, Invitation::HOLDS));
-    let is_stale = |secret: &Secret| {
-        Invitation::from_secret(secret)
-            .is_ok_and(|invitation| invitation.expires < Timestamp::now() - KEPT_AFTER_EXPIRY)
-    };
-    loop {
-        let sweep = async {
-            for secret in api::call(secrets.list(&params)).await?.into_iter().filter(is_stale) {
-                api::found(api::call(secrets.delete(&secret.name_any(), &DeleteParams::default())).await)?;
-            }
-            Ok(())
-        };
-        if let Err(error) = sweep.await {
-            warn!(error = api::cause(&error), "cannot clear away expired join tokens");
-        }
-        tokio::time::sleep(Duration::from_secs(3600)).await;
-    }
 }

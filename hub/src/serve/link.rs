@@ -8,7 +8,7 @@ use std::{
 };
 
 use flotilla_proto::{
-    Report, clip,
+    Report, capability, clip,
     grpc::{
         millis,
         wire::{self, link_request::Message as Inbound, link_response::Message as Outbound},
@@ -18,6 +18,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use tokio::{sync::Notify, time::timeout};
 use tonic::{Status, Streaming};
 use tracing::{info, warn};
@@ -25,8 +26,10 @@ use tracing::{info, warn};
 use super::{Caller, HANDSHAKE_TIMEOUT, admit::not_a_member};
 use crate::{
     leader::Leader,
-    world::{Outgoing, StreamId},
+    world::{ENDED, Introduction, Outgoing, StreamId},
 };
+
+const MAX_CAPABILITIES: usize = 128;
 
 pub(super) async fn open(
     caller: &Caller,
@@ -42,13 +45,21 @@ pub(super) async fn open(
     };
 
     let (leader, hang_up) = (caller.leader.clone(), caller.hang_up.clone());
-    let version = clip(&hello.agent_version);
-    let opened = leader
-        .world(|world| world.open_stream(&bearer.cluster, bearer.identity_key, version, Instant::now()));
+    let is_short = |capability: &String| capability.len() <= 128;
+    let capabilities =
+        Arc::new(hello.capabilities.into_iter().filter(is_short).take(MAX_CAPABILITIES).collect());
+    let agent = Introduction { version: clip(&hello.agent_version), capabilities };
+    let opened =
+        leader.world(|world| world.open_stream(&bearer.cluster, bearer.identity, agent, Instant::now()));
     let (id, wake) = opened.ok_or_else(|| Status::permission_denied(not_a_member(&bearer.cluster)))?;
 
     let lost_after = leader.hub.options.lost_after;
-    let welcome = Outbound::Welcome(wire::Welcome { lost_after_ms: millis(lost_after) });
+    let welcome = Outbound::Welcome(wire::Welcome {
+        lost_after_ms: millis(lost_after),
+        capabilities: vec![capability::DIRECTIONS.into()],
+        pin: leader.authority.pin.0.to_vec().into(),
+        addresses: leader.hub.advertise.iter().map(ToString::to_string).collect(),
+    });
     let outbound = instructions(leader.clone(), id.clone(), wake, hang_up.clone(), lost_after / 3);
     tokio::spawn(async move {
         info!(cluster = %id.cluster, "an agent connected");
@@ -80,7 +91,7 @@ fn instructions(
                 }
                 Outgoing::Ended => {
                     hang_up.notify_one();
-                    break Err(Status::aborted("the cluster was removed, or has opened another stream"));
+                    break Err(Status::aborted(ENDED));
                 }
                 Outgoing::Nothing if timeout(pulse, wake.notified()).await.is_ok() => {}
                 Outgoing::Nothing => break Ok(Outbound::Pulse(wire::Pulse {})),
@@ -105,7 +116,12 @@ async fn listen(
             Err(_) => return format!("it was silent for {patience:?}"),
         };
         let taken = leader.world(|world| match message {
-            Some(Inbound::Heartbeat(heartbeat)) => world.take_heartbeat(id, heartbeat.into(), Instant::now()),
+            Some(Inbound::Heartbeat(heartbeat)) => {
+                if let Some(clock) = heartbeat.clock_ms {
+                    world.take_clock_skew(id, clock.saturating_sub(Timestamp::now().as_millisecond()) / 1000);
+                }
+                world.take_heartbeat(id, heartbeat.into(), Instant::now())
+            }
             Some(Inbound::Reports(batch)) => batch
                 .reports
                 .into_iter()

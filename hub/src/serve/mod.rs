@@ -2,9 +2,18 @@
 
 mod admit;
 mod enrol;
+mod invitations;
 mod link;
+mod lobby;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+    time::Duration,
+};
 
 use flotilla_proto::grpc::{
     Binding, MAX_MESSAGE_BYTES,
@@ -22,7 +31,7 @@ use hyper_util::{
 use jiff::Timestamp;
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::{Mutex, Notify},
+    sync::Notify,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -30,11 +39,18 @@ use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::{debug, warn};
 
+use self::{
+    invitations::Invitations,
+    lobby::{Lobby, Seat},
+};
 use crate::{authority::Bearer, leader::Leader};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection with no certificate has this long to enrol and get one.
 const ANONYMOUS_LIFETIME: Duration = Duration::from_secs(30);
+const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 4096;
+/// An agent makes one call on a connection.
+const MAX_CALLS: u8 = 4;
 /// Lets the last status of a stream reach the agent before the connection goes.
 const LINGER: Duration = Duration::from_millis(500);
 
@@ -44,24 +60,30 @@ struct Caller {
     binding: Binding,
     bearer: Option<Bearer>,
     hang_up: Arc<Notify>,
-    /// Enrolments take turns, so that two cannot both find a name or a cluster free.
-    enrolling: Arc<Mutex<()>>,
+    invitations: Arc<Invitations>,
+    calls: AtomicU8,
 }
 
 /// Serves for ever. Dropping the future closes every connection.
 pub async fn serve(leader: &Arc<Leader>, listener: &TcpListener) {
-    let enrolling = Arc::default();
+    let invitations = Arc::new(Invitations::new(&leader.hub));
     let accept_all = async {
-        let mut connections = JoinSet::new();
+        let (mut connections, lobby) = (JoinSet::new(), Lobby::new(leader.hub.metrics.strangers.clone()));
         loop {
             let tcp = accept(listener).await;
+            let seat = lobby.enter().await;
             while connections.try_join_next().is_some() {}
-            let serving = connection(leader.clone(), Arc::clone(&enrolling), tcp);
-            connections
-                .spawn(async { serving.await.unwrap_or_else(|error| debug!(%error, "a connection failed")) });
+            let (evicted, serving) =
+                (seat.evicted(), connection(leader.clone(), invitations.clone(), tcp, seat));
+            connections.spawn(async {
+                tokio::select! {
+                    outcome = serving => outcome.unwrap_or_else(|error| debug!(%error, "a connection failed")),
+                    () = evicted => {}
+                }
+            });
         }
     };
-    tokio::join!(accept_all, enrol::sweep_invitations(leader));
+    tokio::join!(accept_all, invitations.keep_current());
 }
 
 /// What a standby does, so that agents move on to the leader at once.
@@ -81,21 +103,34 @@ async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-async fn connection(leader: Arc<Leader>, enrolling: Arc<Mutex<()>>, tcp: TcpStream) -> anyhow::Result<()> {
+async fn connection(
+    leader: Arc<Leader>,
+    invitations: Arc<Invitations>,
+    tcp: TcpStream,
+    seat: Seat,
+) -> anyhow::Result<()> {
     tcp.set_nodelay(true)?;
     let tls =
         timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(leader.authority.tls.clone()).accept(tcp)).await??;
     let session = tls.get_ref().1;
     let bearer = session.peer_certificates().and_then(|chain| Bearer::of(chain.first()?));
+    let _seat = bearer.is_none().then_some(seat);
     // TLS looks at a certificate only once, so its end is enforced here.
     let lifetime = bearer.as_ref().map_or(ANONYMOUS_LIFETIME, |bearer| {
         bearer.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
     });
 
     let hang_up = Arc::new(Notify::new());
-    let caller =
-        Caller { leader, binding: Binding::of(session)?, bearer, hang_up: hang_up.clone(), enrolling };
-    let service = FleetServiceServer::new(caller).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let caller = Caller {
+        leader,
+        binding: Binding::of(session)?,
+        bearer,
+        hang_up: hang_up.clone(),
+        invitations,
+        calls: AtomicU8::new(0),
+    };
+    let largest = if caller.bearer.is_some() { MAX_MESSAGE_BYTES } else { MAX_ANONYMOUS_MESSAGE_BYTES };
+    let service = FleetServiceServer::new(caller).max_decoding_message_size(largest);
     let serving = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(2)
         .serve_connection(TokioIo::new(tls), TowerToHyperService::new(service));
@@ -112,8 +147,18 @@ async fn connection(leader: Arc<Leader>, enrolling: Arc<Mutex<()>>, tcp: TcpStre
 }
 
 impl Caller {
-    /// A cluster that is missing from a broken cache must not be told that it was removed.
-    fn require_whole_caches(&self) -> Result<(), Status> {
+    fn begin_call(&self) -> Result<(), Status> {
+        if self
+            .calls
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |calls| {
+                (calls < MAX_CALLS).then_some(calls + 1)
+            })
+            .is_err()
+        {
+            self.hang_up.notify_one();
+            return Err(Status::resource_exhausted("too many calls on one connection"));
+        }
+        // A cluster that is missing from a broken cache must not be told that it was removed.
         let whole = self.leader.world(|world| world.is_whole());
         whole.then_some(()).ok_or_else(|| Status::unavailable("the hub is still reading its API server"))
     }
@@ -125,15 +170,17 @@ impl FleetService for Caller {
         &self,
         request: Request<wire::EnrolRequest>,
     ) -> Result<Response<wire::EnrolResponse>, Status> {
-        self.require_whole_caches()?;
-        enrol::enrol(self, request.into_inner()).await.map(Response::new)
+        self.begin_call()?;
+        let outcome = enrol::enrol(self, request.into_inner()).await;
+        self.leader.hub.metrics.count_enrolment(outcome.as_ref().err().map(Status::code));
+        outcome.map(Response::new)
     }
 
     async fn certify(
         &self,
         request: Request<wire::CertifyRequest>,
     ) -> Result<Response<wire::CertifyResponse>, Status> {
-        self.require_whole_caches()?;
+        self.begin_call()?;
         enrol::certify(self, request.into_inner()).map(Response::new)
     }
 
@@ -144,7 +191,7 @@ impl FleetService for Caller {
         request: Request<Streaming<wire::LinkRequest>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
         let opened = async {
-            self.require_whole_caches()?;
+            self.begin_call()?;
             link::open(self, request.into_inner()).await
         };
         opened.await.map(Response::new).inspect_err(|_| self.hang_up.notify_one())

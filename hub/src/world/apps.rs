@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_crds::{Stored, WebApp};
 use flotilla_daemon::{api::is_older, watch::Change};
-use flotilla_planner::{Copies, Input, NeedsLiveRead, Plan, StoredRevision, Tombstone, Verified};
+use flotilla_planner::{
+    Copies, Input, NeedsLiveRead, Plan, StoredRevision, Tombstone, Verified, plan_without_caches,
+};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -51,6 +53,8 @@ impl World {
             Change::Listed(apps) => {
                 self.apps.values_mut().for_each(|entry| entry.app = None);
                 for app in apps {
+                    self.wakes
+                        .extend(app.metadata.deletion_timestamp.as_ref().map(|_| Wake::App(id_of(&app))));
                     let entry = self.apps.entry(id_of(&app)).or_default();
                     entry.app = Some(Arc::new(app));
                 }
@@ -151,7 +155,7 @@ impl World {
         if make { Some(self.apps.entry(id.clone()).or_default()) } else { self.apps.get_mut(id) }
     }
 
-    /// `None` if there is nothing to plan, or if the caches are not whole.
+    /// `None` if there is nothing to plan.
     pub fn plan(
         &mut self,
         id: &AppId,
@@ -160,7 +164,15 @@ impl World {
         now: Timestamp,
     ) -> Result<Option<Pass>, NeedsLiveRead> {
         let whole = self.is_whole();
-        let Some(entry) = self.apps.get_mut(id).filter(|_| whole) else { return Ok(None) };
+        let Some(entry) = self.apps.get_mut(id) else { return Ok(None) };
+        if !whole {
+            let Some(app) = entry.app.clone() else { return Ok(None) };
+            return Ok(Some(Pass {
+                plan: plan_without_caches(&app, verified)?,
+                app: Some(app),
+                tombstone_version: None,
+            }));
+        }
         let mut plan = flotilla_planner::plan(&Input {
             id,
             app: entry.app.as_deref(),

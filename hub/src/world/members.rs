@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_crds::{Identity, MemberCluster, MemberClusterStatus, Stored};
+use flotilla_crds::{Identity, MemberCluster, MemberClusterSpec, MemberClusterStatus, Stored};
 use flotilla_daemon::{api::is_older, watch::Change};
 use flotilla_planner::{Event, Link, Loss, Member, Sighting, Standing, asks_for, member_status};
 use flotilla_proto::{AppId, ClusterName};
@@ -35,12 +35,22 @@ pub struct MemberPass {
 }
 
 impl MemberEntry {
-    pub fn identity(&self) -> Option<&Identity> {
+    fn identity(&self) -> Option<&Identity> {
         self.stored.spec.as_ref().ok()?.identity.as_ref()
+    }
+
+    /// The identity whose stream the hub will take.
+    pub fn admitted(&self) -> Option<&Identity> {
+        self.identity().filter(|_| !self.is_unapproved())
+    }
+
+    fn is_unapproved(&self) -> bool {
+        self.stored.spec.as_ref().is_ok_and(|spec| !spec.approved)
     }
 
     fn link(&self, lost_after: Duration, now: Instant) -> Link {
         match self.stream.as_ref().and_then(|stream| stream.heartbeat.as_ref()) {
+            _ if self.is_unapproved() => Link::Lost(Loss::Approval),
             Some(heartbeat) if heartbeat.watching => Link::Live,
             _ if now < self.last_well + lost_after => Link::Awaited,
             Some(_) => Link::Lost(Loss::ApiServer),
@@ -58,6 +68,7 @@ impl World {
         match change {
             Change::Broken => self.distrust(Cache::Members),
             Change::Listed(members) => {
+                self.members_watched_to = None;
                 let listed: BTreeSet<_> = members.iter().map(name_of).collect();
                 let gone: Vec<_> =
                     self.members.keys().filter(|name| !listed.contains(*name)).cloned().collect();
@@ -65,15 +76,23 @@ impl World {
                 members.into_iter().for_each(|member| self.put_member(member, now));
                 self.mend(Cache::Members);
             }
-            Change::Applied(member) if self.is_news(&member) => self.put_member(member, now),
-            Change::Applied(_) => {}
-            Change::Deleted(member) => self.remove_member(&name_of(&member), now),
+            Change::Applied(member) => {
+                let version = member.resource_version();
+                self.refresh_member(member, now);
+                self.members_watched_to = version;
+            }
+            Change::Deleted(member) => {
+                self.members_watched_to = member.resource_version();
+                self.remove_member(&name_of(&member), now);
+            }
         }
     }
 
-    /// Takes in a write's answer. If the watch has seen the MemberCluster go in the meantime, it stays gone.
+    /// Takes in a write's answer, unless the watch is past it and may have seen the MemberCluster go.
     pub fn refresh_member(&mut self, member: Stored<MemberCluster>, now: Instant) {
-        if self.members.contains_key(&name_of(&member)) && self.is_news(&member) {
+        let is_late =
+            is_older(member.metadata.resource_version.as_deref(), self.members_watched_to.as_deref());
+        if !is_late && self.is_news(&member) {
             self.put_member(member, now);
         }
     }
@@ -90,9 +109,9 @@ impl World {
         let fresh =
             || MemberEntry { stored: stored.clone(), last_well: now, stream: None, orphans: BTreeSet::new() };
         let entry = self.members.entry(name.clone()).or_insert_with(fresh);
-        let identity = entry.identity().cloned();
+        let identity = entry.admitted().cloned();
         entry.stored = stored;
-        if entry.identity() != identity.as_ref() {
+        if entry.admitted() != identity.as_ref() {
             entry.last_well = now;
             self.end_stream(&name);
         }
@@ -112,11 +131,18 @@ impl World {
             labels: entry.stored.labels().clone(),
             standing: Standing::of(&entry.stored),
             link: entry.link(self.lost_after, now),
+            capabilities: entry
+                .stream
+                .as_ref()
+                .map(|stream| stream.agent.capabilities.clone())
+                .unwrap_or_default(),
         });
         let before = self.fleet.remove(name);
         if before != view {
+            let footing =
+                |member: &Member| (member.standing.clone(), member.link == Link::Lost(Loss::Approval));
             let may_be_chosen = |now: &&Member| {
-                before.as_ref().is_none_or(|b| (&b.labels, &b.standing) != (&now.labels, &now.standing))
+                before.as_ref().is_none_or(|b| b.labels != now.labels || footing(b) != footing(now))
             };
             let candidate = view.as_ref().filter(may_be_chosen);
             for (id, entry) in &self.apps {
@@ -142,8 +168,8 @@ impl World {
         self.wakes.push(Wake::Member(cluster.clone(), COUNTS_DELAY));
     }
 
-    pub fn identity_of(&self, cluster: &ClusterName) -> Option<&Identity> {
-        self.members.get(cluster)?.identity()
+    pub fn spec_of(&self, cluster: &ClusterName) -> Option<&MemberClusterSpec> {
+        self.members.get(cluster)?.stored.spec.as_ref().ok()
     }
 
     /// The name under which this key or this cluster has joined, other than `besides`.
@@ -166,8 +192,10 @@ impl World {
             |id: &&AppId| self.apps.get(*id).and_then(|app| app.copies.get(name)).is_some_and(|c| c.runs());
         let sighting = entry.stream.as_ref().and_then(|stream| {
             Some(Sighting {
-                agent_version: &stream.agent_version,
-                facts: &stream.heartbeat.as_ref()?.member,
+                agent_version: &stream.agent.version,
+                capabilities: &stream.agent.capabilities,
+                clock_skew: stream.clock_skew,
+                facts: stream.heartbeat.as_ref()?.member.as_ref(),
                 apps: stream.apps.iter().filter(runs).count(),
                 orphans: entry.orphans.iter().collect(),
             })

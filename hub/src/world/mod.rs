@@ -14,7 +14,7 @@ use std::{
 pub use apps::{Pass, StoredTombstone};
 use flotilla_planner::Fleet;
 use flotilla_proto::{AppId, ClusterName};
-pub use streams::{Outgoing, StreamId};
+pub use streams::{ENDED, Introduction, Outgoing, StreamId};
 
 /// The four watches that fill the world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +37,8 @@ pub struct World {
     broken: BTreeSet<Cache>,
     apps: BTreeMap<AppId, apps::AppEntry>,
     members: BTreeMap<ClusterName, members::MemberEntry>,
+    /// The version of the last event on a MemberCluster.
+    members_watched_to: Option<String>,
     /// The planner's view of `members`.
     fleet: Fleet,
     streams_opened: u64,
@@ -50,6 +52,7 @@ impl World {
             broken: [Cache::Apps, Cache::Revisions, Cache::Tombstones, Cache::Members].into(),
             apps: BTreeMap::new(),
             members: BTreeMap::new(),
+            members_watched_to: None,
             fleet: Fleet::new(),
             streams_opened: 0,
             wakes: Vec::new(),

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use flotilla_proto::{AppId, ClusterName, Digest, Heartbeat, Instruction, Report};
@@ -14,6 +14,8 @@ use super::{Wake, World, members::COUNTS_DELAY};
 /// Bounds what one member can make the hub remember.
 const MAX_SLOTS: usize = 50_000;
 
+pub const ENDED: &str = "the cluster was removed, replaced or unapproved, or has opened another stream";
+
 /// Names one stream of a cluster, so that a stream that was replaced can no longer speak for it.
 #[derive(Clone, Debug)]
 pub struct StreamId {
@@ -21,9 +23,17 @@ pub struct StreamId {
     number: u64,
 }
 
+/// What an agent says of itself as it connects.
+pub struct Introduction {
+    pub version: String,
+    pub capabilities: Arc<BTreeSet<String>>,
+}
+
 pub(super) struct Stream {
     number: u64,
-    pub agent_version: String,
+    pub agent: Introduction,
+    /// How far the agent's clock is ahead, in seconds.
+    pub clock_skew: i64,
     /// `None` until the agent has listed all its slots.
     pub heartbeat: Option<Heartbeat>,
     /// The apps that have a copy for this cluster.
@@ -37,25 +47,25 @@ pub(super) struct Stream {
 pub enum Outgoing {
     Instruction(Instruction),
     Nothing,
-    /// The cluster was removed, or has opened another stream.
     Ended,
 }
 
 impl World {
-    /// `None` unless the key is still the cluster's identity. An earlier stream of the cluster ends.
+    /// `None` unless this is the fingerprint of the cluster's approved identity. An earlier stream of the cluster ends.
     pub fn open_stream(
         &mut self,
         cluster: &ClusterName,
-        identity_key: Digest,
-        agent_version: String,
+        identity: Digest,
+        agent: Introduction,
         now: Instant,
     ) -> Option<(StreamId, Arc<Notify>)> {
-        self.identity_of(cluster).filter(|identity| identity.key == identity_key)?;
+        self.members.get(cluster)?.admitted().filter(|admitted| admitted.fingerprint() == identity)?;
         self.end_stream(cluster);
         self.streams_opened += 1;
         let (number, wake) = (self.streams_opened, Arc::new(Notify::new()));
         let (apps, outbox) = Default::default();
-        let stream = Stream { number, agent_version, heartbeat: None, apps, outbox, wake: wake.clone() };
+        let stream =
+            Stream { number, agent, clock_skew: 0, heartbeat: None, apps, outbox, wake: wake.clone() };
         self.members.get_mut(cluster)?.stream = Some(stream);
         self.review_member(cluster, now);
         Some((StreamId { cluster: cluster.clone(), number }, wake))
@@ -97,11 +107,23 @@ impl World {
         if let Some(entry) = self.members.get_mut(&id.cluster).filter(|_| watching) {
             entry.last_well = now;
         }
-        if before != Some(heartbeat) {
+        if before.as_ref() != Some(&heartbeat) {
             self.review_member(&id.cluster, now);
-            self.wakes.push(Wake::Member(id.cluster.clone(), COUNTS_DELAY));
+            let are_first_facts = before.is_none_or(|before| before.member.is_none());
+            self.wakes.push(Wake::Member(
+                id.cluster.clone(),
+                if are_first_facts { Duration::ZERO } else { COUNTS_DELAY },
+            ));
         }
         Ok(())
+    }
+
+    pub fn take_clock_skew(&mut self, id: &StreamId, seconds: i64) {
+        // The time that a heartbeat takes to arrive is no news.
+        if let Some(stream) = self.stream(id).filter(|stream| stream.clock_skew.abs_diff(seconds) > 2) {
+            stream.clock_skew = seconds;
+            self.wakes.push(Wake::Member(id.cluster.clone(), COUNTS_DELAY));
+        }
     }
 
     /// A report names no cluster, so a stream can speak only for its own.
@@ -149,5 +171,3 @@ impl World {
             .map_or(Outgoing::Nothing, |(_, instruction)| Outgoing::Instruction(instruction))
     }
 }
-
-const ENDED: &str = "the cluster was removed, or has opened another stream";

@@ -176,28 +176,25 @@ impl TryFrom<wire::Report> for Report {
 
 impl From<Heartbeat> for wire::Heartbeat {
     fn from(Heartbeat { watching, member }: Heartbeat) -> Self {
-        let member = wire::MemberFacts {
+        let member = member.map(|member| wire::MemberFacts {
             kubernetes_version: member.kubernetes_version,
             nodes: member.nodes,
             allocatable_millicores: member.allocatable_millicores,
             allocatable_memory_bytes: member.allocatable_memory_bytes,
-        };
-        Self { watching, member: Some(member) }
+        });
+        Self { watching, member, clock_ms: None }
     }
 }
 
 impl From<wire::Heartbeat> for Heartbeat {
     fn from(heartbeat: wire::Heartbeat) -> Self {
-        let member = heartbeat.member.unwrap_or_default();
-        Self {
-            watching: heartbeat.watching,
-            member: MemberFacts {
-                kubernetes_version: clip(&member.kubernetes_version),
-                nodes: member.nodes,
-                allocatable_millicores: member.allocatable_millicores,
-                allocatable_memory_bytes: member.allocatable_memory_bytes,
-            },
-        }
+        let member = heartbeat.member.map(|member| MemberFacts {
+            kubernetes_version: clip(&member.kubernetes_version),
+            nodes: member.nodes,
+            allocatable_millicores: member.allocatable_millicores,
+            allocatable_memory_bytes: member.allocatable_memory_bytes,
+        });
+        Self { watching: heartbeat.watching, member }
     }
 }
 

@@ -14,7 +14,8 @@ use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 
 use super::{
-    Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, wire::fleet_service_client::FleetServiceClient,
+    Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, tunnel,
+    wire::fleet_service_client::FleetServiceClient,
 };
 use crate::{Digest, FleetId, HubAddress};
 
@@ -33,6 +34,7 @@ pub struct Credential {
 /// One TLS connection. It never reconnects by itself, and closes when dropped.
 pub struct Connection {
     pub client: FleetServiceClient<Transport>,
+    pub address: HubAddress,
     pub binding: Binding,
     _driver: JoinSet<hyper::Result<()>>,
 }
@@ -56,7 +58,7 @@ pub async fn dial(
 ) -> Result<Connection, DialError> {
     let attempt = async {
         let config = tls_config(fleet, pin, credential).map_err(io::Error::other)?;
-        let tcp = TcpStream::connect((address.host(), address.port())).await?;
+        let tcp = tunnel::connect(address).await?;
         tcp.set_nodelay(true)?;
         handshake(address, config, tcp).await
     };
@@ -108,5 +110,5 @@ async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -
     let origin = format!("https://{address}").parse().map_err(io::Error::other)?;
     let client =
         FleetServiceClient::with_origin(transport, origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Ok(Connection { client, binding, _driver: driver })
+    Ok(Connection { client, address: address.clone(), binding, _driver: driver })
 }

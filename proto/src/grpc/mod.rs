@@ -4,10 +4,11 @@ mod convert;
 mod dial;
 mod key;
 mod trust;
+mod tunnel;
 
 pub use dial::{Connection, Credential, DialError, Transport, dial};
 pub use key::{Binding, PrivateKey, PublicKey};
-pub use trust::{hub_name, pin_of};
+pub use trust::{hub_name, pin_of, verify_hub};
 
 /// The largest message either side takes: one child set and its envelope.
 pub const MAX_MESSAGE_BYTES: usize = 1024 * 1024;

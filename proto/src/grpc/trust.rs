@@ -8,7 +8,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature},
+    crypto::{WebPkiSupportedAlgorithms, aws_lc_rs::default_provider, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
@@ -23,6 +23,28 @@ pub fn hub_name(fleet: FleetId) -> String {
 /// The hash of a certificate's public key.
 pub fn pin_of(certificate: &CertificateDer<'_>) -> Result<Digest, Error> {
     Ok(Digest::of(ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
+}
+
+/// Checks that a certificate is the hub's, by a path through `chain` to the one whose key is pinned.
+pub fn verify_hub(
+    leaf: &CertificateDer<'_>,
+    chain: &[CertificateDer<'_>],
+    fleet: FleetId,
+    pin: Digest,
+    now: UnixTime,
+) -> Result<(), Error> {
+    let pinned = chain.iter().position(|certificate| pin_of(certificate) == Ok(pin));
+    let (between, from_pinned) = chain.split_at(pinned.ok_or(CertificateError::UnknownIssuer)?);
+    let mut roots = RootCertStore::empty();
+    roots.add(from_pinned[0].clone())?;
+
+    let (leaf, algorithms) =
+        (ParsedCertificate::try_from(leaf)?, default_provider().signature_verification_algorithms);
+    verify_server_cert_signed_by_trust_anchor(&leaf, &roots, between, now, algorithms.all)?;
+    verify_server_name(
+        &leaf,
+        &ServerName::try_from(hub_name(fleet)).map_err(|_| CertificateError::NotValidForName)?,
+    )
 }
 
 #[derive(Debug)]
@@ -41,16 +63,7 @@ impl ServerCertVerifier for PinnedHub {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let pinned = chain.iter().find(|certificate| pin_of(certificate) == Ok(self.pin));
-        let mut roots = RootCertStore::empty();
-        roots.add(pinned.ok_or(CertificateError::UnknownIssuer)?.clone())?;
-
-        let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, chain, now, self.algorithms.all)?;
-        let name =
-            ServerName::try_from(hub_name(self.fleet)).map_err(|_| CertificateError::NotValidForName)?;
-        verify_server_name(&leaf, &name)?;
-        Ok(ServerCertVerified::assertion())
+        verify_hub(leaf, chain, self.fleet, self.pin, now).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -13,6 +13,7 @@ use futures::{StreamExt, stream};
 use tonic::{Status, Streaming};
 
 pub struct Impostor {
+    pub capabilities: Vec<String>,
     token: JoinToken,
     key: PrivateKey,
     cluster_uid: String,
@@ -25,11 +26,18 @@ pub struct Stream {
 
 impl Impostor {
     pub fn enrol(token: &str, cluster_uid: &str) -> Result<Self> {
-        let this =
-            Self { token: token.parse()?, key: PrivateKey::generate()?, cluster_uid: cluster_uid.into() };
+        let this = Self {
+            capabilities: ["v1/ConfigMap", "v1/Service", "apps/v1/Deployment"].map(String::from).into(),
+            token: token.parse()?,
+            key: PrivateKey::generate()?,
+            cluster_uid: cluster_uid.into(),
+        };
         let mut connection = this.dial(None)?;
-        let request =
-            wire::EnrolRequest { proof: Some(this.prove(&connection)), secret: this.token.secret.0.clone() };
+        let request = wire::EnrolRequest {
+            proof: Some(this.prove(&connection)),
+            secret: this.token.secret.0.clone(),
+            cluster: String::new(),
+        };
         RUNTIME.block_on(connection.client.enrol(request))?;
         Ok(this)
     }
@@ -69,12 +77,15 @@ impl Impostor {
     pub fn link(&self, credential: Option<&Credential>, reports: Vec<wire::Report>) -> Result<Stream> {
         let mut connection = self.dial(credential)?;
         let opening = [
-            Message::Hello(wire::Hello { agent_version: "impostor".into() }),
+            Message::Hello(wire::Hello {
+                agent_version: "impostor".into(),
+                capabilities: self.capabilities.clone(),
+            }),
             Message::Reports(wire::Reports { reports }),
         ];
         let heartbeats = stream::repeat(()).then(|()| async {
             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-            Message::Heartbeat(wire::Heartbeat { watching: true, member: None })
+            Message::Heartbeat(wire::Heartbeat { watching: true, ..Default::default() })
         });
         let outbound = stream::iter(opening).chain(heartbeats).map(Into::into);
         let inbound = RUNTIME.block_on(connection.client.link(outbound))?.into_inner();

@@ -6,7 +6,7 @@ use anyhow::Result;
 use flotilla_e2e::{cluster::Cluster, programs::Daemon, relay::Relay, wait};
 use serde_json::Value;
 
-use super::{Fleet, items, print_log};
+use super::{Fleet, items, print_log, stored_json};
 
 pub struct Member {
     pub agent: Daemon,
@@ -23,8 +23,9 @@ impl Member {
         let agent_namespace = format!("agent-{}-{name}", fleet.namespace);
         cluster.create_namespace(&agent_namespace)?;
         let relay = Relay::to(fleet.listen.address())?;
-        let agent = Daemon::agent(&fleet.sandbox, &format!("agent-{name}"), &cluster)?.with_token(token);
-        let agent = agent.with(&["--namespace", &agent_namespace, "--hub", &relay.address.to_string()]);
+        let agent = Daemon::agent(&fleet.sandbox, &format!("agent-{name}"), &cluster, &agent_namespace)?
+            .with_token(token);
+        let agent = agent.with(&[&format!("--hub={}", relay.address)]);
         Ok(Self { agent, relay, cluster, agent_namespace, namespace: fleet.namespace.clone() })
     }
 
@@ -92,6 +93,17 @@ impl Member {
 
     pub fn deletions(&self) -> Result<Vec<String>> {
         Ok(self.writes()?.into_iter().filter(|write| write.starts_with("delete")).collect())
+    }
+
+    /// What the agent has stored about its fleet.
+    pub fn membership(&self) -> Result<Value> {
+        Ok(stored_json(&self.cluster, &self.agent_namespace, "flotilla-agent", "identity")?["membership"]
+            .take())
+    }
+
+    /// How many streams this run of the agent has opened.
+    pub fn streams(&self) -> Result<usize> {
+        Ok(self.agent.process()?.log().matches("connected to the hub").count())
     }
 
     pub fn wait_for_stream(&self, open: bool) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A fleet for one test. Its hub has an API server of its own. Its members share three clusters with the other
 //! tests, and keep apart from them by namespace.
 
+mod false_hub;
 mod impostor;
 mod member;
 
@@ -10,6 +11,8 @@ use std::sync::{
 };
 
 use anyhow::{Context, Result, ensure};
+pub use false_hub::FalseHub;
+use flotilla_crds::hub::Profile;
 use flotilla_e2e::{
     cluster::Cluster,
     port::Port,
@@ -18,6 +21,7 @@ use flotilla_e2e::{
     wait,
 };
 pub use impostor::Impostor;
+use k8s_openapi::api::core::v1::Secret;
 pub use member::Member;
 use serde_json::{Value, json};
 
@@ -176,6 +180,18 @@ impl Fleet {
         Ok(items(&self.cluster.get(&path)?["items"]).len())
     }
 
+    pub fn profile(&self) -> Result<Profile> {
+        let stored =
+            self.cluster.get(&format!("/api/v1/namespaces/{HUB_NAMESPACE}/configmaps/flotilla-hub"))?;
+        Ok(Profile::from_config_map(&serde_json::from_value(stored)?)?)
+    }
+
+    /// What `flotilla doctor` printed, and whether it passed.
+    pub fn doctor(&self) -> Result<(String, bool)> {
+        let output = programs::cli(&self.sandbox, &self.cluster)?.arg("doctor").output()?;
+        Ok((String::from_utf8(output.stdout)?, output.status.success()))
+    }
+
     pub fn lease(&self) -> Result<Value> {
         Ok(
             self.cluster.get(&format!(
@@ -203,6 +219,13 @@ impl Drop for Fleet {
 
 pub fn print_log(daemon: &Daemon) {
     println!("--- {} ---\n{}", daemon.name, sandbox::tail(&daemon.whole_log(), 40));
+}
+
+/// The JSON that a Secret holds under a key.
+pub fn stored_json(cluster: &Cluster, namespace: &str, secret: &str, key: &str) -> Result<Value> {
+    let secret: Secret =
+        serde_json::from_value(cluster.get(&format!("/api/v1/namespaces/{namespace}/secrets/{secret}"))?)?;
+    Ok(serde_json::from_slice(&secret.data.unwrap_or_default().get(key).context("no such key")?.0)?)
 }
 
 pub fn web_app(name: &str, spec: Value) -> Value {

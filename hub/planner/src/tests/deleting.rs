@@ -12,7 +12,7 @@ const LOST: Link = Link::Lost(Loss::Agent);
 fn the_tombstone_comes_first_and_goes_last() {
     let mut model = Model::running(&["a"], json!({}));
     model.delete();
-    assert!(matches!(model.plan().writes[..], [Write::SaveTombstone(_), Write::SaveStatus(_)]));
+    assert!(matches!(model.plan().writes[..], [Write::SaveStatus(_), Write::SaveTombstone(_)]));
     model.pass();
     let (cluster, removal) = model.in_flight.pop().unwrap();
     model.deliver(&cluster, &removal);
@@ -103,4 +103,28 @@ fn a_deletion_catches_an_instruction_that_is_still_on_its_way() {
     model.delete();
     model.settle();
     assert_eq!((model.holding(Intent::runs), &model.tombstone), (vec![], &None));
+}
+
+#[test]
+fn a_kept_copy_is_released_before_a_new_app_of_its_name_is_sent() {
+    let mut model = Model::running(&["a"], json!({"deletionPolicy": "Keep"}));
+    model.set_link("a", LOST);
+    model.delete();
+    model.settle();
+    model.apply(json!({}));
+    model.settle();
+    model.set_link("a", Link::Live);
+    assert_eq!(model.settle(), ["a Release", "a Run"]);
+}
+
+#[test]
+fn keep_does_not_undo_a_removal_that_was_decided_before() {
+    let mut model = Model::running(&["a", "b"], json!({}));
+    model.set_link("b", LOST);
+    model.apply(json!({"placement": {"clusters": ["a"]}, "deletionPolicy": "Keep"}));
+    model.settle();
+    model.delete();
+    assert_eq!(model.settle(), ["a Release"]);
+    model.set_link("b", Link::Live);
+    assert_eq!(model.settle(), ["b Remove"]);
 }

@@ -1,6 +1,9 @@
 //! One app, its stored objects, and agents that do as they are told when the test lets them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_crds::{FINALIZER, Stored, WebApp, WebAppStatus, condition};
 use flotilla_proto::{AppId, ClusterName, Health, Instruction, Intent, Phase, Report, Slot, Stamp};
@@ -45,9 +48,19 @@ pub fn on(clusters: &[&str]) -> Value {
 
 impl Model {
     pub fn new(clusters: &[&str]) -> Self {
+        let capabilities =
+            Arc::new(["v1/ConfigMap", "v1/Service", "apps/v1/Deployment"].map(String::from).into());
         let member = |cluster: &&str| {
             let standing = Standing::Joined { cluster_uid: format!("uid-{cluster}") };
-            (name(cluster), Member { labels: BTreeMap::new(), standing, link: Link::Live })
+            (
+                name(cluster),
+                Member {
+                    labels: BTreeMap::new(),
+                    standing,
+                    link: Link::Live,
+                    capabilities: Arc::clone(&capabilities),
+                },
+            )
         };
         Self {
             id: AppId::new("team", "shop"),

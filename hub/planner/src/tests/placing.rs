@@ -174,3 +174,74 @@ fn spelling_out_a_default_or_scaling_makes_no_revision() {
     model.apply(json!({"env": [{"name": "A"}], "replicas": 5}));
     assert_eq!((model.settle(), model.revisions.len()), (vec!["a Run".into()], 1));
 }
+
+#[test]
+fn a_cluster_that_is_not_approved_gains_no_app_and_loses_none() {
+    let mut model = Model::running(&["a", "had", "new"], on(&["a", "had"]));
+    ["had", "new"].into_iter().for_each(|cluster| model.set_link(cluster, Link::Lost(Loss::Approval)));
+    model.apply(json!({}));
+    model.settle();
+    assert_eq!(model.rows(), ["had Unreachable NotApproved", "a Ready"]);
+
+    ["had", "new"].into_iter().for_each(|cluster| model.set_link(cluster, Link::Live));
+    assert_eq!(model.settle(), ["new Run"]);
+}
+
+#[test]
+fn an_agent_that_lacks_a_capability_keeps_its_old_revision_and_can_still_remove_it() {
+    let mut model = Model::running(&["a", "old"], json!({"ports": []}));
+    std::sync::Arc::make_mut(&mut model.member("old").capabilities).remove("v1/Service");
+    model.apply(json!({}));
+    assert_eq!(model.settle(), ["a Run"]);
+    assert_eq!(model.rows(), ["old Pending AgentTooOld", "a Ready"]);
+    model.delete();
+    assert_eq!(model.settle(), ["a Remove", "old Remove"]);
+}
+
+#[test]
+fn deleting_the_member_that_was_to_take_over_removes_nothing() {
+    let mut model = Model::new(&["a", "b", "c", "d"]);
+    let label = |model: &mut Model, clusters: &[&str]| {
+        for (name, member) in &mut model.fleet {
+            member.labels = clusters
+                .contains(&name.as_str())
+                .then(|| (label::DEFAULT.into(), "true".into()))
+                .into_iter()
+                .collect();
+        }
+    };
+    label(&mut model, &["a", "c"]);
+    model.apply(json!({"placement": null}));
+    model.settle();
+    model.stuck.insert(name("b"));
+    label(&mut model, &["b", "c"]);
+    assert_eq!(model.settle(), ["b Run"]);
+
+    model.fleet.remove("b");
+    assert_eq!(model.settle(), NOTHING);
+    label(&mut model, &["c", "d"]);
+    assert_eq!(model.settle(), ["d Run", "a Remove"]);
+}
+
+#[test]
+fn the_last_copy_that_serves_stays_until_a_target_does() {
+    let mut model = Model::new(&["a", "b"]);
+    model.stuck.insert(name("b"));
+    for spec in [json!({}), on(&["b"])] {
+        model.apply(spec);
+        model.settle();
+    }
+    assert_eq!(model.rows(), ["b Progressing Progressing", "a Leaving AwaitingReplacement"]);
+}
+
+#[test]
+fn a_copy_that_serves_in_part_outlasts_one_on_a_dead_cluster() {
+    let mut model = Model::running(&["a", "b", "c"], on(&["a"]));
+    model.stuck = [name("b"), name("c")].into();
+    model.set_link("a", Link::Lost(Loss::Agent));
+    model.apply(on(&["b"]));
+    model.settle();
+    model.copies.get_mut("b").unwrap().health.ready_replicas = 1;
+    model.apply(on(&["c"]));
+    assert_eq!(model.settle(), ["c Run"]);
+}

@@ -45,7 +45,7 @@ fn wanted(model: &Model) -> Option<(BTreeSet<String>, Intent)> {
     let app = model.app.as_ref().filter(|app| app.metadata.deletion_timestamp.is_none())?;
     let spec = app.spec.as_ref().ok()?;
     let clusters = spec.placement.as_ref()?.clusters.iter().flatten().map(ToString::to_string).collect();
-    Some((clusters, Intent::Run(render(&model.id, &Revision::of(spec), 1).digest())))
+    Some((clusters, Intent::Run(render(&model.id, &Revision::of(spec), 1).children.digest())))
 }
 
 fn checked_pass(model: &mut Model) {

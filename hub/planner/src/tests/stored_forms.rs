@@ -18,7 +18,7 @@ fn opens_whole<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
 fn a_revision_of_format_1_keeps_its_hash_and_renders_the_same_children() {
     let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1.json"));
     let children: Value = serde_json::from_str(include_str!("../../fixtures/children-1.json")).unwrap();
-    let rendered = render(&AppId::new("team", "shop"), &revision, 3);
+    let rendered = &render(&AppId::new("team", "shop"), &revision, 3).children;
     assert_eq!(json!(rendered.decode().unwrap()), children);
     assert_eq!(
         [revision.hash().short(16), rendered.digest().short(16)],

@@ -1,0 +1,59 @@
+{{- if eq (empty .Values.token.value) (empty .Values.token.existingSecret) }}
+{{- fail "set one of token.value and token.existingSecret; `flotilla cluster invite NAME` makes a token" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+spec:
+  # A cluster has one stream, so two agents would keep taking it from each other.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "flotilla.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "flotilla.labels" . | nindent 8 }}
+      annotations:
+        # A new token takes effect at once.
+        flotilla.dev/token-checksum: {{ .Values.token.value | sha256sum | trunc 16 | quote }}
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      {{- include "flotilla.pod" . | nindent 6 }}
+      containers:
+        - {{- include "flotilla.container" . | nindent 10 }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --token-file=/token/token
+            - --admin-listen={{ .Values.bindAddress }}:7481
+            - --allow-namespaces={{ join "," .Values.allowNamespaces }}
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.clusterName }}
+            - --cluster-name={{ . }}
+            {{- end }}
+            {{- with .Values.hub }}
+            - --hub={{ . }}
+            {{- end }}
+            {{- range $key, $value := .Values.namespaceLabels }}
+            - {{ printf "--namespace-labels=%s=%s" $key $value | quote }}
+            {{- end }}
+          {{- if or .Values.httpsProxy .Values.extraEnv }}
+          env:
+            {{- with .Values.httpsProxy }}
+            - {name: HTTPS_PROXY, value: {{ quote . }}}
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- end }}
+          ports:
+            - {name: admin, containerPort: 7481}
+          volumeMounts:
+            - {name: token, mountPath: /token, readOnly: true}
+      volumes:
+        - name: token
+          secret:
+            secretName: {{ .Values.token.existingSecret | default "flotilla-agent-token" | quote }}
+            # It may be deleted once the agent has joined.
+            optional: true

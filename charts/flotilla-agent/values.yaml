@@ -1,0 +1,45 @@
+# Required: one of the two. `flotilla cluster invite` makes a token, and the agent needs it only to join.
+token:
+  value: ""
+  # A Secret with the token under the key "token".
+  existingSecret: ""
+
+# The name to join under. An open token needs one.
+clusterName: ""
+# HOST:PORT to dial, rather than the addresses that the token and the hub give.
+hub: ""
+# An HTTP CONNECT proxy on the way to the hub, as http://HOST:PORT. For one with a password, set HTTPS_PROXY
+# from a Secret in extraEnv.
+httpsProxy: ""
+
+# Existing namespaces that apps may use, besides those labelled flotilla.dev/allow=true. Globs work.
+allowNamespaces: [default]
+# Labels for the namespaces that the agent makes.
+namespaceLabels: {}
+
+image:
+  # Where the image is pushed. "localhost" names one that was loaded into the nodes.
+  registry: localhost
+  repository: flotilla-agent
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The address that the pod listens on. "[::]" suits an IPv6 cluster.
+bindAddress: 0.0.0.0
+# error, warn, info or debug.
+logLevel: info
+# More variables for the container.
+extraEnv: []
+
+resources:
+  requests: {cpu: 10m, memory: 24Mi}
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,66 @@
+{{- /* Both charts carry this file. `cargo dev generate` copies it from the hub to the agent. */ -}}
+
+{{- define "flotilla.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+{{- end }}
+
+{{- define "flotilla.labels" -}}
+{{ include "flotilla.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "flotilla.metadata" -}}
+name: {{ .Chart.Name }}
+namespace: {{ .Release.Namespace | quote }}
+labels: {{- include "flotilla.labels" . | nindent 2 }}
+{{- end }}
+
+{{- /* Binds the Role and the ClusterRole. The latter is named for the namespace, so that releases do not collide. */}}
+{{- define "flotilla.account" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Chart.Name }}}
+subjects: [{kind: ServiceAccount, name: {{ .Chart.Name }}, namespace: {{ .Release.Namespace | quote }}}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ .Chart.Name }}-{{ .Release.Namespace }}
+  labels: {{- include "flotilla.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Chart.Name }}-{{ .Release.Namespace }}}
+subjects: [{kind: ServiceAccount, name: {{ .Chart.Name }}, namespace: {{ .Release.Namespace | quote }}}]
+{{- end }}
+
+{{- define "flotilla.pod" -}}
+serviceAccountName: {{ .Chart.Name }}
+enableServiceLinks: false
+securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- with get $.Values $field }}
+{{ $field }}: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "flotilla.container" -}}
+name: {{ .Chart.Name }}
+{{- with .Values.image }}
+image: "{{ .registry }}/{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+resources: {{- toYaml .Values.resources | nindent 2 }}
+terminationMessagePolicy: FallbackToLogsOnError
+livenessProbe: {httpGet: {path: /healthz, port: admin}, timeoutSeconds: 5, failureThreshold: 6}
+readinessProbe: {httpGet: {path: /readyz, port: admin}, periodSeconds: 3, timeoutSeconds: 3}
+{{- end }}

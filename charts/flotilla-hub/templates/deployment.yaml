@@ -1,0 +1,59 @@
+{{- if not .Values.advertise }}
+{{- fail "advertise is required: say where agents reach the hub, as in --set 'advertise={hub.example.com:7443}'" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "flotilla.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "flotilla.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "flotilla.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "flotilla.selector" $ | nindent 14 }}
+        {{- end }}
+      containers:
+        - {{- include "flotilla.container" . | nindent 10 }}
+          args:
+            - --namespace={{ .Release.Namespace }}
+            - --listen={{ .Values.bindAddress }}:7443
+            - --admin-listen={{ .Values.bindAddress }}:7480
+            - --advertise={{ join "," .Values.advertise }}
+            - --lost-after={{ .Values.lostAfter }}
+            - --cert-lifetime={{ .Values.certLifetime }}
+            - --log-level={{ .Values.logLevel }}
+            {{- with .Values.ca.existingSecret }}
+            - {{ print "--ca-secret=" . | quote }}
+            {{- end }}
+          env:
+            - name: FLOTILLA_POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: agents, containerPort: 7443}
+            - {name: admin, containerPort: 7480}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "flotilla.selector" . | nindent 6 }}

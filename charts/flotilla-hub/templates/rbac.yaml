@@ -1,0 +1,36 @@
+{{ include "flotilla.account" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Chart.Name }}-{{ .Release.Namespace }}
+  labels: {{- include "flotilla.labels" . | nindent 4 }}
+rules:
+  # Patching is for the finalizer.
+  - {apiGroups: [flotilla.dev], resources: [webapps], verbs: [get, list, watch, patch]}
+  - {apiGroups: [flotilla.dev], resources: [webapps/status], verbs: [update, patch]}
+  # Creating is for open tokens, and patching for the identity.
+  - {apiGroups: [flotilla.dev], resources: [memberclusters], verbs: [get, list, watch, create, patch]}
+  - {apiGroups: [flotilla.dev], resources: [memberclusters/status], verbs: [update]}
+  - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
+  # To tell the deletion of a CRD from the deletion of an app.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [webapps.flotilla.dev, memberclusters.flotilla.dev]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "flotilla.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [flotilla-hub], verbs: [get, update]}
+  # The fleet's keys and the tokens' hashes.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
+  # Tombstones, and the profile.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [flotilla-hub], verbs: [get, patch]}
+  # The leader's label.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}

@@ -1,0 +1,53 @@
+# Required: where agents reach the hub's Service, as a list of HOST:PORT.
+advertise: []
+
+replicas: 2
+
+# The Service for agents. Whatever is in front of it must pass TLS through.
+service:
+  type: LoadBalancer
+  port: 7443
+  # With NodePort or LoadBalancer. Any free one when 0.
+  nodePort: 0
+  annotations: {}
+  loadBalancerSourceRanges: []
+
+ca:
+  # A Secret with a CA in tls.crt and tls.key, such as cert-manager makes. The hub makes its own when empty.
+  existingSecret: ""
+
+crds:
+  # They are upgraded with the chart, and stay when it is uninstalled.
+  install: true
+
+# How long a cluster may be silent before it reads Unreachable.
+lostAfter: 30s
+# How long an agent's TLS certificate is valid.
+certLifetime: 24h
+
+image:
+  # Where the image is pushed. "localhost" names one that was loaded into the nodes.
+  registry: localhost
+  repository: flotilla-hub
+  # The chart's appVersion when empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The address that the pod listens on. "[::]" suits an IPv6 cluster.
+bindAddress: 0.0.0.0
+# error, warn, info or debug.
+logLevel: info
+# More variables for the container.
+extraEnv: []
+
+resources:
+  requests: {cpu: 50m, memory: 32Mi}
+podSecurityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,171 @@
+//! The fleet's id and CA as they are stored, and the step from one CA to the next.
+//!
+//! At each rotation the old CA signs the new one's key before it is thrown away. The hub shows these bridges in
+//! every handshake, so an agent that was away still finds a path to the key that it pinned.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_crds::hub::NAME;
+use flotilla_proto::{Digest, FleetId, Format, grpc::pin_of};
+use jiff::Timestamp;
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, PublicKeyData,
+};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde::{Deserialize, Serialize};
+use x509_parser::{asn1_rs::Tag, parse_x509_certificate};
+
+const KEY: &str = "fleet";
+pub(super) const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+/// Certificates start this long ago, for the sake of clocks that run behind.
+const BACKDATE: Duration = Duration::from_secs(3600);
+/// An agent can miss this many rotations. A verifier follows no longer path.
+const ROTATIONS_BRIDGED: usize = 5;
+
+/// In PEM.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Ca {
+    certificate: String,
+    key: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Keys {
+    format: Format<1>,
+    pub fleet: FleetId,
+    pub ca: Ca,
+    /// A certificate for the current key and then for each earlier one, each signed by the next.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bridges: Vec<String>,
+}
+
+fn field<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8]> {
+    Ok(&secret
+        .data
+        .as_ref()
+        .and_then(|data| data.get(key))
+        .with_context(|| format!("it has no key named {key}"))?
+        .0)
+}
+
+fn der(pem: &str) -> Result<CertificateDer<'static>> {
+    CertificateDer::from_pem_slice(pem.as_bytes()).context("its certificate is not PEM")
+}
+
+impl Ca {
+    pub fn generate() -> Result<Self> {
+        let key = KeyPair::generate()?;
+        let params = as_ca(valid_for(&format!("Flotilla CA {:016x}", rand::random::<u64>()), CA_LIFETIME));
+        Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+    }
+
+    /// Reads a `kubernetes.io/tls` Secret, such as cert-manager makes.
+    pub fn from_tls_secret(secret: &Secret) -> Result<Self> {
+        let text = |key| Ok::<_, anyhow::Error>(String::from_utf8(field(secret, key)?.into())?);
+        let ca = Self { certificate: text("tls.crt")?, key: text("tls.key")? };
+        let der = ca.der()?;
+        let (_, certificate) = parse_x509_certificate(&der)?;
+        ensure!(certificate.is_ca(), "its certificate is not a CA; with cert-manager, set isCA: true");
+        ensure!(
+            ca.key_pair()?.der_bytes() == &*certificate.public_key().subject_public_key.data,
+            "its key does not belong to its certificate"
+        );
+        Ok(ca)
+    }
+
+    pub fn der(&self) -> Result<CertificateDer<'static>> {
+        der(&self.certificate)
+    }
+
+    fn key_pair(&self) -> Result<KeyPair> {
+        KeyPair::from_pem(&self.key).context("its key is not an RSA, ECDSA or Ed25519 key in PEM")
+    }
+
+    pub fn issuer(&self) -> Result<Issuer<'static, KeyPair>> {
+        Ok(Issuer::from_ca_cert_der(&self.der()?, self.key_pair()?)?)
+    }
+
+    pub fn pin(&self) -> Result<Digest> {
+        Ok(pin_of(&self.der()?)?)
+    }
+
+    pub fn expires(&self) -> Result<Timestamp> {
+        Ok(Timestamp::from_second(parse_x509_certificate(&self.der()?)?.1.validity().not_after.timestamp())?)
+    }
+
+    /// Names are matched byte for byte, so each part keeps its string type.
+    fn subject(&self) -> Result<DistinguishedName> {
+        let (der, mut name) = (self.der()?, DistinguishedName::new());
+        for part in parse_x509_certificate(&der)?.1.subject().iter_attributes() {
+            let oid: Vec<_> = part.attr_type().iter().context("its subject is malformed")?.collect();
+            let text = part.as_str()?;
+            let value = match part.attr_value().tag() {
+                Tag::Utf8String => DnValue::Utf8String(text.into()),
+                Tag::PrintableString => DnValue::PrintableString(text.try_into()?),
+                Tag::Ia5String => DnValue::Ia5String(text.try_into()?),
+                other => bail!("its subject has a part of the type {other}, which the hub cannot write"),
+            };
+            name.push(DnType::from_oid(&oid), value);
+        }
+        Ok(name)
+    }
+}
+
+impl Keys {
+    pub fn new(ca: Ca) -> Self {
+        Self { format: Format, fleet: FleetId(rand::random()), ca, bridges: Vec::new() }
+    }
+
+    pub fn from_secret(secret: &Secret) -> Result<Self> {
+        Ok(serde_json::from_slice(field(secret, KEY)?)?)
+    }
+
+    pub fn write_to(&self, secret: &mut Secret) {
+        secret.metadata.name = Some(NAME.into());
+        secret.data = Some([(KEY.into(), ByteString(serde_json::json!(self).to_string().into()))].into());
+    }
+
+    /// What follows the hub's own certificate in a handshake.
+    pub fn chain(&self) -> Result<Vec<CertificateDer<'static>>> {
+        self.chain_pem().iter().map(|pem| der(pem)).collect()
+    }
+
+    fn chain_pem(&self) -> &[String] {
+        if self.bridges.is_empty() { std::slice::from_ref(&self.ca.certificate) } else { &self.bridges }
+    }
+
+    pub fn rotated_to(&self, ca: Ca) -> Result<Self> {
+        let (subject, mut bridges) = (ca.subject()?, self.bridges.clone());
+        // A certificate that was only renewed needs no bridge.
+        if (ca.pin()?, &subject) != (self.ca.pin()?, &self.ca.subject()?) {
+            let mut params = as_ca(valid_for(NAME, CA_LIFETIME));
+            params.distinguished_name = subject;
+            let bridge = params.signed_by(&ca.key_pair()?, &self.ca.issuer()?)?.pem();
+            bridges = [bridge]
+                .into_iter()
+                .chain(self.chain_pem().iter().take(ROTATIONS_BRIDGED).cloned())
+                .collect();
+        }
+        Ok(Self { ca, bridges, ..self.clone() })
+    }
+}
+
+pub(super) fn valid_for(common_name: &str, lifetime: Duration) -> CertificateParams {
+    let now = rcgen::date_time_ymd(1970, 1, 1) + Timestamp::now().as_duration().unsigned_abs();
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    // The end is stored in whole seconds, and must not come early.
+    (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime + Duration::from_secs(1));
+    params
+}
+
+fn as_ca(mut params: CertificateParams) -> CertificateParams {
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}

@@ -1,0 +1,37 @@
+//! Opens the TCP connection to the hub: directly, or through the HTTP CONNECT proxy in `HTTPS_PROXY`.
+
+use std::{error::Error, io, net::IpAddr};
+
+use http::Uri;
+use hyper_util::client::{
+    legacy::connect::{HttpConnector, proxy::Tunnel},
+    proxy::matcher::Matcher,
+};
+use tokio::net::TcpStream;
+use tower::ServiceExt;
+
+use crate::HubAddress;
+
+pub(super) async fn connect(address: &HubAddress) -> io::Result<TcpStream> {
+    let destination: Uri = format!("https://{address}").parse().map_err(io::Error::other)?;
+    // As with kubectl, this machine is never reached through a proxy.
+    let is_local =
+        address.host() == "localhost" || address.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let Some(proxy) = Matcher::from_env().intercept(&destination).filter(|_| !is_local) else {
+        return TcpStream::connect((address.host(), address.port())).await;
+    };
+    // The matcher has taken any password out of this.
+    let uri = proxy.uri();
+    if uri.scheme_str() != Some("http") {
+        return Err(io::Error::other(format!("the proxy {uri} is not an http:// one; change HTTPS_PROXY")));
+    }
+    let mut tunnel = Tunnel::new(uri.clone(), HttpConnector::new());
+    if let Some(credentials) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(credentials.clone());
+    }
+    let opened = tunnel.oneshot(destination).await.map_err(|error| {
+        let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+        io::Error::other(format!("the proxy {uri} failed: {}", cause.unwrap_or(&error)))
+    });
+    Ok(opened?.into_inner())
+}
