@@ -92,6 +92,11 @@ impl Identity {
         write.await.with_context(|| format!("cannot write the Secret {SECRET}"))
     }
 
+    /// As the MemberCluster's `spec.identity.key` shows it.
+    pub fn key_fingerprint(&self) -> Digest {
+        Digest::of(self.key.public_bytes())
+    }
+
     pub fn prove(&self, binding: &Binding) -> wire::Proof {
         self.key.prove(binding, &self.cluster_uid)
     }

@@ -41,7 +41,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         }
     };
     let (cluster, version) = (&membership.cluster, env!("CARGO_PKG_VERSION"));
-    info!(version, %cluster, fleet = %membership.fleet, admin = %admin_address, "the agent is starting");
+    info!(version, %cluster, fleet = %membership.fleet, key = %identity.key_fingerprint(), admin = %admin_address, "the agent is starting");
 
     let agent = Agent::new(options, client, &membership, readiness, metrics);
     record::load_all(&agent).await?;

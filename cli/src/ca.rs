@@ -42,5 +42,7 @@ pub async fn rotate(session: &Session) -> anyhow::Result<()> {
         );
         sleep(Duration::from_millis(200)).await;
     }
-    output::print("The CA is rotated. Each agent drops the old one as it next connects.\n")
+    output::print(
+        "The CA is rotated. Each agent drops the old one as it next connects.\nBack up the Secret flotilla-hub again: agents will not trust a hub restored from an earlier copy.\n",
+    )
 }

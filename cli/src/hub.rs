@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use flotilla_crds::hub::{DEFAULT_NAMESPACE, NAME, Profile};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Api, ResourceExt, api::ListParams};
 
-use crate::connect::Session;
+use crate::{connect::Session, output::some_of};
 
 pub const STALE: &str = "warning: no hub holds the Lease, so this status may be stale";
 /// A hub that was started a moment ago has this long to publish its profile.
@@ -23,7 +23,15 @@ pub async fn lease(session: &Session) -> anyhow::Result<Option<Lease>> {
     }
     let (everywhere, by_name) = (Api::all(session.client.clone()), format!("metadata.name={NAME}"));
     let params = ListParams::default().fields(&by_name);
-    Ok(session.call("look for the hub's Lease", everywhere.list(&params)).await?.into_iter().next())
+    let mut found = session.call("look for the hub's Lease", everywhere.list(&params)).await?.items;
+    // Anyone with a namespace can make a Lease of this name, and must not get to answer for the hub.
+    let namespaces = found.iter().filter_map(Lease::namespace).collect();
+    ensure!(
+        found.len() <= 1,
+        "several namespaces have a hub's Lease ({}); set --hub-namespace",
+        some_of(&namespaces)
+    );
+    Ok(found.pop())
 }
 
 /// Whether status is known to have no hub behind it. A user who may not read the Lease cannot tell.
@@ -45,7 +53,10 @@ pub fn is_held(lease: &Lease, now: Timestamp) -> bool {
 pub async fn profile(session: &Session) -> anyhow::Result<(String, Profile)> {
     let deadline = tokio::time::Instant::now() + STARTUP_GRACE;
     loop {
-        let by_lease = lease(session).await.ok().flatten().and_then(|lease| lease.namespace());
+        let by_lease = match session.hub_namespace {
+            Some(_) => None,
+            None => lease(session).await?.and_then(|lease| lease.namespace()),
+        };
         let namespace = session.hub_namespace.clone().or(by_lease).unwrap_or(DEFAULT_NAMESPACE.into());
         let config_maps = Api::<ConfigMap>::namespaced(session.client.clone(), &namespace);
         if let Some(stored) = session.call("read the hub's profile", config_maps.get_opt(NAME)).await? {

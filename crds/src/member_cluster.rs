@@ -99,6 +99,10 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clock_skew_seconds: Option<i64>,
 
+    /// True while the agent reaches the hub only by an address that the hub no longer advertises.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_former_address: bool,
+
     /// The API server's version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,

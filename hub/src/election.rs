@@ -54,7 +54,7 @@ impl Election {
         let mut last_error = None;
         loop {
             let attempt = match self.read().await {
-                Ok(Some(lease)) if !self.may_take(&lease, &mut watched) => {
+                Ok(lease) if !self.may_take(lease.as_ref(), &mut watched) => {
                     readiness.set(Ok(()));
                     last_error = None;
                     sleep(POLL).await;
@@ -81,7 +81,10 @@ impl Election {
         }
     }
 
-    fn may_take(&self, lease: &Lease, watched: &mut Option<(Lease, Instant)>) -> bool {
+    fn may_take(&self, lease: Option<&Lease>, watched: &mut Option<(Lease, Instant)>) -> bool {
+        // A leader whose Lease was deleted does not know it yet, so a missing Lease is waited out like a silent one.
+        let last_seen = watched.as_ref().map(|(seen, _)| seen.clone());
+        let Some(lease) = lease.or(last_seen.as_ref()) else { return true };
         let Some(leader) = holder(lease).filter(|holder| *holder != self.identity) else { return true };
         let promised = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds?.try_into().ok());
         match watched {

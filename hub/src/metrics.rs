@@ -34,7 +34,7 @@ impl Metrics {
         );
         registry.register(
             "strangers",
-            "Connections that have shown no certificate",
+            "Connections that carry no member's stream",
             metrics.strangers.clone(),
         );
         registry.register("enrolments", "Attempts to enrol, by outcome", metrics.enrolments.clone());

@@ -27,7 +27,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
 
 fn pauses() -> Retry {
-    Retry::new(Duration::from_millis(250), Duration::from_secs(15))
+    Retry::new(Duration::from_millis(250), Duration::from_secs(5))
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -82,7 +82,7 @@ struct Link<'a> {
 }
 
 impl Link<'_> {
-    /// One stream. `Ok` means that it ended only to renew the certificate.
+    /// One stream. `Ok` means that it ended on purpose: to renew the certificate, or to try a new address.
     async fn once(&mut self) -> Result<(), Failure> {
         self.rejoin_if_invited().await;
         let (credential, renew_at) =
@@ -92,9 +92,16 @@ impl Link<'_> {
             };
         self.certificate = Some((credential.clone(), renew_at));
         let connection = self.dial(Some(&credential)).await?;
+        let by_former_address = self.membership.fallback.as_ref() == Some(&connection.address);
         // The hub's verdict on a certificate comes only with the first call.
-        let open = stream::open(self.agent, connection).await.inspect_err(|_| self.certificate = None)?;
+        let open = stream::open(self.agent, connection, by_former_address)
+            .await
+            .inspect_err(|_| self.certificate = None)?;
         self.take_directions(&open).await;
+        if self.membership.fallback.is_some() && !by_former_address {
+            // The new address is tried now, while the hub can still be told that it does not work.
+            return Ok(());
+        }
         tokio::time::timeout_at(renew_at, open.follow(self.agent)).await.map_or(Ok(()), Err)
     }
 

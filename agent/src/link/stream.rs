@@ -25,10 +25,15 @@ pub(super) struct Open {
     connection: Connection,
 }
 
-pub(super) async fn open(agent: &Arc<Agent>, mut connection: Connection) -> Result<Open, Failure> {
+pub(super) async fn open(
+    agent: &Arc<Agent>,
+    mut connection: Connection,
+    by_former_address: bool,
+) -> Result<Open, Failure> {
     agent.ledger(|ledger| ledger.start_stream());
     let (keep_open, closed) = oneshot::channel();
-    let mut inbound = call(connection.client.link(outbound(agent.clone()).take_until(closed))).await?;
+    let mut inbound =
+        call(connection.client.link(outbound(agent.clone(), by_former_address).take_until(closed))).await?;
     let Some(Inbound::Welcome(welcome)) = next(&mut inbound, CALL_TIMEOUT).await? else {
         return Err(Failure::Passing("the hub did not start with Welcome".into()));
     };
@@ -40,11 +45,14 @@ pub(super) async fn open(agent: &Arc<Agent>, mut connection: Connection) -> Resu
 }
 
 /// Is polled only when the hub has room, so a slow hub costs the latest report for each app.
-fn outbound(agent: Arc<Agent>) -> impl Stream<Item = wire::LinkRequest> {
+fn outbound(agent: Arc<Agent>, by_former_address: bool) -> impl Stream<Item = wire::LinkRequest> {
     let capabilities =
         Kind::ALL.map(Kind::resource).map(|kind| capability::for_kind(&kind.api_version, &kind.kind)).into();
-    let hello =
-        Outbound::Hello(wire::Hello { agent_version: env!("CARGO_PKG_VERSION").into(), capabilities });
+    let hello = Outbound::Hello(wire::Hello {
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        capabilities,
+        by_former_address,
+    });
     let news = stream::unfold(agent, |agent| async {
         let message = loop {
             match agent.ledger(|ledger| ledger.take_news()) {

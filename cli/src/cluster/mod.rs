@@ -57,13 +57,10 @@ async fn approve(session: &Session, names: &[ClusterName]) -> anyhow::Result<()>
         let member = session
             .call(&format!("approve {name}"), members(session).patch(name.as_str(), &patch_params(), &patch))
             .await?;
-        let uid = member
-            .spec
-            .ok()
-            .and_then(|spec| spec.identity)
-            .map(|identity| output::plain(&identity.cluster_uid));
-        let which =
-            uid.map_or("no agent has enrolled yet".into(), |uid| format!("its kube-system UID is {uid}"));
+        let identity = member.spec.ok().and_then(|spec| spec.identity);
+        let which = identity.map_or("no agent has enrolled yet".into(), |identity| {
+            format!("its agent's key is {}", identity.key)
+        });
         output::print(&format!("Approved {name}; {which}.\n"))?;
     }
     Ok(())

@@ -227,11 +227,31 @@ fn clusters(facts: &Facts) -> Vec<Trouble> {
                 "the hub cannot read the MemberCluster",
                 "`kubectl get fmc -o wide` names the field.",
             ),
-            _ => (Level::Warn, "not heard from yet", "Run this again in a minute."),
+            _ => (Level::Warn, "its state is not known yet", "Run this again in a minute."),
         };
         (level, format!("{}: {what}", some_of(&names)), fix)
     };
-    group(unready.map(|(name, status)| (reason(status), name))).into_iter().map(trouble).collect()
+    let unreadable =
+        facts.members.iter().filter(|member| member.status.is_err()).map(|member| (None, member.name_any()));
+    let mut troubles: Vec<_> = group(unready.map(|(name, status)| (reason(status), name)).chain(unreadable))
+        .into_iter()
+        .map(trouble)
+        .collect();
+
+    let astray: BTreeSet<_> =
+        statuses(facts).filter(|(_, status)| status.by_former_address).map(|(name, _)| name).collect();
+    if !astray.is_empty() {
+        let found = format!(
+            "{}: no advertised address answered, so the agent came by a former one",
+            some_of(&astray)
+        );
+        troubles.push((
+            Level::Warn,
+            found,
+            "Mend `advertise` or the way to it, and keep the former address until this clears.",
+        ));
+    }
+    troubles
 }
 
 #[cfg(test)]

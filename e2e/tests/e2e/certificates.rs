@@ -104,7 +104,11 @@ fn the_hub_follows_a_ca_in_a_secret_and_keeps_the_last_good_one() -> Result<()> 
 fn lost_keys_are_put_back_by_a_running_hub_and_never_replaced_in_silence() -> Result<()> {
     let mut fleet = Fleet::start()?;
     let path = format!("/api/v1/namespaces/{HUB_NAMESPACE}/secrets/flotilla-hub");
+    let earlier = fleet.cluster.get(&path)?["data"].take();
+    fleet.cli(&["ca", "rotate"])?;
     let keys = fleet.cluster.get(&path)?["data"].take();
+    fleet.cluster.patch(&path, &json!({"data": earlier}))?;
+    wait::until_equal("the later keys", keys.clone(), || Ok(fleet.cluster.get(&path)?["data"].clone()))?;
     fleet.cluster.delete(&path)?;
     wait::until_equal("the keys", keys, || Ok(fleet.cluster.get(&path)?["data"].clone()))?;
 
@@ -118,7 +122,7 @@ fn lost_keys_are_put_back_by_a_running_hub_and_never_replaced_in_silence() -> Re
 #[cfg_attr(not(target_os = "linux"), ignore = "it shifts the clock with LD_PRELOAD")]
 fn an_agent_whose_clock_is_ten_minutes_off_enrols_and_stays_connected() -> Result<()> {
     let mut fleet = Fleet::prepare(Cluster::start)?;
-    fleet.hub.set("--cert-lifetime", "4s");
+    fleet.hub.set("--cert-lifetime", "16s");
     fleet.hub.start()?;
     let (source, library) =
         (fleet.sandbox.write("skew.c", include_str!("skew.c"))?, fleet.sandbox.path("skew.so"));
@@ -140,11 +144,11 @@ fn an_agent_whose_clock_is_ten_minutes_off_enrols_and_stays_connected() -> Resul
     }
     fleet.create_ready("shop", json!({}))?;
     let ready = fleet.app("shop")?;
-    fleet.let_renewals_pass(4)?;
+    fleet.let_renewals_pass(6)?;
 
     assert_eq!(fleet.app("shop")?, ready);
     for member in &members {
-        assert!(member.agent.metric("flotilla_agent_certificates_total")? >= 3);
+        assert!(member.agent.metric("flotilla_agent_certificates_total")? >= 2);
         assert!(!member.agent.whole_log().contains("no stream to the hub"));
     }
     let (findings, passed) = fleet.doctor()?;

@@ -85,7 +85,9 @@ fn an_open_token_admits_so_many_clusters_and_each_gets_nothing_until_it_is_appro
     assert_says(fleet.doctor()?.0, "a,b: waiting for approval");
     assert_eq!(fleet.cluster.get(&member_path("a"))?["metadata"]["labels"], json!({"tier": "edge"}));
 
-    assert_says(fleet.cli(&["cluster", "approve", "a"])?, "its kube-system UID is");
+    let key = fleet.cluster.get(&member_path("a"))?["spec"]["identity"]["key"].as_str().unwrap().to_owned();
+    assert_says(a.agent.process()?.log(), &key);
+    assert_says(fleet.cli(&["cluster", "approve", "a"])?, &key);
     fleet.wait_for_rows("shop", &["a Ready"])?;
     let running = a.uids("shop")?;
 

@@ -1,6 +1,9 @@
 //! Proxies, a hub that moves, and strangers at the door.
 
-use std::{net::TcpStream, time::Duration};
+use std::{
+    net::TcpStream,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::{
@@ -85,6 +88,10 @@ fn agents_follow_the_hub_to_a_new_address_and_survive_a_wrong_one() -> Result<()
             || Ok(a.membership()?["hubs"].take()),
         )?;
         fleet.create_ready(&format!("app-{number}"), json!({}))?;
+        let is_wrong = number == 0;
+        wait::until_equal("the doctor's warning", is_wrong, || {
+            Ok(fleet.doctor()?.0.contains("a: no advertised address answered"))
+        })?;
     }
     drop(old);
     a.agent.restart()?;
@@ -114,11 +121,15 @@ fn idle_handshakes_and_bad_tokens_are_bounded_and_keep_no_agent_out() -> Result<
 
     let mut bad: JoinToken = good.parse()?;
     bad.secret.0.push('x');
+    let started = Instant::now();
     let refusals: Vec<_> =
         (0..300).map(|_| Impostor::enrol(&bad.reveal(), "uid").err().unwrap().to_string()).collect();
     assert_says(&refusals[0], "does not know this join token");
     let throttled = refusals.iter().filter(|refusal| refusal.contains("too many bad join tokens")).count();
-    assert!(throttled > 0);
+    assert!(
+        300 - throttled as u64 <= 20 + 2 * (started.elapsed().as_secs() + 1),
+        "only {throttled} were throttled"
+    );
     assert_eq!(fleet.hub.metric("flotilla_hub_enrolments_total{outcome=\"throttled\"}")?, throttled as u64);
     Impostor::enrol(&good, "uid")?;
 

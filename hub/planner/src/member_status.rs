@@ -21,6 +21,7 @@ pub struct Sighting<'a> {
     pub capabilities: &'a BTreeSet<String>,
     /// How far the agent's clock is ahead, in seconds.
     pub clock_skew: i64,
+    pub by_former_address: bool,
     pub facts: Option<&'a MemberFacts>,
     pub apps: usize,
     pub orphans: Vec<&'a AppId>,
@@ -70,9 +71,21 @@ pub fn member_status(
         ..before.clone()
     };
     match (link, sighting) {
-        (Link::Live, Some(Sighting { agent_version, capabilities, clock_skew, facts, apps, orphans })) => {
+        (
+            Link::Live,
+            Some(Sighting {
+                agent_version,
+                capabilities,
+                clock_skew,
+                by_former_address,
+                facts,
+                apps,
+                orphans,
+            }),
+        ) => {
             status.agent_version = Some(agent_version.to_owned());
             status.capabilities = capabilities.iter().cloned().collect();
+            status.by_former_address = by_former_address;
             status.clock_skew_seconds = shown_skew(before.clock_skew_seconds, clock_skew);
             if let Some(facts) = facts {
                 status.kubernetes_version = Some(facts.kubernetes_version.clone());
@@ -112,6 +125,7 @@ mod tests {
             agent_version: "1",
             capabilities: &BTreeSet::new(),
             clock_skew: 0,
+            by_former_address: false,
             facts: None,
             apps: 0,
             orphans: vec![],

@@ -100,7 +100,10 @@ impl<'a> Keeper<'a> {
         let stored = api::call(self.secrets.get_opt(NAME)).await.context("cannot read the hub's Secret")?;
         let before =
             stored.as_ref().map(Keys::from_secret).transpose().map_err(|error| self.unusable(&error))?;
-        let keys = match before.clone().or(self.current.clone()) {
+        // Agents have moved on from a CA that a restore may have brought back.
+        let is_outdated =
+            |stored: &Keys| self.current.as_ref().is_some_and(|current| current.came_after(stored));
+        let keys = match before.clone().filter(|stored| !is_outdated(stored)).or(self.current.clone()) {
             Some(keys) => self.rotate_if_due(keys, stored.as_ref()).await?,
             None => self.found_fleet().await?,
         };

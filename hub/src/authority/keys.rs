@@ -137,6 +137,12 @@ impl Keys {
         if self.bridges.is_empty() { std::slice::from_ref(&self.ca.certificate) } else { &self.bridges }
     }
 
+    /// Whether these keys were rotated from those.
+    pub fn came_after(&self, other: &Self) -> bool {
+        let mut earlier_pins = self.bridges.iter().skip(1).filter_map(|pem| pin_of(&der(pem).ok()?).ok());
+        other.ca.pin().is_ok_and(|pin| earlier_pins.any(|earlier| earlier == pin))
+    }
+
     pub fn rotated_to(&self, ca: Ca) -> Result<Self> {
         let (subject, mut bridges) = (ca.subject()?, self.bridges.clone());
         // A certificate that was only renewed needs no bridge.

@@ -47,11 +47,6 @@ fn applicant(caller: &Caller, proof: Option<wire::Proof>) -> Result<Identity, St
     Ok(Identity { key: key.fingerprint(), cluster_uid: uid })
 }
 
-fn refused(why: String) -> Status {
-    warn!(why, "refused an enrolment");
-    Status::permission_denied(why)
-}
-
 pub(super) async fn enrol(
     caller: &Caller,
     request: wire::EnrolRequest,
@@ -64,6 +59,11 @@ pub(super) async fn enrol(
             "the hub has been shown too many bad join tokens, and is slow to look up more",
         )
     })?;
+    let refused = |why: String| {
+        warn!(why, "refused an enrolment");
+        invitations.note_refused(hash);
+        Status::permission_denied(why)
+    };
     let found = invitations.read(hash).await.map_err(unavailable)?;
     let (invitation, secret) = found.ok_or_else(|| refused(UNKNOWN_TOKEN.into()))?;
 

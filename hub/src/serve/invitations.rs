@@ -31,6 +31,8 @@ pub(super) struct Invitations {
     /// Only says which tokens are worth a live read.
     cached: Mutex<BTreeMap<Digest, Invitation>>,
     doubtful: Mutex<Pace>,
+    /// The tokens that looked good, but were refused within the last second.
+    refused: Mutex<BTreeMap<Digest, Instant>>,
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -40,6 +42,7 @@ impl Invitations {
             secrets: Api::namespaced(hub.client.clone(), &hub.options.namespace),
             cached: Mutex::default(),
             doubtful: Mutex::new(Pace::new(Duration::from_millis(500), 20)),
+            refused: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         }
     }
@@ -54,10 +57,15 @@ impl Invitations {
         let is_good = |invitation: &Invitation| {
             invitation.expires >= Timestamp::now() && invitation.has_use_for(applicant.fingerprint())
         };
-        if !lock(&self.cached).get(&hash).is_some_and(is_good) {
+        lock(&self.refused).retain(|_, at| at.elapsed() < Duration::from_secs(1));
+        if lock(&self.refused).contains_key(&hash) || !lock(&self.cached).get(&hash).is_some_and(is_good) {
             lock(&self.doubtful).take_turn(Instant::now()).ok()?;
         }
         Some(self.turn.lock().await)
+    }
+
+    pub fn note_refused(&self, hash: Digest) {
+        lock(&self.refused).insert(hash, Instant::now());
     }
 
     pub async fn read(&self, hash: Digest) -> kube::Result<Option<(Invitation, Secret)>> {

@@ -48,7 +48,11 @@ pub(super) async fn open(
     let is_short = |capability: &String| capability.len() <= 128;
     let capabilities =
         Arc::new(hello.capabilities.into_iter().filter(is_short).take(MAX_CAPABILITIES).collect());
-    let agent = Introduction { version: clip(&hello.agent_version), capabilities };
+    let agent = Introduction {
+        version: clip(&hello.agent_version),
+        capabilities,
+        by_former_address: hello.by_former_address,
+    };
     let opened =
         leader.world(|world| world.open_stream(&bearer.cluster, bearer.identity, agent, Instant::now()));
     let (id, wake) = opened.ok_or_else(|| Status::permission_denied(not_a_member(&bearer.cluster)))?;

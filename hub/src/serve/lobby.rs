@@ -1,4 +1,4 @@
-//! Bounds the connections that have shown no certificate.
+//! Bounds the connections that carry no member's stream.
 //!
 //! When all seats are taken, the one held longest is given up as soon as it has had time for a handshake. So
 //! idle connections cannot keep an agent out, and a storm of real agents only waits in the kernel's backlog.

@@ -46,8 +46,8 @@ use self::{
 use crate::{authority::Bearer, leader::Leader};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection with no certificate has this long to enrol and get one.
-const ANONYMOUS_LIFETIME: Duration = Duration::from_secs(30);
+/// A connection has this long to enrol, to get a certificate or to open a stream.
+const STRANGER_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 4096;
 /// An agent makes one call on a connection.
 const MAX_CALLS: u8 = 4;
@@ -62,6 +62,8 @@ struct Caller {
     hang_up: Arc<Notify>,
     invitations: Arc<Invitations>,
     calls: AtomicU8,
+    /// Signalled when a stream is open, which shows that the certificate is still a member's.
+    linked: Arc<Notify>,
 }
 
 /// Serves for ever. Dropping the future closes every connection.
@@ -114,13 +116,12 @@ async fn connection(
         timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(leader.authority.tls.clone()).accept(tcp)).await??;
     let session = tls.get_ref().1;
     let bearer = session.peer_certificates().and_then(|chain| Bearer::of(chain.first()?));
-    let _seat = bearer.is_none().then_some(seat);
     // TLS looks at a certificate only once, so its end is enforced here.
-    let lifetime = bearer.as_ref().map_or(ANONYMOUS_LIFETIME, |bearer| {
+    let lifetime = bearer.as_ref().map_or(STRANGER_LIFETIME, |bearer| {
         bearer.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
     });
 
-    let hang_up = Arc::new(Notify::new());
+    let [hang_up, linked] = [(); 2].map(|()| Arc::new(Notify::new()));
     let caller = Caller {
         leader,
         binding: Binding::of(session)?,
@@ -128,6 +129,7 @@ async fn connection(
         hang_up: hang_up.clone(),
         invitations,
         calls: AtomicU8::new(0),
+        linked: linked.clone(),
     };
     let largest = if caller.bearer.is_some() { MAX_MESSAGE_BYTES } else { MAX_ANONYMOUS_MESSAGE_BYTES };
     let service = FleetServiceServer::new(caller).max_decoding_message_size(largest);
@@ -138,9 +140,16 @@ async fn connection(
         hang_up.notified().await;
         sleep(LINGER).await;
     };
+    let ran_out = async {
+        let expiry = sleep(lifetime);
+        if timeout(STRANGER_LIFETIME, linked.notified()).await.is_ok() {
+            drop(seat);
+            expiry.await;
+        }
+    };
     tokio::select! {
         outcome = serving => outcome?,
-        () = sleep(lifetime) => {}
+        () = ran_out => {}
         () = hung_up => {}
     }
     Ok(())
@@ -194,6 +203,10 @@ impl FleetService for Caller {
             self.begin_call()?;
             link::open(self, request.into_inner()).await
         };
-        opened.await.map(Response::new).inspect_err(|_| self.hang_up.notify_one())
+        opened
+            .await
+            .inspect(|_| self.linked.notify_one())
+            .map(Response::new)
+            .inspect_err(|_| self.hang_up.notify_one())
     }
 }

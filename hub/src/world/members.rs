@@ -195,6 +195,7 @@ impl World {
                 agent_version: &stream.agent.version,
                 capabilities: &stream.agent.capabilities,
                 clock_skew: stream.clock_skew,
+                by_former_address: stream.agent.by_former_address,
                 facts: stream.heartbeat.as_ref()?.member.as_ref(),
                 apps: stream.apps.iter().filter(runs).count(),
                 orphans: entry.orphans.iter().collect(),

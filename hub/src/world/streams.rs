@@ -26,6 +26,7 @@ pub struct StreamId {
 /// What an agent says of itself as it connects.
 pub struct Introduction {
     pub version: String,
+    pub by_former_address: bool,
     pub capabilities: Arc<BTreeSet<String>>,
 }
 

@@ -80,6 +80,7 @@ impl Impostor {
             Message::Hello(wire::Hello {
                 agent_version: "impostor".into(),
                 capabilities: self.capabilities.clone(),
+                by_former_address: false,
             }),
             Message::Reports(wire::Reports { reports }),
         ];
