@@ -97,8 +97,9 @@ impl Link<'_> {
         let open = stream::open(self.agent, connection, by_former_address)
             .await
             .inspect_err(|_| self.certificate = None)?;
+        let hubs = self.membership.hubs.clone();
         self.take_directions(&open).await;
-        if self.membership.fallback.is_some() && !by_former_address {
+        if self.membership.fallback.is_some() && self.membership.hubs != hubs {
             // The new address is tried now, while the hub can still be told that it does not work.
             return Ok(());
         }
