@@ -10,10 +10,12 @@ use flotilla_proto::{AppId, FleetId};
 use kube::Client;
 use tokio::sync::{Notify, watch};
 
-use crate::{apply::Namespaces, identity::Membership, ledger::Ledger, metrics::Metrics, options::Options};
+use crate::{
+    apply::Namespaces, child::Kind, identity::Membership, ledger::Ledger, metrics::Metrics, options::Options,
+};
 
 /// How long a failing app waits, at most, for its next try. Nothing announces that a conflict has cleared.
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(15);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
 /// Holds until a hub says otherwise.
 const LOST_AFTER: Duration = Duration::from_secs(30);
 
@@ -30,6 +32,8 @@ pub struct Agent {
     pub news: Notify,
     /// Signalled when the watches may have died unnoticed.
     pub rewatch: Notify,
+    /// Signalled when a child has been written whose kind may have been missing.
+    pub kind_arrived: Notify,
     readiness: Readiness,
     ledger: Mutex<Ledger>,
 }
@@ -52,9 +56,15 @@ impl Agent {
             lost_after: watch::Sender::new(LOST_AFTER),
             news: Notify::new(),
             rewatch: Notify::new(),
+            kind_arrived: Notify::new(),
             readiness,
             ledger: Mutex::default(),
         })
+    }
+
+    /// The kinds that this agent writes.
+    pub fn kinds(&self) -> impl DoubleEndedIterator<Item = Kind> {
+        Kind::ALL.into_iter().filter(|&kind| kind != Kind::Secret || self.options.accept_secrets)
     }
 
     /// Reads or changes the ledger, then wakes whatever that change concerns.

@@ -3,7 +3,7 @@
 //! Nothing here does I/O or reads a clock.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -12,7 +12,14 @@ use flotilla_proto::{
     Action, AppId, Cause, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal, Report, Slot,
 };
 
-use crate::{child::ChildId, health::Rollout, record::Record, seen::Seen};
+use crate::{
+    child::{ChildId, Kind},
+    diagnosis::{Diagnosis, phase_of},
+    health::Rollout,
+    record::Record,
+    seen::Seen,
+    terms::Terms,
+};
 
 /// Against another controller that keeps undoing our writes, repairs slow down.
 const REPAIRS: Pace = Pace::new(Duration::from_secs(2), 20);
@@ -34,20 +41,38 @@ pub struct App {
     pub failure: Option<Cause>,
     /// What the hub was last told on the current stream.
     pub reported: Option<Report>,
+    /// Some autoscaler on the member targets its Deployment.
+    pub has_autoscaler: bool,
+    diagnosis: Option<Diagnosis>,
     repairs: Option<Pace>,
 }
 
 /// Drift is judged against what the API server returned, so defaulting and webhooks cause no loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Applied {
     pub wanted: Digest,
-    pub returned: Digest,
+    terms: Terms,
+    returned: Digest,
+    /// As returned, unless an autoscaler owns the count.
+    replicas: Option<u64>,
+}
+
+impl Applied {
+    pub fn new(wanted: Digest, terms: Terms, returned: &Seen) -> Self {
+        Self {
+            wanted,
+            returned: returned.fingerprint,
+            replicas: returned.replicas().filter(|_| !terms.autoscaled),
+            terms,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Write {
     pub child: ChildId,
     pub over: Option<Seen>,
+    pub terms: Terms,
     /// The same content was applied before.
     pub is_repair: bool,
 }
@@ -97,12 +122,30 @@ impl App {
         self.record.as_ref().map_or(&[], |record| &record.wanted)
     }
 
+    fn is_autoscaled(&self) -> bool {
+        self.has_autoscaler || self.wanted().iter().any(|(child, _)| child.kind == Kind::Autoscaler)
+    }
+
+    fn terms(&self, child: &ChildId) -> Terms {
+        let kept = self.seen.get(child).and_then(|seen| seen.kept.clone());
+        if child.kind == Kind::Deployment {
+            return Terms { autoscaled: self.is_autoscaled(), kept };
+        }
+        // Until then, an adopted Service's pods do not all have the label that we select by.
+        let has_rolled = || {
+            let mut deployments = self.wanted().iter().filter(|(child, _)| child.kind == Kind::Deployment);
+            deployments.all(|(child, digest)| self.is_in_step(child, *digest))
+                && self.rollouts().all(Rollout::has_rolled)
+        };
+        Terms { autoscaled: false, kept: kept.filter(|_| !has_rolled()) }
+    }
+
     fn is_in_step(&self, child: &ChildId, wanted: Digest) -> bool {
         self.seen.get(child).is_some_and(|seen| {
             seen.applied_by_us
                 && !seen.hand_edited
                 && !seen.terminating
-                && self.applied.get(child) == Some(&Applied { wanted, returned: seen.fingerprint })
+                && self.applied.get(child) == Some(&Applied::new(wanted, self.terms(child), seen))
         })
     }
 
@@ -113,7 +156,11 @@ impl App {
         let write = |(child, _): &(ChildId, Digest)| Write {
             child: child.clone(),
             over: self.seen.get(child).cloned(),
-            is_repair: self.applied.contains_key(child),
+            terms: self.terms(child),
+            is_repair: self
+                .applied
+                .get(child)
+                .is_some_and(|applied| !self.seen.contains_key(child) || applied.terms == self.terms(child)),
         };
         due.map(write).filter(|write| write.over.as_ref().is_none_or(|seen| !seen.terminating)).collect()
     }
@@ -137,7 +184,10 @@ impl App {
         if !runs || self.first_out_of_step().is_some() || !self.rollouts().all(Rollout::has_rolled) {
             return Vec::new();
         }
-        let has_left = |child: &ChildId| self.wanted().iter().all(|(wanted, _)| wanted != child);
+        let has_left = |child: &ChildId| {
+            self.wanted().iter().all(|(wanted, _)| wanted != child)
+                && self.record.iter().all(|record| !record.spared.contains(child))
+        };
         let left = self.seen.iter().filter(|(child, seen)| has_left(child) && seen.is_ours_to_delete());
         left.map(|(child, seen)| (child.clone(), seen.clone())).collect()
     }
@@ -145,6 +195,34 @@ impl App {
     /// An apply that timed out may land after a removal was found complete.
     pub fn has_leftovers(&self) -> bool {
         self.seen.values().any(Seen::is_ours_to_delete)
+    }
+
+    /// For an app that is not ready: how long until its pods are to be read, and whose pods.
+    pub fn next_diagnosis(&mut self, now: Instant) -> Option<(Duration, Option<String>)> {
+        let rollout = self.rollouts().find(|rollout| rollout.has_pods_in_doubt()).cloned();
+        self.diagnosis.take_if(|diagnosis| {
+            rollout.as_ref().is_none_or(|rollout| rollout.generation != diagnosis.generation)
+        });
+        let Rollout { generation, replica_set, .. } = rollout?;
+        Some((self.diagnosis.get_or_insert(Diagnosis::new(generation, now)).time_to_next(now), replica_set))
+    }
+
+    pub fn diagnosed(&mut self, cause: Option<Cause>, now: Instant) {
+        if let Some(diagnosis) = &mut self.diagnosis {
+            diagnosis.found(cause, now);
+        }
+    }
+
+    fn phase(&self, rollout: &Rollout) -> (Phase, Option<Cause>) {
+        let current = self
+            .diagnosis
+            .as_ref()
+            .filter(|found| found.generation == rollout.generation && rollout.has_pods_in_doubt());
+        match (rollout.phase(), current.and_then(|found| found.cause.clone())) {
+            ((Phase::Failed, _), Some(cause)) => (Phase::Failed, Some(cause)),
+            (_, Some(cause)) => (phase_of(cause.reason), Some(cause)),
+            (own, None) => own,
+        }
     }
 
     pub fn report(&self, app: &AppId) -> Report {
@@ -160,7 +238,7 @@ impl App {
             // A prune that fails is tried again, but the app itself is well.
             (Intent::Run(_), _) if unfinished.is_none() => self
                 .rollouts()
-                .map(Rollout::phase)
+                .map(|rollout| self.phase(rollout))
                 .find(|(phase, _)| *phase != Phase::Done)
                 .unwrap_or((Phase::Done, None)),
             (_, Some(cause)) if cause.reason == Reason::ApiError => (Phase::Working, Some(cause.clone())),
@@ -173,7 +251,15 @@ impl App {
                 None => working(Reason::Removing, "waiting for the children to go".into()),
             },
         };
+        let current = self.wanted().iter().filter_map(|(child, _)| self.seen.get(child));
+        let addresses: BTreeSet<_> = current.flat_map(|seen| seen.addresses.clone()).collect();
         Health {
+            addresses: addresses.into_iter().collect(),
+            scaled_to: self
+                .rollouts()
+                .next()
+                .filter(|_| self.is_autoscaled())
+                .and_then(|rollout| rollout.wanted.try_into().ok()),
             phase,
             ready_replicas: self.rollouts().map(|rollout| rollout.ready).fold(0, u32::saturating_add),
             cause,

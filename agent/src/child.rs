@@ -2,12 +2,8 @@
 
 use std::fmt;
 
-use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, Reason, label};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ConfigMap, Service},
-};
-use kube::api::ApiResource;
+use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, Reason, annotation, label};
+use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 /// The hash of what was last applied. It lets a restarted agent see that a child needs no write.
@@ -16,25 +12,53 @@ pub const CONTENT_ANNOTATION: &str = "flotilla.dev/content";
 /// Declared dependencies first, which is the order of applying.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    ServiceAccount,
     ConfigMap,
+    Secret,
     Service,
     Deployment,
+    Autoscaler,
+    DisruptionBudget,
+    Ingress,
+    HttpRoute,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::ConfigMap, Self::Service, Self::Deployment];
+    pub const ALL: [Self; 9] = [
+        Self::ServiceAccount,
+        Self::ConfigMap,
+        Self::Secret,
+        Self::Service,
+        Self::Deployment,
+        Self::Autoscaler,
+        Self::DisruptionBudget,
+        Self::Ingress,
+        Self::HttpRoute,
+    ];
 
     pub fn resource(self) -> ApiResource {
-        match self {
-            Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
-            Self::Service => ApiResource::erase::<Service>(&()),
-            Self::Deployment => ApiResource::erase::<Deployment>(&()),
-        }
+        let (group, version, kind) = match self {
+            Self::ServiceAccount => ("", "v1", "ServiceAccount"),
+            Self::ConfigMap => ("", "v1", "ConfigMap"),
+            Self::Secret => ("", "v1", "Secret"),
+            Self::Service => ("", "v1", "Service"),
+            Self::Deployment => ("apps", "v1", "Deployment"),
+            Self::Autoscaler => ("autoscaling", "v2", "HorizontalPodAutoscaler"),
+            Self::DisruptionBudget => ("policy", "v1", "PodDisruptionBudget"),
+            Self::Ingress => ("networking.k8s.io", "v1", "Ingress"),
+            Self::HttpRoute => ("gateway.networking.k8s.io", "v1", "HTTPRoute"),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }
 
     /// Whether pods would fail to start without it.
     pub fn is_needed_by_pods(self) -> bool {
-        self == Self::ConfigMap
+        self < Self::Service
+    }
+
+    /// Whether it comes from a CRD.
+    pub fn may_be_missing(self) -> bool {
+        self == Self::HttpRoute
     }
 }
 
@@ -46,13 +70,17 @@ pub struct ChildId {
 
 impl fmt::Display for ChildId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} {}", self.kind, self.name)
+        write!(f, "{} {}", self.kind.resource().kind, self.name)
     }
 }
 
 pub struct Child {
     pub id: ChildId,
     pub digest: Digest,
+    /// An object of this name that is not ours is to be taken over.
+    pub adopt: bool,
+    /// The one on the member is to be left as it is.
+    pub spared: bool,
     /// Ready to apply.
     pub object: Value,
 }
@@ -84,9 +112,10 @@ fn confine(mut object: Value, app: &AppId, fleet: FleetId) -> Result<Child, Stri
         .filter(is_name)
         .ok_or_else(|| format!("a {kind:?} has no valid name"))?
         .to_owned();
-    let [labels, annotations] =
+    let [labels, mut annotations] =
         ["labels", "annotations"].map(|key| given[key].as_object().cloned().unwrap_or_default());
 
+    let [adopt, spared] = [annotation::ADOPT, annotation::KEEP].map(|key| annotations.remove(key).is_some());
     let digest = Digest::of(object.to_string());
     let mut metadata =
         json!({"name": name, "namespace": app.namespace, "labels": labels, "annotations": annotations});
@@ -94,5 +123,5 @@ fn confine(mut object: Value, app: &AppId, fleet: FleetId) -> Result<Child, Stri
     metadata["labels"][label::FLEET] = json!(fleet);
     metadata["annotations"][CONTENT_ANNOTATION] = json!(digest.short(16));
     object["metadata"] = metadata;
-    Ok(Child { id: ChildId { kind, name }, digest, object })
+    Ok(Child { id: ChildId { kind, name }, digest, adopt, spared, object })
 }

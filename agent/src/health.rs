@@ -7,7 +7,10 @@ use serde_json::Value;
 pub struct Rollout {
     /// Until the controller has seen the current spec, the rest describes an earlier one.
     observed: bool,
-    wanted: u64,
+    pub generation: Option<i64>,
+    /// The ReplicaSet of the current template.
+    pub replica_set: Option<String>,
+    pub wanted: u64,
     /// Old pods included.
     total: u64,
     updated: u64,
@@ -24,9 +27,20 @@ impl Rollout {
             let condition = status["conditions"].as_array()?.iter().find(|condition| is_it(condition))?;
             Some(Cause { reason, message: clip(condition["message"].as_str().unwrap_or_default()) })
         };
-        let refused = cause(Reason::PodsRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True");
+        let refused =
+            cause(Reason::AdmissionRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True").map(
+                |cause| {
+                    let is_quota =
+                        ["exceeded quota", "failed quota"].iter().any(|sign| cause.message.contains(sign));
+                    Cause { reason: if is_quota { Reason::QuotaExceeded } else { cause.reason }, ..cause }
+                },
+            );
+        // The controller names it only in this message.
+        let progress = cause(Reason::RollingOut, |c| c["type"] == "Progressing");
         Self {
             observed: status["observedGeneration"].as_i64() >= generation,
+            generation,
+            replica_set: progress.and_then(|progress| Some(progress.message.split('"').nth(1)?.to_owned())),
             wanted: deployment["spec"]["replicas"].as_u64().unwrap_or(1),
             total: count("replicas"),
             updated: count("updatedReplicas"),
@@ -41,6 +55,14 @@ impl Rollout {
     /// No pod of an earlier template is left.
     pub fn has_rolled(&self) -> bool {
         self.observed && self.updated == self.wanted && self.total == self.wanted
+    }
+
+    /// Whether its pods may say more than its own status does.
+    pub fn has_pods_in_doubt(&self) -> bool {
+        let (phase, cause) = self.phase();
+        self.observed
+            && (phase == Phase::Working
+                || cause.is_some_and(|cause| cause.reason == Reason::ProgressDeadlineExceeded))
     }
 
     pub fn phase(&self) -> (Phase, Option<Cause>) {
@@ -95,7 +117,7 @@ mod tests {
         let refused = json!([{"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}]);
         assert_eq!(
             phase(2, [0, 0, 0], refused.clone()),
-            (Phase::Failed, "PodsRefused: exceeded quota".into())
+            (Phase::Failed, "QuotaExceeded: exceeded quota".into())
         );
         assert_eq!(phase(1, [0, 0, 0], refused).0, Phase::Working);
     }

@@ -10,6 +10,7 @@ use crate::{
     app::{App, Applied},
     child::{self, Kind},
     seen::{Sighting, contains},
+    terms::Terms,
 };
 
 /// Keeps a message far below the protocol's limit.
@@ -20,6 +21,9 @@ pub struct Ledger {
     apps: BTreeMap<AppId, App>,
     /// The kinds whose watch is live.
     whole: BTreeSet<Kind>,
+    /// Each autoscaler's target, by its own namespace and name. `None` while that watch is broken.
+    autoscalers: Option<BTreeMap<AppId, AppId>>,
+    autoscaled: BTreeSet<AppId>,
     api_answers: bool,
     facts: Option<MemberFacts>,
     /// Apps that need a pass.
@@ -37,7 +41,9 @@ pub enum News {
 
 impl Ledger {
     pub fn app(&mut self, id: &AppId) -> &mut App {
-        self.apps.entry(id.clone()).or_default()
+        let app = self.apps.entry(id.clone()).or_default();
+        app.has_autoscaler = self.autoscaled.contains(id);
+        app
     }
 
     pub fn take_wakes(&mut self) -> Vec<AppId> {
@@ -46,7 +52,7 @@ impl Ledger {
 
     /// Until this holds, a child that is not seen may still exist, so nothing is written.
     pub fn is_whole(&self) -> bool {
-        self.whole.len() == Kind::ALL.len()
+        self.whole.len() == Kind::ALL.len() && self.autoscalers.is_some()
     }
 
     pub fn is_watching(&self) -> bool {
@@ -76,16 +82,53 @@ impl Ledger {
             .as_ref()
             .and_then(|record| child::decode(record.children.as_ref()?, &sighting.app, fleet).ok());
         if let Some(mut child) = children.into_iter().flatten().find(|child| child.id == sighting.child) {
+            let terms = Terms {
+                autoscaled: kind == Kind::Deployment && !sighting.seen.owns_replicas,
+                kept: sighting.seen.kept.clone(),
+            };
+            terms.adjust(&mut child.object);
             // The items of a list come without their type.
             if let Some(fields) = child.object.as_object_mut() {
                 fields.retain(|key, _| key != "apiVersion" && key != "kind");
             }
             if contains(&serde_json::json!(object), &child.object) {
-                app.applied
-                    .insert(child.id, Applied { wanted: child.digest, returned: sighting.seen.fingerprint });
+                app.applied.insert(child.id, Applied::new(child.digest, terms, &sighting.seen));
             }
         }
         sighting
+    }
+
+    fn resume_if_whole(&mut self) {
+        if self.is_whole() {
+            self.wakes.extend(self.apps.keys().cloned());
+            self.unreported.extend(self.apps.keys().cloned());
+            self.heartbeat_due = true;
+        }
+    }
+
+    /// Each comes as its own namespace and name, and those of the Deployment that it targets.
+    pub fn observe_autoscalers(&mut self, change: Change<(AppId, Option<AppId>)>) {
+        match (change, &mut self.autoscalers) {
+            (Change::Listed(all), _) => {
+                self.autoscalers =
+                    Some(all.into_iter().filter_map(|(name, target)| Some((name, target?))).collect());
+                self.resume_if_whole();
+            }
+            // Nearly every event is a change of status.
+            (Change::Applied((name, target)), Some(known)) if known.get(&name) == target.as_ref() => return,
+            (Change::Applied((name, Some(target))), Some(known)) => _ = known.insert(name, target),
+            (Change::Applied((name, None)) | Change::Deleted((name, _)), Some(known)) => {
+                _ = known.remove(&name)
+            }
+            _ => return self.heartbeat_due |= self.autoscalers.take().is_some(),
+        }
+        let before = std::mem::replace(
+            &mut self.autoscaled,
+            self.autoscalers.iter().flat_map(BTreeMap::values).cloned().collect(),
+        );
+        self.wakes.extend(
+            before.symmetric_difference(&self.autoscaled).filter(|id| self.apps.contains_key(id)).cloned(),
+        );
     }
 
     pub fn observe(&mut self, kind: Kind, change: Change<Sighting>) {
@@ -100,11 +143,7 @@ impl Ledger {
                     self.app(&app).seen.insert(child, seen);
                 }
                 self.whole.insert(kind);
-                if self.is_whole() {
-                    self.wakes.extend(self.apps.keys().cloned());
-                    self.unreported.extend(self.apps.keys().cloned());
-                    self.heartbeat_due = true;
-                }
+                self.resume_if_whole();
             }
             Change::Applied(sighting) => {
                 let app = sighting.app.clone();
@@ -128,9 +167,9 @@ impl Ledger {
     }
 
     /// Takes in the answer to an apply, so that the next pass need not wait for the watch.
-    pub fn wrote(&mut self, sighting: Sighting, wanted: Digest) {
+    pub fn wrote(&mut self, sighting: Sighting, wanted: Digest, terms: Terms) {
         let app = self.app(&sighting.app);
-        app.applied.insert(sighting.child.clone(), Applied { wanted, returned: sighting.seen.fingerprint });
+        app.applied.insert(sighting.child.clone(), Applied::new(wanted, terms, &sighting.seen));
         if !app.lost_a_child {
             self.see(sighting);
         }

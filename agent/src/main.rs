@@ -5,6 +5,7 @@ mod agent;
 mod app;
 mod apply;
 mod child;
+mod diagnosis;
 mod health;
 mod identity;
 mod ledger;
@@ -17,6 +18,7 @@ mod ownership;
 mod record;
 mod run;
 mod seen;
+mod terms;
 #[cfg(test)]
 mod tests;
 

@@ -1,9 +1,17 @@
-//! Watches the children: only objects with this fleet's label.
+//! Watches the children, which have this fleet's label, and every autoscaler.
 
-use flotilla_daemon::watch::{Change, Only, follow};
-use flotilla_proto::label;
+use flotilla_daemon::{
+    api,
+    watch::{Change, Only, follow},
+};
+use flotilla_proto::{AppId, label};
 use futures::future::join_all;
-use kube::{Api, api::DynamicObject};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use tokio::sync::Notify;
 
 use crate::{agent::Agent, child::Kind};
 
@@ -11,20 +19,70 @@ pub async fn observe(agent: &Agent) {
     loop {
         tokio::select! {
             _ = join_all(Kind::ALL.map(|kind| watch(agent, kind))) => {}
+            () = watch_autoscalers(agent) => {}
             () = agent.rewatch.notified() => {}
         }
-        agent.ledger(|ledger| Kind::ALL.into_iter().for_each(|kind| ledger.observe(kind, Change::Broken)));
+        agent.ledger(|ledger| {
+            Kind::ALL.into_iter().for_each(|kind| ledger.observe(kind, Change::Broken));
+            ledger.observe_autoscalers(Change::Broken);
+        });
     }
 }
 
 async fn watch(agent: &Agent, kind: Kind) {
-    let resource = kind.resource();
-    follow(
-        &resource.plural,
-        Api::<DynamicObject>::all_with(agent.client.clone(), &resource),
-        Only::Labelled(format!("{},{}={}", label::APP, label::FLEET, agent.fleet)),
-        |object| agent.ledger(|ledger| ledger.recognise(kind, &object, agent.fleet)),
-        |change| agent.ledger(|ledger| ledger.observe(kind, change)),
-    )
-    .await;
+    let take = |change| agent.ledger(|ledger| ledger.observe(kind, change));
+    if agent.kinds().all(|taken| taken != kind) {
+        return take(Change::Listed(Vec::new()));
+    }
+    let (resource, broken) = (kind.resource(), Notify::new());
+    let objects = Api::<DynamicObject>::all_with(agent.client.clone(), &resource);
+    let follow_all = || {
+        let only = Only::Labelled(format!("{},{}={}", label::APP, label::FLEET, agent.fleet));
+        let recognise = |object| agent.ledger(|ledger| ledger.recognise(kind, &object, agent.fleet));
+        follow(&resource.plural, objects.clone(), only, recognise, |change| {
+            if kind.may_be_missing() && matches!(change, Change::Broken) {
+                broken.notify_one();
+            }
+            take(change);
+        })
+    };
+    // A kind whose CRD is missing is not polled for. The first child that can be written shows that it has come.
+    let is_missing = async || {
+        let ask = ListParams::default().limit(1);
+        kind.may_be_missing() && matches!(api::found(api::call(objects.list_metadata(&ask)).await), Ok(None))
+    };
+    let until_missing = async || {
+        broken.notified().await;
+        while !is_missing().await {
+            broken.notified().await;
+        }
+    };
+    loop {
+        if !is_missing().await {
+            tokio::select! {
+                () = follow_all() => {}
+                () = until_missing() => {}
+            }
+        }
+        take(Change::Listed(Vec::new()));
+        agent.kind_arrived.notified().await;
+        take(Change::Broken);
+    }
+}
+
+async fn watch_autoscalers(agent: &Agent) {
+    let read = |autoscaler: HorizontalPodAutoscaler| {
+        let namespace = autoscaler.namespace().unwrap_or_default();
+        let target = autoscaler
+            .spec
+            .iter()
+            .map(|spec| &spec.scale_target_ref)
+            .find(|target| target.kind == "Deployment");
+        (
+            AppId::new(&namespace, &autoscaler.name_any()),
+            target.map(|target| AppId::new(&namespace, &target.name)),
+        )
+    };
+    let take = |change| agent.ledger(|ledger| ledger.observe_autoscalers(change));
+    follow("autoscalers", Api::all(agent.client.clone()), Only::All, read, take).await;
 }

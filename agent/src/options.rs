@@ -43,6 +43,10 @@ pub struct Options {
     #[arg(value_parser = flotilla_proto::label::parse)]
     pub namespace_labels: Vec<(String, String)>,
 
+    /// Take the Secrets that the hub delivers; the agent then needs the right to write Secrets everywhere
+    #[arg(long, env = "FLOTILLA_ACCEPT_SECRETS")]
+    pub accept_secrets: bool,
+
     #[command(flatten)]
     pub log: flotilla_daemon::log::Options,
 }

@@ -11,6 +11,8 @@ pub const MANAGER: &str = "flotilla-agent";
 const RESTART: [&str; 5] =
     ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
 
+const REPLICAS: [&str; 2] = ["f:spec", "f:replicas"];
+
 pub fn is_our_entry(entry: &ManagedFieldsEntry) -> bool {
     entry.manager.as_deref() == Some(MANAGER) && entry.operation.as_deref() == Some("Apply")
 }
@@ -36,11 +38,73 @@ pub fn claim_hand_edits(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFie
             return json!({});
         }
         let mut edits = std::mem::replace(fields, json!({}));
+        // A forced apply takes the count back, unless an autoscaler is to have it.
+        if take(&mut edits, &REPLICAS) {
+            merge(fields, &only(&REPLICAS));
+        }
         if take(&mut edits, &RESTART) {
-            *fields = RESTART.iter().rev().fold(json!({}), |inner, key| json!({*key: inner}));
+            merge(fields, &only(&RESTART));
         }
         edits
     })
+}
+
+/// Whether no agent and no controller has a claim on the object.
+pub fn is_free(object: &ObjectMeta) -> bool {
+    !object.managed_fields.iter().flatten().any(is_our_entry)
+        && !object.owner_references.iter().flatten().any(|owner| owner.controller == Some(true))
+}
+
+/// The entries with the whole spec handed over to the agent, so that the next apply replaces it in one step.
+pub fn claim_content(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+    claim(entries, |_, fields| {
+        ["f:spec", "f:data", "f:binaryData"]
+            .iter()
+            .filter_map(|key| fields.as_object_mut()?.remove_entry(*key))
+            .collect()
+    })
+}
+
+/// The entries without our claim on the replica count, or `None` if we have none. Only dropping the field from an
+/// apply would reset it to 1.
+pub fn give_up_replicas(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+    let at = entries.iter().position(|entry| is_our_entry(entry) && owns_replicas(entry))?;
+    let mut entries = entries.to_vec();
+    take(&mut entries[at].fields_v1.as_mut()?.0, &REPLICAS);
+    Some(entries)
+}
+
+pub fn owns_replicas(entry: &ManagedFieldsEntry) -> bool {
+    entry.fields_v1.as_ref().is_some_and(|fields| !fields.0[REPLICAS[0]][REPLICAS[1]].is_null())
+}
+
+/// Who last set fields besides the agent, and which: names only, never values.
+pub fn last_edit(entries: &[ManagedFieldsEntry]) -> Option<String> {
+    fn leaves(fields: &Value, path: &str, found: &mut Vec<String>) {
+        let inner: Vec<_> = fields.as_object().into_iter().flatten().filter(|(key, _)| *key != ".").collect();
+        found.extend(inner.is_empty().then(|| path.trim_start_matches('.').to_owned()));
+        for (key, fields) in inner {
+            let step = key.strip_prefix("f:").map_or_else(
+                || format!("[{}]", key.get(2..).unwrap_or_default().replace(['{', '}', '"'], "")),
+                |name| format!(".{name}"),
+            );
+            leaves(fields, &format!("{path}{step}"), found);
+        }
+    }
+    let ours = entries.iter().find(|entry| is_our_entry(entry)).and_then(|entry| entry.time.as_ref());
+    // A write to the scale subresource leaves no time.
+    let is_since = |entry: &&ManagedFieldsEntry| entry.time.is_none() || entry.time.as_ref() >= ours;
+    let others =
+        entries.iter().filter(|entry| !is_our_entry(entry) && entry.subresource.as_deref() != Some("status"));
+    let entry = others.filter(is_since).max_by_key(|entry| &entry.time)?;
+    let mut paths = Vec::new();
+    leaves(&entry.fields_v1.as_ref()?.0, "", &mut paths);
+    paths.truncate(4);
+    Some(format!("{} changed {}", entry.manager.as_deref()?, paths.join(", ")))
+}
+
+fn only(path: &[&str]) -> Value {
+    path.iter().rev().fold(json!({}), |inner, key| json!({*key: inner}))
 }
 
 /// The entries with everyone's ports handed over to the agent.

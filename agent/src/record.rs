@@ -31,6 +31,8 @@ pub struct Record {
     pub children: Option<ChildSet>,
     /// Each child's id and digest, in the order of applying.
     pub wanted: Vec<(ChildId, Digest)>,
+    /// The children that are neither written nor pruned.
+    pub spared: Vec<ChildId>,
     /// When a removal or a release was found complete.
     pub finished: Option<Timestamp>,
 }
@@ -48,10 +50,12 @@ struct Header {
 impl Record {
     pub fn new(app: &AppId, fleet: FleetId, slot: Slot, children: Option<ChildSet>) -> Result<Self, Cause> {
         let decoded = children.as_ref().map(|children| child::decode(children, app, fleet)).transpose()?;
-        let mut wanted: Vec<_> =
-            decoded.into_iter().flatten().map(|child| (child.id, child.digest)).collect();
+        let (spared, wanted): (Vec<_>, Vec<_>) =
+            decoded.into_iter().flatten().partition(|child| child.spared);
+        let spared = spared.into_iter().map(|child| child.id).collect();
+        let mut wanted: Vec<_> = wanted.into_iter().map(|child| (child.id, child.digest)).collect();
         wanted.sort();
-        Ok(Self { slot, children, wanted, finished: None })
+        Ok(Self { slot, children, wanted, spared, finished: None })
     }
 
     /// How much longer a finished removal is to be kept.

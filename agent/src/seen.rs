@@ -8,23 +8,39 @@ use crate::{
     child::{ChildId, Kind},
     health::Rollout,
     ownership,
+    terms::KEPT_ANNOTATION,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seen {
     pub uid: Option<String>,
     pub version: Option<String>,
-    /// Changes whenever anything that an apply could set does.
+    /// Changes whenever anything that an apply could set does, but for the replica count.
     pub fingerprint: Digest,
     /// False for an object that only has our labels, as one made by `kubectl expose` does.
     pub applied_by_us: bool,
     pub hand_edited: bool,
+    pub owns_replicas: bool,
+    /// Who else last changed what.
+    pub last_edit: Option<String>,
+    /// What it keeps from before it was adopted.
+    pub kept: Option<String>,
+    /// Of a load balancer or an Ingress.
+    pub addresses: Vec<String>,
     pub terminating: bool,
     /// For a Deployment.
     pub rollout: Option<Rollout>,
 }
 
 impl Seen {
+    pub fn replicas(&self) -> Option<u64> {
+        self.rollout.as_ref().map(|rollout| rollout.wanted)
+    }
+
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (self.fingerprint, self.replicas()) == (other.fingerprint, other.replicas())
+    }
+
     pub fn is_ours_to_delete(&self) -> bool {
         self.applied_by_us && !self.terminating
     }
@@ -49,6 +65,13 @@ impl Sighting {
                 fingerprint: fingerprint(object),
                 applied_by_us: object.managed_fields().iter().any(ownership::is_our_entry),
                 hand_edited: ownership::claim_hand_edits(object.managed_fields()).is_some(),
+                owns_replicas: object
+                    .managed_fields()
+                    .iter()
+                    .any(|entry| ownership::is_our_entry(entry) && ownership::owns_replicas(entry)),
+                last_edit: ownership::last_edit(object.managed_fields()),
+                kept: object.annotations().get(KEPT_ANNOTATION).cloned(),
+                addresses: addresses(&object.data["status"]["loadBalancer"]["ingress"]),
                 terminating: metadata.deletion_timestamp.is_some(),
                 rollout: (kind == Kind::Deployment).then(|| Rollout::of(metadata.generation, &object.data)),
             },
@@ -56,12 +79,23 @@ impl Sighting {
     }
 }
 
+fn addresses(points: &Value) -> Vec<String> {
+    points
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|point| point["ip"].as_str().or(point["hostname"].as_str()))
+        .map(str::to_owned)
+        .collect()
+}
+
 fn fingerprint(object: &DynamicObject) -> Digest {
     let mut annotations = object.annotations().clone();
     // The Deployment controller sets this after each change of ours.
     annotations.remove("deployment.kubernetes.io/revision");
-    let body: Vec<_> =
-        object.data.as_object().into_iter().flatten().filter(|(key, _)| *key != "status").collect();
+    let mut body = object.data.as_object().cloned().unwrap_or_default();
+    body.remove("status");
+    body.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("replicas"));
     Digest::of(json!([object.labels(), annotations, body]).to_string())
 }
 

@@ -60,7 +60,7 @@ fn write_all(ledger: &mut Ledger, config_name: &str, version: u32, rolled: bool)
     let writes = ledger.app(&shop()).start_writing();
     for write in &writes {
         let (sighting, digest) = returned(config_name, write.child.kind, version, rolled);
-        ledger.wrote(sighting, digest);
+        ledger.wrote(sighting, digest, Default::default());
     }
     writes.iter().map(|write| write.child.to_string()).collect()
 }
@@ -125,7 +125,7 @@ fn a_late_answer_to_a_write_does_not_hide_a_deletion() {
     ledger.app(&shop()).start_writing();
     ledger.observe(Kind::Deployment, Change::Deleted(returned("one", Kind::Deployment, 12, true).0));
     let (answer, digest) = returned("one", Kind::Deployment, 11, true);
-    ledger.wrote(answer, digest);
+    ledger.wrote(answer, digest, Default::default());
     assert_eq!(write_all(&mut ledger, "one", 13, true), ["Deployment shop"]);
 }
 

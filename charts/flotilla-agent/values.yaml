@@ -14,6 +14,8 @@ httpsProxy: ""
 
 # Existing namespaces that apps may use, besides those labelled flotilla.dev/allow=true. Globs work.
 allowNamespaces: [default]
+# Take the Secrets that the hub delivers. This lets the agent read and write Secrets in every namespace.
+acceptSecrets: false
 # Labels for the namespaces that the agent makes.
 namespaceLabels: {}
 

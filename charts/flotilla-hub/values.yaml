@@ -16,6 +16,13 @@ ca:
   # A Secret with a CA in tls.crt and tls.key, such as cert-manager makes. The hub makes its own when empty.
   existingSecret: ""
 
+# Deliver Secrets labelled flotilla.dev/deliver=true. This lets the hub read Secrets in every namespace.
+deliverSecrets: false
+
+webhook:
+  # Refuses a WebApp that cannot be rendered for one of its clusters. It fails open.
+  enabled: true
+
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled.
   install: true

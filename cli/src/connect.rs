@@ -35,7 +35,7 @@ pub struct Options {
 
     /// The namespace of the apps [default: the context's]
     #[arg(short, long, global = true)]
-    namespace: Option<String>,
+    pub namespace: Option<String>,
 
     /// The namespace that the hub runs in [default: found by its Lease]
     #[arg(long, global = true, env = "FLOTILLA_HUB_NAMESPACE", value_name = "NAMESPACE")]

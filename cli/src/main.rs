@@ -5,7 +5,10 @@ mod cluster;
 mod connect;
 mod doctor;
 mod hub;
+mod import;
+mod manifest;
 mod output;
+mod render;
 mod status;
 
 use std::process::ExitCode;
@@ -34,6 +37,16 @@ enum Command {
     /// Show apps by cluster, and their problems by cause
     #[command(after_help = "Examples:\n  flotilla status -A\n  flotilla status shop -n team --watch")]
     Status(status::Options),
+    /// Print the objects that an app gives on one cluster
+    #[command(
+        after_help = "Examples:\n  flotilla render shop --cluster fra-1\n  flotilla render -f shop.yaml --cluster fra-1 -l region=eu"
+    )]
+    Render(render::Options),
+    /// Print WebApps for existing manifests or a running Deployment
+    #[command(
+        after_help = "Examples:\n  helm template shop ./chart | flotilla import -f -\n  flotilla import deployment/shop --context fra-1"
+    )]
+    Import(import::Options),
     /// Look after the fleet's certificate authority
     #[command(subcommand)]
     Ca(ca::Command),
@@ -58,6 +71,8 @@ async fn run(Cli { connection, command }: Cli) -> anyhow::Result<()> {
         Command::Crds => output::print(&flotilla_crds::definitions_yaml()?),
         Command::Cluster(command) => cluster::run(&connection.connect().await?, command).await,
         Command::Ca(ca::Command::Rotate) => ca::rotate(&connection.connect().await?).await,
+        Command::Render(options) => render::run(connection, options).await,
+        Command::Import(options) => import::run(connection, options).await,
         Command::Doctor(options) => doctor::run(&connection.connect().await?, &options).await,
         Command::Status(options) => status::run(&connection.connect().await?, &options).await,
     }

@@ -15,6 +15,16 @@ pub enum Format {
 }
 
 impl Format {
+    /// In a form that kubectl reads.
+    pub fn render_objects(self, objects: &[serde_json::Value]) -> anyhow::Result<String> {
+        match self {
+            Self::Json => {
+                self.render(&serde_json::json!({"apiVersion": "v1", "kind": "List", "items": objects}))
+            }
+            Self::Yaml => objects.iter().map(|object| Ok(format!("---\n{}", self.render(object)?))).collect(),
+        }
+    }
+
     pub fn render(self, value: &impl Serialize) -> anyhow::Result<String> {
         Ok(match self {
             Self::Json => serde_json::to_string_pretty(value)? + "\n",

@@ -43,6 +43,8 @@ pub enum Reason {
     UnknownCluster,
     /// The revision that a cluster is to run is no longer stored.
     RevisionMissing,
+    /// The spec cannot be rendered for this cluster.
+    RenderFailed,
     /// A copy stays until the placement matches some cluster.
     AwaitingPlacement,
     /// A copy stays until a new cluster is Ready.

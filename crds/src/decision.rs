@@ -20,6 +20,14 @@ pub struct Decision {
     pub revisions: Vec<RevisionRef>,
     /// The highest revision number so far.
     pub last_revision: i64,
+    /// The hash of what all clusters are to run, so that a change of a label or a Secret is committed like any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<Digest>,
+    /// The short, keyed hash of each delivered Secret, so that its copies keep their names if it vanishes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
     /// Clusters that were added and have not yet been Ready. Each keeps one leaving copy in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arriving: Vec<ClusterName>,

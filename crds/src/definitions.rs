@@ -1,12 +1,15 @@
 //! The CustomResourceDefinitions, with the rules that no single field can carry.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSON, JSONSchemaProps, ValidationRule,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
+    ValidationRule,
 };
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::{DNS_LABEL, MemberCluster, WebApp};
+
+const LONGEST_DESCRIPTION: usize = 240;
 
 /// On a CRD: the release that it comes from.
 pub const VERSION_ANNOTATION: &str = "flotilla.dev/version";
@@ -22,6 +25,7 @@ pub fn definitions() -> [CustomResourceDefinition; 2] {
         let wording = "at most 63 lower-case letters, digits and inner hyphens, starting with a letter, \
                        because it names a Service";
         require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", wording);
+        adapt(root, "");
         // With no status at all, kstatus tools would read a new WebApp as done.
         set_default(root, "status", json!({"observedGeneration": -1}));
     });
@@ -41,6 +45,35 @@ fn amend(
     schemas.for_each(change);
     crd.metadata.annotations = Some([(VERSION_ANNOTATION.into(), env!("CARGO_PKG_VERSION").into())].into());
     crd
+}
+
+/// Fits the schemas that come from Kubernetes' own types.
+fn adapt(schema: &mut JSONSchemaProps, name: &str) {
+    // A Deployment takes `cpu: 0.5`, which is neither an integer nor a string.
+    let is_quantity = ["limits", "requests", "divisor", "value", "averageValue", "tolerance"].contains(&name);
+    if is_quantity && schema.x_kubernetes_int_or_string == Some(true) {
+        *schema = JSONSchemaProps {
+            x_kubernetes_preserve_unknown_fields: Some(true),
+            pattern: Some(
+                r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$".into(),
+            ),
+            description: Some("A quantity, such as 500m, 0.5 or 128Mi.".into()),
+            ..JSONSchemaProps::default()
+        };
+    }
+    // Their long descriptions would take a CRD past what `kubectl apply` can store.
+    if let Some(text) = schema.description.as_mut().filter(|text| text.len() > LONGEST_DESCRIPTION) {
+        text.truncate(
+            text.find(". ").into_iter().chain(text.find(".\n")).min().map_or(text.len(), |end| end + 1),
+        );
+    }
+    schema.properties.iter_mut().flatten().for_each(|(name, field)| adapt(field, name));
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        adapt(item, name);
+    }
+    if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
+        adapt(value, name);
+    }
 }
 
 fn require_name(root: &mut JSONSchemaProps, pattern: &str, wording: &str) {

@@ -2,12 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::EnvVar;
+use k8s_openapi::api::core::v1::{
+    EnvFromSource, EnvVar, LocalObjectReference, Probe, ResourceRequirements, SecurityContext,
+};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Placement, WebAppStatus};
+use serde_json::Value;
+
+use crate::{
+    Override, Placement, WebAppStatus,
+    blocks::{
+        Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, Opaque, Service, ServiceAccount,
+        Strings,
+    },
+};
 
 /// A web app, and the clusters that it runs on.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,7 +25,7 @@ use crate::{Placement, WebAppStatus};
     group = "flotilla.dev",
     version = "v1alpha1",
     kind = "WebApp",
-    doc = "A web app that Flotilla runs on member clusters, as a Deployment, a Service and a ConfigMap.",
+    doc = "A web app that Flotilla runs on member clusters, as a Deployment with its Services, config and routes.",
     namespaced,
     shortname = "wa",
     category = "flotilla",
@@ -86,6 +96,94 @@ pub struct WebAppSpec {
     }]))]
     pub config: BTreeMap<String, String>,
 
+    /// Replaces the image's entrypoint.
+    pub command: Option<Vec<String>>,
+    /// Arguments for the entrypoint.
+    pub args: Option<Vec<String>>,
+    /// ConfigMaps and Secrets whose keys become variables. config and env win over them.
+    pub env_from: Option<Vec<EnvFromSource>>,
+
+    /// Files for the app, by absolute path. They go into a ConfigMap, and a change rolls the pods.
+    #[schemars(extend("maxProperties" = 256, "x-kubernetes-validations" = [{
+        "rule": "self.all(k, k.startsWith('/') && !k.endsWith('/'))",
+        "message": "each key must be the absolute path of a file"
+    }]))]
+    pub files: Option<Strings>,
+
+    /// The container's requests and limits.
+    pub resources: Option<ResourceRequirements>,
+    /// The container's security context. The pod's goes in podSpec.
+    pub security_context: Option<SecurityContext>,
+    /// When absent: a TCP check of the first TCP port.
+    pub readiness_probe: Option<Probe>,
+    /// False gives no readiness probe unless readinessProbe does.
+    pub default_readiness_probe: Option<bool>,
+    /// None when absent.
+    pub liveness_probe: Option<Probe>,
+    /// None when absent.
+    pub startup_probe: Option<Probe>,
+    /// Always, IfNotPresent or Never. Kubernetes' own default when absent.
+    #[schemars(regex(pattern = "^(Always|IfNotPresent|Never)$"))]
+    pub image_pull_policy: Option<String>,
+    /// Secrets for pulling the images.
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+    /// Labels for every child and pod. They never enter a selector.
+    pub common_labels: Option<Strings>,
+    /// Labels for the pods alone.
+    pub pod_labels: Option<Strings>,
+    /// Annotations for the pods alone.
+    pub pod_annotations: Option<Strings>,
+    /// A partial PodSpec, merged in last by Kubernetes' list keys. The app's own container is named app.
+    pub pod_spec: Option<Opaque>,
+    /// Settings of the Deployment.
+    pub deployment: Option<Deployment>,
+    /// Changing this time restarts the pods.
+    #[schemars(extend("format" = "date-time"))]
+    pub restarted_at: Option<String>,
+
+    /// The account that the pods run as. The namespace's default when absent.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.create)", "message": "needs create: true or false"}]))]
+    pub service_account: Option<ServiceAccount>,
+
+    /// The main Service. When absent: a ClusterIP Service named like the app, with every port at its own number.
+    pub service: Option<Service>,
+
+    /// More Services, each with a name of its own.
+    #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
+        "rule": "self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))",
+        "message": "each Service needs a name of its own"
+    }]))]
+    pub extra_services: Option<Vec<Service>>,
+
+    /// An Ingress that leads to the main Service.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.enabled)", "message": "needs enabled: true or false"}]))]
+    pub ingress: Option<Ingress>,
+
+    /// A Gateway API HTTPRoute that leads to the main Service.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.enabled)", "message": "needs enabled: true or false"}]))]
+    pub http_route: Option<HttpRoute>,
+
+    /// A HorizontalPodAutoscaler on each cluster, which takes the place of replicas.
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "has(self.enabled)", "message": "needs enabled: true or false"},
+        {
+            "rule": "!self.?enabled.orValue(false) || self.?maxReplicas.orValue(0) >= self.?minReplicas.orValue(1)",
+            "message": "maxReplicas must be given, and be at least minReplicas"
+        }
+    ]))]
+    pub autoscaling: Option<Autoscaling>,
+
+    /// A PodDisruptionBudget on each cluster.
+    pub disruption_budget: Option<DisruptionBudget>,
+
+    /// Changes for some clusters. Every one that matches applies, in order: maps merge, env merges by name, and
+    /// other lists replace.
+    #[schemars(length(max = 256))]
+    pub overrides: Option<Vec<Override>>,
+
+    /// Take over objects of the same name that are not Flotilla's. Without this they are a conflict.
+    pub adopt: Option<bool>,
+
     /// The clusters to run on. When absent: those labelled flotilla.dev/default=true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
@@ -93,6 +191,31 @@ pub struct WebAppSpec {
     /// What deleting the WebApp does to its children. Delete when absent. Keep leaves them running.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
+}
+
+impl WebAppSpec {
+    pub fn ports_or_default(&self) -> Vec<Port> {
+        let http = || Port {
+            name: Some("http".into()),
+            container_port: 8080,
+            protocol: Protocol::Tcp,
+            app_protocol: None,
+        };
+        self.ports.clone().unwrap_or_else(|| vec![http()])
+    }
+}
+
+/// To Kubernetes a null field is an absent one.
+pub fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, field)| !field.is_null())
+            .map(|(key, field)| (key, without_nulls(field)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

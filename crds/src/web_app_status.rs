@@ -134,7 +134,7 @@ pub struct ClusterRow {
     /// The revision that it is to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
-    /// The replicas that it is to run.
+    /// The replicas that it is to run, or that its autoscaler has chosen.
     pub replicas: i32,
     /// How many are known to be ready.
     pub ready_replicas: i32,
@@ -144,6 +144,9 @@ pub struct ClusterRow {
     /// Why it is not Ready, in a sentence.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// The addresses of its load balancers and its Ingress.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -160,11 +163,15 @@ pub struct Problem {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Assignment {
     /// The revision that these clusters are to run.
     pub revision: i64,
-    /// The replicas on each.
+    /// The replicas on each. With autoscaling, the fewest.
     pub replicas: i32,
+    /// With autoscaling, the most replicas on each.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_replicas: Option<i32>,
     /// Their names.
     #[schemars(with = "Vec<String>")]
     pub clusters: Vec<ClusterName>,
@@ -213,9 +220,10 @@ impl WebAppStatus {
             ready_replicas: 0,
             reason: String::new(),
             message: String::new(),
+            addresses: Vec::new(),
         };
         let mut rows = std::collections::BTreeMap::new();
-        for &Assignment { revision, replicas, ref clusters } in &self.assignments {
+        for &Assignment { revision, replicas, ref clusters, .. } in &self.assignments {
             for name in clusters {
                 let row = ClusterRow {
                     revision: Some(revision),

@@ -135,7 +135,7 @@ impl<K: Ord + Clone> Queue<K> {
                     }
                     lock(&self.keys).finish(key);
                     // A pass that needs no I/O never waits, and a long line of them must not starve the streams.
-                    tokio::task::coop::consume_budget().await;
+                    tokio::task::yield_now().await;
                 }
                 () = self.wake.notified() => {}
                 () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}

@@ -1,4 +1,4 @@
-//! Stands between a program and a real API server, and spoils its lists of one resource.
+//! Stands between a program and a real API server, to count its requests and spoil some of them.
 
 use std::sync::{
     Arc,
@@ -38,13 +38,22 @@ struct Shared {
     client: Client,
     fault: watch::Sender<Option<(&'static str, ListFault)>>,
     spoiled: AtomicUsize,
+    requests: AtomicUsize,
+    writes: AtomicUsize,
+    throttle_every: AtomicUsize,
 }
 
 impl ApiProxy {
     pub fn new(mut kubeconfig: Value) -> Result<Self> {
         let client = cluster::client(kubeconfig.clone())?;
-        let shared =
-            Arc::new(Shared { client, fault: watch::Sender::new(None), spoiled: AtomicUsize::new(0) });
+        let shared = Arc::new(Shared {
+            client,
+            fault: watch::Sender::new(None),
+            spoiled: 0.into(),
+            requests: 0.into(),
+            writes: 0.into(),
+            throttle_every: usize::MAX.into(),
+        });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         kubeconfig["clusters"][0]["cluster"] =
             json!({"server": format!("http://{}", listener.local_addr()?)});
@@ -67,6 +76,15 @@ impl ApiProxy {
         self.shared.fault.send_replace(fault);
     }
 
+    /// Answers one write in so many with 429.
+    pub fn throttle_writes(&self, every: usize) {
+        self.shared.throttle_every.store(every, Ordering::SeqCst);
+    }
+
+    pub fn requests(&self) -> usize {
+        self.shared.requests.load(Ordering::SeqCst)
+    }
+
     /// How many requests have met the current fault.
     pub fn spoiled(&self) -> usize {
         self.shared.spoiled.load(Ordering::SeqCst)
@@ -76,6 +94,13 @@ impl ApiProxy {
 impl Shared {
     async fn handle(&self, request: Request) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
+        self.requests.fetch_add(1, Ordering::SeqCst);
+        if parts.method != "GET"
+            && (self.writes.fetch_add(1, Ordering::SeqCst) + 1)
+                .is_multiple_of(self.throttle_every.load(Ordering::SeqCst))
+        {
+            return Ok(StatusCode::TOO_MANY_REQUESTS.into_response());
+        }
         let query = parts.uri.query().unwrap_or_default().to_owned();
         let is_list = parts.method == "GET" && !query.contains("watch=true");
         let fault = self

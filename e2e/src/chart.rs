@@ -33,12 +33,21 @@ pub fn render(sandbox: &Sandbox, version: Tool, chart: &str, args: &[&str]) -> R
 }
 
 /// Gives a chart's account the chart's rights and no others, and returns a kubeconfig that acts as it.
-pub fn grant(sandbox: &Sandbox, cluster: &Cluster, chart: &str, namespace: &str) -> Result<Value> {
+pub fn grant(
+    sandbox: &Sandbox,
+    cluster: &Cluster,
+    chart: &str,
+    namespace: &str,
+    values: &[&str],
+) -> Result<Value> {
     let user = format!("system:serviceaccount:{namespace}:{chart}");
     let mut probes = vec![json!({"verb": "get", "resource": "namespaces", "name": namespace})];
-    for object in
-        render(sandbox, Tool::Helm, chart, &["--namespace", namespace, "--show-only=templates/rbac.yaml"])?
-    {
+    for object in render(
+        sandbox,
+        Tool::Helm,
+        chart,
+        &[&["--namespace", namespace, "--show-only=templates/rbac.yaml"], values].concat(),
+    )? {
         let [kind, name] =
             [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default());
         let scope = match kind {

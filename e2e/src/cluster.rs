@@ -197,6 +197,8 @@ impl Cluster {
             "--service-cluster-ip-range=10.96.0.0/16",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
         ]);

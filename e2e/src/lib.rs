@@ -13,6 +13,7 @@ mod kubelet;
 pub mod nodes;
 pub mod port;
 pub mod programs;
+mod reference;
 pub mod relay;
 pub mod sandbox;
 pub mod shell;

@@ -87,6 +87,7 @@ pub struct Daemon {
     pub kubeconfig: Value,
     pub env: Vec<(&'static str, String)>,
     program: &'static str,
+    namespace: String,
     sandbox: Arc<Sandbox>,
     admin: Port,
     process: Option<Process>,
@@ -112,9 +113,10 @@ impl Daemon {
         Ok(Self {
             name: name.to_owned(),
             args: vec![format!("--namespace={namespace}")],
-            kubeconfig: chart::grant(sandbox, cluster, program, namespace)?,
+            kubeconfig: chart::grant(sandbox, cluster, program, namespace, &[])?,
             env: Vec::new(),
             program,
+            namespace: namespace.to_owned(),
             sandbox: sandbox.clone(),
             admin: Port::reserve()?,
             process: None,
@@ -130,6 +132,13 @@ impl Daemon {
     pub fn set(&mut self, flag: &str, value: impl std::fmt::Display) {
         self.unset(flag);
         self.args.push(format!("{flag}={value}"));
+    }
+
+    /// Switches on a chart value with its rights, and the flag that goes with it.
+    pub fn enable(&mut self, cluster: &Cluster, value: &str, flag: &str) -> Result<()> {
+        self.args.push(flag.to_owned());
+        chart::grant(&self.sandbox, cluster, self.program, &self.namespace, &[&format!("--set={value}=true")])
+            .map(drop)
     }
 
     pub fn unset(&mut self, flag: &str) {

@@ -139,3 +139,76 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
     assert_eq!(app_pods()?, running);
     is_ready_with("9/9")
 }
+
+#[test]
+fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explained() -> Result<()> {
+    let sandbox = Arc::new(Sandbox::new()?);
+    let node = &nodes::start(&sandbox, &["hub"])?[0];
+    let shell = Shell::new(&sandbox, &[&node.cluster])?;
+    let values = format!(
+        "deliverSecrets=true,service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}",
+        node.address
+    );
+    shell.run(&format!(
+        "helm install flotilla-hub ./charts/flotilla-hub -n hub --create-namespace --wait --set '{values}'"
+    ))?;
+    let invitation = shell.run("flotilla cluster invite own -l flotilla.dev/default=true")?;
+    shell.follow_invitation(&format!("{} --set acceptSecrets=true", invitation.trim()), "hub")?;
+    shell.run("kubectl create secret generic db --from-literal=word=sesame; kubectl label secret db flotilla.dev/deliver=true")?;
+
+    const IMAGE: &str = "nginxinc/nginx-unprivileged:1.27";
+    let apps = "/apis/flotilla.dev/v1alpha1/namespaces/default/webapps";
+    let create = |name: &str, query: &str, mut spec: Value| {
+        spec.as_object_mut().context("a spec is an object")?.entry("image").or_insert(json!(IMAGE));
+        let app = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": name}, "spec": spec});
+        node.cluster.create(&format!("{apps}{query}"), &app)
+    };
+    // Through the chart's Service, with the certificate that the hub made.
+    wait::until("the webhook", || {
+        create("x", "?dryRun=All", json!({"args": ["$(cluster.labels.no)"]}))
+            .err()
+            .context("it lets all through")
+    })?;
+
+    let shared = json!([{"name": "site", "mountPath": "/www"}]);
+    let write = "/busybox cat /site/title /secret/word >/www/page && /busybox mv /www/page /www/index.html; exec /busybox sleep 9999";
+    let mounts = json!([shared[0], {"name": "db", "mountPath": "/secret"}]);
+    let site = json!({
+        "command": ["/busybox", "sh", "-c", write], "files": {"/site/title": "On $(cluster.name): "},
+        "podSpec": {
+            "volumes": [{"name": "site", "emptyDir": {}}, {"name": "db", "secret": {"secretName": "db"}}],
+            "containers": [{"name": "app", "volumeMounts": mounts}, {"name": "server", "image": IMAGE, "volumeMounts": shared}],
+        },
+    });
+    create("site", "", site)?;
+    let absent = json!({"volumes": [{"name": "v", "secret": {"secretName": "absent"}}], "containers": [{"name": "app", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}]});
+    let sick = [
+        ("pull", json!({"image": "localhost:1/nothing:1"}), "ImagePullBackOff", "localhost:1/nothing:1"),
+        ("crash", json!({"command": ["/busybox", "sh", "-c", "exit 3"]}), "CrashLoopBackOff", "exit code 3"),
+        (
+            "probe",
+            json!({"readinessProbe": {"httpGet": {"port": 8080, "path": "/no"}, "periodSeconds": 2}}),
+            "ProbeFailing",
+            "statuscode: 404",
+        ),
+        ("variable", json!({"envFrom": [{"secretRef": {"name": "absent"}}]}), "MissingSecret", "absent"),
+        ("volume", json!({"podSpec": absent}), "MissingSecret", "absent"),
+        ("huge", json!({"resources": {"requests": {"cpu": 9999}}}), "Unschedulable", "Insufficient cpu"),
+    ];
+    sick.iter().try_for_each(|(name, spec, ..)| create(name, "", spec.clone()).map(drop))?;
+    let started = std::time::Instant::now();
+    for (name, _, reason, words) in sick {
+        wait::until(&format!("{name} to be explained"), || {
+            let row = node.cluster.get(&format!("{apps}/{name}"))?["status"]["clusters"][0].clone();
+            ensure!(
+                row["reason"] == reason
+                    && row["message"].as_str().is_some_and(|message| message.contains(words)),
+                "{row}"
+            );
+            Ok(())
+        })?;
+        println!("{name} was explained within {:.1?}", started.elapsed());
+    }
+    assert_eq!(node.fetch("default", "site")?, "On own: sesame");
+    Ok(())
+}

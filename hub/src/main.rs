@@ -14,6 +14,7 @@ mod options;
 mod run;
 mod serve;
 mod status;
+mod webhook;
 mod world;
 
 use clap::Parser;

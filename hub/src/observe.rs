@@ -2,11 +2,11 @@
 
 use std::{convert::identity, time::Instant};
 
-use flotilla_daemon::watch::{Only, follow};
-use flotilla_planner::{StoredRevision, Tombstone};
+use flotilla_daemon::watch::{Change, Only, follow};
+use flotilla_planner::{Deliverable, StoredRevision, Tombstone};
 use flotilla_proto::label;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use crate::{
@@ -25,11 +25,36 @@ pub async fn observe(leader: &Leader) {
     let take_tombstone = |change| take(leader, |world| world.observe_tombstones(change));
     let take_member = |change| take(leader, |world| world.observe_members(change, Instant::now()));
     tokio::join!(
+        observe_secrets(leader),
         follow("WebApps", Api::all(client()), Only::All, identity, take_app),
         follow("revisions", Api::all(client()), revisions, StoredRevision::read, take_revision),
         follow("tombstones", own_config_maps, tombstones, read_tombstone, take_tombstone),
         follow("MemberClusters", Api::all(client()), Only::All, identity, take_member),
     );
+}
+
+async fn observe_secrets(leader: &Leader) {
+    let take_secret = |change| take(leader, |world| world.observe_secrets(change));
+    if !leader.hub.options.deliver_secrets {
+        return take_secret(Change::Listed(Vec::new()));
+    }
+    let read = |secret: Secret| {
+        let (namespace, name) = (secret.namespace().unwrap_or_default(), secret.name_any());
+        let (kind, data) = (secret.type_, secret.data.unwrap_or_default());
+        // The namespace and name are in it, so that one tenant cannot test a guess at another's values.
+        let hash = leader
+            .authority
+            .keyed_hash(serde_json::json!([namespace, name, kind, data]).to_string().as_bytes());
+        (namespace, name, Deliverable { kind, data, hash })
+    };
+    follow(
+        "Secrets to deliver",
+        Api::all(leader.hub.client.clone()),
+        Only::Labelled(format!("{}=true", label::DELIVER)),
+        read,
+        take_secret,
+    )
+    .await;
 }
 
 fn take(leader: &Leader, change: impl FnOnce(&mut World)) {

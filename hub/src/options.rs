@@ -27,9 +27,17 @@ pub struct Options {
     #[arg(long, env = "FLOTILLA_ADMIN_LISTEN", value_name = "ADDR")]
     pub admin_listen: Option<SocketAddr>,
 
+    /// Where to serve the admission webhook [default: nowhere]
+    #[arg(long, env = "FLOTILLA_WEBHOOK_LISTEN", value_name = "ADDR")]
+    pub webhook_listen: Option<SocketAddr>,
+
     /// Issue certificates from the CA in this Secret (tls.crt and tls.key) rather than from the hub's own
     #[arg(long, env = "FLOTILLA_CA_SECRET", value_name = "NAME")]
     pub ca_secret: Option<String>,
+
+    /// Deliver Secrets labelled flotilla.dev/deliver=true to the apps beside them that refer to them
+    #[arg(long, env = "FLOTILLA_DELIVER_SECRETS")]
+    pub deliver_secrets: bool,
 
     /// The hub's own pod, which it labels flotilla.dev/leader=true while it leads
     #[arg(long, env = "FLOTILLA_POD_NAME", value_name = "NAME")]

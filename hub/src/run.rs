@@ -15,7 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tracing::{debug, info, warn};
 
-use crate::{election::Election, leader, metrics::Metrics, options::Options, serve};
+use crate::{election::Election, leader, metrics::Metrics, options::Options, serve, webhook};
 
 const ADMIN_PORT: u16 = 7480;
 
@@ -60,6 +60,12 @@ async fn start(options: Options) -> anyhow::Result<(Arc<Hub>, TcpListener)> {
         given => given.to_vec(),
     };
 
+    if let Some(address) = options.webhook_listen {
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address} (--webhook-listen)"))?;
+        tokio::spawn(webhook::serve(client.clone(), options.namespace.clone(), listener));
+    }
     let admin = admin::bind(options.admin_listen, ADMIN_PORT).await?;
     info!(version = env!("CARGO_PKG_VERSION"), listen = %address, admin = %admin.local_addr()?, "the hub is starting");
     let (metrics, registry) = Metrics::new();

@@ -12,6 +12,8 @@ pub const HOLDS: &str = "flotilla.dev/holds";
 pub const ALLOW: &str = "flotilla.dev/allow";
 /// `"true"` on a MemberCluster makes it a target of apps that have no placement.
 pub const DEFAULT: &str = "flotilla.dev/default";
+/// `"true"` on a Secret beside a WebApp lets the hub deliver it.
+pub const DELIVER: &str = "flotilla.dev/deliver";
 /// Kubernetes' own label for the tool that manages an object.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// Kubernetes' own label for an application's name.

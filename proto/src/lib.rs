@@ -3,6 +3,7 @@
 //! The `grpc` feature adds the wire form and the TLS that carries it.
 
 mod address;
+pub mod annotation;
 pub mod capability;
 mod child_set;
 mod digest;

@@ -20,6 +20,10 @@ pub struct Health {
     pub phase: Phase,
     pub ready_replicas: u32,
     pub cause: Option<Cause>,
+    /// The replica count that an autoscaler has chosen, if one owns it.
+    pub scaled_to: Option<u32>,
+    /// Of load balancers and the Ingress.
+    pub addresses: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -60,8 +64,26 @@ pub enum Reason {
     RollingOut,
     /// The Deployment made no progress within its deadline.
     ProgressDeadlineExceeded,
-    /// The member refused to make the pods.
-    PodsRefused,
+    /// A ResourceQuota leaves no room for the pods.
+    QuotaExceeded,
+    /// Admission control refused the pods.
+    AdmissionRefused,
+    /// No node can take a pod.
+    Unschedulable,
+    /// A container's image cannot be pulled.
+    ImagePullBackOff,
+    /// A container keeps exiting.
+    CrashLoopBackOff,
+    /// A container runs, but fails a probe.
+    ProbeFailing,
+    /// A pod needs a Secret, or a key of one, that the member does not have.
+    MissingSecret,
+    /// A container cannot be set up or started for another cause.
+    CannotStart,
+    /// The member lacks the CRD for one of the children.
+    KindMissing,
+    /// Another controller keeps changing a child, so repairs have slowed down.
+    Fight,
     /// An object of the same name belongs to someone else.
     Conflict,
     /// The agent may not write to the app's namespace.

@@ -1,5 +1,6 @@
 //! One pass over one app: record what the hub asked for, then make the member match the record.
 
+mod diagnose;
 mod namespaces;
 mod remove;
 mod write;
@@ -109,11 +110,18 @@ async fn converge(agent: &Agent, id: &AppId) -> Result<Next, Cause> {
 
 async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cause> {
     let writes = agent.ledger(|ledger| ledger.app(id).start_writing());
-    if !writes.is_empty() {
+    let wrote = !writes.is_empty();
+    if wrote {
         if writes.iter().all(|write| write.is_repair)
             && let Err(wait) = agent.ledger(|ledger| ledger.app(id).take_repair_turn(Instant::now()))
         {
-            return Ok(Next::After(wait));
+            agent.apps.add_after(id.clone(), wait);
+            let (child, by) =
+                (&writes[0].child, writes[0].over.as_ref().and_then(|seen| seen.last_edit.as_deref()));
+            return Err(Cause::new(
+                Reason::Fight,
+                format!("{child} keeps being undone; last, {}", by.unwrap_or("it or a field was deleted")),
+            ));
         }
         agent.namespaces.admit(&agent.client, &id.namespace).await?;
         let (mut children, mut first_failure) = (child::decode(children, id, agent.fleet)?, None);
@@ -121,11 +129,17 @@ async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cau
             let Some(child) = children.extract_if(.., |child| child.id == write.child).next() else {
                 continue;
             };
-            if let Err(cause) = write::write(agent, id, child, &write).await {
-                agent.namespaces.forget(&id.namespace);
-                first_failure.get_or_insert(cause);
-                if write.child.kind.is_needed_by_pods() {
-                    break;
+            match write::write(agent, id, child, &write).await {
+                Ok(()) if write.child.kind.may_be_missing() => agent.kind_arrived.notify_waiters(),
+                Ok(()) => {}
+                Err(cause) => {
+                    if cause.reason == Reason::ApiError {
+                        agent.namespaces.forget(&id.namespace);
+                    }
+                    first_failure.get_or_insert(cause);
+                    if write.child.kind.is_needed_by_pods() {
+                        break;
+                    }
                 }
             }
         }
@@ -135,7 +149,11 @@ async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cau
         remove::delete(agent, id, &child, seen.uid).await?;
         agent.ledger(|ledger| ledger.app(id).seen.remove(&child));
     }
-    Ok(Next::Rest)
+    // One write can make another due, as making a Deployment does for handing its count to an autoscaler.
+    if wrote && !agent.ledger(|ledger| ledger.app(id).lost_a_child) {
+        return Ok(Next::After(std::time::Duration::ZERO));
+    }
+    Ok(diagnose::diagnose(agent, id).await)
 }
 
 fn children_api(agent: &Agent, app: &AppId, kind: Kind) -> Api<DynamicObject> {
@@ -144,10 +162,9 @@ fn children_api(agent: &Agent, app: &AppId, kind: Kind) -> Api<DynamicObject> {
 
 /// A refusal is the app's failure. Anything else may pass by itself.
 fn failed(action: &str, error: &kube::Error) -> Cause {
-    let reason = if matches!(api::code(error), Some(400 | 403 | 413 | 422)) {
-        Reason::Refused
-    } else {
-        Reason::ApiError
-    };
+    // A field that the member does not know is answered with 500.
+    let is_refusal = matches!(api::code(error), Some(400 | 403 | 413 | 422))
+        || api::cause(error).contains("failed to create typed patch object");
+    let reason = if is_refusal { Reason::Refused } else { Reason::ApiError };
     Cause::new(reason, format!("cannot {action}: {}", api::cause(error)))
 }

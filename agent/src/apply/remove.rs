@@ -14,8 +14,9 @@ use tracing::info;
 use super::{children_api, failed};
 use crate::{
     agent::Agent,
-    child::{CONTENT_ANNOTATION, ChildId, Kind},
+    child::{CONTENT_ANNOTATION, ChildId},
     ownership::is_our_entry,
+    terms::KEPT_ANNOTATION,
 };
 
 /// Deletes or releases all children, dependents first. True once a live list finds none.
@@ -28,10 +29,12 @@ pub(super) async fn clear(agent: &Agent, app: &AppId, keep_running: bool) -> Res
         agent.fleet
     ));
     let mut found_none = true;
-    for kind in Kind::ALL.into_iter().rev() {
+    for kind in agent.kinds().rev() {
         let listed = api::call(children_api(agent, app, kind).list_metadata(&params)).await;
-        let listed = listed.map_err(|error| failed("list the children", &error))?;
-        for object in listed.into_iter().filter(|object| object.managed_fields().iter().any(is_our_entry)) {
+        let listed = api::found(listed).map_err(|error| failed("list the children", &error))?;
+        for object in
+            listed.into_iter().flatten().filter(|object| object.managed_fields().iter().any(is_our_entry))
+        {
             found_none = false;
             let child = ChildId { kind, name: object.name_any() };
             if keep_running {
@@ -68,7 +71,7 @@ async fn release(agent: &Agent, app: &AppId, child: &ChildId, metadata: ObjectMe
     let patch = Patch::Merge(json!({"metadata": {
         "resourceVersion": metadata.resource_version,
         "labels": {label::APP: null, label::FLEET: null, label::MANAGED_BY: null},
-        "annotations": {CONTENT_ANNOTATION: null},
+        "annotations": {CONTENT_ANNOTATION: null, KEPT_ANNOTATION: null},
         "managedFields": others,
     }}));
     let released =

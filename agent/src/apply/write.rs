@@ -2,101 +2,228 @@
 
 use flotilla_daemon::api;
 use flotilla_proto::{AppId, Cause, Reason};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::{
-    Api, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    Api, Resource, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams},
+    core::Request,
 };
 use serde_json::{Value, json};
-use tracing::info;
+use tracing::{debug, info};
 
 use super::{children_api, failed};
 use crate::{
     agent::Agent,
     app::Write,
-    child::Child,
-    ownership::{MANAGER, claim_hand_edits, claim_ports, is_ours},
+    child::{CONTENT_ANNOTATION, Child, ChildId, Kind},
+    ownership::{self, MANAGER},
     seen::Sighting,
+    terms::{self, KEPT_ANNOTATION, Terms},
 };
 
 /// No stored object has this version. An apply that names it makes a missing object and refuses an existing
 /// one, which saves a read and leaves no gap for someone else's object to appear in.
 const ONLY_IF_MISSING: (&str, &str) = ("resourceVersion", "1");
 
+type Written = kube::Result<(DynamicObject, Terms)>;
+
 pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Write) -> Result<(), Cause> {
-    let Child { id, digest, object } = child;
-    let target = Target { api: children_api(agent, app, id.kind), name: &id.name, object };
-    let attempt = async {
-        let direct = match &write.over {
-            None => Some(ONLY_IF_MISSING),
-            Some(seen) if seen.hand_edited => None,
-            Some(seen) => Some(("uid", seen.uid.as_deref().unwrap_or_default())),
-        };
-        if let Some(condition) = direct {
-            match target.apply(condition).await {
-                // An object with another UID reads as an attempt to change that field.
-                Err(error) if matches!(api::code(&error), Some(409 | 422)) => {}
-                outcome => return outcome.map(Some),
-            }
-        }
-        target.apply_after_reading(agent, app).await
-    };
-    let written =
-        attempt.await.map_err(|error| failed(&format!("apply {id}"), &error))?.ok_or_else(|| {
-            let message = format!(
-                "{id} exists and is not this app's, so it is left alone; delete it, or rename the app"
-            );
-            Cause::new(Reason::Conflict, message)
+    let id = &child.id;
+    if !agent.kinds().any(|kind| kind == id.kind) {
+        return Err(Cause::new(
+            Reason::Unsupported,
+            "this agent takes no Secrets; start it with --accept-secrets",
+        ));
+    }
+    let target = Target { agent, app, api: children_api(agent, app, id.kind), child: &child };
+    let (written, terms) =
+        target.write(write).await.map_err(|error| explain(id, &error))?.ok_or_else(|| {
+            let fix = if child.adopt {
+                "another app or controller owns it"
+            } else {
+                "set spec.adopt to take it over"
+            };
+            Cause::new(
+                Reason::Conflict,
+                format!("{id} exists and is not this app's, so it is left alone; {fix}"),
+            )
         })?;
+    // The API server keeps a cluster IP that an apply leaves out, even the one that means "none".
+    if written.data["spec"]["clusterIP"] == "None" && child.object["spec"]["clusterIP"].is_null() {
+        let message = format!(
+            "cannot apply {id}: spec.clusterIP: a headless Service cannot get one; rename it, or delete it on the member"
+        );
+        return Err(Cause::new(Reason::Refused, message));
+    }
 
     let sighting = Sighting::of(id.kind, &written);
-    agent.metrics.applies.inc();
     // When another controller has only added its own fields, the apply changes nothing.
-    if write.is_repair
-        && write.over.as_ref().is_none_or(|before| before.fingerprint != sighting.seen.fingerprint)
-    {
+    let changed = write.over.as_ref().is_none_or(|before| !before.has_content_of(&sighting.seen));
+    agent.metrics.applies.inc();
+    agent.ledger(|ledger| ledger.wrote(sighting, child.digest, terms));
+    if write.is_repair && changed {
         agent.metrics.repairs.inc();
-        info!(%app, child = %id, "repaired a child");
+        let what = write.over.as_ref().map_or("it was deleted, or its labels were", |seen| {
+            seen.last_edit.as_deref().unwrap_or("a field was removed")
+        });
+        info!(%app, child = %id, what, "repaired a child");
+        announce(agent, id, &written, &format!("Put {id} back as the hub declares it, because {what}")).await;
     }
-    agent.ledger(|ledger| ledger.wrote(sighting, digest));
     Ok(())
 }
 
+fn explain(id: &ChildId, error: &kube::Error) -> Cause {
+    match error {
+        kube::Error::Api(status) if status.code == 404 && id.kind.may_be_missing() => Cause::new(
+            Reason::KindMissing,
+            format!(
+                "the member has no {} kind; install the Gateway API's CRDs there",
+                id.kind.resource().kind
+            ),
+        ),
+        // A webhook's refusal may quote the object.
+        kube::Error::Api(status) if id.kind == Kind::Secret => {
+            let fields: Vec<_> = status
+                .details
+                .iter()
+                .flat_map(|details| &details.causes)
+                .map(|cause| cause.field.as_str())
+                .collect();
+            Cause::new(
+                failed("", error).reason,
+                format!("cannot apply {id}: {} {} {}", status.code, status.reason, fields.join(", ")),
+            )
+        }
+        _ => failed(&format!("apply {id}"), error),
+    }
+}
+
+/// An Event on the member, for whoever made the change.
+async fn announce(agent: &Agent, id: &ChildId, object: &DynamicObject, message: &str) {
+    let now = Timestamp::now();
+    let event = json!({
+        "metadata": {"name": format!("{}.{:x}", &id.name[..id.name.len().min(63)].trim_end_matches(['.', '-']), now.as_nanosecond())},
+        "involvedObject": object.object_ref(&id.kind.resource()),
+        "type": "Warning", "reason": "Repaired", "message": flotilla_proto::clip(message), "source": {"component": MANAGER},
+        "count": 1, "firstTimestamp": format!("{now:.0}"), "lastTimestamp": format!("{now:.0}"),
+    });
+    let request = Request::new(Event::url_path(&(), object.namespace().as_deref()))
+        .create(&Default::default(), event.to_string().into());
+    let publish = async { agent.client.request_text(request.map_err(kube::Error::BuildRequest)?).await };
+    if let Err(error) = api::call(publish).await {
+        debug!(error = api::cause(&error), "cannot publish an Event");
+    }
+}
+
 struct Target<'a> {
+    agent: &'a Agent,
+    app: &'a AppId,
     api: Api<DynamicObject>,
-    name: &'a str,
-    object: Value,
+    child: &'a Child,
 }
 
 impl Target<'_> {
-    async fn apply(&self, (field, value): (&str, &str)) -> kube::Result<DynamicObject> {
-        let mut object = self.object.clone();
-        object["metadata"][field] = json!(value);
-        api::call(self.api.patch(self.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(object)))
+    /// `None` if the object is not ours.
+    async fn write(&self, write: &Write) -> kube::Result<Option<(DynamicObject, Terms)>> {
+        let direct = match &write.over {
+            // Even with an autoscaler, a new Deployment needs a count to start from.
+            None => Some(self.apply(ONLY_IF_MISSING, Terms::default()).await),
+            Some(seen)
+                if seen.hand_edited
+                    || !seen.applied_by_us
+                    || (write.terms.autoscaled && seen.owns_replicas) =>
+            {
+                None
+            }
+            Some(seen) => {
+                Some(self.apply(("uid", seen.uid.as_deref().unwrap_or_default()), write.terms.clone()).await)
+            }
+        };
+        match direct {
+            // An object with another UID reads as an attempt to change that field.
+            Some(Err(error)) if matches!(api::code(&error), Some(409 | 422)) => {}
+            Some(outcome) => return outcome.map(Some),
+            None => {}
+        }
+
+        let Some(mut live) = api::call(self.api.get_opt(&self.child.id.name)).await? else {
+            return self.apply(ONLY_IF_MISSING, Terms::default()).await.map(Some);
+        };
+        if !ownership::is_ours(&live.metadata, self.app, self.agent.fleet) {
+            if !self.child.adopt || !ownership::is_free(&live.metadata) {
+                return Ok(None);
+            }
+            live = self.mark_as_adopted(&live).await?;
+        }
+        let kept = if write.over.is_some() {
+            write.terms.kept.clone()
+        } else {
+            live.annotations().get(KEPT_ANNOTATION).cloned()
+        };
+        self.apply_over(live, Terms { kept, ..write.terms.clone() }).await.map(Some)
+    }
+
+    /// Stores what the object is to keep before anything else changes, so that a crash loses none of it.
+    async fn mark_as_adopted(&self, live: &DynamicObject) -> kube::Result<DynamicObject> {
+        let services = match self.child.id.kind {
+            Kind::Deployment => {
+                api::call(children_api(self.agent, self.app, Kind::Service).list(&ListParams::default()))
+                    .await?
+                    .items
+            }
+            _ => Vec::new(),
+        };
+        let kept = terms::to_keep(
+            self.child.id.kind,
+            &live.data["spec"],
+            &services.into_iter().map(|service| service.data).collect::<Vec<_>>(),
+        );
+        let (object, name) = (&self.child.object, &self.child.id.name);
+        let metadata = json!({"name": name, "resourceVersion": live.resource_version(), "annotations": {KEPT_ANNOTATION: kept}});
+        info!(app = %self.app, child = %self.child.id, "adopting an object");
+        self.patch(json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata}))
             .await
     }
 
-    /// `None` if the object is not ours.
-    async fn apply_after_reading(&self, agent: &Agent, app: &AppId) -> kube::Result<Option<DynamicObject>> {
-        let Some(live) = api::call(self.api.get_opt(self.name)).await? else {
-            return self.apply(ONLY_IF_MISSING).await.map(Some);
-        };
-        if !is_ours(&live.metadata, app, agent.fleet) {
-            return Ok(None);
+    /// Settles who owns which field, and then applies. An apply alone would add its list items beside others'.
+    async fn apply_over(&self, mut live: DynamicObject, terms: Terms) -> Written {
+        let is_half_adopted = live.annotations().contains_key(KEPT_ANNOTATION)
+            && !live.annotations().contains_key(CONTENT_ANNOTATION);
+        if is_half_adopted {
+            live = self.set_owners(ownership::claim_content(live.managed_fields()), live).await?;
         }
-        // This comes first: an apply that met a hand-edited list item would add its own beside it.
-        let live = self.take_over(claim_hand_edits(live.managed_fields()), live).await?;
+        live = self.set_owners(ownership::claim_hand_edits(live.managed_fields()), live).await?;
+        if terms.autoscaled {
+            live = self.set_owners(ownership::give_up_replicas(live.managed_fields()), live).await?;
+        }
         let uid = live.uid().unwrap_or_default();
-        match self.apply(("uid", &uid)).await {
+        match self.apply(("uid", &uid), terms.clone()).await {
             Err(kube::Error::Api(status)) if names_a_duplicate(&status) => {
-                self.take_over(claim_ports(live.managed_fields()), live).await?;
-                self.apply(("uid", &uid)).await.map(Some)
+                self.set_owners(ownership::claim_ports(live.managed_fields()), live).await?;
+                self.apply(("uid", &uid), terms).await
             }
-            outcome => outcome.map(Some),
+            outcome => outcome,
         }
     }
 
-    async fn take_over(
+    async fn apply(&self, (field, value): (&str, &str), terms: Terms) -> Written {
+        let mut object = self.child.object.clone();
+        object["metadata"][field] = json!(value);
+        terms.adjust(&mut object);
+        Ok((self.patch(object).await?, terms))
+    }
+
+    async fn patch(&self, object: Value) -> kube::Result<DynamicObject> {
+        api::call(self.api.patch(
+            &self.child.id.name,
+            &PatchParams::apply(MANAGER).force(),
+            &Patch::Apply(object),
+        ))
+        .await
+    }
+
+    async fn set_owners(
         &self,
         entries: Option<Vec<ManagedFieldsEntry>>,
         live: DynamicObject,
@@ -104,7 +231,7 @@ impl Target<'_> {
         let Some(entries) = entries else { return Ok(live) };
         let patch =
             json!({"metadata": {"resourceVersion": live.resource_version(), "managedFields": entries}});
-        api::call(self.api.patch(self.name, &PatchParams::default(), &Patch::Merge(patch))).await
+        api::call(self.api.patch(&self.child.id.name, &PatchParams::default(), &Patch::Merge(patch))).await
     }
 }
 

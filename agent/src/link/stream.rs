@@ -46,8 +46,11 @@ pub(super) async fn open(
 
 /// Is polled only when the hub has room, so a slow hub costs the latest report for each app.
 fn outbound(agent: Arc<Agent>, by_former_address: bool) -> impl Stream<Item = wire::LinkRequest> {
-    let capabilities =
-        Kind::ALL.map(Kind::resource).map(|kind| capability::for_kind(&kind.api_version, &kind.kind)).into();
+    let capabilities = agent
+        .kinds()
+        .map(Kind::resource)
+        .map(|kind| capability::for_kind(&kind.api_version, &kind.kind))
+        .collect();
     let hello = Outbound::Hello(wire::Hello {
         agent_version: env!("CARGO_PKG_VERSION").into(),
         capabilities,

@@ -7,7 +7,17 @@ metadata:
   labels: {{- include "flotilla.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [configmaps, services], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [""], resources: [configmaps, services, serviceaccounts], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, create, patch, delete]}
+  {{- if .Values.acceptSecrets }}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
+  # To say why an app is unwell, and what was repaired.
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   # For the MemberCluster's status.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}

@@ -113,6 +113,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              byFormerAddress:
+                description: >-
+                  True while the agent reaches the hub only by an address that the hub no longer
+                  advertises.
+                type: boolean
               capabilities:
                 description: What the agent can do. An app that needs more keeps its old revision here.
                 items:
@@ -262,12 +267,545 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          A web app that Flotilla runs on member clusters, as a Deployment, a Service and
-          a ConfigMap.
+          A web app that Flotilla runs on member clusters, as a Deployment with its
+          Services, config and routes.
         properties:
           spec:
             description: A web app, and the clusters that it runs on.
             properties:
+              adopt:
+                description: >-
+                  Take over objects of the same name that are not Flotilla's. Without this they
+                  are a conflict.
+                nullable: true
+                type: boolean
+              args:
+                description: Arguments for the entrypoint.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              autoscaling:
+                description: A HorizontalPodAutoscaler on each cluster, which takes the place of replicas.
+                nullable: true
+                properties:
+                  behavior:
+                    description: As in a HorizontalPodAutoscaler.
+                    nullable: true
+                    properties:
+                      scaleDown:
+                        description: >-
+                          scaleDown is scaling policy for scaling Down. If not set, the default value is
+                          to allow to scale down to minReplicas pods, with a 300 second stabilization
+                          window (i.e., the highest recommendation for the last 300sec is used).
+                        properties:
+                          policies:
+                            description: >-
+                              policies is a list of potential scaling polices which can be used during
+                              scaling.
+                            items:
+                              description: >-
+                                HPAScalingPolicy is a single policy which must hold true for a specified past
+                                interval.
+                              properties:
+                                periodSeconds:
+                                  description: >-
+                                    periodSeconds specifies the window of time for which the policy should hold
+                                    true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30
+                                    min).
+                                  format: int32
+                                  type: integer
+                                type:
+                                  description: type is used to specify the scaling policy.
+                                  type: string
+                                value:
+                                  description: >-
+                                    value contains the amount of change which is permitted by the policy. It must
+                                    be greater than zero
+                                  format: int32
+                                  type: integer
+                              required:
+                              - periodSeconds
+                              - type
+                              - value
+                              type: object
+                            type: array
+                          selectPolicy:
+                            description: >-
+                              selectPolicy is used to specify which policy should be used. If not set, the
+                              default value Max is used.
+                            type: string
+                          stabilizationWindowSeconds:
+                            description: >-
+                              stabilizationWindowSeconds is the number of seconds for which past
+                              recommendations should be considered while scaling up or scaling down.
+                            format: int32
+                            type: integer
+                          tolerance:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                      scaleUp:
+                        description: |-
+                          scaleUp is scaling policy for scaling Up. If not set, the default value is the higher of:
+                            * increase no more than 4 pods per 60 seconds
+                            * double the number of pods per 60 seconds
+                          No stabilization is used.
+                        properties:
+                          policies:
+                            description: >-
+                              policies is a list of potential scaling polices which can be used during
+                              scaling.
+                            items:
+                              description: >-
+                                HPAScalingPolicy is a single policy which must hold true for a specified past
+                                interval.
+                              properties:
+                                periodSeconds:
+                                  description: >-
+                                    periodSeconds specifies the window of time for which the policy should hold
+                                    true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30
+                                    min).
+                                  format: int32
+                                  type: integer
+                                type:
+                                  description: type is used to specify the scaling policy.
+                                  type: string
+                                value:
+                                  description: >-
+                                    value contains the amount of change which is permitted by the policy. It must
+                                    be greater than zero
+                                  format: int32
+                                  type: integer
+                              required:
+                              - periodSeconds
+                              - type
+                              - value
+                              type: object
+                            type: array
+                          selectPolicy:
+                            description: >-
+                              selectPolicy is used to specify which policy should be used. If not set, the
+                              default value Max is used.
+                            type: string
+                          stabilizationWindowSeconds:
+                            description: >-
+                              stabilizationWindowSeconds is the number of seconds for which past
+                              recommendations should be considered while scaling up or scaling down.
+                            format: int32
+                            type: integer
+                          tolerance:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                    type: object
+                  enabled:
+                    description: >-
+                      Whether to make a HorizontalPodAutoscaler on each cluster. It then owns the
+                      replica count.
+                    nullable: true
+                    type: boolean
+                  maxReplicas:
+                    description: Needed when enabled.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  metrics:
+                    description: "As in a HorizontalPodAutoscaler. When absent: 80% of the CPU request."
+                    items:
+                      description: >-
+                        MetricSpec specifies how to scale based on a single metric (only `type` and one
+                        other matching field should be set at once).
+                      properties:
+                        containerResource:
+                          description: >-
+                            containerResource refers to a resource metric (such as those specified in
+                            requests and limits) known to Kubernetes describing a single container in each pod of
+                            the current scale target (e.g.
+                          properties:
+                            container:
+                              description: container is the name of the container in the pods of the scaling target
+                              type: string
+                            name:
+                              description: name is the name of the resource in question.
+                              type: string
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: >-
+                                    averageUtilization is the target value of the average of the resource metric
+                                    across all relevant pods, represented as a percentage of the requested value of the
+                                    resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - container
+                          - name
+                          - target
+                          type: object
+                        external:
+                          description: >-
+                            external refers to a global metric that is not associated with any Kubernetes
+                            object.
+                          properties:
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: >-
+                                    selector is the string-encoded form of a standard kubernetes label selector for
+                                    the given metric When set, it is passed as an additional parameter to the
+                                    metrics server for more specific metrics scoping.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: >-
+                                    averageUtilization is the target value of the average of the resource metric
+                                    across all relevant pods, represented as a percentage of the requested value of the
+                                    resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - metric
+                          - target
+                          type: object
+                        object:
+                          description: >-
+                            object refers to a metric describing a single kubernetes object (for example,
+                            hits-per-second on an Ingress object).
+                          properties:
+                            describedObject:
+                              description: >-
+                                describedObject specifies the descriptions of a object,such as kind,name
+                                apiVersion
+                              properties:
+                                apiVersion:
+                                  description: apiVersion is the API version of the referent
+                                  type: string
+                                kind:
+                                  description: "kind is the kind of the referent; More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                                  type: string
+                                name:
+                                  description: "name is the name of the referent; More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                  type: string
+                              required:
+                              - kind
+                              - name
+                              type: object
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: >-
+                                    selector is the string-encoded form of a standard kubernetes label selector for
+                                    the given metric When set, it is passed as an additional parameter to the
+                                    metrics server for more specific metrics scoping.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: >-
+                                    averageUtilization is the target value of the average of the resource metric
+                                    across all relevant pods, represented as a percentage of the requested value of the
+                                    resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - describedObject
+                          - metric
+                          - target
+                          type: object
+                        pods:
+                          description: >-
+                            pods refers to a metric describing each pod in the current scale target (for
+                            example, transactions-processed-per-second).  The values will be averaged together
+                            before being compared to the target value.
+                          properties:
+                            metric:
+                              description: metric identifies the target metric by name and selector
+                              properties:
+                                name:
+                                  description: name is the name of the given metric
+                                  type: string
+                                selector:
+                                  description: >-
+                                    selector is the string-encoded form of a standard kubernetes label selector for
+                                    the given metric When set, it is passed as an additional parameter to the
+                                    metrics server for more specific metrics scoping.
+                                  properties:
+                                    matchExpressions:
+                                      description: >-
+                                        matchExpressions is a list of label selector requirements. The requirements are
+                                        ANDed.
+                                      items:
+                                        description: >-
+                                          A label selector requirement is a selector that contains values, a key, and an
+                                          operator that relates the key and values.
+                                        properties:
+                                          key:
+                                            description: key is the label key that the selector applies to.
+                                            type: string
+                                          operator:
+                                            description: >-
+                                              operator represents a key's relationship to a set of values. Valid operators
+                                              are In, NotIn, Exists and DoesNotExist.
+                                            type: string
+                                          values:
+                                            description: >-
+                                              values is an array of string values. If the operator is In or NotIn, the values
+                                              array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                              array must be empty. This array is replaced during a strategic merge patch.
+                                            items:
+                                              type: string
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        type: string
+                                      description: matchLabels is a map of {key,value} pairs.
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: >-
+                                    averageUtilization is the target value of the average of the resource metric
+                                    across all relevant pods, represented as a percentage of the requested value of the
+                                    resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - metric
+                          - target
+                          type: object
+                        resource:
+                          description: >-
+                            resource refers to a resource metric (such as those specified in requests and
+                            limits) known to Kubernetes describing each pod in the current scale target (e.g.
+                          properties:
+                            name:
+                              description: name is the name of the resource in question.
+                              type: string
+                            target:
+                              description: target specifies the target value for the given metric
+                              properties:
+                                averageUtilization:
+                                  description: >-
+                                    averageUtilization is the target value of the average of the resource metric
+                                    across all relevant pods, represented as a percentage of the requested value of the
+                                    resource for the pods. Currently only valid for Resource metric source type
+                                  format: int32
+                                  type: integer
+                                averageValue:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type:
+                                  description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                  type: string
+                                value:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - type
+                              type: object
+                          required:
+                          - name
+                          - target
+                          type: object
+                        type:
+                          description: >-
+                            type is the type of metric source.  It should be one of "ContainerResource",
+                            "External", "Object", "Pods" or "Resource", each mapping to a matching field in the
+                            object.
+                          type: string
+                      required:
+                      - type
+                      type: object
+                    nullable: true
+                    type: array
+                  minReplicas:
+                    description: 1 when absent.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: "needs enabled: true or false"
+                  rule: has(self.enabled)
+                - message: maxReplicas must be given, and be at least minReplicas
+                  rule: "!self.?enabled.orValue(false) || self.?maxReplicas.orValue(0) >= self.?minReplicas.orValue(1)"
+              command:
+                description: Replaces the image's entrypoint.
+                items:
+                  type: string
+                nullable: true
+                type: array
+              commonLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for every child and pod. They never enter a selector.
+                nullable: true
+                type: object
               config:
                 additionalProperties:
                   type: string
@@ -281,6 +819,10 @@ spec:
                   rule: >-
                     self.all(k, k.matches('^[-._a-zA-Z0-9]{1,253}$') && k != '.' &&
                     !k.startsWith('..'))
+              defaultReadinessProbe:
+                description: False gives no readiness probe unless readinessProbe does.
+                nullable: true
+                type: boolean
               deletionPolicy:
                 description: >-
                   What deleting the WebApp does to its children. Delete when absent. Keep leaves
@@ -291,6 +833,79 @@ spec:
                 - null
                 nullable: true
                 type: string
+              deployment:
+                description: Settings of the Deployment.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Deployment alone.
+                    nullable: true
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Deployment alone.
+                    nullable: true
+                    type: object
+                  minReadySeconds:
+                    description: How long a pod must be ready before it counts as available.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  revisionHistoryLimit:
+                    description: How many old ReplicaSets the member keeps. 10 when absent.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  strategy:
+                    description: "How pods are replaced. When absent: a rolling update with 25% surge and none unavailable."
+                    nullable: true
+                    properties:
+                      rollingUpdate:
+                        description: >-
+                          Rolling update config params. Present only if DeploymentStrategyType =
+                          RollingUpdate.
+                        properties:
+                          maxSurge:
+                            description: >-
+                              The maximum number of pods that can be scheduled above the desired number of
+                              pods.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                          maxUnavailable:
+                            description: The maximum number of pods that can be unavailable during the update.
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        type: object
+                      type:
+                        description: >-
+                          Type of deployment. Can be "Recreate" or "RollingUpdate". Default is
+                          RollingUpdate.
+                        type: string
+                    type: object
+                type: object
+              disruptionBudget:
+                description: A PodDisruptionBudget on each cluster.
+                nullable: true
+                properties:
+                  maxUnavailable:
+                    description: A number or a percentage of the pods on one cluster.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                  minAvailable:
+                    description: A number or a percentage of the pods on one cluster.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of maxUnavailable and minAvailable
+                  rule: has(self.maxUnavailable) != has(self.minAvailable)
               env:
                 description: Environment variables, as in a container. They win over config.
                 items:
@@ -300,7 +915,9 @@ spec:
                       description: Name of the environment variable. Must be a C_IDENTIFIER.
                       type: string
                     value:
-                      description: "Variable references $(VAR_NAME) are expanded using the previously defined environment variables in the container and any service environment variables. If a variable cannot be resolved, the reference in the input string will be unchanged. Double $$ are reduced to a single $, which allows for escaping the $(VAR_NAME) syntax: i.e. \"$$(VAR_NAME)\" will produce the string literal \"$(VAR_NAME)\". Escaped references will never be expanded, regardless of whether the variable exists or not. Defaults to \"\"."
+                      description: >-
+                        Variable references $(VAR_NAME) are expanded using the previously defined
+                        environment variables in the container and any service environment variables.
                       type: string
                     valueFrom:
                       description: >-
@@ -314,7 +931,7 @@ spec:
                               description: The key to select.
                               type: string
                             name:
-                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              description: Name of the referent.
                               type: string
                             optional:
                               description: Specify whether the ConfigMap or its key must be defined
@@ -342,9 +959,9 @@ spec:
                               description: "Container name: required for volumes, optional for env vars"
                               type: string
                             divisor:
-                              description: Specifies the output format of the exposed resources, defaults to "1"
-                              nullable: true
-                              x-kubernetes-int-or-string: true
+                              description: A quantity, such as 500m, 0.5 or 128Mi.
+                              pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                              x-kubernetes-preserve-unknown-fields: true
                             resource:
                               description: "Required: resource to select"
                               type: string
@@ -358,7 +975,7 @@ spec:
                               description: The key of the secret to select from.  Must be a valid secret key.
                               type: string
                             name:
-                              description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                              description: Name of the referent.
                               type: string
                             optional:
                               description: Specify whether the Secret or its key must be defined
@@ -381,6 +998,231 @@ spec:
                   rule: self.all(e, e.name != '')
                 - message: a variable takes value or valueFrom, not both
                   rule: self.all(e, !has(e.valueFrom) || !has(e.value) || e.value == '')
+              envFrom:
+                description: >-
+                  ConfigMaps and Secrets whose keys become variables. config and env win over
+                  them.
+                items:
+                  description: EnvFromSource represents the source of a set of ConfigMaps or Secrets
+                  properties:
+                    configMapRef:
+                      description: The ConfigMap to select from
+                      properties:
+                        name:
+                          description: Name of the referent.
+                          type: string
+                        optional:
+                          description: Specify whether the ConfigMap must be defined
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                    prefix:
+                      description: >-
+                        Optional text to prepend to the name of each environment variable. Must be a
+                        C_IDENTIFIER.
+                      type: string
+                    secretRef:
+                      description: The Secret to select from
+                      properties:
+                        name:
+                          description: Name of the referent.
+                          type: string
+                        optional:
+                          description: Specify whether the Secret must be defined
+                          type: boolean
+                      required:
+                      - name
+                      type: object
+                  type: object
+                nullable: true
+                type: array
+              extraServices:
+                description: More Services, each with a name of its own.
+                items:
+                  properties:
+                    annotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for the Service alone.
+                      nullable: true
+                      type: object
+                    enabled:
+                      description: False leaves the Service out.
+                      nullable: true
+                      type: boolean
+                    externalTrafficPolicy:
+                      description: Cluster or Local.
+                      nullable: true
+                      pattern: ^(Cluster|Local)$
+                      type: string
+                    headless:
+                      description: >-
+                        True gives no cluster IP. Kubernetes cannot change this on a Service that
+                        exists.
+                      nullable: true
+                      type: boolean
+                    labels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for the Service alone.
+                      nullable: true
+                      type: object
+                    loadBalancerClass:
+                      description: The load balancer implementation to use.
+                      nullable: true
+                      type: string
+                    loadBalancerIP:
+                      description: The address to ask the load balancer for.
+                      nullable: true
+                      type: string
+                    loadBalancerSourceRanges:
+                      description: The client ranges that the load balancer admits.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    name:
+                      description: The Service's name. For the main Service, the app's name when absent.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    ports:
+                      description: "When absent: every port of the app, at its own number."
+                      items:
+                        properties:
+                          appProtocol:
+                            description: "Such as http or kubernetes.io/h2c. When absent: that of the app's port that it names."
+                            nullable: true
+                            type: string
+                          name:
+                            description: The port's name. When absent, one is made from its protocol and number.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          nodePort:
+                            description: With NodePort or LoadBalancer. When absent, the member picks one and keeps it.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          port:
+                            description: The Service's port.
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            type: integer
+                          protocol:
+                            description: "TCP, UDP or SCTP. When absent: that of the app's port that it names, or else TCP."
+                            enum:
+                            - TCP
+                            - UDP
+                            - SCTP
+                            - null
+                            nullable: true
+                            type: string
+                          targetPort:
+                            description: "The pods' port, by name or number. When absent: the app's port of the same name, or else of the same number."
+                            nullable: true
+                            x-kubernetes-int-or-string: true
+                        required:
+                        - port
+                        type: object
+                      maxItems: 64
+                      nullable: true
+                      type: array
+                    selector:
+                      additionalProperties:
+                        type: string
+                      description: "The pods to lead to. When absent: the app's own."
+                      nullable: true
+                      type: object
+                    sessionAffinity:
+                      description: None or ClientIP.
+                      nullable: true
+                      pattern: ^(None|ClientIP)$
+                      type: string
+                    type:
+                      description: ClusterIP, NodePort or LoadBalancer. ClusterIP when absent.
+                      enum:
+                      - ClusterIP
+                      - NodePort
+                      - LoadBalancer
+                      - null
+                      nullable: true
+                      type: string
+                  type: object
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-validations:
+                - message: each Service needs a name of its own
+                  rule: self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))
+              files:
+                additionalProperties:
+                  type: string
+                description: >-
+                  Files for the app, by absolute path. They go into a ConfigMap, and a change
+                  rolls the pods.
+                maxProperties: 256
+                nullable: true
+                type: object
+                x-kubernetes-validations:
+                - message: each key must be the absolute path of a file
+                  rule: self.all(k, k.startsWith('/') && !k.endsWith('/'))
+              httpRoute:
+                description: A Gateway API HTTPRoute that leads to the main Service.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Whether to make the HTTPRoute. The member needs the Gateway API's CRDs.
+                    nullable: true
+                    type: boolean
+                  hostnames:
+                    description: The host names.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  parentRefs:
+                    description: The Gateways to attach to, as in an HTTPRoute.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
+                    type: array
+                  rules:
+                    description: "The rules, all leading to the main Service. When absent: everything, to its first port."
+                    items:
+                      properties:
+                        filters:
+                          description: As in an HTTPRoute. A rule with a RequestRedirect filter gets no backend.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                          type: array
+                        matches:
+                          description: As in an HTTPRoute.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                          type: array
+                        port:
+                          description: The main Service's port, by name or number. Its first when absent.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: "needs enabled: true or false"
+                  rule: has(self.enabled)
               image:
                 description: The container image, such as nginx:1.27.
                 maxLength: 512
@@ -391,6 +1233,1248 @@ spec:
                     registry.example.com/shop@sha256:...
                   rule: >-
                     self.matches(r'^(([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]+(([._/]|__|-+)[a-z0-9]+)*(:\w[\w.-]{0,127})?(@[a-z][a-z0-9]*:[a-f0-9]{32,})?$')
+              imagePullPolicy:
+                description: Always, IfNotPresent or Never. Kubernetes' own default when absent.
+                nullable: true
+                pattern: ^(Always|IfNotPresent|Never)$
+                type: string
+              imagePullSecrets:
+                description: Secrets for pulling the images.
+                items:
+                  description: >-
+                    LocalObjectReference contains enough information to let you locate the
+                    referenced object inside the same namespace.
+                  properties:
+                    name:
+                      description: Name of the referent.
+                      type: string
+                  required:
+                  - name
+                  type: object
+                nullable: true
+                type: array
+              ingress:
+                description: An Ingress that leads to the main Service.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Ingress.
+                    nullable: true
+                    type: object
+                  className:
+                    description: The IngressClass. The member's default when absent.
+                    nullable: true
+                    type: string
+                  enabled:
+                    description: Whether to make the Ingress.
+                    nullable: true
+                    type: boolean
+                  hosts:
+                    description: The host names. Any host when absent.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  paths:
+                    description: "The paths on each host, all leading to the main Service. When absent: everything, to its first port."
+                    items:
+                      properties:
+                        path:
+                          description: / when absent.
+                          nullable: true
+                          pattern: ^/
+                          type: string
+                        pathType:
+                          description: Prefix, Exact or ImplementationSpecific. Prefix when absent.
+                          nullable: true
+                          pattern: ^(Prefix|Exact|ImplementationSpecific)$
+                          type: string
+                        port:
+                          description: The main Service's port, by name or number. Its first when absent.
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    nullable: true
+                    type: array
+                  tls:
+                    description: Certificates, by host.
+                    items:
+                      properties:
+                        hosts:
+                          description: >-
+                            The hosts that the certificate is for. Those of the Ingress when absent or
+                            empty.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        secretName:
+                          description: The Secret with the certificate.
+                          nullable: true
+                          type: string
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: "needs enabled: true or false"
+                  rule: has(self.enabled)
+              livenessProbe:
+                description: None when absent.
+                nullable: true
+                properties:
+                  exec:
+                    description: Exec specifies a command to execute in the container.
+                    properties:
+                      command:
+                        description: >-
+                          Command is the command line to execute inside the container, the working
+                          directory for the command  is root ('/') in the container's filesystem.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  failureThreshold:
+                    description: >-
+                      Minimum consecutive failures for the probe to be considered failed after having
+                      succeeded. Defaults to 3. Minimum value is 1.
+                    format: int32
+                    type: integer
+                  grpc:
+                    description: GRPC specifies a GRPC HealthCheckRequest.
+                    properties:
+                      port:
+                        description: Port number of the gRPC service. Number must be in the range 1 to 65535.
+                        format: int32
+                        type: integer
+                      service:
+                        description: |-
+                          Service is the name of the service to place in the gRPC HealthCheckRequest (see https://github.com/grpc/grpc/blob/master/doc/health-checking.md).
+
+                          If this is not specified, the default behavior is defined by gRPC.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  httpGet:
+                    description: HTTPGet specifies an HTTP GET request to perform.
+                    properties:
+                      host:
+                        description: >-
+                          Host name to connect to, defaults to the pod IP. You probably want to set
+                          "Host" in httpHeaders instead.
+                        type: string
+                      httpHeaders:
+                        description: Custom headers to set in the request. HTTP allows repeated headers.
+                        items:
+                          description: HTTPHeader describes a custom header to be used in HTTP probes
+                          properties:
+                            name:
+                              description: >-
+                                The header field name. This will be canonicalized upon output, so case-variant
+                                names will be understood as the same header.
+                              type: string
+                            value:
+                              description: The header field value
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      path:
+                        description: Path to access on the HTTP server.
+                        type: string
+                      port:
+                        description: >-
+                          Name or number of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                      scheme:
+                        description: Scheme to use for connecting to the host. Defaults to HTTP.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  initialDelaySeconds:
+                    description: "Number of seconds after the container has started before liveness probes are initiated. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                  periodSeconds:
+                    description: >-
+                      How often (in seconds) to perform the probe. Default to 10 seconds. Minimum
+                      value is 1.
+                    format: int32
+                    type: integer
+                  successThreshold:
+                    description: >-
+                      Minimum consecutive successes for the probe to be considered successful after
+                      having failed. Defaults to 1. Must be 1 for liveness and startup. Minimum value is
+                      1.
+                    format: int32
+                    type: integer
+                  tcpSocket:
+                    description: TCPSocket specifies a connection to a TCP port.
+                    properties:
+                      host:
+                        description: "Optional: Host name to connect to, defaults to the pod IP."
+                        type: string
+                      port:
+                        description: >-
+                          Number or name of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - port
+                    type: object
+                  terminationGracePeriodSeconds:
+                    description: >-
+                      Optional duration in seconds the pod needs to terminate gracefully upon probe
+                      failure.
+                    format: int64
+                    type: integer
+                  timeoutSeconds:
+                    description: "Number of seconds after which the probe times out. Defaults to 1 second. Minimum value is 1. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                type: object
+              overrides:
+                description: |-
+                  Changes for some clusters. Every one that matches applies, in order: maps merge, env merges by name, and
+                  other lists replace.
+                items:
+                  properties:
+                    args:
+                      description: Replaces spec.args.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    autoscaling:
+                      description: Merged into spec.autoscaling.
+                      nullable: true
+                      properties:
+                        behavior:
+                          description: As in a HorizontalPodAutoscaler.
+                          nullable: true
+                          properties:
+                            scaleDown:
+                              description: >-
+                                scaleDown is scaling policy for scaling Down. If not set, the default value is
+                                to allow to scale down to minReplicas pods, with a 300 second stabilization
+                                window (i.e., the highest recommendation for the last 300sec is used).
+                              properties:
+                                policies:
+                                  description: >-
+                                    policies is a list of potential scaling polices which can be used during
+                                    scaling.
+                                  items:
+                                    description: >-
+                                      HPAScalingPolicy is a single policy which must hold true for a specified past
+                                      interval.
+                                    properties:
+                                      periodSeconds:
+                                        description: >-
+                                          periodSeconds specifies the window of time for which the policy should hold
+                                          true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30
+                                          min).
+                                        format: int32
+                                        type: integer
+                                      type:
+                                        description: type is used to specify the scaling policy.
+                                        type: string
+                                      value:
+                                        description: >-
+                                          value contains the amount of change which is permitted by the policy. It must
+                                          be greater than zero
+                                        format: int32
+                                        type: integer
+                                    required:
+                                    - periodSeconds
+                                    - type
+                                    - value
+                                    type: object
+                                  type: array
+                                selectPolicy:
+                                  description: >-
+                                    selectPolicy is used to specify which policy should be used. If not set, the
+                                    default value Max is used.
+                                  type: string
+                                stabilizationWindowSeconds:
+                                  description: >-
+                                    stabilizationWindowSeconds is the number of seconds for which past
+                                    recommendations should be considered while scaling up or scaling down.
+                                  format: int32
+                                  type: integer
+                                tolerance:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            scaleUp:
+                              description: |-
+                                scaleUp is scaling policy for scaling Up. If not set, the default value is the higher of:
+                                  * increase no more than 4 pods per 60 seconds
+                                  * double the number of pods per 60 seconds
+                                No stabilization is used.
+                              properties:
+                                policies:
+                                  description: >-
+                                    policies is a list of potential scaling polices which can be used during
+                                    scaling.
+                                  items:
+                                    description: >-
+                                      HPAScalingPolicy is a single policy which must hold true for a specified past
+                                      interval.
+                                    properties:
+                                      periodSeconds:
+                                        description: >-
+                                          periodSeconds specifies the window of time for which the policy should hold
+                                          true. PeriodSeconds must be greater than zero and less than or equal to 1800 (30
+                                          min).
+                                        format: int32
+                                        type: integer
+                                      type:
+                                        description: type is used to specify the scaling policy.
+                                        type: string
+                                      value:
+                                        description: >-
+                                          value contains the amount of change which is permitted by the policy. It must
+                                          be greater than zero
+                                        format: int32
+                                        type: integer
+                                    required:
+                                    - periodSeconds
+                                    - type
+                                    - value
+                                    type: object
+                                  type: array
+                                selectPolicy:
+                                  description: >-
+                                    selectPolicy is used to specify which policy should be used. If not set, the
+                                    default value Max is used.
+                                  type: string
+                                stabilizationWindowSeconds:
+                                  description: >-
+                                    stabilizationWindowSeconds is the number of seconds for which past
+                                    recommendations should be considered while scaling up or scaling down.
+                                  format: int32
+                                  type: integer
+                                tolerance:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                          type: object
+                        enabled:
+                          description: >-
+                            Whether to make a HorizontalPodAutoscaler on each cluster. It then owns the
+                            replica count.
+                          nullable: true
+                          type: boolean
+                        maxReplicas:
+                          description: Needed when enabled.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        metrics:
+                          description: "As in a HorizontalPodAutoscaler. When absent: 80% of the CPU request."
+                          items:
+                            description: >-
+                              MetricSpec specifies how to scale based on a single metric (only `type` and one
+                              other matching field should be set at once).
+                            properties:
+                              containerResource:
+                                description: >-
+                                  containerResource refers to a resource metric (such as those specified in
+                                  requests and limits) known to Kubernetes describing a single container in each pod of
+                                  the current scale target (e.g.
+                                properties:
+                                  container:
+                                    description: container is the name of the container in the pods of the scaling target
+                                    type: string
+                                  name:
+                                    description: name is the name of the resource in question.
+                                    type: string
+                                  target:
+                                    description: target specifies the target value for the given metric
+                                    properties:
+                                      averageUtilization:
+                                        description: >-
+                                          averageUtilization is the target value of the average of the resource metric
+                                          across all relevant pods, represented as a percentage of the requested value of the
+                                          resource for the pods. Currently only valid for Resource metric source type
+                                        format: int32
+                                        type: integer
+                                      averageValue:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type:
+                                        description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                        type: string
+                                      value:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - type
+                                    type: object
+                                required:
+                                - container
+                                - name
+                                - target
+                                type: object
+                              external:
+                                description: >-
+                                  external refers to a global metric that is not associated with any Kubernetes
+                                  object.
+                                properties:
+                                  metric:
+                                    description: metric identifies the target metric by name and selector
+                                    properties:
+                                      name:
+                                        description: name is the name of the given metric
+                                        type: string
+                                      selector:
+                                        description: >-
+                                          selector is the string-encoded form of a standard kubernetes label selector for
+                                          the given metric When set, it is passed as an additional parameter to the
+                                          metrics server for more specific metrics scoping.
+                                        properties:
+                                          matchExpressions:
+                                            description: >-
+                                              matchExpressions is a list of label selector requirements. The requirements are
+                                              ANDed.
+                                            items:
+                                              description: >-
+                                                A label selector requirement is a selector that contains values, a key, and an
+                                                operator that relates the key and values.
+                                              properties:
+                                                key:
+                                                  description: key is the label key that the selector applies to.
+                                                  type: string
+                                                operator:
+                                                  description: >-
+                                                    operator represents a key's relationship to a set of values. Valid operators
+                                                    are In, NotIn, Exists and DoesNotExist.
+                                                  type: string
+                                                values:
+                                                  description: >-
+                                                    values is an array of string values. If the operator is In or NotIn, the values
+                                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                    array must be empty. This array is replaced during a strategic merge patch.
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            description: matchLabels is a map of {key,value} pairs.
+                                            type: object
+                                        type: object
+                                    required:
+                                    - name
+                                    type: object
+                                  target:
+                                    description: target specifies the target value for the given metric
+                                    properties:
+                                      averageUtilization:
+                                        description: >-
+                                          averageUtilization is the target value of the average of the resource metric
+                                          across all relevant pods, represented as a percentage of the requested value of the
+                                          resource for the pods. Currently only valid for Resource metric source type
+                                        format: int32
+                                        type: integer
+                                      averageValue:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type:
+                                        description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                        type: string
+                                      value:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - type
+                                    type: object
+                                required:
+                                - metric
+                                - target
+                                type: object
+                              object:
+                                description: >-
+                                  object refers to a metric describing a single kubernetes object (for example,
+                                  hits-per-second on an Ingress object).
+                                properties:
+                                  describedObject:
+                                    description: >-
+                                      describedObject specifies the descriptions of a object,such as kind,name
+                                      apiVersion
+                                    properties:
+                                      apiVersion:
+                                        description: apiVersion is the API version of the referent
+                                        type: string
+                                      kind:
+                                        description: "kind is the kind of the referent; More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds"
+                                        type: string
+                                      name:
+                                        description: "name is the name of the referent; More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                                        type: string
+                                    required:
+                                    - kind
+                                    - name
+                                    type: object
+                                  metric:
+                                    description: metric identifies the target metric by name and selector
+                                    properties:
+                                      name:
+                                        description: name is the name of the given metric
+                                        type: string
+                                      selector:
+                                        description: >-
+                                          selector is the string-encoded form of a standard kubernetes label selector for
+                                          the given metric When set, it is passed as an additional parameter to the
+                                          metrics server for more specific metrics scoping.
+                                        properties:
+                                          matchExpressions:
+                                            description: >-
+                                              matchExpressions is a list of label selector requirements. The requirements are
+                                              ANDed.
+                                            items:
+                                              description: >-
+                                                A label selector requirement is a selector that contains values, a key, and an
+                                                operator that relates the key and values.
+                                              properties:
+                                                key:
+                                                  description: key is the label key that the selector applies to.
+                                                  type: string
+                                                operator:
+                                                  description: >-
+                                                    operator represents a key's relationship to a set of values. Valid operators
+                                                    are In, NotIn, Exists and DoesNotExist.
+                                                  type: string
+                                                values:
+                                                  description: >-
+                                                    values is an array of string values. If the operator is In or NotIn, the values
+                                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                    array must be empty. This array is replaced during a strategic merge patch.
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            description: matchLabels is a map of {key,value} pairs.
+                                            type: object
+                                        type: object
+                                    required:
+                                    - name
+                                    type: object
+                                  target:
+                                    description: target specifies the target value for the given metric
+                                    properties:
+                                      averageUtilization:
+                                        description: >-
+                                          averageUtilization is the target value of the average of the resource metric
+                                          across all relevant pods, represented as a percentage of the requested value of the
+                                          resource for the pods. Currently only valid for Resource metric source type
+                                        format: int32
+                                        type: integer
+                                      averageValue:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type:
+                                        description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                        type: string
+                                      value:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - type
+                                    type: object
+                                required:
+                                - describedObject
+                                - metric
+                                - target
+                                type: object
+                              pods:
+                                description: >-
+                                  pods refers to a metric describing each pod in the current scale target (for
+                                  example, transactions-processed-per-second).  The values will be averaged together
+                                  before being compared to the target value.
+                                properties:
+                                  metric:
+                                    description: metric identifies the target metric by name and selector
+                                    properties:
+                                      name:
+                                        description: name is the name of the given metric
+                                        type: string
+                                      selector:
+                                        description: >-
+                                          selector is the string-encoded form of a standard kubernetes label selector for
+                                          the given metric When set, it is passed as an additional parameter to the
+                                          metrics server for more specific metrics scoping.
+                                        properties:
+                                          matchExpressions:
+                                            description: >-
+                                              matchExpressions is a list of label selector requirements. The requirements are
+                                              ANDed.
+                                            items:
+                                              description: >-
+                                                A label selector requirement is a selector that contains values, a key, and an
+                                                operator that relates the key and values.
+                                              properties:
+                                                key:
+                                                  description: key is the label key that the selector applies to.
+                                                  type: string
+                                                operator:
+                                                  description: >-
+                                                    operator represents a key's relationship to a set of values. Valid operators
+                                                    are In, NotIn, Exists and DoesNotExist.
+                                                  type: string
+                                                values:
+                                                  description: >-
+                                                    values is an array of string values. If the operator is In or NotIn, the values
+                                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                                    array must be empty. This array is replaced during a strategic merge patch.
+                                                  items:
+                                                    type: string
+                                                  type: array
+                                              required:
+                                              - key
+                                              - operator
+                                              type: object
+                                            type: array
+                                          matchLabels:
+                                            additionalProperties:
+                                              type: string
+                                            description: matchLabels is a map of {key,value} pairs.
+                                            type: object
+                                        type: object
+                                    required:
+                                    - name
+                                    type: object
+                                  target:
+                                    description: target specifies the target value for the given metric
+                                    properties:
+                                      averageUtilization:
+                                        description: >-
+                                          averageUtilization is the target value of the average of the resource metric
+                                          across all relevant pods, represented as a percentage of the requested value of the
+                                          resource for the pods. Currently only valid for Resource metric source type
+                                        format: int32
+                                        type: integer
+                                      averageValue:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type:
+                                        description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                        type: string
+                                      value:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - type
+                                    type: object
+                                required:
+                                - metric
+                                - target
+                                type: object
+                              resource:
+                                description: >-
+                                  resource refers to a resource metric (such as those specified in requests and
+                                  limits) known to Kubernetes describing each pod in the current scale target (e.g.
+                                properties:
+                                  name:
+                                    description: name is the name of the resource in question.
+                                    type: string
+                                  target:
+                                    description: target specifies the target value for the given metric
+                                    properties:
+                                      averageUtilization:
+                                        description: >-
+                                          averageUtilization is the target value of the average of the resource metric
+                                          across all relevant pods, represented as a percentage of the requested value of the
+                                          resource for the pods. Currently only valid for Resource metric source type
+                                        format: int32
+                                        type: integer
+                                      averageValue:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      type:
+                                        description: type represents whether the metric type is Utilization, Value, or AverageValue
+                                        type: string
+                                      value:
+                                        description: A quantity, such as 500m, 0.5 or 128Mi.
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                    required:
+                                    - type
+                                    type: object
+                                required:
+                                - name
+                                - target
+                                type: object
+                              type:
+                                description: >-
+                                  type is the type of metric source.  It should be one of "ContainerResource",
+                                  "External", "Object", "Pods" or "Resource", each mapping to a matching field in the
+                                  object.
+                                type: string
+                            required:
+                            - type
+                            type: object
+                          nullable: true
+                          type: array
+                        minReplicas:
+                          description: 1 when absent.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    clusters:
+                      description: The clusters that it applies to, by name.
+                      items:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                      maxItems: 5000
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    config:
+                      additionalProperties:
+                        type: string
+                      description: Merged into spec.config.
+                      nullable: true
+                      type: object
+                    env:
+                      description: Merged into spec.env by name.
+                      items:
+                        description: EnvVar represents an environment variable present in a Container.
+                        properties:
+                          name:
+                            description: Name of the environment variable. Must be a C_IDENTIFIER.
+                            type: string
+                          value:
+                            description: >-
+                              Variable references $(VAR_NAME) are expanded using the previously defined
+                              environment variables in the container and any service environment variables.
+                            type: string
+                          valueFrom:
+                            description: >-
+                              Source for the environment variable's value. Cannot be used if value is not
+                              empty.
+                            properties:
+                              configMapKeyRef:
+                                description: Selects a key of a ConfigMap.
+                                properties:
+                                  key:
+                                    description: The key to select.
+                                    type: string
+                                  name:
+                                    description: Name of the referent.
+                                    type: string
+                                  optional:
+                                    description: Specify whether the ConfigMap or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                description: "Selects a field of the pod: supports metadata.name, metadata.namespace, `metadata.labels['<KEY>']`, `metadata.annotations['<KEY>']`, spec.nodeName, spec.serviceAccountName, status.hostIP, status.podIP, status.podIPs."
+                                properties:
+                                  apiVersion:
+                                    description: Version of the schema the FieldPath is written in terms of, defaults to "v1".
+                                    type: string
+                                  fieldPath:
+                                    description: Path of the field to select in the specified API version.
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                description: "Selects a resource of the container: only resources limits and requests (limits.cpu, limits.memory, limits.ephemeral-storage, requests.cpu, requests.memory and requests.ephemeral-storage) are currently supported."
+                                properties:
+                                  containerName:
+                                    description: "Container name: required for volumes, optional for env vars"
+                                    type: string
+                                  divisor:
+                                    description: A quantity, such as 500m, 0.5 or 128Mi.
+                                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  resource:
+                                    description: "Required: resource to select"
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                description: Selects a key of a secret in the pod's namespace
+                                properties:
+                                  key:
+                                    description: The key of the secret to select from.  Must be a valid secret key.
+                                    type: string
+                                  name:
+                                    description: Name of the referent.
+                                    type: string
+                                  optional:
+                                    description: Specify whether the Secret or its key must be defined
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      nullable: true
+                      type: array
+                    files:
+                      additionalProperties:
+                        type: string
+                      description: Merged into spec.files.
+                      nullable: true
+                      type: object
+                    httpRoute:
+                      description: Merged into spec.httpRoute.
+                      nullable: true
+                      properties:
+                        enabled:
+                          description: Whether to make the HTTPRoute. The member needs the Gateway API's CRDs.
+                          nullable: true
+                          type: boolean
+                        hostnames:
+                          description: The host names.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        parentRefs:
+                          description: The Gateways to attach to, as in an HTTPRoute.
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                          type: array
+                        rules:
+                          description: "The rules, all leading to the main Service. When absent: everything, to its first port."
+                          items:
+                            properties:
+                              filters:
+                                description: As in an HTTPRoute. A rule with a RequestRedirect filter gets no backend.
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                nullable: true
+                                type: array
+                              matches:
+                                description: As in an HTTPRoute.
+                                items:
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                                nullable: true
+                                type: array
+                              port:
+                                description: The main Service's port, by name or number. Its first when absent.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          nullable: true
+                          type: array
+                      type: object
+                    image:
+                      description: Replaces spec.image.
+                      maxLength: 512
+                      nullable: true
+                      pattern: ^\S+$
+                      type: string
+                    ingress:
+                      description: Merged into spec.ingress.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for the Ingress.
+                          nullable: true
+                          type: object
+                        className:
+                          description: The IngressClass. The member's default when absent.
+                          nullable: true
+                          type: string
+                        enabled:
+                          description: Whether to make the Ingress.
+                          nullable: true
+                          type: boolean
+                        hosts:
+                          description: The host names. Any host when absent.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        paths:
+                          description: "The paths on each host, all leading to the main Service. When absent: everything, to its first port."
+                          items:
+                            properties:
+                              path:
+                                description: / when absent.
+                                nullable: true
+                                pattern: ^/
+                                type: string
+                              pathType:
+                                description: Prefix, Exact or ImplementationSpecific. Prefix when absent.
+                                nullable: true
+                                pattern: ^(Prefix|Exact|ImplementationSpecific)$
+                                type: string
+                              port:
+                                description: The main Service's port, by name or number. Its first when absent.
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          nullable: true
+                          type: array
+                        tls:
+                          description: Certificates, by host.
+                          items:
+                            properties:
+                              hosts:
+                                description: >-
+                                  The hosts that the certificate is for. Those of the Ingress when absent or
+                                  empty.
+                                items:
+                                  type: string
+                                nullable: true
+                                type: array
+                              secretName:
+                                description: The Secret with the certificate.
+                                nullable: true
+                                type: string
+                            type: object
+                          nullable: true
+                          type: array
+                      type: object
+                    podAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Merged into spec.podAnnotations.
+                      nullable: true
+                      type: object
+                    podSpec:
+                      description: Merged into spec.podSpec, by Kubernetes' list keys.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    registry:
+                      description: >-
+                        Takes the place of the registry in every container's image. Repository and tag
+                        stay.
+                      maxLength: 255
+                      nullable: true
+                      pattern: ^[a-zA-Z0-9][a-zA-Z0-9.:/_-]*[a-zA-Z0-9]$
+                      type: string
+                    replicas:
+                      description: Replaces spec.replicas.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    resources:
+                      description: Merged into spec.resources.
+                      nullable: true
+                      properties:
+                        claims:
+                          description: >-
+                            Claims lists the names of resources, defined in spec.resourceClaims, that are
+                            used by this container.
+                          items:
+                            description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                            properties:
+                              name:
+                                description: >-
+                                  Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                                  where this field is used. It makes that resource available inside a container.
+                                type: string
+                              request:
+                                description: >-
+                                  Request is the name chosen for a request in the referenced claim. If empty,
+                                  everything from the claim is made available, otherwise only the result of this
+                                  request.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        limits:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: Requests describes the minimum amount of compute resources required.
+                          type: object
+                      type: object
+                    selector:
+                      description: The clusters that it applies to, by label.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that a cluster's labels must all meet.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 5000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that a cluster must have, with these values.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: keys must be label keys, such as env or example.com/tier
+                            rule: >-
+                              self.all(k,
+                              k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                        rule: >-
+                          size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                          > 0
+                    service:
+                      description: Merged into spec.service.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for the Service alone.
+                          nullable: true
+                          type: object
+                        enabled:
+                          description: False leaves the Service out.
+                          nullable: true
+                          type: boolean
+                        externalTrafficPolicy:
+                          description: Cluster or Local.
+                          nullable: true
+                          pattern: ^(Cluster|Local)$
+                          type: string
+                        headless:
+                          description: >-
+                            True gives no cluster IP. Kubernetes cannot change this on a Service that
+                            exists.
+                          nullable: true
+                          type: boolean
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Labels for the Service alone.
+                          nullable: true
+                          type: object
+                        loadBalancerClass:
+                          description: The load balancer implementation to use.
+                          nullable: true
+                          type: string
+                        loadBalancerIP:
+                          description: The address to ask the load balancer for.
+                          nullable: true
+                          type: string
+                        loadBalancerSourceRanges:
+                          description: The client ranges that the load balancer admits.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        name:
+                          description: The Service's name. For the main Service, the app's name when absent.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        ports:
+                          description: "When absent: every port of the app, at its own number."
+                          items:
+                            properties:
+                              appProtocol:
+                                description: "Such as http or kubernetes.io/h2c. When absent: that of the app's port that it names."
+                                nullable: true
+                                type: string
+                              name:
+                                description: The port's name. When absent, one is made from its protocol and number.
+                                maxLength: 63
+                                nullable: true
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              nodePort:
+                                description: With NodePort or LoadBalancer. When absent, the member picks one and keeps it.
+                                format: int32
+                                maximum: 65535.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              port:
+                                description: The Service's port.
+                                format: int32
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              protocol:
+                                description: "TCP, UDP or SCTP. When absent: that of the app's port that it names, or else TCP."
+                                enum:
+                                - TCP
+                                - UDP
+                                - SCTP
+                                - null
+                                nullable: true
+                                type: string
+                              targetPort:
+                                description: "The pods' port, by name or number. When absent: the app's port of the same name, or else of the same number."
+                                nullable: true
+                                x-kubernetes-int-or-string: true
+                            required:
+                            - port
+                            type: object
+                          maxItems: 64
+                          nullable: true
+                          type: array
+                        selector:
+                          additionalProperties:
+                            type: string
+                          description: "The pods to lead to. When absent: the app's own."
+                          nullable: true
+                          type: object
+                        sessionAffinity:
+                          description: None or ClientIP.
+                          nullable: true
+                          pattern: ^(None|ClientIP)$
+                          type: string
+                        type:
+                          description: ClusterIP, NodePort or LoadBalancer. ClusterIP when absent.
+                          enum:
+                          - ClusterIP
+                          - NodePort
+                          - LoadBalancer
+                          - null
+                          nullable: true
+                          type: string
+                      type: object
+                    serviceAccount:
+                      description: Merged into spec.serviceAccount.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for the account, such as a cloud role.
+                          nullable: true
+                          type: object
+                        create:
+                          description: Whether to make the account. If false, the named one is expected on the member.
+                          nullable: true
+                          type: boolean
+                        name:
+                          description: The account that the pods run as. With create, the app's name when absent.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                      type: object
+                    unset:
+                      description: What to take away, before the rest of this override is merged.
+                      nullable: true
+                      properties:
+                        config:
+                          description: Keys of config.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        env:
+                          description: Names of variables.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        files:
+                          description: Paths of files.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of clusters and selector
+                    rule: has(self.clusters) != has(self.selector)
+                maxItems: 256
+                nullable: true
+                type: array
               placement:
                 description: "The clusters to run on. When absent: those labelled flotilla.dev/default=true."
                 nullable: true
@@ -475,6 +2559,25 @@ spec:
                 x-kubernetes-validations:
                 - message: give exactly one of all, clusters and selector
                   rule: "[has(self.all), has(self.clusters), has(self.selector)].exists_one(given, given)"
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the pods alone.
+                nullable: true
+                type: object
+              podLabels:
+                additionalProperties:
+                  type: string
+                description: Labels for the pods alone.
+                nullable: true
+                type: object
+              podSpec:
+                description: >-
+                  A partial PodSpec, merged in last by Kubernetes' list keys. The app's own
+                  container is named app.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               ports:
                 description: |-
                   The ports that the app listens on. The Service exposes each at its own number, and the first TCP
@@ -525,6 +2628,125 @@ spec:
                 x-kubernetes-validations:
                 - message: each port needs a name of its own
                   rule: self.all(a, !has(a.name) || self.exists_one(b, has(b.name) && b.name == a.name))
+              readinessProbe:
+                description: "When absent: a TCP check of the first TCP port."
+                nullable: true
+                properties:
+                  exec:
+                    description: Exec specifies a command to execute in the container.
+                    properties:
+                      command:
+                        description: >-
+                          Command is the command line to execute inside the container, the working
+                          directory for the command  is root ('/') in the container's filesystem.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  failureThreshold:
+                    description: >-
+                      Minimum consecutive failures for the probe to be considered failed after having
+                      succeeded. Defaults to 3. Minimum value is 1.
+                    format: int32
+                    type: integer
+                  grpc:
+                    description: GRPC specifies a GRPC HealthCheckRequest.
+                    properties:
+                      port:
+                        description: Port number of the gRPC service. Number must be in the range 1 to 65535.
+                        format: int32
+                        type: integer
+                      service:
+                        description: |-
+                          Service is the name of the service to place in the gRPC HealthCheckRequest (see https://github.com/grpc/grpc/blob/master/doc/health-checking.md).
+
+                          If this is not specified, the default behavior is defined by gRPC.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  httpGet:
+                    description: HTTPGet specifies an HTTP GET request to perform.
+                    properties:
+                      host:
+                        description: >-
+                          Host name to connect to, defaults to the pod IP. You probably want to set
+                          "Host" in httpHeaders instead.
+                        type: string
+                      httpHeaders:
+                        description: Custom headers to set in the request. HTTP allows repeated headers.
+                        items:
+                          description: HTTPHeader describes a custom header to be used in HTTP probes
+                          properties:
+                            name:
+                              description: >-
+                                The header field name. This will be canonicalized upon output, so case-variant
+                                names will be understood as the same header.
+                              type: string
+                            value:
+                              description: The header field value
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      path:
+                        description: Path to access on the HTTP server.
+                        type: string
+                      port:
+                        description: >-
+                          Name or number of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                      scheme:
+                        description: Scheme to use for connecting to the host. Defaults to HTTP.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  initialDelaySeconds:
+                    description: "Number of seconds after the container has started before liveness probes are initiated. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                  periodSeconds:
+                    description: >-
+                      How often (in seconds) to perform the probe. Default to 10 seconds. Minimum
+                      value is 1.
+                    format: int32
+                    type: integer
+                  successThreshold:
+                    description: >-
+                      Minimum consecutive successes for the probe to be considered successful after
+                      having failed. Defaults to 1. Must be 1 for liveness and startup. Minimum value is
+                      1.
+                    format: int32
+                    type: integer
+                  tcpSocket:
+                    description: TCPSocket specifies a connection to a TCP port.
+                    properties:
+                      host:
+                        description: "Optional: Host name to connect to, defaults to the pod IP."
+                        type: string
+                      port:
+                        description: >-
+                          Number or name of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - port
+                    type: object
+                  terminationGracePeriodSeconds:
+                    description: >-
+                      Optional duration in seconds the pod needs to terminate gracefully upon probe
+                      failure.
+                    format: int64
+                    type: integer
+                  timeoutSeconds:
+                    description: "Number of seconds after which the probe times out. Defaults to 1 second. Minimum value is 1. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                type: object
               replicas:
                 description: How many pods run on each cluster. 1 when absent.
                 format: int32
@@ -532,6 +2754,441 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              resources:
+                description: The container's requests and limits.
+                nullable: true
+                properties:
+                  claims:
+                    description: >-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are
+                      used by this container.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: >-
+                            Name must match the name of one entry in pod.spec.resourceClaims of the Pod
+                            where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: >-
+                            Request is the name chosen for a request in the referenced claim. If empty,
+                            everything from the claim is made available, otherwise only the result of this
+                            request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: A quantity, such as 500m, 0.5 or 128Mi.
+                      pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: A quantity, such as 500m, 0.5 or 128Mi.
+                      pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Requests describes the minimum amount of compute resources required.
+                    type: object
+                type: object
+              restartedAt:
+                description: Changing this time restarts the pods.
+                format: date-time
+                nullable: true
+                type: string
+              securityContext:
+                description: The container's security context. The pod's goes in podSpec.
+                nullable: true
+                properties:
+                  allowPrivilegeEscalation:
+                    description: >-
+                      AllowPrivilegeEscalation controls whether a process can gain more privileges
+                      than its parent process.
+                    type: boolean
+                  appArmorProfile:
+                    description: >-
+                      appArmorProfile is the AppArmor options to use by this container. If set, this
+                      profile overrides the pod's appArmorProfile. Note that this field cannot be set
+                      when spec.os.name is windows.
+                    properties:
+                      localhostProfile:
+                        description: >-
+                          localhostProfile indicates a profile loaded on the node that should be used.
+                          The profile must be preconfigured on the node to work. Must match the loaded name
+                          of the profile. Must be set if and only if type is "Localhost".
+                        type: string
+                      type:
+                        description: |-
+                          type indicates which kind of AppArmor profile will be applied. Valid options are:
+                            Localhost - a profile pre-loaded on the node.
+                            RuntimeDefault - the container runtime's default profile.
+                            Unconfined - no AppArmor enforcement.
+                        type: string
+                    required:
+                    - type
+                    type: object
+                  capabilities:
+                    description: >-
+                      The capabilities to add/drop when running containers. Defaults to the default
+                      set of capabilities granted by the container runtime. Note that this field cannot
+                      be set when spec.os.name is windows.
+                    properties:
+                      add:
+                        description: Added capabilities
+                        items:
+                          type: string
+                        type: array
+                      drop:
+                        description: Removed capabilities
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  privileged:
+                    description: >-
+                      Run container in privileged mode. Processes in privileged containers are
+                      essentially equivalent to root on the host. Defaults to false. Note that this field
+                      cannot be set when spec.os.name is windows.
+                    type: boolean
+                  procMount:
+                    description: procMount denotes the type of proc mount to use for the containers.
+                    type: string
+                  readOnlyRootFilesystem:
+                    description: >-
+                      Whether this container has a read-only root filesystem. Default is false. Note
+                      that this field cannot be set when spec.os.name is windows.
+                    type: boolean
+                  runAsGroup:
+                    description: The GID to run the entrypoint of the container process.
+                    format: int64
+                    type: integer
+                  runAsNonRoot:
+                    description: Indicates that the container must run as a non-root user.
+                    type: boolean
+                  runAsUser:
+                    description: The UID to run the entrypoint of the container process.
+                    format: int64
+                    type: integer
+                  seLinuxOptions:
+                    description: The SELinux context to be applied to the container.
+                    properties:
+                      level:
+                        description: Level is SELinux level label that applies to the container.
+                        type: string
+                      role:
+                        description: Role is a SELinux role label that applies to the container.
+                        type: string
+                      type:
+                        description: Type is a SELinux type label that applies to the container.
+                        type: string
+                      user:
+                        description: User is a SELinux user label that applies to the container.
+                        type: string
+                    type: object
+                  seccompProfile:
+                    description: >-
+                      The seccomp options to use by this container. If seccomp options are provided
+                      at both the pod & container level, the container options override the pod options.
+                      Note that this field cannot be set when spec.os.name is windows.
+                    properties:
+                      localhostProfile:
+                        description: >-
+                          localhostProfile indicates a profile defined in a file on the node should be
+                          used.
+                        type: string
+                      type:
+                        description: type indicates which kind of seccomp profile will be applied.
+                        type: string
+                    required:
+                    - type
+                    type: object
+                  windowsOptions:
+                    description: The Windows specific settings applied to all containers.
+                    properties:
+                      gmsaCredentialSpec:
+                        description: >-
+                          GMSACredentialSpec is where the GMSA admission webhook
+                          (https://github.com/kubernetes-sigs/windows-gmsa) inlines the contents of the GMSA credential spec named
+                          by the GMSACredentialSpecName field.
+                        type: string
+                      gmsaCredentialSpecName:
+                        description: GMSACredentialSpecName is the name of the GMSA credential spec to use.
+                        type: string
+                      hostProcess:
+                        description: >-
+                          HostProcess determines if a container should be run as a 'Host Process'
+                          container.
+                        type: boolean
+                      runAsUserName:
+                        description: The UserName in Windows to run the entrypoint of the container process.
+                        type: string
+                    type: object
+                type: object
+              service:
+                description: "The main Service. When absent: a ClusterIP Service named like the app, with every port at its own number."
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service alone.
+                    nullable: true
+                    type: object
+                  enabled:
+                    description: False leaves the Service out.
+                    nullable: true
+                    type: boolean
+                  externalTrafficPolicy:
+                    description: Cluster or Local.
+                    nullable: true
+                    pattern: ^(Cluster|Local)$
+                    type: string
+                  headless:
+                    description: >-
+                      True gives no cluster IP. Kubernetes cannot change this on a Service that
+                      exists.
+                    nullable: true
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Service alone.
+                    nullable: true
+                    type: object
+                  loadBalancerClass:
+                    description: The load balancer implementation to use.
+                    nullable: true
+                    type: string
+                  loadBalancerIP:
+                    description: The address to ask the load balancer for.
+                    nullable: true
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: The client ranges that the load balancer admits.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  name:
+                    description: The Service's name. For the main Service, the app's name when absent.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  ports:
+                    description: "When absent: every port of the app, at its own number."
+                    items:
+                      properties:
+                        appProtocol:
+                          description: "Such as http or kubernetes.io/h2c. When absent: that of the app's port that it names."
+                          nullable: true
+                          type: string
+                        name:
+                          description: The port's name. When absent, one is made from its protocol and number.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        nodePort:
+                          description: With NodePort or LoadBalancer. When absent, the member picks one and keeps it.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        port:
+                          description: The Service's port.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                        protocol:
+                          description: "TCP, UDP or SCTP. When absent: that of the app's port that it names, or else TCP."
+                          enum:
+                          - TCP
+                          - UDP
+                          - SCTP
+                          - null
+                          nullable: true
+                          type: string
+                        targetPort:
+                          description: "The pods' port, by name or number. When absent: the app's port of the same name, or else of the same number."
+                          nullable: true
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - port
+                      type: object
+                    maxItems: 64
+                    nullable: true
+                    type: array
+                  selector:
+                    additionalProperties:
+                      type: string
+                    description: "The pods to lead to. When absent: the app's own."
+                    nullable: true
+                    type: object
+                  sessionAffinity:
+                    description: None or ClientIP.
+                    nullable: true
+                    pattern: ^(None|ClientIP)$
+                    type: string
+                  type:
+                    description: ClusterIP, NodePort or LoadBalancer. ClusterIP when absent.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              serviceAccount:
+                description: The account that the pods run as. The namespace's default when absent.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the account, such as a cloud role.
+                    nullable: true
+                    type: object
+                  create:
+                    description: Whether to make the account. If false, the named one is expected on the member.
+                    nullable: true
+                    type: boolean
+                  name:
+                    description: The account that the pods run as. With create, the app's name when absent.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: "needs create: true or false"
+                  rule: has(self.create)
+              startupProbe:
+                description: None when absent.
+                nullable: true
+                properties:
+                  exec:
+                    description: Exec specifies a command to execute in the container.
+                    properties:
+                      command:
+                        description: >-
+                          Command is the command line to execute inside the container, the working
+                          directory for the command  is root ('/') in the container's filesystem.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  failureThreshold:
+                    description: >-
+                      Minimum consecutive failures for the probe to be considered failed after having
+                      succeeded. Defaults to 3. Minimum value is 1.
+                    format: int32
+                    type: integer
+                  grpc:
+                    description: GRPC specifies a GRPC HealthCheckRequest.
+                    properties:
+                      port:
+                        description: Port number of the gRPC service. Number must be in the range 1 to 65535.
+                        format: int32
+                        type: integer
+                      service:
+                        description: |-
+                          Service is the name of the service to place in the gRPC HealthCheckRequest (see https://github.com/grpc/grpc/blob/master/doc/health-checking.md).
+
+                          If this is not specified, the default behavior is defined by gRPC.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  httpGet:
+                    description: HTTPGet specifies an HTTP GET request to perform.
+                    properties:
+                      host:
+                        description: >-
+                          Host name to connect to, defaults to the pod IP. You probably want to set
+                          "Host" in httpHeaders instead.
+                        type: string
+                      httpHeaders:
+                        description: Custom headers to set in the request. HTTP allows repeated headers.
+                        items:
+                          description: HTTPHeader describes a custom header to be used in HTTP probes
+                          properties:
+                            name:
+                              description: >-
+                                The header field name. This will be canonicalized upon output, so case-variant
+                                names will be understood as the same header.
+                              type: string
+                            value:
+                              description: The header field value
+                              type: string
+                          required:
+                          - name
+                          - value
+                          type: object
+                        type: array
+                      path:
+                        description: Path to access on the HTTP server.
+                        type: string
+                      port:
+                        description: >-
+                          Name or number of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                      scheme:
+                        description: Scheme to use for connecting to the host. Defaults to HTTP.
+                        type: string
+                    required:
+                    - port
+                    type: object
+                  initialDelaySeconds:
+                    description: "Number of seconds after the container has started before liveness probes are initiated. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                  periodSeconds:
+                    description: >-
+                      How often (in seconds) to perform the probe. Default to 10 seconds. Minimum
+                      value is 1.
+                    format: int32
+                    type: integer
+                  successThreshold:
+                    description: >-
+                      Minimum consecutive successes for the probe to be considered successful after
+                      having failed. Defaults to 1. Must be 1 for liveness and startup. Minimum value is
+                      1.
+                    format: int32
+                    type: integer
+                  tcpSocket:
+                    description: TCPSocket specifies a connection to a TCP port.
+                    properties:
+                      host:
+                        description: "Optional: Host name to connect to, defaults to the pod IP."
+                        type: string
+                      port:
+                        description: >-
+                          Number or name of the port to access on the container. Number must be in the
+                          range 1 to 65535. Name must be an IANA_SVC_NAME.
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - port
+                    type: object
+                  terminationGracePeriodSeconds:
+                    description: >-
+                      Optional duration in seconds the pod needs to terminate gracefully upon probe
+                      failure.
+                    format: int64
+                    type: integer
+                  timeoutSeconds:
+                    description: "Number of seconds after which the probe times out. Defaults to 1 second. Minimum value is 1. More info: https://kubernetes.io/docs/concepts/workloads/pods/pod-lifecycle#container-probes"
+                    format: int32
+                    type: integer
+                type: object
             required:
             - image
             type: object
@@ -550,8 +3207,13 @@ spec:
                       items:
                         type: string
                       type: array
+                    maxReplicas:
+                      description: With autoscaling, the most replicas on each.
+                      format: int32
+                      nullable: true
+                      type: integer
                     replicas:
-                      description: The replicas on each.
+                      description: The replicas on each. With autoscaling, the fewest.
                       format: int32
                       type: integer
                     revision:
@@ -578,6 +3240,11 @@ spec:
                 description: "One row a cluster, worst first: the first 100."
                 items:
                   properties:
+                    addresses:
+                      description: The addresses of its load balancers and its Ingress.
+                      items:
+                        type: string
+                      type: array
                     message:
                       description: Why it is not Ready, in a sentence.
                       type: string
@@ -592,7 +3259,7 @@ spec:
                       description: Why it is not Ready, in one word.
                       type: string
                     replicas:
-                      description: The replicas that it is to run.
+                      description: The replicas that it is to run, or that its autoscaler has chosen.
                       format: int32
                       type: integer
                     revision:
@@ -655,17 +3322,13 @@ spec:
                     observedGeneration:
                       description: >-
                         observedGeneration represents the .metadata.generation that the condition was
-                        set based upon. For instance, if .metadata.generation is currently 12, but the
-                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
-                        respect to the current state of the instance.
+                        set based upon.
                       format: int64
                       type: integer
                     reason:
                       description: >-
                         reason contains a programmatic identifier indicating the reason for the
-                        condition's last transition. Producers of specific condition types may define expected
-                        values and meanings for this field, and whether the values are considered a
-                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                        condition's last transition.
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.

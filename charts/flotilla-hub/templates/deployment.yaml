@@ -36,6 +36,12 @@ spec:
             - --lost-after={{ .Values.lostAfter }}
             - --cert-lifetime={{ .Values.certLifetime }}
             - --log-level={{ .Values.logLevel }}
+            {{- if .Values.deliverSecrets }}
+            - --deliver-secrets
+            {{- end }}
+            {{- if .Values.webhook.enabled }}
+            - --webhook-listen={{ .Values.bindAddress }}:7444
+            {{- end }}
             {{- with .Values.ca.existingSecret }}
             - {{ print "--ca-secret=" . | quote }}
             {{- end }}
@@ -47,6 +53,7 @@ spec:
             {{- end }}
           ports:
             - {name: agents, containerPort: 7443}
+            - {name: webhook, containerPort: 7444}
             - {name: admin, containerPort: 7480}
 ---
 apiVersion: policy/v1

@@ -15,6 +15,16 @@ rules:
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ .Release.Namespace | quote }}], verbs: [get]}
+  {{- if .Values.deliverSecrets }}
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+  {{- end }}
+  {{- if .Values.webhook.enabled }}
+  # To give it the certificate to trust.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [flotilla-hub]
+    verbs: [list, watch, patch]
+  {{- end }}
   # To tell the deletion of a CRD from the deletion of an app.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

@@ -83,7 +83,7 @@ pub fn one(app: &App) -> String {
             or_dash(row.revision),
             replicas,
             row.reason.clone(),
-            row.message.clone(),
+            if row.message.is_empty() { row.addresses.join(",") } else { row.message.clone() },
         ]
     };
     head + "\n"

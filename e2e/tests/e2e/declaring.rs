@@ -54,11 +54,11 @@ fn the_examples_run_where_they_ask_to() -> Result<()> {
         Ok(())
     })?;
 
-    fleet.wait_for_member_field("fra-1", "apps", json!(2))?;
+    fleet.wait_for_member_field("fra-1", "apps", json!(3))?;
     let version = fra.cluster.get("/version")?["gitVersion"].as_str().unwrap().to_owned();
     assert_says(
         words(fleet.kubectl(&["get", "fmc"])?),
-        &format!("fra-1 True True 2 {version} {}", env!("CARGO_PKG_VERSION")),
+        &format!("fra-1 True True 3 {version} {}", env!("CARGO_PKG_VERSION")),
     );
     let listed: Value =
         serde_json::from_str(&fleet.cli(&["cluster", "list", "-l", "env=prod", "-o", "json"])?)?;

@@ -118,7 +118,7 @@ fn a_member_speaks_only_for_itself_and_gets_only_its_own_certificate() -> Result
     let claim = Report {
         app: AppId::new(&fleet.namespace, "theirs"),
         slot: Some(Slot { stamp: sent.stamp.unwrap().into(), born: Born(sent.born), intent }),
-        health: Health { phase: Phase::Done, ready_replicas: 1, cause: None },
+        health: Health { phase: Phase::Done, ready_replicas: 1, ..Health::default() },
         refusal: None,
     };
     let nonsense = wire::Report {

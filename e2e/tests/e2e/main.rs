@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure like any other")]
 
+mod admission;
 mod bad_input;
 mod certificates;
 mod charts;
+mod children;
 mod declaring;
 mod deleting;
 mod demo;
@@ -12,6 +14,8 @@ mod healing;
 mod identity;
 mod joining;
 mod leading;
+mod load;
+mod neighbours;
 mod reachability;
 mod restoring;
 mod rig;

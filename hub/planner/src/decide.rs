@@ -1,22 +1,19 @@
 //! Makes the next decision for an app that is not being deleted, and stamps it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
     ACCEPT_ANNOTATION, Decision, Requests, RevisionRef, Stored, WebApp, WebAppSpec, WebAppStatus,
-    condition::Reason,
+    blocks::Strings, condition::Reason, without_nulls,
 };
-use flotilla_proto::{Action, Born, ClusterName, Format, Intent, MAX_CHILD_SET_BYTES, Stamp};
+use flotilla_proto::{Action, Born, ClusterName, Digest, Format, Intent, Stamp};
 
 use crate::{
     Input, NeedsLiveRead, Revision, Write,
     deliver::{Authority, Order, Verdict},
     layout::{Layout, Share},
     place,
-    render::{Rendered, render},
+    render::{Renderer, check_pod_spec},
     revision, words,
 };
 
@@ -31,8 +28,10 @@ pub(crate) struct Decided {
     pub absent: BTreeSet<ClusterName>,
     /// Each cluster's order. One whose revision is missing has none, and is left as it is.
     pub orders: BTreeMap<ClusterName, Order>,
-    /// What the spec asks of each target, unless it is invalid.
-    pub wanted: Option<Share>,
+    /// Why the other clusters have none.
+    pub unrendered: BTreeMap<ClusterName, String>,
+    /// The spec's revision, unless it is invalid.
+    pub revision: Option<i64>,
     pub revision_to_save: Option<Write>,
     pub stall: Option<(Reason, String)>,
     pub awaiting: Requests,
@@ -47,13 +46,15 @@ pub(crate) fn decide(
     let earlier = Layout::of(before);
     let mut decided = Decided::unchanged(input, before, place::forget_departed(earlier.clone(), input.fleet));
 
-    let mut rendered = BTreeMap::new();
     let spec = app.spec.as_ref().map_err(|error| format!("the hub cannot read {error}"));
-    match spec.and_then(|spec| decided.follow_spec(input, app, before, spec)) {
-        Ok((share, children)) => rendered.extend([(share, Some(children))]),
-        Err(error) => decided.stall = Some((Reason::InvalidSpec, error)),
-    }
-    decided.give_orders(input, rendered);
+    let spec = spec.and_then(|spec| check_spec(spec).map(|()| spec));
+    decided.decision.adopt = spec.as_ref().map_or(decided.decision.adopt, |spec| spec.adopt == Some(true));
+    let mut renderer =
+        Renderer::new(input.id, decided.decision.adopt, input.secrets, decided.decision.secrets.clone());
+    let current = spec.map(|spec| decided.follow_spec(input, app, before, spec, &mut renderer));
+    let current = current.map_err(|error| decided.stall = Some((Reason::InvalidSpec, error))).ok();
+    let content_before = decided.decision.content;
+    decided.give_orders(input, current.as_ref(), renderer);
 
     let accepted = decided.take_acceptance(app);
     let meets_strangers = decided.find_unknown_copies(input)?;
@@ -61,7 +62,10 @@ pub(crate) fn decide(
         let own_run = input.committed == Some(decided.decision.stamp);
         // A stranger must get a stamp that it cannot have held before.
         let needs_new_run = accepted || (meets_strangers && !own_run);
-        if needs_new_run || decided.layout.assigned != earlier.assigned {
+        if needs_new_run
+            || decided.layout.assigned != earlier.assigned
+            || decided.decision.content != content_before
+        {
             let takes_one_back = earlier.removing().any(|name| decided.layout.assigned.contains_key(name));
             decided.advance(input, own_run && !needs_new_run, takes_one_back);
         }
@@ -76,7 +80,8 @@ impl Decided {
             layout,
             absent: BTreeSet::new(),
             orders: BTreeMap::new(),
-            wanted: None,
+            unrendered: BTreeMap::new(),
+            revision: None,
             revision_to_save: None,
             stall: None,
             awaiting: before.awaiting.clone(),
@@ -84,57 +89,70 @@ impl Decided {
         }
     }
 
-    /// Changes nothing if the spec is invalid.
     fn follow_spec(
         &mut self,
         input: &Input,
         app: &Stored<WebApp>,
         before: &WebAppStatus,
         spec: &WebAppSpec,
-    ) -> Result<(Share, Arc<Rendered>), String> {
-        spec.placement.iter().try_for_each(place::check)?;
-        within_limit("the spec", serde_json::json!(spec).to_string().len(), MAX_SPEC_BYTES)?;
+        renderer: &mut Renderer,
+    ) -> Revision {
         let revision = Revision::of(spec);
-        let replicas = spec.replicas.unwrap_or(1);
-        let rendered = render(input.id, &revision, replicas);
-        within_limit("the child set", rendered.children.json().len(), MAX_CHILD_SET_BYTES)?;
-
         let (current, is_stored) = revision::number(input, app, before.decision.as_ref(), revision.hash());
         if !self.decision.revisions.contains(&current) {
             self.decision.revisions.push(current);
         }
         self.decision.last_revision = self.decision.last_revision.max(current.number);
-        self.revision_to_save =
-            (!is_stored).then_some(Write::SaveRevision { number: current.number, revision });
+        self.revision_to_save = (!is_stored)
+            .then(|| Write::SaveRevision { number: current.number, revision: Box::new(revision.clone()) });
 
-        let share = Share { revision: current.number, replicas };
+        let share_of = |cluster: &ClusterName| {
+            let labels = labels_of(input, cluster);
+            let share = Share::of(spec, current.number, cluster, labels);
+            (
+                share,
+                renderer
+                    .render(&revision, share, cluster, labels)
+                    .ok()
+                    .map(|rendered| Intent::Run(rendered.children.digest())),
+            )
+        };
         let edited = app.metadata.generation != Some(before.observed_generation);
         let chosen = place::choose(spec, input.fleet, &self.layout);
-        self.layout = place::lay_out(
-            input,
-            &self.layout,
-            &chosen,
-            share,
-            Intent::Run(rendered.children.digest()),
-            edited,
-        );
+        self.layout = place::lay_out(input, &self.layout, &chosen, share_of, edited);
         if chosen.targets.is_empty() {
             self.stall = Some((Reason::NoClusters, place::why_none(spec, &chosen.absent)));
         }
-        (self.absent, self.wanted) = (chosen.absent, Some(share));
-        Ok((share, rendered))
+        (self.absent, self.revision) = (chosen.absent, Some(current.number));
+        revision
     }
 
-    /// Renders each distinct share once.
-    fn give_orders(&mut self, input: &Input, mut rendered: BTreeMap<Share, Option<Arc<Rendered>>>) {
+    fn give_orders(&mut self, input: &Input, current: Option<&Revision>, mut renderer: Renderer) {
+        let mut content = Vec::new();
         for (cluster, &share) in &self.layout.assigned {
-            let children = rendered.entry(share).or_insert_with(|| {
+            let stored = || {
                 let RevisionRef { hash, .. } =
                     self.decision.revisions.iter().find(|r| r.number == share.revision)?;
-                Some(render(input.id, revision::find(input, *hash)?, share.replicas))
-            });
-            self.orders.extend(children.clone().map(|children| (cluster.clone(), Order::Run(children))));
+                revision::find(input, *hash)
+            };
+            let Some(revision) = current.filter(|_| self.revision == Some(share.revision)).or_else(stored)
+            else {
+                continue;
+            };
+            match renderer.render(revision, share, cluster, labels_of(input, cluster)) {
+                Ok(rendered) => {
+                    content.extend(cluster.as_str().bytes().chain(rendered.children.digest().0));
+                    self.orders.insert(cluster.clone(), Order::Run(rendered));
+                }
+                Err(error) => _ = self.unrendered.insert(cluster.clone(), error),
+            }
         }
+        self.decision.content = Some(Digest::of(content));
+        // A cluster that is left as it runs may still use a Secret that nothing rendered here does.
+        if self.orders.len() == self.layout.assigned.len() {
+            self.decision.secrets.clear();
+        }
+        self.decision.secrets.extend(renderer.delivery.used);
         self.orders.extend(self.layout.removing().map(|cluster| (cluster.clone(), Order::Remove)));
     }
 
@@ -237,6 +255,11 @@ impl Decided {
     }
 }
 
+fn labels_of<'a>(input: &Input<'a>, cluster: &ClusterName) -> &'a Strings {
+    static NONE: Strings = Strings::new();
+    input.fleet.get(cluster).map_or(&NONE, |member| &member.labels)
+}
+
 fn first_decision(input: &Input) -> Decision {
     let stamp = input.fresh_stamp();
     let mut history = flotilla_proto::History::default();
@@ -249,18 +272,27 @@ fn first_decision(input: &Input) -> Decision {
         history,
         revisions: Vec::new(),
         last_revision: 0,
+        content: None,
+        secrets: Strings::new(),
+        adopt: false,
         arriving: Vec::new(),
         unknown: BTreeMap::new(),
     }
 }
 
-fn within_limit(what: &str, bytes: usize, limit: usize) -> Result<(), String> {
-    if bytes <= limit {
-        return Ok(());
-    }
-    Err(format!(
-        "{what} takes {} KiB, over the limit of {} KiB; shorten config or env",
-        bytes.div_ceil(1024),
-        limit / 1024
-    ))
+/// What can be said against a spec without knowing a cluster.
+pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
+    spec.placement.iter().try_for_each(place::check)?;
+    words::within_limit(
+        "the spec",
+        without_nulls(serde_json::json!(spec)).to_string().len(),
+        MAX_SPEC_BYTES,
+    )?;
+    spec.pod_spec.iter().try_for_each(|partial| check_pod_spec("spec.podSpec", partial))?;
+    spec.overrides.iter().flatten().enumerate().try_for_each(|(index, change)| {
+        change
+            .pod_spec
+            .iter()
+            .try_for_each(|partial| check_pod_spec(&format!("spec.overrides[{index}].podSpec"), partial))
+    })
 }

@@ -6,6 +6,7 @@ use flotilla_crds::{
     WebAppStatus,
     condition::{self, Reason, Type},
 };
+use flotilla_proto::ClusterName;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{layout::Layout, words};
@@ -53,11 +54,20 @@ fn placed(before: &WebAppStatus, after: &WebAppStatus) -> Event {
     let mut note = format!(
         "Revision {} with {} on {}",
         after.revision.unwrap_or_default(),
-        words::count(after.replicas_per_cluster, "replica"),
+        shares(&layout, &staying),
         words::some_of(staying),
     );
     if !removed.is_empty() {
         note += &format!("; removing from {}", words::some_of(removed));
     }
     Event::normal("Placed", note)
+}
+
+fn shares(layout: &Layout, staying: &BTreeSet<&ClusterName>) -> String {
+    let shares: BTreeSet<_> = staying.iter().filter_map(|name| layout.assigned.get(*name)).collect();
+    let fewest = shares.iter().map(|share| share.replicas).min().unwrap_or_default();
+    match shares.iter().map(|share| share.max_replicas.unwrap_or(share.replicas)).max().unwrap_or_default() {
+        most if most > fewest => format!("{fewest} to {most} replicas"),
+        _ => words::count(fewest, "replica"),
+    }
 }

@@ -92,7 +92,13 @@ pub(crate) struct Sent {
 impl Copy {
     pub(crate) const EMPTY: &Self = &Self {
         slot: None,
-        health: Health { phase: Phase::Working, ready_replicas: 0, cause: None },
+        health: Health {
+            phase: Phase::Working,
+            ready_replicas: 0,
+            cause: None,
+            scaled_to: None,
+            addresses: Vec::new(),
+        },
         refusal: None,
         sent: None,
     };

@@ -2,14 +2,35 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{Assignment, Leaving, WaitingFor, WebAppStatus};
+use flotilla_crds::{Assignment, Leaving, WaitingFor, WebAppSpec, WebAppStatus, blocks::Strings};
 use flotilla_proto::ClusterName;
 
 /// What one cluster is to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Share {
     pub revision: i64,
+    /// With autoscaling, the fewest.
     pub replicas: i32,
+    pub max_replicas: Option<i32>,
+}
+
+impl Share {
+    /// Counts come from the spec, never from a revision, so that they take effect at once.
+    pub fn of(spec: &WebAppSpec, revision: i64, cluster: &ClusterName, labels: &Strings) -> Self {
+        let latest_first =
+            || spec.overrides.iter().flatten().rev().filter(|change| change.applies_to(cluster, labels));
+        let scaling =
+            || latest_first().filter_map(|change| change.autoscaling.as_ref()).chain(&spec.autoscaling);
+        if scaling().find_map(|own| own.enabled) == Some(true) {
+            let replicas = scaling().find_map(|own| own.min_replicas).unwrap_or(1);
+            return Self { revision, replicas, max_replicas: scaling().find_map(|own| own.max_replicas) };
+        }
+        Self {
+            revision,
+            replicas: latest_first().find_map(|change| change.replicas).or(spec.replicas).unwrap_or(1),
+            max_replicas: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,8 +45,10 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn of(status: &WebAppStatus) -> Self {
         let mut layout = Self::default();
-        for &Assignment { revision, replicas, ref clusters } in &status.assignments {
-            layout.assigned.extend(clusters.iter().map(|name| (name.clone(), Share { revision, replicas })));
+        for &Assignment { revision, replicas, max_replicas, ref clusters } in &status.assignments {
+            layout.assigned.extend(
+                clusters.iter().map(|name| (name.clone(), Share { revision, replicas, max_replicas })),
+            );
         }
         for Leaving { waiting_for, clusters } in &status.leaving {
             layout.leaving.extend(clusters.iter().map(|name| (name.clone(), *waiting_for)));
@@ -46,8 +69,12 @@ impl Layout {
     }
 
     pub fn assignments(&self) -> Vec<Assignment> {
-        let assignment =
-            |(Share { revision, replicas }, clusters)| Assignment { revision, replicas, clusters };
+        let assignment = |(Share { revision, replicas, max_replicas }, clusters)| Assignment {
+            revision,
+            replicas,
+            max_replicas,
+            clusters,
+        };
         group(&self.assigned).map(assignment).collect()
     }
 

@@ -87,23 +87,23 @@ pub(crate) fn forget_departed(mut layout: Layout, fleet: &Fleet) -> Layout {
     layout
 }
 
-/// Gives each target `share`, whose children are `content`, and makes before it breaks.
+/// Gives each target its share, and makes before it breaks. `share_of` also gives the share's content, if it renders.
 pub(crate) fn lay_out(
     input: &Input,
     before: &Layout,
     chosen: &Chosen,
-    share: Share,
-    content: Intent,
+    mut share_of: impl FnMut(&ClusterName) -> (Share, Option<Intent>),
     edited: bool,
 ) -> Layout {
     let mut layout = before.clone();
     for target in &chosen.targets {
+        let (share, content) = share_of(target);
         layout.leaving.remove(target);
         // On a first placement nothing can be leaving, so there is no need to list arrivals.
         if layout.assigned.insert(target.clone(), share).is_none() && !before.assigned.is_empty() {
             layout.arriving.insert(target.clone());
         }
-        if input.live_copy(target).is_some_and(|copy| copy.has_done(content)) {
+        if input.live_copy(target).zip(content).is_some_and(|(copy, content)| copy.has_done(content)) {
             layout.arriving.remove(target);
         }
     }

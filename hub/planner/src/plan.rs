@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
-    Copies, Copy, Event, Fleet, Link, Revision, StoredRevision, Tombstone, bury,
+    Copies, Copy, Deliverables, Event, Fleet, Link, Revision, StoredRevision, Tombstone, bury,
     decide::{Decided, decide},
     deliver::Verdict,
     events, revision, rows, status, tombstone,
@@ -21,6 +21,8 @@ pub struct Input<'a> {
     pub app: Option<&'a Stored<WebApp>>,
     pub revisions: &'a [StoredRevision],
     pub tombstone: Option<&'a Tombstone>,
+    /// The Secrets on offer in the app's namespace.
+    pub secrets: &'a Deliverables,
     pub fleet: &'a Fleet,
     pub copies: &'a Copies,
     /// The last decision for this app that this process committed.
@@ -63,7 +65,7 @@ pub enum Write {
     AddFinalizer,
     SaveRevision {
         number: i64,
-        revision: Revision,
+        revision: Box<Revision>,
     },
     SaveStatus(Box<WebAppStatus>),
     /// Leaves the rest of the status as it is.

@@ -1,71 +1,126 @@
-//! Revisions: all that shapes an app's children but its replica count, stored under the hash of that content.
+//! Revisions: all that shapes an app's children but its replica counts, stored under the hash of that content.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use flotilla_crds::{Decision, Port, Protocol, RevisionRef, Stored, WebApp, WebAppSpec, WebAppStatus};
+use flotilla_crds::{
+    Decision, Override, RevisionRef, Stored, WebApp, WebAppSpec, WebAppStatus,
+    blocks::{Autoscaling, ServiceType},
+    without_nulls,
+};
 use flotilla_proto::{AppId, Digest, Format, label};
 use k8s_openapi::{
-    api::{apps::v1::ControllerRevision, core::v1::EnvVar},
+    api::apps::v1::ControllerRevision,
     apimachinery::pkg::{
         apis::meta::v1::{ObjectMeta, OwnerReference},
         runtime::RawExtension,
     },
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::Input;
+use crate::{Input, render::variables_in};
 
 /// How many revisions are kept besides those in use.
 const KEPT: usize = 10;
 
-/// Default values are left out, so that neither spelling one out nor adding a field changes the hash.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(try_from = "Form", into = "Form")]
 pub struct Revision {
+    pub(crate) spec: WebAppSpec,
+    /// The cluster variables that it may use.
+    pub(crate) variables: BTreeSet<String>,
+    hash: Digest,
+}
+
+/// Absent and default values are left out, so that neither spelling one out nor adding a field changes the hash.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Form {
     format: Format<1>,
     /// A renderer's output never changes, so an upgrade of the hub restarts no pod.
     renderer: Format<1>,
-    pub(crate) image: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    ports: Option<Vec<Port>>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) env: Vec<EnvVar>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) config: BTreeMap<String, String>,
+    spec: Value,
 }
 
-fn default_ports() -> Vec<Port> {
-    vec![Port {
-        name: Some("http".into()),
-        container_port: 8080,
-        protocol: Protocol::Tcp,
-        app_protocol: None,
-    }]
+impl From<Revision> for Form {
+    fn from(revision: Revision) -> Self {
+        Self::of(&revision.spec)
+    }
+}
+
+impl Form {
+    fn of(spec: &WebAppSpec) -> Self {
+        let mut spec = without_nulls(json!(spec));
+        // No ports is not the same as the default port.
+        let says_nothing =
+            |key: &str, field: &Value| *field == json!({}) || (*field == json!([]) && key != "ports");
+        spec.as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|key, field| !says_nothing(key, field)));
+        spec.sort_all_objects();
+        Self { format: Format, renderer: Format, spec }
+    }
+}
+
+impl TryFrom<Form> for Revision {
+    type Error = serde_json::Error;
+
+    fn try_from(form: Form) -> serde_json::Result<Self> {
+        serde_json::from_value(form.spec).map(Self::new)
+    }
+}
+
+fn unless<T: PartialEq>(field: &mut Option<T>, default: T) {
+    field.take_if(|value| *value == default);
+}
+
+fn drop_bounds(autoscaling: &mut Option<Autoscaling>) {
+    autoscaling.iter_mut().for_each(|own| (own.min_replicas, own.max_replicas) = (None, None));
+    unless(autoscaling, Autoscaling::default());
 }
 
 impl Revision {
     pub fn of(spec: &WebAppSpec) -> Self {
-        let variable =
-            |var: &EnvVar| EnvVar { value: var.value.clone().filter(|v| !v.is_empty()), ..var.clone() };
-        Self {
-            format: Format,
-            renderer: Format,
-            image: spec.image.clone(),
-            ports: spec.ports.clone().filter(|ports| *ports != default_ports()),
-            env: spec.env.iter().map(variable).collect(),
-            config: spec.config.clone(),
+        let mut spec = WebAppSpec {
+            replicas: None,
+            placement: None,
+            deletion_policy: None,
+            adopt: None,
+            ..spec.clone()
+        };
+        drop_bounds(&mut spec.autoscaling);
+        for change in spec.overrides.iter_mut().flatten() {
+            change.replicas = None;
+            drop_bounds(&mut change.autoscaling);
         }
+        let changes_nothing = |change: &Override| {
+            Override { clusters: None, selector: None, ..change.clone() } == Override::default()
+        };
+        spec.overrides.iter_mut().for_each(|overrides| overrides.retain(|change| !changes_nothing(change)));
+
+        unless(&mut spec.ports, WebAppSpec::default().ports_or_default());
+        unless(&mut spec.default_readiness_probe, true);
+        spec.env.iter_mut().for_each(|variable| unless(&mut variable.value, String::new()));
+        for service in spec.service.iter_mut().chain(spec.extra_services.iter_mut().flatten()) {
+            unless(&mut service.enabled, true);
+            unless(&mut service.headless, false);
+            unless(&mut service.r#type, ServiceType::ClusterIp);
+        }
+        if let Some(deployment) = &mut spec.deployment {
+            unless(&mut deployment.min_ready_seconds, 0);
+            unless(&mut deployment.revision_history_limit, 10);
+        }
+        // What renders must be what would be read back, with its empty blocks gone.
+        Self::new(serde_json::from_value(Form::of(&spec).spec).unwrap_or(spec))
     }
 
-    pub(crate) fn ports(&self) -> Vec<Port> {
-        self.ports.clone().unwrap_or_else(default_ports)
+    fn new(spec: WebAppSpec) -> Self {
+        let text = json!(Form::of(&spec)).to_string();
+        Self { spec, variables: variables_in(&text), hash: Digest::of(text) }
     }
 
     pub fn hash(&self) -> Digest {
-        let mut content = json!(self);
-        content.sort_all_objects();
-        Digest::of(content.to_string())
+        self.hash
     }
 
     /// The stored form, which the garbage collector deletes along with `owner`.

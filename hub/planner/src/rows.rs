@@ -3,9 +3,9 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use flotilla_crds::{ClusterRow, State, WaitingFor, WebAppStatus, condition::Reason};
-use flotilla_proto::{Cause, ClusterName, Phase};
+use flotilla_proto::{Cause, ClusterName, Phase, clip};
 
-use crate::{Copy, Input, Link, Loss, Standing, decide::Decided, deliver::Verdict};
+use crate::{Copy, Input, Link, Loss, Standing, decide::Decided, deliver::Verdict, layout::Layout};
 
 /// A state with its reason and message.
 type Finding = (State, String, String);
@@ -26,35 +26,28 @@ pub(crate) fn rows(
     decided: &Decided,
     verdicts: &BTreeMap<ClusterName, Verdict>,
 ) -> Vec<ClusterRow> {
-    let earlier = LazyCell::new(|| -> BTreeMap<_, _> {
-        before.all_rows().into_iter().map(|row| (row.name.clone(), row)).collect()
-    });
+    let earlier = LazyCell::new(|| inheritable(before, decided));
     let placed = decided.layout.clusters().map(|name| {
         let share = decided.layout.assigned.get(name);
         let (revision, replicas) = (share.map(|s| s.revision), share.map_or(0, |s| s.replicas));
-        let copy = input.live_copy(name);
-        let mut ready_replicas = copy.filter(|copy| copy.runs()).map_or(0, |copy| copy.health.ready_replicas);
-
+        let plain = |found| ClusterRow { revision, replicas, ..row(name, found) };
         let link = input.fleet.get(name).map_or(Link::Lost(Loss::Agent), |member| member.link);
-        let mut found = match (copy, link) {
-            (Some(copy), _) => of_live_copy(decided, name, copy, verdicts.get(name)),
-            (None, Link::Lost(loss)) => finding(State::Unreachable, loss.explain().0, loss.explain().1),
-            (None, _) => {
-                match earlier.get(name).filter(|row| (row.revision, row.replicas) == (revision, replicas)) {
-                    Some(row) if row.state != State::Leaving || decided.layout.leaving.contains_key(name) => {
-                        ready_replicas = row.ready_replicas.unsigned_abs();
-                        (row.state, row.reason.clone(), row.message.clone())
-                    }
-                    _ => finding(State::Pending, Reason::AwaitingAgent, "waiting for the agent to connect"),
-                }
+        let mut row = match (input.live_copy(name), link) {
+            (Some(copy), _) => {
+                with_counts(plain(of_live_copy(decided, name, copy, verdicts.get(name))), copy)
             }
+            (None, Link::Lost(loss)) => {
+                plain(finding(State::Unreachable, loss.explain().0, loss.explain().1))
+            }
+            (None, _) => earlier.get(name).cloned().unwrap_or_else(|| {
+                plain(finding(State::Pending, Reason::AwaitingAgent, "waiting for the agent to connect"))
+            }),
         };
         if let Some(&waiting_for) = decided.layout.leaving.get(name) {
-            found = as_leaving(found, waiting_for);
+            (row.state, row.reason, row.message) =
+                as_leaving((row.state, row.reason, row.message), waiting_for);
         }
-        let (state, reason, message) = found;
-        let ready_replicas = i32::try_from(ready_replicas).map_or(replicas, |ready| ready.min(replicas));
-        ClusterRow { name: name.clone(), state, revision, replicas, ready_replicas, reason, message }
+        row
     });
 
     let absent = decided.absent.iter().filter(|name| decided.layout.clusters().all(|placed| placed != *name));
@@ -63,10 +56,54 @@ pub(crate) fn rows(
     rows
 }
 
+fn row(name: &ClusterName, (state, reason, message): Finding) -> ClusterRow {
+    ClusterRow {
+        name: name.clone(),
+        state,
+        revision: None,
+        replicas: 0,
+        ready_replicas: 0,
+        reason,
+        message,
+        addresses: Vec::new(),
+    }
+}
+
+fn with_counts(mut row: ClusterRow, copy: &Copy) -> ClusterRow {
+    if copy.runs() && row.revision.is_some() {
+        let count = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
+        row.replicas = copy.health.scaled_to.map_or(row.replicas, count);
+        row.ready_replicas = count(copy.health.ready_replicas).min(row.replicas);
+        row.addresses.clone_from(&copy.health.addresses);
+    }
+    row
+}
+
+/// The last rows of the clusters that are still asked for the same as then.
+fn inheritable(before: &WebAppStatus, decided: &Decided) -> BTreeMap<ClusterName, ClusterRow> {
+    let (then, now) = (Layout::of(before), &decided.layout);
+    let content = before.decision.as_ref().and_then(|decision| decision.content);
+    // With the same shares, only a label or a Secret can have changed the content, and perhaps for anyone.
+    let is_in_doubt = content != decided.decision.content && then.assigned == now.assigned;
+    let is_same = |row: &ClusterRow| {
+        then.assigned.get(&row.name) == now.assigned.get(&row.name)
+            && (row.state != State::Leaving || now.leaving.contains_key(&row.name))
+    };
+    before
+        .all_rows()
+        .into_iter()
+        .filter(|row| !is_in_doubt && is_same(row))
+        .map(|row| (row.name.clone(), row))
+        .collect()
+}
+
 fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Option<&Verdict>) -> Finding {
     let refusal =
         copy.refusal.as_ref().filter(|refusal| copy.sent.is_some_and(|sent| sent.stamp == refusal.stamp));
     match verdict {
+        None if let Some(error) = decided.unrendered.get(name) => {
+            finding(State::Failed, Reason::RenderFailed, &clip(error))
+        }
         None => {
             finding(State::Pending, Reason::RevisionMissing, "its revision is gone, so it is left as it runs")
         }
@@ -84,8 +121,12 @@ fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Opt
             "nothing is sent while the hub is behind its fleet",
         ),
         Some(Verdict::Lacks(capability)) => {
-            let message =
-                format!("it keeps what it runs, because its agent lacks {capability}; upgrade the agent");
+            let fix = if capability == "v1/Secret" {
+                "set acceptSecrets in its chart"
+            } else {
+                "upgrade the agent"
+            };
+            let message = format!("it keeps what it runs, because its agent lacks {capability}; {fix}");
             finding(State::Pending, Reason::AgentTooOld, &message)
         }
         Some(Verdict::Sent) if refusal.is_some() => {
@@ -119,6 +160,5 @@ fn of_absent(input: &Input, name: &ClusterName) -> ClusterRow {
         Some(Standing::Joined { .. }) => Loss::Approval.explain(),
         Some(Standing::Invited) => (Reason::NotJoined, "it is invited, but its agent has not enrolled"),
     };
-    let (state, reason, message) = finding(State::Pending, reason, message);
-    ClusterRow { name: name.clone(), state, revision: None, replicas: 0, ready_replicas: 0, reason, message }
+    row(name, finding(State::Pending, reason, message))
 }

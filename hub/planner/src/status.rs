@@ -48,7 +48,7 @@ pub(crate) fn roll_up(
         }
     };
 
-    let revision = decided.wanted.map(|share| share.revision).or(before.revision);
+    let revision = decided.revision.or(before.revision);
     // Rows inherited from before a silence prove nothing.
     let proven =
         decided.stall.is_none() && worst.is_none() && staying().all(|row| link(row) == Some(Link::Live));
@@ -70,7 +70,10 @@ pub(crate) fn roll_up(
         stable_revision,
         replicas,
         ready_replicas,
-        replicas_per_cluster: decided.wanted.map_or(before.replicas_per_cluster, |share| share.replicas),
+        replicas_per_cluster: app
+            .spec
+            .as_ref()
+            .map_or(before.replicas_per_cluster, |spec| spec.replicas.unwrap_or(1)),
         columns: Some(Columns {
             clusters: format!("{}/{}", summary.ready, summary.clusters),
             replicas: format!("{ready_replicas}/{replicas}"),

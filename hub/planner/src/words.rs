@@ -16,3 +16,14 @@ pub(crate) fn some_of<'a>(names: impl IntoIterator<Item = &'a ClusterName>) -> S
 pub(crate) fn count(number: i32, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+pub(crate) fn within_limit(what: &str, bytes: usize, limit: usize) -> Result<(), String> {
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(format!(
+        "{what} takes {} KiB, over the limit of {} KiB; move the bulk into the image",
+        bytes.div_ceil(1024),
+        limit / 1024
+    ))
+}

@@ -36,6 +36,9 @@ pub(super) struct Ca {
 pub(super) struct Keys {
     format: Format<1>,
     pub fleet: FleetId,
+    /// Keys the hashes of delivered Secrets. It never rotates, or every pod that reads one would restart.
+    #[serde(rename = "hashKey")]
+    pub hash_key: Digest,
     pub ca: Ca,
     /// A certificate for the current key and then for each earlier one, each signed by the next.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -116,7 +119,13 @@ impl Ca {
 
 impl Keys {
     pub fn new(ca: Ca) -> Self {
-        Self { format: Format, fleet: FleetId(rand::random()), ca, bridges: Vec::new() }
+        Self {
+            format: Format,
+            fleet: FleetId(rand::random()),
+            hash_key: Digest(rand::random()),
+            ca,
+            bridges: Vec::new(),
+        }
     }
 
     pub fn from_secret(secret: &Secret) -> Result<Self> {

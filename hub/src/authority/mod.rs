@@ -6,6 +6,7 @@ mod keys;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use aws_lc_rs::hmac;
 use flotilla_crds::hub::NAME;
 use flotilla_proto::{
     ClusterName, Digest,
@@ -25,6 +26,7 @@ pub struct Authority {
     pub pin: Digest,
     pub tls: Arc<ServerConfig>,
     issuer: Issuer<'static, KeyPair>,
+    hash_key: hmac::Key,
 }
 
 /// What a client certificate says about its holder.
@@ -62,7 +64,17 @@ impl Authority {
             )?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
         tls.send_tls13_tickets = 0;
-        Ok(Self { pin, tls: Arc::new(tls), issuer })
+        Ok(Self {
+            pin,
+            tls: Arc::new(tls),
+            issuer,
+            hash_key: hmac::Key::new(hmac::HMAC_SHA256, &keys.hash_key.0),
+        })
+    }
+
+    /// A hash from which nobody without the fleet's keys can test a guess.
+    pub fn keyed_hash(&self, content: &[u8]) -> Digest {
+        Digest::of(hmac::sign(&self.hash_key, content))
     }
 
     fn own_certificate(keys: &Keys, key: &KeyPair) -> Result<CertificateDer<'static>> {

@@ -45,7 +45,7 @@ use self::{
 };
 use crate::{authority::Bearer, leader::Leader};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection has this long to enrol, to get a certificate or to open a stream.
 const STRANGER_LIFETIME: Duration = Duration::from_secs(30);
 const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 4096;
@@ -95,7 +95,7 @@ pub async fn turn_away(listener: &TcpListener) -> Infallible {
     }
 }
 
-async fn accept(listener: &TcpListener) -> TcpStream {
+pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((tcp, _)) => return tcp,

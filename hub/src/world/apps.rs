@@ -178,6 +178,7 @@ impl World {
             app: entry.app.as_deref(),
             revisions: &entry.revisions,
             tombstone: entry.tombstone.as_ref().map(|stored| &stored.tombstone),
+            secrets: self.secrets.get(&*id.namespace).unwrap_or(&[].into()),
             fleet: &self.fleet,
             copies: &entry.copies,
             committed: entry.committed,

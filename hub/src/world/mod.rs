@@ -4,6 +4,7 @@
 
 mod apps;
 mod members;
+mod secrets;
 mod streams;
 
 use std::{
@@ -12,17 +13,18 @@ use std::{
 };
 
 pub use apps::{Pass, StoredTombstone};
-use flotilla_planner::Fleet;
+use flotilla_planner::{Deliverables, Fleet};
 use flotilla_proto::{AppId, ClusterName};
 pub use streams::{ENDED, Introduction, Outgoing, StreamId};
 
-/// The four watches that fill the world.
+/// The watches that fill the world.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Cache {
     Apps,
     Revisions,
     Tombstones,
     Members,
+    Secrets,
 }
 
 pub enum Wake {
@@ -41,6 +43,8 @@ pub struct World {
     members_watched_to: Option<String>,
     /// The planner's view of `members`.
     fleet: Fleet,
+    /// By namespace.
+    secrets: BTreeMap<String, Deliverables>,
     streams_opened: u64,
     wakes: Vec<Wake>,
 }
@@ -49,11 +53,12 @@ impl World {
     pub fn new(lost_after: Duration) -> Self {
         Self {
             lost_after,
-            broken: [Cache::Apps, Cache::Revisions, Cache::Tombstones, Cache::Members].into(),
+            broken: [Cache::Apps, Cache::Revisions, Cache::Tombstones, Cache::Members, Cache::Secrets].into(),
             apps: BTreeMap::new(),
             members: BTreeMap::new(),
             members_watched_to: None,
             fleet: Fleet::new(),
+            secrets: BTreeMap::new(),
             streams_opened: 0,
             wakes: Vec::new(),
         }

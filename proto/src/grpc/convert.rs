@@ -8,6 +8,8 @@ use crate::{
     MemberFacts, Phase, Reason, Refusal, Report, RunId, Slot, Stamp, clip,
 };
 
+const MAX_ADDRESSES: usize = 8;
+
 fn required<T>(field: Option<T>, name: &str) -> Result<T, Malformed> {
     field.ok_or_else(|| Malformed(format!("the {name} is missing")))
 }
@@ -132,6 +134,8 @@ impl From<Health> for wire::Health {
         Self {
             phase: phase.into(),
             ready_replicas: health.ready_replicas,
+            scaled_to: health.scaled_to,
+            addresses: health.addresses,
             cause: health.cause.map(Into::into),
         }
     }
@@ -144,7 +148,18 @@ impl From<wire::Health> for Health {
             wire::Phase::Done => Phase::Done,
             wire::Phase::Failed => Phase::Failed,
         };
-        Self { phase, ready_replicas: health.ready_replicas, cause: health.cause.map(Into::into) }
+        Self {
+            phase,
+            scaled_to: health.scaled_to,
+            addresses: health
+                .addresses
+                .into_iter()
+                .filter(|address| address.len() <= 253)
+                .take(MAX_ADDRESSES)
+                .collect(),
+            ready_replicas: health.ready_replicas,
+            cause: health.cause.map(Into::into),
+        }
     }
 }
 
@@ -233,7 +248,13 @@ mod tests {
         let report = Report {
             app: AppId::new("team", "shop"),
             slot: Some(Slot { stamp: STAMP, born: Born(5), intent: Intent::Run(Digest::of("x")) }),
-            health: Health { phase: Phase::Failed, ready_replicas: 2, cause: Some(cause.clone()) },
+            health: Health {
+                phase: Phase::Failed,
+                ready_replicas: 2,
+                scaled_to: Some(3),
+                addresses: vec!["192.0.2.1".into()],
+                cause: Some(cause.clone()),
+            },
             refusal: Some(Refusal { stamp: STAMP.next(), cause }),
         };
         assert_eq!(wire::Report::from(report.clone()).try_into(), Ok(report));

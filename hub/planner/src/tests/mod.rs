@@ -4,6 +4,7 @@ mod deleting;
 mod model;
 mod placing;
 mod properties;
+mod rendering;
 mod reporting;
 mod restoring;
 mod stored_forms;

@@ -22,6 +22,7 @@ pub struct Model {
     pub app: Option<Stored<WebApp>>,
     pub revisions: Vec<StoredRevision>,
     pub tombstone: Option<Tombstone>,
+    pub secrets: crate::Deliverables,
     pub fleet: Fleet,
     pub copies: Copies,
     pub committed: Option<Stamp>,
@@ -68,6 +69,7 @@ impl Model {
             revisions: Vec::new(),
             tombstone: None,
             fleet: clusters.iter().map(member).collect(),
+            secrets: [].into(),
             copies: Copies::new(),
             committed: None,
             crd_is_going: false,
@@ -135,7 +137,7 @@ impl Model {
         };
         let health = match self.stuck.contains(cluster) && slot.intent.runs() {
             true => Health::default(),
-            false => Health { phase: Phase::Done, ready_replicas: u32::MAX, cause: None },
+            false => Health { phase: Phase::Done, ready_replicas: u32::MAX, ..Health::default() },
         };
         let report = Report { app: self.id.clone(), slot: Some(slot), health, refusal: None };
         self.copies.entry(cluster.clone()).or_default().take_report(report);
@@ -149,6 +151,7 @@ impl Model {
             app: self.app.as_ref(),
             revisions: &self.revisions,
             tombstone: self.tombstone.as_ref(),
+            secrets: &self.secrets,
             fleet: &self.fleet,
             copies: &self.copies,
             committed: self.committed,

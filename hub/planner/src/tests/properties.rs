@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_proto::{Action, Intent};
+use flotilla_proto::{Action, ChildSet, Intent};
 use proptest::{prelude::*, sample::subsequence, test_runner::RngSeed};
 use serde_json::json;
 
-use super::model::Model;
-use crate::{Link, Loss, Revision, render::render};
+use super::model::{Model, name};
+use crate::{Link, Loss, preview};
 
 const CLUSTERS: [&str; 4] = ["a", "b", "c", "d"];
 
@@ -45,7 +45,13 @@ fn wanted(model: &Model) -> Option<(BTreeSet<String>, Intent)> {
     let app = model.app.as_ref().filter(|app| app.metadata.deletion_timestamp.is_none())?;
     let spec = app.spec.as_ref().ok()?;
     let clusters = spec.placement.as_ref()?.clusters.iter().flatten().map(ToString::to_string).collect();
-    Some((clusters, Intent::Run(render(&model.id, &Revision::of(spec), 1).children.digest())))
+    Some((
+        clusters,
+        Intent::Run(
+            ChildSet::new(preview::children(&model.id, spec, [].into(), &name("a"), &[].into()).ok()?)
+                .digest(),
+        ),
+    ))
 }
 
 fn checked_pass(model: &mut Model) {

@@ -54,8 +54,8 @@ fn a_large_fleet_lists_a_hundred_rows_worst_first_and_names_every_cluster() {
     let names: Vec<_> = (0..300).map(|number| format!("c{number:03}")).collect();
     let mut model = Model::running(&names.iter().map(String::as_str).collect::<Vec<_>>(), json!({}));
     for (cluster, copy) in model.copies.iter_mut().skip(150) {
-        let cause = Some(Cause::new(Reason::PodsRefused, format!("quota on {cluster}")));
-        copy.health = Health { phase: Phase::Failed, ready_replicas: 0, cause };
+        let cause = Some(Cause::new(Reason::QuotaExceeded, format!("quota on {cluster}")));
+        copy.health = Health { phase: Phase::Failed, cause, ..Health::default() };
     }
     model.settle();
 

@@ -1,0 +1,172 @@
+//! Says in words why pods are not ready. Nothing that a container prints is passed on, since it may be secret.
+
+use std::time::{Duration, Instant};
+
+use flotilla_proto::{Cause, Phase, Reason};
+use serde_json::Value;
+
+/// A rollout that ends sooner than this costs no look at its pods.
+const SHORTEST_GAP: Duration = Duration::from_secs(2);
+const LONGEST_GAP: Duration = Duration::from_secs(12);
+
+/// The last finding about one generation of a Deployment, and when to look again.
+pub struct Diagnosis {
+    pub generation: Option<i64>,
+    pub cause: Option<Cause>,
+    since: Instant,
+    due: Instant,
+}
+
+impl Diagnosis {
+    pub fn new(generation: Option<i64>, now: Instant) -> Self {
+        Self { generation, cause: None, since: now, due: now + SHORTEST_GAP }
+    }
+
+    pub fn time_to_next(&self, now: Instant) -> Duration {
+        self.due.saturating_duration_since(now)
+    }
+
+    pub fn found(&mut self, cause: Option<Cause>, now: Instant) {
+        // The kubelet words one failing pull in two ways by turns, and the first says more.
+        let is_same_pull = [&self.cause, &cause]
+            .iter()
+            .all(|cause| cause.as_ref().is_some_and(|c| c.reason == Reason::ImagePullBackOff));
+        if !is_same_pull {
+            self.cause = cause;
+        }
+        self.due = now + ((now - self.since) / 4).clamp(SHORTEST_GAP, LONGEST_GAP);
+    }
+}
+
+/// Probes fail while an app starts, and nodes may be on their way, so those two are not yet failures.
+pub fn phase_of(reason: Reason) -> Phase {
+    if matches!(reason, Reason::ProbeFailing | Reason::Unschedulable) {
+        Phase::Working
+    } else {
+        Phase::Failed
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// The pods of the current ReplicaSet that are not ready.
+pub fn unready<'a>(pods: &'a Value, replica_set: Option<&str>) -> Vec<&'a Value> {
+    let is_current = |pod: &&Value| {
+        replica_set
+            .is_none_or(|name| items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["name"] == name))
+    };
+    let is_ready = |pod: &Value| {
+        items(&pod["status"]["conditions"]).any(|c| c["type"] == "Ready" && c["status"] == "True")
+    };
+    items(&pods["items"])
+        .filter(is_current)
+        .filter(|pod| !is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null())
+        .collect()
+}
+
+pub fn from_status(pod: &Value) -> Option<Cause> {
+    let status = &pod["status"];
+    if let Some(condition) =
+        items(&status["conditions"]).find(|condition| condition["reason"] == "Unschedulable")
+    {
+        return Some(Cause::new(Reason::Unschedulable, text(&condition["message"])));
+    }
+    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"])).find_map(of_container)
+}
+
+fn of_container(container: &Value) -> Option<Cause> {
+    let (name, state) = (text(&container["name"]), &container["state"]);
+    let (waiting, message) = (text(&state["waiting"]["reason"]), text(&state["waiting"]["message"]));
+    let cause = |reason, message: &str| Some(Cause::new(reason, format!("container {name}: {message}")));
+    match waiting {
+        "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
+            return cause(Reason::ImagePullBackOff, message);
+        }
+        "CreateContainerConfigError" | "CreateContainerError" => {
+            return cause(missing_secret_or(message), message);
+        }
+        _ => {}
+    }
+    let last = [&state["terminated"], &container["lastState"]["terminated"]]
+        .into_iter()
+        .find(|ended| ended.is_object())?;
+    let keeps_exiting = container["ready"] != true
+        && state["running"].is_null()
+        && container["restartCount"].as_u64() > Some(0);
+    cause(
+        Reason::CrashLoopBackOff,
+        &format!("it keeps ending with exit code {} ({})", last["exitCode"], text(&last["reason"])),
+    )
+    .filter(|_| keeps_exiting)
+}
+
+fn missing_secret_or(message: &str) -> Reason {
+    let is_secret = ["secret \"", "in Secret ", "secret key"].iter().any(|sign| message.contains(sign));
+    if is_secret { Reason::MissingSecret } else { Reason::CannotStart }
+}
+
+/// Failing probes and mounts show only in a pod's Events.
+pub fn from_events(pod: &Value, events: &Value) -> Option<Cause> {
+    let has_started = pod["status"]["phase"] == "Running";
+    let of = |event: &Value| match (text(&event["reason"]), text(&event["message"])) {
+        ("FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox", message) if !has_started => {
+            Some(Cause::new(missing_secret_or(message), message))
+        }
+        ("Unhealthy", message) => {
+            let (what, why) = message.split_once(": ").unwrap_or((message, ""));
+            let is_kubelets = ["dial tcp", "Get \"", "HTTP probe failed with statuscode"]
+                .iter()
+                .any(|start| why.starts_with(start));
+            Some(Cause::new(Reason::ProbeFailing, if is_kubelets { message.lines().next()? } else { what }))
+        }
+        _ => None,
+    };
+    items(&events["items"])
+        .filter_map(|event| Some((text(&event["lastTimestamp"]), of(event)?)))
+        .max_by_key(|(at, _)| *at)
+        .map(|(_, cause)| cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_crash_is_named_with_its_exit_code_and_a_finished_init_container_is_none() {
+        let ended = |code| json!({"terminated": {"exitCode": code, "reason": "Error", "message": "hunter2"}});
+        let pod = json!({"status": {
+            "initContainerStatuses": [{"name": "init", "ready": true, "restartCount": 1, "state": ended(0)}],
+            "containerStatuses": [{"name": "app", "restartCount": 2, "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": ended(3)}],
+        }});
+        assert_eq!(
+            from_status(&pod),
+            Some(Cause::new(
+                Reason::CrashLoopBackOff,
+                "container app: it keeps ending with exit code 3 (Error)"
+            ))
+        );
+    }
+
+    #[test]
+    fn what_a_probe_command_printed_is_left_out() {
+        let events = json!({"items": [{"reason": "Unhealthy", "message": "Readiness probe failed: password is hunter2"}]});
+        assert_eq!(
+            from_events(&json!({}), &events),
+            Some(Cause::new(Reason::ProbeFailing, "Readiness probe failed"))
+        );
+    }
+
+    #[test]
+    fn the_pods_of_an_earlier_template_say_nothing_about_this_one() {
+        let pod = |owner| json!({"metadata": {"ownerReferences": [{"name": owner}]}});
+        assert_eq!(unready(&json!({"items": [pod("old"), pod("new")]}), Some("new")), [&pod("new")]);
+    }
+}

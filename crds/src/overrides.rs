@@ -1,0 +1,78 @@
+//! What differs on some clusters.
+
+use flotilla_proto::ClusterName;
+use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Selector,
+    blocks::{Autoscaling, HttpRoute, Ingress, Opaque, Service, ServiceAccount, Strings},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.clusters) != has(self.selector)",
+    "message": "give exactly one of clusters and selector"
+}]))]
+pub struct Override {
+    /// The clusters that it applies to, by name.
+    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = crate::DNS_LABEL)))]
+    pub clusters: Option<Vec<ClusterName>>,
+    /// The clusters that it applies to, by label.
+    pub selector: Option<Selector>,
+    /// Takes the place of the registry in every container's image. Repository and tag stay.
+    #[schemars(length(max = 255), regex(pattern = "^[a-zA-Z0-9][a-zA-Z0-9.:/_-]*[a-zA-Z0-9]$"))]
+    pub registry: Option<String>,
+    /// Replaces spec.image.
+    #[schemars(length(max = 512), regex(pattern = "^\\S+$"))]
+    pub image: Option<String>,
+    /// Replaces spec.replicas.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub replicas: Option<i32>,
+    /// Replaces spec.args.
+    pub args: Option<Vec<String>>,
+    /// Merged into spec.config.
+    pub config: Option<Strings>,
+    /// Merged into spec.files.
+    pub files: Option<Strings>,
+    /// Merged into spec.env by name.
+    pub env: Option<Vec<EnvVar>>,
+    /// Merged into spec.resources.
+    pub resources: Option<ResourceRequirements>,
+    /// Merged into spec.service.
+    pub service: Option<Service>,
+    /// Merged into spec.serviceAccount.
+    pub service_account: Option<ServiceAccount>,
+    /// Merged into spec.ingress.
+    pub ingress: Option<Ingress>,
+    /// Merged into spec.httpRoute.
+    pub http_route: Option<HttpRoute>,
+    /// Merged into spec.autoscaling.
+    pub autoscaling: Option<Autoscaling>,
+    /// Merged into spec.podAnnotations.
+    pub pod_annotations: Option<Strings>,
+    /// Merged into spec.podSpec, by Kubernetes' list keys.
+    pub pod_spec: Option<Opaque>,
+    /// What to take away, before the rest of this override is merged.
+    pub unset: Option<Unset>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Unset {
+    /// Keys of config.
+    pub config: Option<Vec<String>>,
+    /// Names of variables.
+    pub env: Option<Vec<String>>,
+    /// Paths of files.
+    pub files: Option<Vec<String>>,
+}
+
+impl Override {
+    pub fn applies_to(&self, cluster: &ClusterName, labels: &Strings) -> bool {
+        self.clusters.as_ref().is_some_and(|names| names.contains(cluster))
+            || self.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+}

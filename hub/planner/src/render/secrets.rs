@@ -1,0 +1,109 @@
+//! Delivers the Secrets that an app refers to and the hub has on offer. Any other is expected on the member.
+
+use std::{collections::BTreeMap, fmt};
+
+use flotilla_crds::blocks::Strings;
+use flotilla_proto::{Digest, annotation};
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+
+use super::Parts;
+
+/// The Secrets on offer in one namespace, by name.
+pub type Deliverables = BTreeMap<String, Deliverable>;
+
+#[derive(Clone, PartialEq)]
+pub struct Deliverable {
+    pub kind: Option<String>,
+    pub data: BTreeMap<String, ByteString>,
+    /// Keyed with a secret of the fleet, so that it says nothing about the values.
+    pub hash: Digest,
+}
+
+impl fmt::Debug for Deliverable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+pub(crate) struct Delivery<'a> {
+    at_hand: &'a Deliverables,
+    /// The short hash of each Secret that was delivered before.
+    remembered: Strings,
+    /// The same, for those that this pass has rendered.
+    pub used: Strings,
+}
+
+impl<'a> Delivery<'a> {
+    pub(super) fn new(at_hand: &'a Deliverables, remembered: Strings) -> Self {
+        Self { at_hand, remembered, used: Strings::new() }
+    }
+
+    /// Points each reference at the app's own copy, and gives those copies.
+    pub(super) fn deliver(&mut self, parts: &Parts, pod: &mut Value, routes: &mut [Value]) -> Vec<Value> {
+        let mut children = BTreeMap::new();
+        let mut redirect = |reference: &mut Value, rolls_pods: bool| {
+            let Some(source) = reference.as_str().map(str::to_owned) else { return };
+            let at_hand = self.at_hand.get(&source);
+            let Some(hash) =
+                at_hand.map(|secret| secret.hash.short(8)).or(self.remembered.get(&source).cloned())
+            else {
+                return;
+            };
+            let suffix = if rolls_pods { format!("-{hash}") } else { String::new() };
+            let name = format!(
+                "{}-{}{suffix}",
+                parts.app.name,
+                source[..source.len().min(160)].trim_end_matches(['.', '-'])
+            );
+
+            let mut child = parts.child("v1", "Secret", &name, &None, &None);
+            match at_hand {
+                Some(secret) => {
+                    (child["type"], child["data"]) = (json!(secret.kind), json!(secret.data));
+                    // The whole hash salts the child set's digest, which the status shows.
+                    child["metadata"]["annotations"]["flotilla.dev/secret-hash"] = json!(secret.hash);
+                }
+                None => child["metadata"]["annotations"][annotation::KEEP] = json!("true"),
+            }
+            *reference = json!(name);
+            children.insert(name, child);
+            self.used.insert(source, hash);
+        };
+        each_read_by_pods(pod, &mut |reference| redirect(reference, true));
+        let pulls = pod.get_mut("imagePullSecrets").into_iter().map(|list| (list, "name"));
+        let certificates = routes
+            .iter_mut()
+            .filter_map(|route| route.pointer_mut("/spec/tls"))
+            .map(|list| (list, "secretName"));
+        for (list, key) in pulls.chain(certificates) {
+            list.as_array_mut()
+                .into_iter()
+                .flatten()
+                .filter_map(|item| item.get_mut(key))
+                .for_each(|reference| redirect(reference, false));
+        }
+        children.into_values().collect()
+    }
+}
+
+fn each_read_by_pods(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| each_read_by_pods(item, visit)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                if !matches!(key.as_str(), "secretKeyRef" | "secretRef" | "secret" | "nodePublishSecretRef") {
+                    each_read_by_pods(field, visit);
+                    continue;
+                }
+                let names = field
+                    .as_object_mut()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, _)| *key == "name" || *key == "secretName");
+                names.for_each(|(_, name)| visit(name));
+            }
+        }
+        _ => {}
+    }
+}
