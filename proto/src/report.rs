@@ -66,7 +66,7 @@ pub enum Reason {
     ProgressDeadlineExceeded,
     /// A ResourceQuota leaves no room for the pods.
     QuotaExceeded,
-    /// Admission control refused the pods.
+    /// Admission control refused a child, or the pods.
     AdmissionRefused,
     /// No node can take a pod.
     Unschedulable,

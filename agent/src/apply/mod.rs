@@ -165,6 +165,15 @@ fn failed(action: &str, error: &kube::Error) -> Cause {
     // A field that the member does not know is answered with 500.
     let is_refusal = matches!(api::code(error), Some(400 | 403 | 413 | 422))
         || api::cause(error).contains("failed to create typed patch object");
-    let reason = if is_refusal { Reason::Refused } else { Reason::ApiError };
+    let reason = match is_refusal {
+        true if ["denied the request", "denied request"]
+            .iter()
+            .any(|sign| api::cause(error).contains(sign)) =>
+        {
+            Reason::AdmissionRefused
+        }
+        true => Reason::Refused,
+        false => Reason::ApiError,
+    };
     Cause::new(reason, format!("cannot {action}: {}", api::cause(error)))
 }

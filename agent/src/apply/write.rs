@@ -37,18 +37,18 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
         ));
     }
     let target = Target { agent, app, api: children_api(agent, app, id.kind), child: &child };
-    let (written, terms) =
-        target.write(write).await.map_err(|error| explain(id, &error))?.ok_or_else(|| {
-            let fix = if child.adopt {
-                "another app or controller owns it"
-            } else {
-                "set spec.adopt to take it over"
-            };
-            Cause::new(
-                Reason::Conflict,
-                format!("{id} exists and is not this app's, so it is left alone; {fix}"),
-            )
-        })?;
+    let mut outcome = target.write(write).await;
+    // A Deployment that has just changed has its status written several times, which spoils a conditional write.
+    for _ in 0..3 {
+        if outcome.as_ref().is_err_and(|error| api::code(error) == Some(409)) {
+            outcome = target.write(write).await;
+        }
+    }
+    let (written, terms) = outcome.map_err(|error| explain(id, &error))?.ok_or_else(|| {
+        let fix =
+            if child.adopt { "another app or controller owns it" } else { "set spec.adopt to take it over" };
+        Cause::new(Reason::Conflict, format!("{id} exists and is not this app's, so it is left alone; {fix}"))
+    })?;
     // The API server keeps a cluster IP that an apply leaves out, even the one that means "none".
     if written.data["spec"]["clusterIP"] == "None" && child.object["spec"]["clusterIP"].is_null() {
         let message = format!(
