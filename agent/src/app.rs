@@ -17,7 +17,7 @@ use crate::{
     diagnosis::{Diagnosis, phase_of},
     health::Rollout,
     record::Record,
-    seen::Seen,
+    seen::{Seen, node_ports},
     terms::Terms,
 };
 
@@ -123,7 +123,11 @@ impl App {
     }
 
     fn is_autoscaled(&self) -> bool {
-        self.has_autoscaler || self.wanted().iter().any(|(child, _)| child.kind == Kind::Autoscaler)
+        if self.wanted().iter().any(|(child, _)| child.kind == Kind::Autoscaler) {
+            // Ours does nothing at zero, so the agent must start it off. Another's may scale to zero on purpose.
+            return self.rollouts().all(|rollout| rollout.wanted > 0);
+        }
+        self.has_autoscaler
     }
 
     fn terms(&self, child: &ChildId) -> Terms {
@@ -184,12 +188,22 @@ impl App {
         if !runs || self.first_out_of_step().is_some() || !self.rollouts().all(Rollout::has_rolled) {
             return Vec::new();
         }
+        self.departed().collect()
+    }
+
+    /// A renamed Service cannot be made while its former self holds its node port, so that one cannot wait.
+    pub fn in_the_way_of(&self, object: &serde_json::Value) -> Vec<(ChildId, Seen)> {
+        let needed = node_ports(object);
+        self.departed().filter(|(_, seen)| seen.node_ports.iter().any(|port| needed.contains(port))).collect()
+    }
+
+    fn departed(&self) -> impl Iterator<Item = (ChildId, Seen)> {
         let has_left = |child: &ChildId| {
             self.wanted().iter().all(|(wanted, _)| wanted != child)
                 && self.record.iter().all(|record| !record.spared.contains(child))
         };
-        let left = self.seen.iter().filter(|(child, seen)| has_left(child) && seen.is_ours_to_delete());
-        left.map(|(child, seen)| (child.clone(), seen.clone())).collect()
+        let left = self.seen.iter().filter(move |(child, seen)| has_left(child) && seen.is_ours_to_delete());
+        left.map(|(child, seen)| (child.clone(), seen.clone()))
     }
 
     /// An apply that timed out may land after a removal was found complete.

@@ -61,11 +61,14 @@ pub fn unready<'a>(pods: &'a Value, replica_set: Option<&str>) -> Vec<&'a Value>
         replica_set
             .is_none_or(|name| items(&pod["metadata"]["ownerReferences"]).any(|owner| owner["name"] == name))
     };
+    // An evicted pod lingers, but has been replaced.
+    let has_ended = |pod: &Value| pod["status"]["phase"] == "Failed" || pod["status"]["phase"] == "Succeeded";
     let is_ready = |pod: &Value| {
         items(&pod["status"]["conditions"]).any(|c| c["type"] == "Ready" && c["status"] == "True")
     };
     items(&pods["items"])
         .filter(is_current)
+        .filter(|pod| !has_ended(pod))
         .filter(|pod| !is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null())
         .collect()
 }

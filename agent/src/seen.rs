@@ -27,6 +27,7 @@ pub struct Seen {
     pub kept: Option<String>,
     /// Of a load balancer or an Ingress.
     pub addresses: Vec<String>,
+    pub node_ports: Vec<u64>,
     pub terminating: bool,
     /// For a Deployment.
     pub rollout: Option<Rollout>,
@@ -72,11 +73,21 @@ impl Sighting {
                 last_edit: ownership::last_edit(object.managed_fields()),
                 kept: object.annotations().get(KEPT_ANNOTATION).cloned(),
                 addresses: addresses(&object.data["status"]["loadBalancer"]["ingress"]),
+                node_ports: node_ports(&object.data),
                 terminating: metadata.deletion_timestamp.is_some(),
                 rollout: (kind == Kind::Deployment).then(|| Rollout::of(metadata.generation, &object.data)),
             },
         }
     }
+}
+
+pub fn node_ports(service: &Value) -> Vec<u64> {
+    service["spec"]["ports"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|port| port["nodePort"].as_u64())
+        .collect()
 }
 
 fn addresses(points: &Value) -> Vec<String> {

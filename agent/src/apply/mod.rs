@@ -125,10 +125,18 @@ async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cau
         }
         agent.namespaces.admit(&agent.client, &id.namespace).await?;
         let (mut children, mut first_failure) = (child::decode(children, id, agent.fleet)?, None);
+        let mut lacks_workload = false;
         for write in writes {
+            // The rest refer to the Deployment and the Services by name, which may be someone else's.
+            if lacks_workload && write.child.kind > Kind::Deployment {
+                break;
+            }
             let Some(child) = children.extract_if(.., |child| child.id == write.child).next() else {
                 continue;
             };
+            for (holder, seen) in agent.ledger(|ledger| ledger.app(id).in_the_way_of(&child.object)) {
+                remove::delete(agent, id, &holder, seen.uid).await?;
+            }
             match write::write(agent, id, child, &write).await {
                 Ok(()) if write.child.kind.may_be_missing() => agent.kind_arrived.notify_waiters(),
                 Ok(()) => {}
@@ -136,6 +144,7 @@ async fn run(agent: &Agent, id: &AppId, children: &ChildSet) -> Result<Next, Cau
                     if cause.reason == Reason::ApiError {
                         agent.namespaces.forget(&id.namespace);
                     }
+                    lacks_workload |= write.child.kind <= Kind::Deployment;
                     first_failure.get_or_insert(cause);
                     if write.child.kind.is_needed_by_pods() {
                         break;

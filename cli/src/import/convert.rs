@@ -70,7 +70,7 @@ impl Importer {
             json!({"name": deployment["metadata"]["name"], "namespace": deployment["metadata"]["namespace"]}),
         );
         let labels = deployment["spec"]["template"]["metadata"]["labels"].clone();
-        let mut spec = self.workload(&mut deployment)?;
+        let (mut spec, former) = self.workload(&mut deployment)?;
         self.finish(&deployment);
 
         let (name, account) = (&metadata["name"], spec["serviceAccount"]["name"].clone());
@@ -85,6 +85,7 @@ impl Importer {
         if let Some(mut scaler) = self
             .pick(&metadata, "HorizontalPodAutoscaler", |object| is_target(&object["spec"]["scaleTargetRef"]))
         {
+            rename_container(&mut scaler, &former);
             (spec["autoscaling"], spec["replicas"]) = (autoscaling(&mut scaler), Value::Null);
             self.finish_renamed(&scaler, name);
         }
@@ -103,7 +104,8 @@ impl Importer {
         Ok(())
     }
 
-    fn workload(&mut self, deployment: &mut Value) -> Result<Value> {
+    /// The spec, and the former name of its own container.
+    fn workload(&mut self, deployment: &mut Value) -> Result<(Value, Value)> {
         let Value::Object(_) = deployment["spec"]["template"]["spec"] else {
             anyhow::bail!("it has no pod template")
         };
@@ -117,7 +119,7 @@ impl Importer {
             self.imported
                 .notes
                 .push(format!("{}: the container {former} will be named \"app\"", title(deployment)));
-            [&mut main, &mut pod]
+            [&mut main, &mut pod, &mut *deployment]
                 .into_iter()
                 .chain(&mut containers)
                 .for_each(|part| rename_container(part, &former));
@@ -188,7 +190,7 @@ impl Importer {
         }
         spec["deployment"]["labels"] = take_marks(deployment, "/metadata/labels");
         spec["deployment"]["annotations"] = take_marks(deployment, "/metadata/annotations");
-        Ok(spec)
+        Ok((spec, former))
     }
 
     fn network(&mut self, app: &Value, labels: &Value, spec: &mut Value) {
@@ -313,16 +315,19 @@ fn autoscaling(scaler: &mut Value) -> Value {
     block
 }
 
-/// The downward API may name the container.
+/// The downward API, a metric or an AppArmor annotation may name the container.
 fn rename_container(value: &mut Value, former: &Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| rename_container(item, former)),
         Value::Object(fields) => {
-            fields
-                .get_mut("containerName")
-                .filter(|name| *name == former)
-                .into_iter()
-                .for_each(|name| *name = json!("app"));
+            let names = fields.iter_mut().filter(|(key, name)| {
+                ["containerName", "container"].contains(&key.as_str()) && *name == former
+            });
+            names.for_each(|(_, name)| *name = json!("app"));
+            let profile = |name: &str| format!("container.apparmor.security.beta.kubernetes.io/{name}");
+            if let Some(value) = fields.remove(&profile(former.as_str().unwrap_or_default())) {
+                fields.insert(profile("app"), value);
+            }
             fields.values_mut().for_each(|field| rename_container(field, former));
         }
         _ => {}

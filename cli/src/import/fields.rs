@@ -86,13 +86,13 @@ pub fn left_over(object: &Value) -> Vec<String> {
         }
     }
     let mut rest = object.clone();
-    let marks = take_all(&mut rest, "/metadata", &["annotations", "finalizers"]);
+    let marks = take_all(&mut rest, "/metadata", &["annotations", "labels"]);
     take_all(&mut rest, "", &["apiVersion", "kind", "metadata", "status"]);
     let (mut found, mut marks) = (Vec::new(), json!({"metadata": marks}));
-    let annotations = take_marks(&mut marks, "/metadata/annotations");
-    found.extend(
-        annotations.as_object().into_iter().flatten().map(|(key, _)| format!("the annotation {key}")),
-    );
+    for mark in ["annotation", "label"] {
+        let left = take_marks(&mut marks, &format!("/metadata/{mark}s"));
+        found.extend(left.as_object().into_iter().flatten().map(|(key, _)| format!("the {mark} {key}")));
+    }
     rest.as_object().into_iter().for_each(|fields| walk(fields, "", &mut found));
     found
 }

@@ -38,6 +38,9 @@ fn every_pod_spec_comes_back_the_same_but_for_its_containers_name() {
     let (before, after) = (manifests(), rendered());
     for name in ["grpc", "worker", "shop"] {
         let mut expected = find(&before, "Deployment", name)["spec"]["template"]["spec"].clone();
+        if let Some(name) = expected.get("serviceAccountName").cloned() {
+            expected["serviceAccount"] = name;
+        }
         let main = &mut expected["containers"][0];
         main["name"] = json!("app");
         for port in main

@@ -88,6 +88,7 @@ fn every_kind_is_made_shows_its_addresses_and_goes_once_the_pods_have_rolled() -
     assert_eq!(names(&a, "shop")?, all);
     fleet.edit("shop", json!({"image": "shop:2", "deployment": {"strategy": {"type": "Recreate"}}}))?;
     wait::until_equal("the rest to go", ["service", "deployment"], || names(&a, "shop"))?;
+    assert_eq!(a.get("deployments/shop")?["spec"]["template"]["spec"]["serviceAccountName"], Value::Null);
     wait::until_equal("the count to return to the spec", 1, || {
         Ok(a.get("deployments/shop")?["spec"]["replicas"].take())
     })?;
@@ -122,6 +123,15 @@ fn a_service_goes_through_every_type_and_keeps_its_addresses() -> Result<()> {
         );
         assert_eq!(change(json!({"service": {"annotations": {"step": step.to_string()}}}))?, typed);
     }
+
+    // Below the range from which the API server picks.
+    fleet.create_ready(
+        "fixed",
+        json!({"service": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30001}]}}),
+    )?;
+    fleet.edit("fixed", json!({"service": {"name": "renamed"}}))?;
+    fleet.wait_for("fixed", "Ready")?;
+    assert_eq!(a.get("services/renamed")?["spec"]["ports"][0]["nodePort"], 30001);
 
     fleet.create_ready("peers", json!({"service": {"headless": true}}))?;
     for (app, headless) in [("shop", true), ("peers", false)] {

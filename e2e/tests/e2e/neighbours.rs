@@ -42,6 +42,10 @@ fn an_autoscaler_takes_the_count_over_with_no_dip_whether_ours_or_anothers() -> 
             json!([15, "next:2"])
         );
     }
+    a.kubectl(&["scale", "deployment/ours", "--replicas=0"])?;
+    wait::until_equal("the autoscaler's minimum", 1, || {
+        Ok(a.get("deployments/ours")?["spec"]["replicas"].take())
+    })?;
     Ok(())
 }
 
@@ -156,9 +160,14 @@ fn a_running_app_is_imported_left_alone_adopted_with_no_gap_and_kept() -> Result
     // Without these, only adoption itself can keep the pods selected and the port open.
     (spec["podLabels"], spec["service"]["ports"][0]["nodePort"], spec["image"]) =
         (Value::Null, Value::Null, json!("web:never-ready"));
+    (spec["ports"][0]["name"], spec["service"]["ports"][0]["targetPort"]) = (json!("http"), json!("http"));
+    spec["disruptionBudget"] = json!({"maxUnavailable": 1});
     fleet.create("shop", flotilla_crds::without_nulls(spec))?;
     fleet.wait_for_rows("shop", &["a Failed Conflict"])?;
-    assert_eq!(a.container("shop")?["image"], "web:1");
+    assert_eq!(
+        (&a.container("shop")?["image"], a.kubectl(&["get", "pdb", "-o", "name"])?.as_str()),
+        (&json!("web:1"), "")
+    );
 
     fleet.edit("shop", json!({"adopt": true}))?;
     fleet.wait_for_rows("shop", &["a Progressing RollingOut"])?;
@@ -171,7 +180,8 @@ fn a_running_app_is_imported_left_alone_adopted_with_no_gap_and_kept() -> Result
         ]),
         json!(["shop", 2])
     );
-    assert_eq!(a.get("services/shop")?["spec"]["selector"], json!({"app": "shop"}));
+    let service = a.get("services/shop")?["spec"].take();
+    assert_eq!(json!([service["selector"], service["ports"][0]["targetPort"]]), json!([{"app": "shop"}, 80]));
 
     fleet.edit("shop", json!({"image": "web:2"}))?;
     wait::until_equal("our selector", json!({"flotilla.dev/app": "shop"}), || {

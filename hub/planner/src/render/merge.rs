@@ -36,10 +36,18 @@ fn merge_with(into: &mut Value, change: Value, keys: Keys) {
                     {
                         // A variable has a value or a source, never both.
                         Some(item) if name == "env" => *item = change,
+                        // Nor has a volume two sources.
+                        Some(item) if name == "volumes" && brings_new(item, &change, |_| true) => {
+                            *item = change
+                        }
                         Some(item) => merge_with(item, change, keys),
                         None => items.push(change),
                     }
                 }
+            }
+            (_, field, change) if name.ends_with("Probe") && brings_new(field, &change, is_handler) => {
+                field.as_object_mut().into_iter().for_each(|probe| probe.retain(|key, _| !is_handler(key)));
+                merge_with(field, change, keys);
             }
             (_, field, change) => merge_with(field, change, keys),
         }
@@ -51,4 +59,12 @@ fn key_of(item: &Value, key: &str) -> Value {
         Value::Null if key == "protocol" => "TCP".into(),
         value => value.clone(),
     }
+}
+
+fn is_handler(key: &str) -> bool {
+    ["exec", "grpc", "httpGet", "tcpSocket"].contains(&key)
+}
+
+fn brings_new(before: &Value, change: &Value, counts: fn(&str) -> bool) -> bool {
+    change.as_object().into_iter().flatten().any(|(key, _)| counts(key) && before.get(key).is_none())
 }

@@ -74,6 +74,10 @@ impl Parts<'_> {
         }));
         spec.pod_spec.iter().for_each(|partial| merge_pod(&mut pod, without_nulls(json!(partial))));
 
+        // The API server fills in this old alias, and would copy it back if only the name were taken away.
+        if let Some(name) = pod.get("serviceAccountName").cloned() {
+            pod["serviceAccount"] = name;
+        }
         for list in ["containers", "initContainers"] {
             for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
                 let image = container["image"].as_str().ok_or_else(|| {

@@ -149,3 +149,15 @@ fn a_secret_that_vanishes_is_kept_under_its_name() {
     );
     assert_eq!(model.settle(), NOTHING);
 }
+
+#[test]
+fn another_kind_of_probe_or_volume_replaces_the_one_before() {
+    let (probe, volume) =
+        (json!({"httpGet": {"port": 1}}), json!({"name": "data", "hostPath": {"path": "/"}}));
+    let spec = json!({
+        "podSpec": {"containers": [{"name": "app", "readinessProbe": probe}], "volumes": [{"name": "data", "emptyDir": {}}]},
+        "overrides": [{"clusters": ["sha-1"], "podSpec": {"volumes": [volume]}}],
+    });
+    let pod = &of_kind(spec, "Deployment")["spec"]["template"]["spec"];
+    assert_eq!((&pod["containers"][0]["readinessProbe"], &pod["volumes"]), (&probe, &json!([volume])));
+}
