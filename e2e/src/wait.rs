@@ -23,6 +23,20 @@ pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T>
     }
 }
 
+/// How many times its stated limit a step may take. The limits are for release builds on an idle machine, and tests
+/// run debug builds side by side.
+const SLACK: u32 = 3;
+
+/// Runs `step`, and fails if it takes much longer than the time limit that Flotilla states for it. The step should
+/// cause something and then wait for its effect, so that the whole delay is timed.
+pub fn within<T>(limit: Duration, what: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    let outcome = step()?;
+    let took = started.elapsed();
+    ensure!(took <= limit * SLACK, "{what} took {took:.1?}, more than {SLACK} times its limit of {limit:?}");
+    Ok(outcome)
+}
+
 pub fn until_equal<T: Debug + PartialEq<U>, U: Debug>(
     what: &str,
     expected: U,
