@@ -1,13 +1,13 @@
 //! Finds the hub's cluster as kubectl would, and words what goes wrong with it.
 
-use std::{error::Error, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
+use flotilla_kubeconfig::PluginError;
 use flotilla_proto::{AppId, root_cause};
 use kube::{
     Client, Config,
     api::{PatchParams, PostParams},
-    config::{KubeConfigOptions, Kubeconfig},
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,27 +53,20 @@ impl Options {
     pub async fn connect(self) -> anyhow::Result<Session> {
         // An error means that a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let unusable = |error: &dyn Error| {
-            anyhow!(
-                "cannot use the kubeconfig ({}); check KUBECONFIG, --kubeconfig and --context",
-                root_cause(error)
-            )
+        let unusable = |error: anyhow::Error| {
+            anyhow!("cannot use the kubeconfig ({error:#}); check KUBECONFIG, --kubeconfig and --context")
         };
-        let options = KubeConfigOptions { context: self.context, ..KubeConfigOptions::default() };
-        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let mut config = match file {
-            Ok(file) => {
-                Config::from_custom_kubeconfig(file, &options).await.map_err(|error| unusable(&error))?
-            }
-            Err(error) if self.kubeconfig.is_some() || options.context.is_some() => {
-                return Err(unusable(&error));
-            }
-            Err(error) => Config::incluster().map_err(|_| unusable(&error))?,
+        let mut config = match flotilla_kubeconfig::read(self.kubeconfig.as_deref()) {
+            Ok(file) => flotilla_kubeconfig::config(file, self.context.as_deref()).map_err(unusable)?,
+            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => return Err(unusable(error)),
+            Err(error) => Config::incluster().map_err(|_| unusable(error))?,
         };
         config.default_namespace = self.namespace.unwrap_or(config.default_namespace);
         config.connect_timeout = Some(Duration::from_secs(5));
-        let server = config.cluster_url.to_string();
-        let client = Client::try_from(config).map_err(|error| unusable(&error))?;
+        let server = flotilla_kubeconfig::describe_route(&config);
+        let client = flotilla_kubeconfig::client(config)
+            .await
+            .map_err(|error| if error.is::<PluginError>() { error } else { unusable(error) })?;
         Ok(Session { client, hub_namespace: self.hub_namespace, server })
     }
 }
@@ -139,6 +132,7 @@ impl Session {
                 )
             }
             kube::Error::Api(status) => anyhow!("cannot {action}: {}", status.message.trim()),
+            kube::Error::Service(error) if error.is::<PluginError>() => anyhow!("cannot {action}: {error}"),
             error => anyhow!(
                 "cannot reach the API server at {} ({}); check the kubeconfig",
                 self.server,

@@ -5,7 +5,7 @@ use std::{sync::LazyLock, time::Duration};
 use anyhow::{Context, anyhow, bail};
 use flotilla_proto::root_cause;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, Client, Config, config::KubeConfigOptions};
+use kube::{Api, Client, Config};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 
 /// How long one call to the API server may take.
@@ -16,19 +16,20 @@ pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
+    let from_file = flotilla_kubeconfig::read(None).and_then(|file| flotilla_kubeconfig::config(file, None));
     let mut config = match std::env::var("KUBECONFIG") {
-        Ok(path) if !path.is_empty() => Config::from_kubeconfig(&KubeConfigOptions::default())
-            .await
-            .map_err(|error| anyhow!("cannot use KUBECONFIG={path}: {}", root_cause(&error)))?,
-        _ => {
-            Config::infer().await.map_err(|_| anyhow!("found no cluster; set KUBECONFIG, or run in a pod"))?
+        Ok(path) if !path.is_empty() => {
+            from_file.map_err(|error| anyhow!("cannot use KUBECONFIG={path}: {error:#}"))?
         }
+        _ => from_file
+            .or_else(|_| Config::incluster())
+            .map_err(|_| anyhow!("found no cluster; set KUBECONFIG, or run in a pod"))?,
     };
     // The client's own retries outlast a Lease. Each caller retries in its own way instead.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
-    let server = config.cluster_url.clone();
-    let client = Client::try_from(config).context("cannot use the kubeconfig")?;
+    let server = flotilla_kubeconfig::describe_route(&config);
+    let client = flotilla_kubeconfig::client(config).await.context("cannot use the kubeconfig")?;
 
     match call(Api::<Namespace>::all(client.clone()).get_opt(namespace)).await {
         Ok(Some(_)) => Ok(client),

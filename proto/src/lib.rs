@@ -13,6 +13,7 @@ pub mod grpc;
 mod id;
 mod instruction;
 pub mod label;
+pub mod proxy;
 mod report;
 mod stamp;
 mod token;

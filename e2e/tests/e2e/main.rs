@@ -8,6 +8,7 @@ mod certificates;
 mod charts;
 mod children;
 mod commands;
+mod connecting;
 mod crashing;
 mod dashboard;
 mod declaring;

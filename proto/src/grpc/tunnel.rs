@@ -1,6 +1,6 @@
 //! Opens the TCP connection to the hub: directly, or through the HTTP CONNECT proxy in `HTTPS_PROXY`.
 
-use std::{error::Error, io, net::IpAddr};
+use std::{error::Error, io};
 
 use http::Uri;
 use hyper_util::client::{
@@ -10,14 +10,14 @@ use hyper_util::client::{
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
-use crate::HubAddress;
+use crate::{HubAddress, proxy};
 
 pub(super) async fn connect(address: &HubAddress) -> io::Result<TcpStream> {
     let destination: Uri = format!("https://{address}").parse().map_err(io::Error::other)?;
-    // As with kubectl, this machine is never reached through a proxy.
-    let is_local =
-        address.host() == "localhost" || address.host().parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-    let Some(proxy) = Matcher::from_env().intercept(&destination).filter(|_| !is_local) else {
+    let url = proxy::variable("HTTPS_PROXY").or_else(|| proxy::variable("ALL_PROXY"));
+    let url = url.filter(|_| !proxy::is_bypassed(address.host(), address.port()));
+    let Some(proxy) = url.and_then(|url| Matcher::builder().https(url).build().intercept(&destination))
+    else {
         return TcpStream::connect((address.host(), address.port())).await;
     };
     // The matcher has taken any password out of this.
