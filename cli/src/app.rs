@@ -30,7 +30,7 @@ pub type App = Stored<WebApp>;
 // The arguments that every command about one app takes.
 #[derive(clap::Args)]
 pub struct Named {
-    /// The WebApp
+    /// The WebApp, as NAME or NAMESPACE/NAME
     #[arg(value_parser = name)]
     pub app: String,
 
@@ -39,14 +39,35 @@ pub struct Named {
     pub output: Option<Format>,
 }
 
-/// Takes kubectl's `webapp/NAME` too.
-pub fn name(text: &str) -> Result<String, String> {
-    match text.split_once('/') {
-        None => Ok(text.into()),
-        Some(("webapp" | "webapps" | "wa" | "webapp.flotilla.dev", name)) => Ok(name.into()),
+/// An app as the user wrote it: `NAME`, `NAMESPACE/NAME`, or kubectl's `webapp/NAME`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reference {
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+pub fn reference(text: &str) -> Result<Reference, String> {
+    let (namespace, name) = match text.split_once('/') {
+        None => (None, text),
+        Some(("webapp" | "webapps" | "wa" | "webapp.flotilla.dev", name)) => (None, name),
         Some((namespace, name)) => {
-            Err(crate::output::plain(&format!("give the namespace apart, as in `{name} -n {namespace}`")))
+            AppId::checked(namespace, name).map_err(|error| format!("{error}, as in team/shop"))?;
+            (Some(namespace.into()), name)
         }
+    };
+    Ok(Reference { namespace, name: name.into() })
+}
+
+/// The name alone. The namespace reaches the command as if it had been given with `-n`: see [`namespace_in`].
+pub fn name(text: &str) -> Result<String, String> {
+    reference(text).map(|app| app.name)
+}
+
+/// The namespace in the argument `app` of whichever subcommand was given.
+pub fn namespace_in(matches: &clap::ArgMatches) -> Option<String> {
+    match matches.subcommand() {
+        Some((_, inner)) => namespace_in(inner),
+        None => reference(matches.try_get_raw("app").ok()??.next()?.to_str()?).ok()?.namespace,
     }
 }
 

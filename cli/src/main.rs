@@ -30,7 +30,7 @@ mod survey;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 /// Runs web apps on a fleet of Kubernetes clusters.
 #[derive(Parser)]
@@ -124,7 +124,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match run(Cli::parse()).await {
+    match run(parse(std::env::args_os()).unwrap_or_else(|error| error.exit())).await {
         Ok(code) => code,
         Err(error) if output::reader_left(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -132,6 +132,26 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Parses the arguments, and takes the namespace of a `NAMESPACE/NAME` as that of the whole command.
+fn parse(args: impl IntoIterator<Item: Into<std::ffi::OsString> + Clone>) -> Result<Cli, clap::Error> {
+    let matches = Cli::command().try_get_matches_from(args)?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    // The commands about clusters span all namespaces, and ignore -n.
+    let Some(namespace) = app::namespace_in(&matches).filter(|_| !matches!(cli.command, Command::Cluster(_)))
+    else {
+        return Ok(cli);
+    };
+    if let Some(flag) = cli.connection.namespace.as_ref().filter(|flag| **flag != namespace) {
+        let message = format!(
+            "the app is given in the namespace {namespace}, but -n says {}; leave one of them out\n",
+            output::plain(flag)
+        );
+        return Err(clap::Error::raw(ErrorKind::ArgumentConflict, message));
+    }
+    cli.connection.namespace = Some(namespace);
+    Ok(cli)
 }
 
 async fn run(Cli { connection, command }: Cli) -> anyhow::Result<ExitCode> {
@@ -163,4 +183,42 @@ async fn run(Cli { connection, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Status(options) => status::run(&connection.connect().await?, &options).await,
     };
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn namespace_of(line: &str) -> Result<Option<String>, String> {
+        let cli = parse(format!("flotilla {line}").split(' ')).map_err(|error| error.to_string())?;
+        Ok(cli.connection.namespace)
+    }
+
+    #[test]
+    fn every_command_about_an_app_takes_its_namespace_from_the_name() {
+        let steering =
+            ["status", "history", "promote", "pause", "resume", "abort", "retry", "undo", "restart"];
+        let others = [
+            "status",
+            "explain",
+            "accept",
+            "approve-removals",
+            "rebalance",
+            "render --cluster a",
+            "hold --cluster a --release",
+        ];
+        for command in
+            steering.map(|verb| format!("rollout {verb}")).into_iter().chain(others.map(String::from))
+        {
+            for app in ["team/shop", "team/shop -n team", "webapp/shop -n team"] {
+                assert_eq!(namespace_of(&format!("{command} {app}")), Ok(Some("team".into())), "{command}");
+            }
+            assert_eq!(namespace_of(&format!("{command} webapp/shop")), Ok(None));
+            let conflict = namespace_of(&format!("-n other {command} team/shop")).unwrap_err();
+            assert!(conflict.contains("in the namespace team, but -n says other"), "{conflict}");
+        }
+        for app in ["team/", "/shop", "team/shop/1"] {
+            assert!(namespace_of(&format!("status {app}")).unwrap_err().contains("as in team/shop"));
+        }
+    }
 }

@@ -9,15 +9,15 @@ use flotilla_proto::{AppId, ClusterName, label};
 use kube::{Api, ResourceExt};
 
 use crate::{
-    cluster, connect, manifest,
+    app, cluster, connect, manifest,
     output::{self, Format},
 };
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The WebApp; with -f, which of the file's to render [default: all]
-    #[arg(required_unless_present = "filename", value_parser = crate::app::name)]
-    app: Option<String>,
+    /// The WebApp, as NAME or NAMESPACE/NAME; with -f, which of the file's to render [default: all]
+    #[arg(required_unless_present = "filename", value_parser = app::reference)]
+    app: Option<app::Reference>,
 
     /// The cluster to render for
     #[arg(long)]
@@ -42,8 +42,7 @@ pub async fn run(connection: connect::Options, options: Options) -> anyhow::Resu
         Some(path) => {
             let mut objects = manifest::read(path)?;
             objects.retain(|object| {
-                object["kind"] == "WebApp"
-                    && options.app.as_ref().is_none_or(|name| object["metadata"]["name"] == *name)
+                object["kind"] == "WebApp" && options.app.as_ref().is_none_or(|app| is_named(object, app))
             });
             ensure!(!objects.is_empty(), "{} holds no such WebApp", path.display());
             (
@@ -56,7 +55,8 @@ pub async fn run(connection: connect::Options, options: Options) -> anyhow::Resu
             )
         }
         None => {
-            let (session, name) = (connection.connect().await?, options.app.unwrap_or_default());
+            let (session, name) =
+                (connection.connect().await?, options.app.map(|app| app.name).unwrap_or_default());
             AppId::checked("default", &name)?;
             let app: Stored<WebApp> = session
                 .call("read the WebApp", Api::default_namespaced(session.client.clone()).get(&name))
@@ -75,7 +75,9 @@ pub async fn run(connection: connect::Options, options: Options) -> anyhow::Resu
 
     let mut children = Vec::new();
     for app in apps {
-        let id = AppId::checked(&app.namespace().unwrap_or(fallback.clone()), &app.name_any())?;
+        let (namespace, name) = (app.namespace().unwrap_or(fallback.clone()), app.name_any());
+        let id =
+            AppId::checked(&namespace, &name).with_context(|| format!("cannot render {namespace}/{name}"))?;
         let delivered = app
             .status
             .ok()
@@ -86,4 +88,10 @@ pub async fn run(connection: connect::Options, options: Options) -> anyhow::Resu
         children.extend(rendered.map_err(|error| anyhow!("cannot render {id} for {cluster}: {error}"))?);
     }
     output::print(&options.output.render_objects(&children)?)
+}
+
+/// An object that names no namespace would be applied to whichever is asked for.
+fn is_named(object: &serde_json::Value, app: &app::Reference) -> bool {
+    let namespaces = object["metadata"]["namespace"].as_str().zip(app.namespace.as_deref());
+    object["metadata"]["name"] == app.name && namespaces.is_none_or(|(own, wanted)| own == wanted)
 }

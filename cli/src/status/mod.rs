@@ -20,7 +20,7 @@ const CHECK_HUB_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Show this app, with a row for each of its clusters
+    /// Show this app, as NAME or NAMESPACE/NAME, with a row for each of its clusters
     #[arg(conflicts_with_all = ["all_namespaces", "selector"], value_parser = crate::app::name)]
     app: Option<String>,
 

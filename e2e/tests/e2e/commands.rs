@@ -17,6 +17,7 @@ fn commands_print_json_work_through_kubectl_and_complete() -> Result<()> {
         ("crds", "/items/1/spec/names/kind", json!("WebApp")),
         (&format!("status shop -n {namespace}"), "/apps/0/app", app.clone()),
         (&format!("explain shop -n {namespace}"), "/app", app.clone()),
+        (&format!("explain {namespace}/shop"), "/app", app.clone()),
         (&format!("rollout pause shop -n {namespace}"), "/paused", json!(true)),
         ("cluster invite --open --uses 1", "/secret/namespace", json!(HUB_NAMESPACE)),
         (
@@ -44,7 +45,7 @@ fn commands_print_json_work_through_kubectl_and_complete() -> Result<()> {
         (&["cluster", "cordon", "c00", "nope"][..], "no cluster is named nope"),
         (&["cluster", "remove", "nope"], "no cluster is named nope"),
         (&["cluster", "orphans", "--app=shop"], "as in team/shop"),
-        (&["status", "team/shop"], "`shop -n team`"),
+        (&["status", "team/shop"], "in the namespace team, but -n says"),
         (&["accept", "webapp/shpo"], "no WebApp shpo"),
         (&["backup", "-f", manifest.to_str().unwrap()], "is not a backup"),
     ] {
