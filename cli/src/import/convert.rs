@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     fields::{drop_default, escape, items, left_over, selects, take, take_all, take_list, take_marks, title},
-    routes,
+    portable, routes,
 };
 
 #[derive(Default)]
@@ -110,6 +110,7 @@ impl Importer {
             anyhow::bail!("it has no pod template")
         };
         let mut pod = take(deployment, "/spec/template/spec");
+        self.note(deployment, portable::remove_repeats(&mut pod));
         let mut containers = take_list(&mut pod, "/containers");
         anyhow::ensure!(!containers.is_empty(), "it has no container");
         let mut main = containers
@@ -142,14 +143,6 @@ impl Importer {
         spec.get_mut("args").into_iter().for_each(escape);
         if let Some(variables) = spec.get_mut("env").and_then(Value::as_array_mut) {
             variables.iter_mut().filter_map(|variable| variable.get_mut("value")).for_each(escape);
-            // Of two variables with one name, the later wins.
-            let all = std::mem::take(variables);
-            variables.extend(
-                all.iter()
-                    .enumerate()
-                    .filter(|(at, one)| all[at + 1..].iter().all(|later| later["name"] != one["name"]))
-                    .map(|(_, one)| one.clone()),
-            );
         }
         spec["defaultReadinessProbe"] = json!(spec["readinessProbe"].is_null().then_some(false));
         let ports = take_list(&mut main, "/ports");
@@ -227,13 +220,10 @@ impl Importer {
     fn service(&mut self, mut service: Value) -> Value {
         let (selector, headless) =
             (take(&mut service, "/spec/selector"), service["spec"]["clusterIP"] == "None");
-        if headless || !service["metadata"]["uid"].is_null() {
-            // The member gave it these.
-            take_all(
-                &mut service,
-                "/spec",
-                &["clusterIP", "clusterIPs", "ipFamilies", "healthCheckNodePort"],
-            );
+        let notes = portable::remove_allocations(&mut service);
+        self.note(&service, notes);
+        if headless {
+            take_all(&mut service, "/spec", &["clusterIP", "clusterIPs", "ipFamilies"]);
         }
         for (field, default) in [
             ("ipFamilyPolicy", json!("SingleStack")),
@@ -286,6 +276,10 @@ impl Importer {
             object["kind"] == kind && object["metadata"]["namespace"] == app["namespace"] && belongs(object)
         };
         self.others.extract_if(.., is_it).next()
+    }
+
+    fn note(&mut self, object: &Value, notes: Vec<String>) {
+        self.imported.notes.extend(notes.iter().map(|note| format!("{}: {note}", title(object))));
     }
 
     fn finish(&mut self, object: &Value) {

@@ -3,12 +3,20 @@
 use serde_json::{Map, Value, json};
 
 /// What tools and the API server put on an object, and no user would declare.
-const NOISE: [&str; 5] = [
+const NOISE: [&str; 12] = [
     "kubectl.kubernetes.io/",
     "deployment.kubernetes.io/",
     "meta.helm.sh/",
     "flotilla.dev/",
     "app.kubernetes.io/managed-by",
+    // What one cluster's controllers report about the load balancer or the autoscaler that they run there.
+    "autoscaling.alpha.kubernetes.io/conditions",
+    "autoscaling.alpha.kubernetes.io/current-metrics",
+    "cloud.google.com/neg-status",
+    "field.cattle.io/publicEndpoints",
+    "ingress.kubernetes.io/backends",
+    "metallb.io/ip-allocated-from-pool",
+    "metallb.universe.tf/ip-allocated-from-pool",
 ];
 
 /// Null if there is nothing at the path.

@@ -2,9 +2,11 @@
 
 mod convert;
 mod fields;
+mod portable;
 mod routes;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::path::PathBuf;
 

@@ -95,3 +95,25 @@ fn all_that_could_not_be_expressed_is_listed() {
     ];
     assert_eq!(import(manifests(), None).unwrap().notes, expected);
 }
+
+#[test]
+fn a_list_that_repeats_a_key_comes_out_with_each_key_once() {
+    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "shop"}, "spec": {"template": {"spec": {
+        "imagePullSecrets": [{"name": "pull"}, {"name": "pull"}],
+        "hostAliases": [{"ip": "192.0.2.1", "hostnames": ["a"]}, {"ip": "192.0.2.1", "hostnames": ["b"]}],
+        "initContainers": [{"name": "setup", "image": "setup", "env": [{"name": "A", "value": "1"}, {"name": "A", "value": "2"}]}],
+        "containers": [{"name": "app", "image": "shop", "ports": [{"containerPort": 80}, {"containerPort": 80, "name": "web"}]}],
+    }}}});
+    let imported = import(vec![deployment], None).unwrap();
+    let spec = &imported.apps[0]["spec"];
+    assert_eq!(
+        (&spec["imagePullSecrets"], &spec["ports"]),
+        (&json!([{"name": "pull"}]), &json!([{"containerPort": 80}]))
+    );
+    let expected = json!({
+        "hostAliases": [{"ip": "192.0.2.1", "hostnames": ["a", "b"]}],
+        "initContainers": [{"name": "setup", "image": "setup", "env": [{"name": "A", "value": "2"}]}],
+    });
+    assert_eq!(spec["podSpec"], expected);
+    assert!(imported.notes.len() == 1 && imported.notes[0].contains("the port 80/TCP is listed twice"));
+}

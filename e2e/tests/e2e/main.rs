@@ -20,6 +20,7 @@ mod guarding;
 mod healing;
 mod holding;
 mod identity;
+mod importing;
 mod joining;
 mod leading;
 mod load;

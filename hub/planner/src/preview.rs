@@ -162,7 +162,12 @@ impl Setting<'_> {
             Outlook {
                 revision,
                 is_return: decision.releases.were_stable.contains(&revision),
-                warnings: notes.chain(absent).chain(empty).chain(failed).collect(),
+                warnings: notes
+                    .chain(absent)
+                    .chain(empty)
+                    .chain(failed)
+                    .chain(crate::env_order::warnings(spec))
+                    .collect(),
                 stages: stages
                     .into_iter()
                     .map(|(stage, clusters)| (stage, clusters.into_iter().cloned().collect()))
