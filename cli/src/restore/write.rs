@@ -198,6 +198,29 @@ async fn change<K: Resource<DynamicType = ()>>(
         .map(drop)
 }
 
+/// A running hub may have made the same revision already, perhaps under another number.
+///
+/// A revision's data is immutable, and the API server compares it byte for byte. A create or an update stores the bytes
+/// as they were sent, while a patch escapes `&`, `<` and `>`. Nothing shows which kind of write made the one that exists,
+/// so both are tried.
+async fn save_revision(session: &Session, revision: &Value) -> Result<()> {
+    let (namespace, name) = address(revision);
+    let api = objects::api::<ControllerRevision>(session, namespace);
+    let object: DynamicObject = serde_json::from_value(revision.clone())?;
+    let write = async {
+        match api.create(&post_params(), &object).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {}
+            outcome => return outcome,
+        }
+        match api.replace(name, &post_params(), &object).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409 | 422) => {}
+            outcome => return outcome,
+        }
+        api.patch(name, &patch_params().force(), &Patch::Apply(revision)).await
+    };
+    session.call(&format!("restore the ControllerRevision {name}"), write).await.map(drop)
+}
+
 async fn app(session: &Session, object: &Value, revisions: &[&Value]) -> Result<()> {
     let (namespace, name) = address(object);
     let mut new = object.clone();
@@ -208,13 +231,7 @@ async fn app(session: &Session, object: &Value, revisions: &[&Value]) -> Result<
     for &revision in revisions {
         let mut revision = revision.clone();
         revision["metadata"]["ownerReferences"] = json!([owner]);
-        change::<ControllerRevision>(
-            session,
-            &revision,
-            &patch_params().force(),
-            &Patch::Apply(revision.clone()),
-        )
-        .await?;
+        save_revision(session, &revision).await?;
     }
 
     // It replaces whatever a running hub has decided meanwhile, of which no agent can have heard. The health in it is
