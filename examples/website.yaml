@@ -23,7 +23,11 @@ spec:
         secretKeyRef: {name: website, key: api-key}
   podSpec:
     containers:
-      - {name: exporter, image: registry.example.com/exporter:2}
+      - name: exporter
+        image: registry.example.com/exporter:2
+        # The autoscaler can work out CPU utilization only if every container requests CPU.
+        resources:
+          requests: {cpu: 10m, memory: 16Mi}
   ingress:
     enabled: true
     hosts: ["$(cluster.name).example.com"]
