@@ -4,12 +4,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use flotilla_daemon::pace::Pace;
 use flotilla_proto::{
-    Action, AppId, Cause, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal, Report, Slot,
+    Action, AppId, Cause, Contents, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal,
+    Report, Slot,
 };
 use jiff::Timestamp;
 
@@ -49,6 +51,8 @@ pub struct App {
     held_until: Option<Timestamp>,
     diagnosis: Option<Diagnosis>,
     repairs: Option<Pace>,
+    /// What the record runs, kept so that a report need not decode its children.
+    contents: Option<Arc<Contents>>,
 }
 
 /// Drift is judged against what the API server returned, so defaulting and webhooks cause no loop.
@@ -132,6 +136,8 @@ impl App {
     }
 
     pub fn recorded(&mut self, record: Option<Record>, version: Option<String>) {
+        self.contents =
+            record.as_ref().and_then(|record| Contents::of(record.children.as_ref()?)).map(Arc::new);
         let intent = |record: &Option<Record>| record.as_ref().map(|record| record.slot.intent);
         if intent(&record) != intent(&self.record) {
             self.failure = None;
@@ -303,6 +309,7 @@ impl App {
                 .filter(|_| self.is_autoscaled())
                 .and_then(|rollout| rollout.wanted.try_into().ok()),
             phase,
+            contents: self.contents.clone(),
             held_until: self.held_until,
             ready_replicas: self.rollouts().map(|rollout| rollout.ready).fold(0, u32::saturating_add),
             cause,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_proto::{Born, ClusterName, Digest, Format, History, Slot, Stamp};
+use flotilla_proto::{Born, ClusterName, Contents, Digest, Format, History, Slot, Stamp};
 use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,9 @@ pub struct Decision {
     /// The copies that `status.awaiting.accept` stands for.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unknown: BTreeMap<ClusterName, Slot>,
+    /// What those copies run, where their agents have said.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_contents: Vec<UnknownContents>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves: Moves,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,6 +53,13 @@ pub struct Decision {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Clusters whose unknown copies run the same image and Secrets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnknownContents {
+    pub clusters: Vec<ClusterName>,
+    pub contents: Contents,
 }
 
 /// Why the app is where it is, rather than where a fresh placement would put it.

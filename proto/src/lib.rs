@@ -6,6 +6,7 @@ mod address;
 pub mod annotation;
 pub mod capability;
 mod child_set;
+mod contents;
 mod digest;
 mod format;
 #[cfg(feature = "grpc")]
@@ -20,6 +21,7 @@ mod token;
 
 pub use address::HubAddress;
 pub use child_set::{ChildSet, MAX_CHILD_SET_BYTES};
+pub use contents::Contents;
 pub use digest::Digest;
 pub use format::Format;
 pub use id::{AppId, ClusterName, FleetId};

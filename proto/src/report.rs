@@ -1,6 +1,8 @@
 //! What an agent tells the hub.
 
-use crate::{AppId, Slot, Stamp};
+use std::sync::Arc;
+
+use crate::{AppId, Contents, Slot, Stamp};
 
 /// The longest message in a report or in a status.
 const MAX_MESSAGE_BYTES: usize = 512;
@@ -20,6 +22,8 @@ pub struct Health {
     pub phase: Phase,
     pub ready_replicas: u32,
     pub cause: Option<Cause>,
+    /// What the slot runs. An earlier release of the agent does not say.
+    pub contents: Option<Arc<Contents>>,
     /// The replica count that an autoscaler has chosen, if one owns it.
     pub scaled_to: Option<u32>,
     /// Of load balancers and the Ingress.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure like any other")]
 
+mod accepting;
 mod admission;
 mod bad_input;
 mod certificates;

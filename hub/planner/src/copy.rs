@@ -30,6 +30,7 @@ impl Copy {
             phase: Phase::Working,
             ready_replicas: 0,
             cause: None,
+            contents: None,
             scaled_to: None,
             addresses: Vec::new(),
             held_until: None,
@@ -46,6 +47,14 @@ impl Copy {
         let phase = if row.state == State::Ready { Phase::Done } else { Phase::Working };
         let health = Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), ..Health::default() };
         Self { slot: Some(slot), health, ..Self::default() }
+    }
+
+    /// Most copies of an app run the same contents, and a large fleet holds them once rather than once for each.
+    pub fn share_contents<'a>(report: &mut Report, others: impl Iterator<Item = &'a Self>) {
+        let mut held = others.take(8).map(|copy| &copy.health.contents);
+        if let Some(same) = held.find(|contents| **contents == report.health.contents) {
+            report.health.contents = same.clone();
+        }
     }
 
     pub fn take_report(&mut self, report: Report, now: Timestamp) {

@@ -225,6 +225,7 @@ impl Decided<'_> {
             self.stall = Some((Reason::HubBehindFleet, message));
         }
         self.decision.unknown = unknown;
+        self.decision.unknown_contents = crate::unknown_contents::group(input, &self.decision);
         Ok(to_restamp)
     }
 
@@ -258,6 +259,7 @@ pub(crate) fn first_decision(input: &Input) -> Decision {
         adopt: false,
         arriving: Vec::new(),
         unknown: BTreeMap::new(),
+        unknown_contents: Vec::new(),
         moves: Default::default(),
         removals: Default::default(),
         releases: Default::default(),

@@ -38,6 +38,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 mod tombstone;
+mod unknown_contents;
 mod urgency;
 pub mod words;
 
@@ -53,7 +54,7 @@ pub use memo::Memo;
 pub use pass::plan;
 pub use place::asks_for;
 pub use plan::{Plan, Write};
-pub use render::{Deliverable, Deliverables, escape};
+pub use render::{Deliverable, Deliverables, escape, is_copy_of_secret};
 pub use revision::{Revision, StoredRevision};
 pub use tombstone::Tombstone;
 pub use urgency::Urgency;

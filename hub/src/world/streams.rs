@@ -136,7 +136,7 @@ impl World {
     }
 
     /// A report names no cluster, so a stream can speak only for its own.
-    pub fn take_report(&mut self, id: &StreamId, report: Report, now: Now) -> Result<(), &'static str> {
+    pub fn take_report(&mut self, id: &StreamId, mut report: Report, now: Now) -> Result<(), &'static str> {
         let app = report.app.clone();
         let stream = self.stream(id).ok_or(ENDED)?;
         stream.apps.insert(app.clone());
@@ -146,6 +146,7 @@ impl World {
 
         let entry = self.apps.entry(app.clone()).or_default();
         self.wakes.extend(entry.book_pass(&app, &self.fleet, &mut self.budget, now));
+        flotilla_planner::Copy::share_contents(&mut report, entry.copies.values());
         let copy = entry.copies.entry(id.cluster.clone()).or_default();
         let ran = copy.runs();
         copy.take_report(report, now.wall);

@@ -1,12 +1,14 @@
 //! Between the plain types and their wire form. All that comes in is checked and bounded here.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use jiff::Timestamp;
 
 use super::wire;
 use crate::{
-    Action, AppId, Born, Cause, ChildSet, Digest, Health, Heartbeat, Instruction, Intent, Malformed,
-    MemberFacts, Phase, Reason, Refusal, Report, RunId, Slot, Stamp, clip,
+    Action, AppId, Born, Cause, ChildSet, Contents, Digest, Health, Heartbeat, Instruction, Intent,
+    Malformed, MemberFacts, Phase, Reason, Refusal, Report, RunId, Slot, Stamp, clip,
 };
 
 const MAX_ADDRESSES: usize = 8;
@@ -143,6 +145,16 @@ impl From<wire::Cause> for Cause {
     }
 }
 
+impl From<&Contents> for wire::Contents {
+    fn from(contents: &Contents) -> Self {
+        Self { image: contents.image.clone(), secrets: contents.secrets.clone().into_iter().collect() }
+    }
+}
+
+fn checked_contents(wire::Contents { image, secrets }: wire::Contents) -> Option<Arc<Contents>> {
+    Contents { image, secrets: secrets.into_iter().collect() }.if_within_limits().map(Arc::new)
+}
+
 impl From<Health> for wire::Health {
     fn from(health: Health) -> Self {
         let phase = match health.phase {
@@ -152,6 +164,7 @@ impl From<Health> for wire::Health {
         };
         Self {
             phase: phase.into(),
+            contents: health.contents.as_deref().map(Into::into),
             ready_replicas: health.ready_replicas,
             scaled_to: health.scaled_to,
             addresses: health.addresses,
@@ -170,6 +183,7 @@ impl From<wire::Health> for Health {
         };
         Self {
             phase,
+            contents: health.contents.and_then(checked_contents),
             held_until: health.held_until.map(time),
             scaled_to: health.scaled_to,
             addresses: health
@@ -284,6 +298,10 @@ mod tests {
             health: Health {
                 held_until: Some(time(8)),
                 phase: Phase::Failed,
+                contents: Some(Arc::new(Contents {
+                    image: "shop:2".into(),
+                    secrets: [("shop-db".into(), "0123abcd".into())].into(),
+                })),
                 ready_replicas: 2,
                 scaled_to: Some(3),
                 addresses: vec!["192.0.2.1".into()],

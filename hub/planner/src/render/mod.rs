@@ -21,7 +21,7 @@ use flotilla_proto::{
 };
 pub(crate) use pod::check_pod_spec;
 use secrets::Delivery;
-pub use secrets::{Deliverable, Deliverables};
+pub use secrets::{Deliverable, Deliverables, is_copy_of_secret};
 use serde_json::{Value, json};
 pub use variables::escape;
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use flotilla_crds::blocks::Strings;
-use flotilla_proto::{Digest, annotation};
+use flotilla_proto::{AppId, Digest, annotation};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
@@ -51,11 +51,7 @@ impl<'a> Delivery<'a> {
                 return;
             };
             let suffix = if rolls_pods { format!("-{hash}") } else { String::new() };
-            let name = format!(
-                "{}-{}{suffix}",
-                parts.app.name,
-                source[..source.len().min(160)].trim_end_matches(['.', '-'])
-            );
+            let name = copy_name(parts.app, &source) + &suffix;
 
             let mut child = parts.child("v1", "Secret", &name, &None, &None);
             match at_hand {
@@ -85,6 +81,18 @@ impl<'a> Delivery<'a> {
         }
         children.into_values().collect()
     }
+}
+
+/// The name of an app's copy of a Secret, before the hash that is added to one that pods read.
+fn copy_name(app: &AppId, source: &str) -> String {
+    format!("{}-{}", app.name, source[..source.floor_char_boundary(160)].trim_end_matches(['.', '-']))
+}
+
+/// Whether `copy` is a name under which the Secret `source` is delivered for an app.
+pub fn is_copy_of_secret(copy: &str, app: &AppId, source: &str) -> bool {
+    let is_hash = |text: &str| text.len() == 8 && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+    copy.strip_prefix(&copy_name(app, source))
+        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('-').is_some_and(is_hash))
 }
 
 fn each_read_by_pods(value: &mut Value, visit: &mut impl FnMut(&mut Value)) {

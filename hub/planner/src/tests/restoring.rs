@@ -141,3 +141,26 @@ fn a_restamp_on_its_way_does_not_make_a_restored_app_soak() {
     model.settle();
     assert_eq!(model.reason(), "Ready");
 }
+
+#[test]
+fn what_an_unknown_copy_runs_is_remembered_while_its_cluster_is_away_and_dropped_on_acceptance() {
+    let mut model = Model::running(&["a"], json!({}));
+    let snapshot = model.clone();
+    model.apply(json!({"image": "shop:2"}));
+    model.settle();
+    restore(&mut model, &snapshot);
+    let contents = flotilla_proto::Contents { image: "shop:2".into(), secrets: [].into() };
+    model.copies.get_mut("a").unwrap().health.contents = Some(contents.into());
+    let recorded = |model: &mut Model| {
+        model.settle();
+        json!(model.status().decision.as_ref().unwrap().unknown_contents)
+    };
+    let expected = json!([{"clusters": ["a"], "contents": {"image": "shop:2"}}]);
+    assert_eq!(recorded(&mut model), expected);
+    model.set_link("a", Link::Awaited);
+    assert_eq!(recorded(&mut model), expected);
+
+    let id = model.status().awaiting.accept.clone().unwrap();
+    model.annotate(Request::Accept, &id);
+    assert_eq!(recorded(&mut model), json!([]));
+}

@@ -1,0 +1,84 @@
+//! What an agent says about the children that it holds, so that a restored hub can tell what replacing them would undo.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::ChildSet;
+
+/// The longest image reference that a WebApp can name, with a registry put before it.
+const MAX_IMAGE_BYTES: usize = 768;
+const MAX_NAME_BYTES: usize = 253;
+const MAX_SECRETS: usize = 64;
+/// As many digits as a Secret's name and the WebApp's status show already.
+const HASH_DIGITS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Contents {
+    /// The image of the app's own container.
+    pub image: String,
+    /// Each delivered Secret by its name on the member, with the start of the hash that the hub gave it. That hash is
+    /// keyed with a secret of the fleet, so it says nothing about the value. It is empty if the hub gave none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl Contents {
+    /// `None` if the children have no Deployment, or too many Secrets to report.
+    pub fn of(children: &ChildSet) -> Option<Self> {
+        let children = children.decode().ok()?;
+        let deployment = children.iter().find(|child| child["kind"] == "Deployment")?;
+        let containers = deployment["spec"]["template"]["spec"]["containers"].as_array()?;
+        let image = containers.iter().find(|container| container["name"] == "app")?["image"].as_str()?;
+        let secret = |child: &Value| {
+            let metadata = &child["metadata"];
+            let hash = metadata["annotations"]["flotilla.dev/secret-hash"].as_str().unwrap_or_default();
+            Some((metadata["name"].as_str()?.to_owned(), hash.chars().take(HASH_DIGITS).collect()))
+        };
+        let secrets = children.iter().filter(|child| child["kind"] == "Secret").filter_map(secret).collect();
+        Self { image: image.to_owned(), secrets }.if_within_limits()
+    }
+
+    /// A list that was cut short would hide a change, so contents that are too large count as unknown.
+    pub(crate) fn if_within_limits(self) -> Option<Self> {
+        let fits = self.image.len() <= MAX_IMAGE_BYTES
+            && self.secrets.len() <= MAX_SECRETS
+            && self
+                .secrets
+                .iter()
+                .all(|(name, hash)| name.len() <= MAX_NAME_BYTES && hash.len() <= HASH_DIGITS);
+        fits.then_some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn children(secrets: usize) -> ChildSet {
+        let containers = json!([{"name": "proxy", "image": "proxy:1"}, {"name": "app", "image": "shop:2"}]);
+        let deployment =
+            json!({"kind": "Deployment", "spec": {"template": {"spec": {"containers": containers}}}});
+        let secret = |number| {
+            let annotations = json!({"flotilla.dev/secret-hash": "0123456789abcdef"});
+            let metadata = json!({"name": format!("shop-{number}"), "annotations": annotations});
+            json!({"kind": "Secret", "metadata": metadata, "data": {"password": "aHVudGVyMg=="}})
+        };
+        ChildSet::new((0..secrets).map(secret).chain([deployment]).collect())
+    }
+
+    #[test]
+    fn contents_hold_the_image_and_the_start_of_each_keyed_hash_and_nothing_else() {
+        let expected = json!({"image": "shop:2", "secrets": {"shop-0": "01234567"}});
+        assert_eq!(json!(Contents::of(&children(1))), expected);
+    }
+
+    #[test]
+    fn contents_that_cannot_be_reported_whole_are_unknown() {
+        assert_eq!(Contents::of(&children(MAX_SECRETS + 1)), None);
+        assert_eq!(Contents::of(&ChildSet::from_json("not JSON".into())), None);
+    }
+}
