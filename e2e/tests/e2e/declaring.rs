@@ -191,26 +191,20 @@ fn a_fleet_at_rest_writes_only_the_lease_even_through_restarts() -> Result<()> {
     fleet.wait_for_member_field("a", "apps", json!(2))?;
     fleet.let_renewals_pass(1)?;
 
-    // A new leader publishes its profile again, which changes nothing.
     let hub_writes = |fleet: &Fleet| {
-        let counts = |entry: &&Value| entry["objectRef"]["name"] != "flotilla-hub";
-        Ok::<_, anyhow::Error>(
-            fleet
-                .cluster
-                .audited_writes()?
-                .iter()
-                .filter(counts)
-                .map(|e| e["requestURI"].clone())
-                .collect::<Vec<_>>(),
-        )
+        let writes = fleet.cluster.audited_writes()?;
+        let others = writes.iter().map(|entry| &entry["objectRef"]).filter(|own| own["resource"] != "leases");
+        Ok::<_, anyhow::Error>(others.map(|own| json!([own["resource"], own["name"]])).collect::<Vec<_>>())
     };
-    let before = (hub_writes(&fleet)?, a.writes()?);
+    let mut before = (hub_writes(&fleet)?, a.writes()?);
     a.agent.restart()?;
     a.wait_for_stream(true)?;
     fleet.hub.restart()?;
     wait::until_equal("the agent to return", 1, || fleet.hub.metric("flotilla_hub_agents"))?;
     fleet.let_renewals_pass(4)?;
 
+    // A new leader publishes its profile once, which changes nothing.
+    before.0.push(json!(["configmaps", "flotilla-hub"]));
     assert_eq!((hub_writes(&fleet)?, a.writes()?), before);
     assert_eq!(fleet.hub.metric("flotilla_hub_instructions_total")?, 0);
     Ok(())

@@ -17,6 +17,7 @@ mod deleting;
 mod demo;
 mod failing_over;
 mod gitops;
+mod guarantees;
 mod guarding;
 mod healing;
 mod holding;

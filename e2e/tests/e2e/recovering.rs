@@ -43,14 +43,16 @@ fn running(members: &[&Member], apps: &[&str]) -> Result<Value> {
 fn a_backup_brings_a_fleet_back_with_its_deletions_and_its_rollback_before_or_after_the_hub_is_installed()
 -> Result<()> {
     let mut fleet = Fleet::start()?;
-    let (a, b) = (fleet.join("a")?, fleet.join("b")?);
-    fleet.create_ready("picked", json!({"placement": {"all": true, "count": 1}}))?;
-    ["shop", "doomed"].into_iter().try_for_each(|app| fleet.create_ready(app, json!({})))?;
+    let (a, b, c) = (fleet.join("a")?, fleet.join("b")?, fleet.join("c")?);
+    fleet.create_ready("picked", json!({"placement": {"clusters": ["a", "b"], "count": 1}}))?;
+    fleet.create_ready("shop", json!({"placement": {"clusters": ["a", "b"]}}))?;
+    fleet.create_ready("doomed", json!({}))?;
     let before = running(&[&a, &b], &["shop", "picked"])?;
     fleet.edit("shop", json!({"image": format!("{}/shop:2", flotilla_e2e::kubelet::UNPULLABLE)}))?;
     fleet.wait_for("shop", "RolledBack")?;
     wait::until_equal("the rollback", before.clone(), || running(&[&a, &b], &["shop", "picked"]))?;
-    b.relay.set(Wire::Cut);
+    // Each restore needs a cluster of its own that has yet to hear of the deletion.
+    [&b, &c].iter().for_each(|member| member.relay.set(Wire::Cut));
     fleet.delete("doomed")?;
 
     fleet.kubectl(&["label", "namespace", &fleet.namespace, "team=a"])?;
@@ -62,7 +64,7 @@ fn a_backup_brings_a_fleet_back_with_its_deletions_and_its_rollback_before_or_af
     fs::write(&cut_off, &fs::read(&file)?[..2000])?;
     assert_says(fleet.cli(&["restore", "-f", path]).unwrap_err(), "has the fleet");
 
-    for (name, hub_comes_first) in [("second", false), ("third", true)] {
+    for (name, hub_comes_first, away) in [("second", false, &b), ("third", true, &c)] {
         lose_the_hub(&mut fleet, name)?;
         if hub_comes_first {
             install_crds(&fleet)?;
@@ -83,12 +85,13 @@ fn a_backup_brings_a_fleet_back_with_its_deletions_and_its_rollback_before_or_af
             fleet.cluster.kubectl_with(&["apply", "--server-side", "--field-manager=helm"], &later)?;
             install_hub(&mut fleet)?;
         }
-        b.relay.set(Wire::Open);
+        assert_ne!(away.get("deployments/doomed")?, Value::Null);
+        away.relay.set(Wire::Open);
         ["a", "b"].into_iter().try_for_each(|name| fleet.wait_for_cluster(name, "Connected").map(drop))?;
         fleet.wait_for("picked", "Ready")?;
         fleet.wait_for_rows("shop", &["a Ready", "b Ready"])?;
         assert_eq!(fleet.wait_for("shop", "RolledBack")?["stableRevision"], 1);
-        b.wait_until_gone("doomed")?;
+        away.wait_until_gone("doomed")?;
         assert_eq!(running(&[&a, &b], &["shop", "picked"])?, before);
     }
 
