@@ -50,6 +50,8 @@ pub struct App {
     pub has_autoscaler: bool,
     held_until: Option<Timestamp>,
     diagnosis: Option<Diagnosis>,
+    /// What other controllers hold against the route and the autoscaler.
+    complaints: BTreeMap<ChildId, Cause>,
     repairs: Option<Pace>,
     /// What the record runs, kept so that a report need not decode its children.
     contents: Option<Arc<Contents>>,
@@ -261,6 +263,19 @@ impl App {
         }
     }
 
+    /// Says whether that is news.
+    pub(crate) fn note_complaint(&mut self, child: &ChildId, complaint: Option<Cause>) -> bool {
+        let earlier = self.complaints.remove(child);
+        self.complaints.extend(complaint.clone().map(|cause| (child.clone(), cause)));
+        earlier != complaint
+    }
+
+    /// The route's comes before the autoscaler's, since it keeps users out.
+    fn complaint(&self) -> Option<Cause> {
+        let is_wanted = |child: &ChildId| self.wanted().iter().any(|(wanted, _)| wanted == child);
+        self.complaints.iter().rev().find(|(child, _)| is_wanted(child)).map(|(_, cause)| cause.clone())
+    }
+
     fn phase(&self, rollout: &Rollout) -> (Phase, Option<Cause>) {
         let current = self
             .diagnosis
@@ -288,7 +303,7 @@ impl App {
                 .rollouts()
                 .map(|rollout| self.phase(rollout))
                 .find(|(phase, _)| *phase != Phase::Done)
-                .unwrap_or((Phase::Done, None)),
+                .unwrap_or_else(|| (Phase::Done, self.complaint())),
             (_, Some(cause)) if cause.reason == Reason::ApiError => (Phase::Working, Some(cause.clone())),
             (_, Some(cause)) => (Phase::Failed, Some(cause.clone())),
             (_, None) => match unfinished {

@@ -24,7 +24,7 @@ pub async fn pass(member: &impl Member, id: &AppId) -> Next {
         ledger.passed(id);
         std::mem::replace(&mut ledger.app(id).failure, failure.cloned())
     });
-    if let Some(Cause { reason, message }) = failure.filter(|cause| before.as_ref() != Some(cause)) {
+    if let Some(Cause { reason, message, .. }) = failure.filter(|cause| before.as_ref() != Some(cause)) {
         warn!(app = %id, %reason, error = message, "cannot finish an app; trying again");
     }
     outcome.ok().filter(|_| recorded).unwrap_or(Next::Retry)

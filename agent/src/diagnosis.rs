@@ -47,7 +47,7 @@ pub fn phase_of(reason: Reason) -> Phase {
     }
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
@@ -71,6 +71,33 @@ pub fn unready<'a>(pods: &'a Value, replica_set: Option<&str>) -> Vec<&'a Value>
         .filter(|pod| !has_ended(pod))
         .filter(|pod| !is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null())
         .collect()
+}
+
+/// Whether a pod that is not ready has been, or has had a container restart. One that replaces an evicted pod has not.
+fn has_regressed(pod: &Value) -> bool {
+    let status = &pod["status"];
+    let containers = || items(&status["containerStatuses"]);
+    // These times are all in UTC and in whole seconds, so they compare as text.
+    let started = containers().map(|container| text(&container["state"]["running"]["startedAt"])).max();
+    let unready_since = items(&status["conditions"])
+        .find(|condition| condition["type"] == "Ready")
+        .map(|ready| text(&ready["lastTransitionTime"]));
+    let was_ready = status["phase"] == "Running"
+        && unready_since > started.max(Some(text(&pod["metadata"]["creationTimestamp"])));
+    was_ready || containers().any(|container| container["restartCount"].as_u64() > Some(0))
+}
+
+/// The pod whose Events say the most: one that has regressed, if there is any.
+pub fn most_telling<'a>(unready: &[&'a Value]) -> Option<&'a Value> {
+    unready.iter().find(|pod| has_regressed(pod)).or(unready.first()).copied()
+}
+
+/// Says whether the pod is still starting, and gives a pod that has regressed a cause even if nothing else has.
+pub fn with_history(pod: &Value, cause: Option<Cause>) -> Option<Cause> {
+    if !has_regressed(pod) {
+        return cause.map(|cause| Cause { pod_is_starting: true, ..cause });
+    }
+    cause.or_else(|| Some(Cause::new(Reason::ProbeFailing, "a pod has restarted or has stopped being ready")))
 }
 
 pub fn from_status(pod: &Value) -> Option<Cause> {
@@ -155,6 +182,20 @@ mod tests {
                 Reason::CrashLoopBackOff,
                 "container app: it keeps ending with exit code 3 (Error)"
             ))
+        );
+    }
+
+    #[test]
+    fn a_pod_that_was_ready_or_has_restarted_is_told_from_one_that_is_starting() {
+        let is_starting = |(unready_since, restarts): (&str, u32)| {
+            let container = json!({"restartCount": restarts, "state": {"running": {"startedAt": "2027-01-05T12:00:05Z"}}});
+            let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": format!("2027-01-05T{unready_since}Z")});
+            let pod = json!({"status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]}});
+            with_history(&pod, Some(Cause::new(Reason::ProbeFailing, ""))).unwrap().pod_is_starting
+        };
+        assert_eq!(
+            [("12:00:00", 0), ("12:09:00", 0), ("12:00:00", 1)].map(is_starting),
+            [true, false, false]
         );
     }
 

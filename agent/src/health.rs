@@ -1,10 +1,13 @@
 //! Reads a Deployment's status as health.
 
-use flotilla_proto::{Cause, Phase, Reason, clip};
+use flotilla_proto::{Cause, Phase, Reason};
+use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
 /// How much of its ReplicaSet's name a pod's name keeps.
 const GENERATED_PREFIX: usize = 58;
+/// The Deployment controller numbers the templates in this annotation.
+pub(crate) const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
@@ -20,15 +23,39 @@ pub struct Rollout {
     available: u64,
     pub ready: u32,
     failure: Option<Cause>,
+    /// A rolling update from an earlier template is under way.
+    is_replacing_pods: bool,
+    /// The field manager that has paused it.
+    paused_by: Option<String>,
 }
 
 impl Rollout {
+    pub(crate) fn of_deployment(deployment: &DynamicObject) -> Self {
+        let (spec, status) = (&deployment.data["spec"], &deployment.data["status"]);
+        let is_complete = status["conditions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|c| c["reason"] == "NewReplicaSetAvailable");
+        let has_predecessor =
+            deployment.annotations().get(REVISION_ANNOTATION).is_some_and(|number| number != "1");
+        let pauser = deployment.managed_fields().iter().find(|entry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| !fields.0["f:spec"]["f:paused"].is_null())
+        });
+        Self {
+            is_replacing_pods: has_predecessor && !is_complete && spec["strategy"]["type"] != "Recreate",
+            paused_by: (spec["paused"] == true)
+                .then(|| pauser.and_then(|entry| entry.manager.clone()).unwrap_or("someone".into())),
+            ..Self::of(deployment.metadata.generation, &deployment.data)
+        }
+    }
+
     pub fn of(generation: Option<i64>, deployment: &Value) -> Self {
         let status = &deployment["status"];
         let count = |field: &str| status[field].as_u64().unwrap_or(0);
         let cause = |reason, is_it: fn(&Value) -> bool| {
             let condition = status["conditions"].as_array()?.iter().find(|condition| is_it(condition))?;
-            Some(Cause { reason, message: clip(condition["message"].as_str().unwrap_or_default()) })
+            Some(Cause::new(reason, condition["message"].as_str().unwrap_or_default()))
         };
         let refused =
             cause(Reason::AdmissionRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True").map(
@@ -56,10 +83,23 @@ impl Rollout {
             updated: count("updatedReplicas"),
             available: count("availableReplicas"),
             ready: count("readyReplicas").try_into().unwrap_or(u32::MAX),
+            // Until the current template has a pod, a missed deadline is that of the template before it.
             failure: refused.or_else(|| {
                 cause(Reason::ProgressDeadlineExceeded, |c| c["reason"] == "ProgressDeadlineExceeded")
+                    .filter(|_| count("updatedReplicas") > 0)
             }),
+            is_replacing_pods: false,
+            paused_by: None,
         }
+    }
+
+    /// Whether a refusal to make pods has yet to stop the Deployment: a new pod is still starting, or an old one has
+    /// been taken down, which will free its share of a quota.
+    fn goes_on_despite(&self, refusal: &Cause) -> bool {
+        let is_making_room =
+            self.is_replacing_pods && self.total < self.wanted && refusal.message.contains("exceeded quota");
+        refusal.reason == Reason::QuotaExceeded
+            && (is_making_room || (self.updated > 0 && self.available < self.total))
     }
 
     /// No pod of an earlier template is left.
@@ -71,8 +111,13 @@ impl Rollout {
     pub fn has_pods_in_doubt(&self) -> bool {
         let (phase, cause) = self.phase();
         self.observed
+            && !self.is_stopped_by_pause()
             && (phase == Phase::Working
                 || cause.is_some_and(|cause| cause.reason == Reason::ProgressDeadlineExceeded))
+    }
+
+    fn is_stopped_by_pause(&self) -> bool {
+        self.paused_by.is_some() && !self.has_rolled()
     }
 
     pub fn phase(&self) -> (Phase, Option<Cause>) {
@@ -80,8 +125,17 @@ impl Rollout {
         if self.has_rolled() && available >= wanted {
             return (Phase::Done, None);
         }
+        if let Some(manager) = self.paused_by.as_ref().filter(|_| self.observed && self.is_stopped_by_pause())
+        {
+            let message =
+                format!("{manager} has paused the Deployment; run `kubectl rollout resume` on the member");
+            return (Phase::Working, Some(Cause::new(Reason::DeploymentPaused, message)));
+        }
         if let Some(failure) = self.failure.clone().filter(|_| self.observed) {
-            return (Phase::Failed, Some(failure));
+            return (
+                if self.goes_on_despite(&failure) { Phase::Working } else { Phase::Failed },
+                Some(failure),
+            );
         }
         let message = if !self.observed {
             "waiting for the Deployment controller".to_owned()
@@ -120,6 +174,30 @@ mod tests {
         assert_eq!(phase(2, [4, 1, 3], Value::Null), working("1 of 3 replicas are updated"));
         assert_eq!(phase(2, [5, 3, 3], Value::Null), working("2 of the old replicas must still go"));
         assert_eq!(phase(2, [3, 3, 2], Value::Null), working("2 of 3 replicas are available"));
+    }
+
+    #[test]
+    fn a_quota_fails_a_rolling_update_only_while_nothing_can_move() {
+        let phase = |revision: &str, [total, updated, available]: [u32; 3]| {
+            let refusal = json!({"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"});
+            let status = json!({"replicas": total, "updatedReplicas": updated, "availableReplicas": available, "conditions": [refusal]});
+            let metadata = json!({"annotations": {REVISION_ANNOTATION: revision}});
+            let deployment = json!({"metadata": metadata, "spec": {"replicas": 4}, "status": status});
+            Rollout::of_deployment(&serde_json::from_value(deployment).unwrap()).phase().0
+        };
+        // An old pod is terminating; a new one is starting; the last old one is terminating.
+        assert_eq!([[3, 0, 3], [4, 1, 3], [3, 3, 3]].map(|counts| phase("2", counts)), [Phase::Working; 3]);
+        // No old pod may go; there is no old pod.
+        assert_eq!([phase("2", [4, 0, 4]), phase("1", [3, 3, 3])], [Phase::Failed; 2]);
+    }
+
+    #[test]
+    fn a_missed_deadline_is_not_that_of_a_template_without_pods() {
+        let missed = json!([{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]);
+        assert_eq!(
+            [[1, 0, 0], [1, 1, 0]].map(|counts| phase(2, counts, missed.clone()).0),
+            [Phase::Working, Phase::Failed]
+        );
     }
 
     #[test]

@@ -74,6 +74,11 @@ impl Ledger {
     /// restart of the agent writes nothing.
     pub fn recognise(&mut self, kind: Kind, object: &DynamicObject, fleet: FleetId) -> Sighting {
         let sighting = Sighting::of(kind, object);
+        if let Some(app) = self.apps.get_mut(&sighting.app)
+            && app.note_complaint(&sighting.child, crate::conditions::complaint(kind, object))
+        {
+            self.wakes.push(sighting.app.clone());
+        }
         let app = self.apps.get_mut(&sighting.app).filter(|app| !app.applied.contains_key(&sighting.child));
         let Some(app) = app.filter(|_| !self.whole.contains(&kind)) else { return sighting };
 

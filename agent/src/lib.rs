@@ -8,6 +8,7 @@ mod api;
 pub mod app;
 pub mod apply;
 pub mod child;
+mod conditions;
 mod diagnosis;
 mod health;
 pub mod identity;

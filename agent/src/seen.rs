@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     child::{ChildId, Kind},
-    health::Rollout,
+    health::{REVISION_ANNOTATION, Rollout},
     ownership,
     terms::KEPT_ANNOTATION,
 };
@@ -84,7 +84,7 @@ impl Sighting {
                 addresses: addresses(&object.data["status"]["loadBalancer"]["ingress"]),
                 node_ports: node_ports(&object.data),
                 terminating: metadata.deletion_timestamp.is_some(),
-                rollout: (kind == Kind::Deployment).then(|| Rollout::of(metadata.generation, &object.data)),
+                rollout: (kind == Kind::Deployment).then(|| Rollout::of_deployment(object)),
             },
         }
     }
@@ -112,7 +112,7 @@ fn addresses(points: &Value) -> Vec<String> {
 fn fingerprint(object: &DynamicObject) -> Digest {
     let mut annotations = object.annotations().clone();
     // The Deployment controller sets this after each change of ours.
-    annotations.remove("deployment.kubernetes.io/revision");
+    annotations.remove(REVISION_ANNOTATION);
     annotations.remove(HOLD_UNTIL);
     let mut body = object.data.as_object().cloned().unwrap_or_default();
     body.remove("status");

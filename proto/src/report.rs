@@ -53,11 +53,13 @@ pub struct Refusal {
 pub struct Cause {
     pub reason: Reason,
     pub message: String,
+    /// The pod that it is about has never been ready, nor restarted. An earlier agent never says so.
+    pub pod_is_starting: bool,
 }
 
 impl Cause {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: clip(message.as_ref()) }
+        Self { reason, message: clip(message.as_ref()), pod_is_starting: false }
     }
 }
 
@@ -104,6 +106,12 @@ pub enum Reason {
     Removing,
     /// A reason from a later release.
     Unknown,
+    /// Someone else has paused the Deployment.
+    DeploymentPaused,
+    /// A gateway has refused the HTTPRoute. It comes with `Phase::Done`, which an earlier hub reads as Ready.
+    RouteRefused,
+    /// The app's autoscaler cannot work. It comes with `Phase::Done`.
+    CannotScale,
 }
 
 /// A sign of life, which also says whether the reports before it can be trusted.

@@ -23,14 +23,12 @@ pub(super) async fn look(
         list("pods", ListParams::default().labels(&format!("{}={}", label::APP, id.name)).limit(PODS_READ))
             .await?;
     let unready = diagnosis::unready(&pods, replica_set);
-    match (unready.iter().find_map(|pod| diagnosis::from_status(pod)), unready.first()) {
-        (None, Some(pod)) => {
-            let about = format!(
-                "type=Warning,involvedObject.uid={}",
-                pod["metadata"]["uid"].as_str().unwrap_or_default()
-            );
-            Ok(diagnosis::from_events(pod, &list("events", ListParams::default().fields(&about)).await?))
-        }
-        (cause, _) => Ok(cause),
+    if let Some((pod, cause)) = unready.iter().find_map(|pod| Some((pod, diagnosis::from_status(pod)?))) {
+        return Ok(diagnosis::with_history(pod, Some(cause)));
     }
+    let Some(pod) = diagnosis::most_telling(&unready) else { return Ok(None) };
+    let about =
+        format!("type=Warning,involvedObject.uid={}", pod["metadata"]["uid"].as_str().unwrap_or_default());
+    let events = list("events", ListParams::default().fields(&about)).await?;
+    Ok(diagnosis::with_history(pod, diagnosis::from_events(pod, &events)))
 }

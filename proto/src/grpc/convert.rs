@@ -135,13 +135,18 @@ impl TryFrom<wire::Slot> for Slot {
 
 impl From<Cause> for wire::Cause {
     fn from(cause: Cause) -> Self {
-        Self { reason: cause.reason.to_string(), message: cause.message }
+        Self {
+            reason: cause.reason.to_string(),
+            message: cause.message,
+            pod_is_starting: cause.pod_is_starting,
+        }
     }
 }
 
 impl From<wire::Cause> for Cause {
     fn from(cause: wire::Cause) -> Self {
-        Self::new(cause.reason.parse().unwrap_or(Reason::Unknown), cause.message)
+        let reason = cause.reason.parse().unwrap_or(Reason::Unknown);
+        Self { pod_is_starting: cause.pod_is_starting, ..Self::new(reason, cause.message) }
     }
 }
 
@@ -314,7 +319,11 @@ mod tests {
 
     #[test]
     fn a_cause_from_outside_is_bounded() {
-        let cause = Cause::from(wire::Cause { reason: "<script>".into(), message: "x".repeat(9999) });
+        let cause = Cause::from(wire::Cause {
+            reason: "<script>".into(),
+            message: "x".repeat(9999),
+            ..Default::default()
+        });
         assert_eq!((cause.reason, cause.message.len()), (Reason::Unknown, 512));
     }
 }
