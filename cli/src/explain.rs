@@ -89,9 +89,14 @@ pub async fn run(session: &Session, options: Options) -> Result<()> {
     let (summary, stale) = (status::View::of(&app), hub::warn_if_stale(session).await);
     let data = serde_json::json!({
         "stale": stale, "app": id.to_string(), "namespace": id.namespace, "name": id.name, "reason": summary.reason, "message": summary.message,
-        "rollout": app::status_of(&app)?.rollout, "clusters": clusters,
+        "rollout": app::status_of(&app)?.rollout, "clusters": clusters, "warnings": outlook.warnings,
     });
-    output::report(options.named.output, &data, &format!("{}\n{}", status::head(&summary), table(&clusters)))
+    // The status says some of them already.
+    let head = status::head(&summary);
+    let warnings = outlook.warnings.iter().filter(|warning| !head.contains(*warning));
+    let warnings =
+        output::lines(&warnings.map(|warning| format!("Warning:   {warning}")).collect::<Vec<_>>());
+    output::report(options.named.output, &data, &format!("{head}{warnings}\n{}", table(&clusters)))
 }
 
 /// Clusters about which the same is to be said share a row.

@@ -13,6 +13,8 @@ pub enum Type {
     /// False while the app is not where its placement would have it.
     Placed,
     Joined,
+    /// False while a Secret that the app needs is not being delivered.
+    SecretsDelivered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::AsRefStr, strum::EnumString)]
@@ -111,6 +113,14 @@ pub enum Reason {
     AgentUnreachable,
     /// The agent is connected, but does not reach its API server.
     ApiServerUnreachable,
+    /// A Secret that was delivered is gone from the hub, or has lost its label.
+    SecretWithdrawn,
+    /// A member lacks a Secret that the hub does not deliver.
+    SecretNotDelivered,
+    /// On an Event: the hub's writes for the app keep failing.
+    CommitFailing,
+    /// On an Event: they succeed again.
+    CommitRecovered,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

@@ -45,6 +45,8 @@ pub struct Decision {
     #[serde(default, skip_serializing_if = "is_default")]
     pub removals: Removals,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub unmatched: Unmatched,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub releases: Releases,
     /// From the last valid spec, so that an invalid one lifts none.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -99,6 +101,18 @@ pub struct Removals {
     pub of: usize,
     /// When, and how many.
     pub recent: Vec<(Timestamp, usize)>,
+}
+
+/// The names and labels in the placement that no member has. An edit that adds one may hold a typo.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Unmatched {
+    /// A short hash of each one that no removal waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: BTreeSet<String>,
+    /// Removals wait for approval because of the others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds_removals: bool,
 }
 
 /// What has become of the app's revisions.

@@ -24,6 +24,9 @@ pub const ROTATE_ANNOTATION: &str = "flotilla.dev/rotate";
 const PROFILE_KEY: &str = "profile";
 const TOKEN_KEY: &str = "token";
 
+/// How often the hub repeats a `CommitFailing` Event while the failure lasts.
+pub const COMMIT_FAILING_EVERY: std::time::Duration = std::time::Duration::from_secs(300);
+
 /// The hub as others need to know it. It is published so that no command needs access to the CA's key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,6 +40,9 @@ pub struct Profile {
     /// The Secret that the CA comes from, unless the hub made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_secret: Option<String>,
+    /// Whether it delivers Secrets. An earlier release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delivers_secrets: Option<bool>,
 }
 
 impl Profile {

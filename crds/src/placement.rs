@@ -60,7 +60,8 @@ pub struct Placement {
     pub failover: Option<Failover>,
 
     /// How many clusters may lose the app within 10 minutes before all such removals wait for approval. When
-    /// absent: 33%, and at least 2. Drain, failover and rebalance do not count.
+    /// absent: 33% and at least 2, but none for an edit that adds a name or a label that no member has. Drain,
+    /// failover and rebalance do not count.
     pub max_removals: Option<Amount>,
 
     /// How many clusters may be unreachable while the app counts as Ready. 0 when absent.

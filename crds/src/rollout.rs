@@ -20,7 +20,8 @@ pub struct Rollout {
     /// How many clusters may be updating at a time, and never fewer than 1. All when absent.
     pub max_concurrent: Option<Amount>,
 
-    /// How long a cluster may take to become Ready, while it is reachable. 10m when absent.
+    /// How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
+    /// deployment.minReadySeconds if that is longer.
     pub deadline: Option<Span>,
 
     /// How many clusters may fail, or miss the deadline, before the rollout does. 0 when absent.

@@ -65,6 +65,12 @@ impl Stored<WebApp> {
         self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
     }
 
+    /// Whether it is being deleted with `--cascade=orphan`, which the garbage collector has yet to carry out.
+    pub fn is_orphaning(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+            && self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan")
+    }
+
     pub fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or_else(|unreadable| &unreadable.conditions, |status| &status.conditions)
     }

@@ -17,8 +17,8 @@ pub struct WebAppStatus {
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
 
-    /// Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed only
-    /// while it is false.
+    /// Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed and
+    /// SecretsDelivered only while they are false.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -146,10 +146,10 @@ pub struct ClusterRow {
     pub replicas: i32,
     /// How many are known to be ready.
     pub ready_replicas: i32,
-    /// Why it is not Ready, in one word.
+    /// Why it is not Ready, or what is amiss though it is, in one word.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// Why it is not Ready, in a sentence.
+    /// The same in a sentence.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// The addresses of its load balancers and its Ingress.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flotilla_crds::{Identity, hub::NAME};
@@ -16,6 +16,7 @@ use flotilla_planner::Event;
 use flotilla_proto::{AppId, ClusterName, Digest};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use kube::Resource;
 use kube_runtime::reflector::ObjectRef;
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
@@ -24,6 +25,7 @@ use crate::{
     authority::{Authority, Keeper},
     commit,
     events::Events,
+    failing::FailingCommits,
     leader_label, observe,
     run::Hub,
     serve,
@@ -42,6 +44,7 @@ pub struct Leader {
     apps: Queue<AppId>,
     members: Queue<ClusterName>,
     former_members: Mutex<BTreeSet<Digest>>,
+    failing_commits: Mutex<FailingCommits>,
 }
 
 impl Leader {
@@ -125,6 +128,7 @@ async fn work_under(hub: Arc<Hub>, authority: Authority, listener: &TcpListener)
         apps: Queue::new(LONGEST_RETRY_PAUSE),
         members: Queue::new(LONGEST_RETRY_PAUSE),
         former_members: Mutex::default(),
+        failing_commits: Mutex::default(),
         hub,
         authority,
         events,
@@ -162,7 +166,18 @@ async fn pass_over_app(leader: &Leader, id: AppId) -> Next {
     leader.hub.metrics.passes.inc();
     let committed = || leader.world(|world| world.committed(&id));
     let (began, before) = (Timestamp::now(), committed());
-    let outcome = commit::pass_over_app(leader, &id).await;
+    let outcome = match observe::has_seen_secrets_of(leader, &id).await {
+        Ok(true) => commit::pass_over_app(leader, &id).await,
+        Ok(false) => Ok(Next::Retry),
+        Err(error) => Err(error),
+    };
+    let event =
+        lock(&leader.failing_commits).follow(&id, outcome.as_ref().err().map(api::cause), Instant::now());
+    if let Some(event) = event
+        && let Some(app) = leader.world(|world| world.app(&id))
+    {
+        leader.events.publish(&app.object_ref(&()), event);
+    }
     if let Some(stamp) = committed().filter(|&stamp| Some(stamp) != before) {
         leader.hub.tracer.record(Span { name: trace::ROOT, app: &id, stamp, began, error: None });
     }

@@ -7,6 +7,7 @@ mod authority;
 pub mod commit;
 mod election;
 mod events;
+mod failing;
 mod leader;
 mod leader_label;
 mod metrics;

@@ -3,11 +3,14 @@
 use std::convert::identity;
 
 use flotilla_crds::blocks::Strings;
-use flotilla_daemon::watch::{Change, Only, follow};
+use flotilla_daemon::{
+    api,
+    watch::{Change, Only, follow},
+};
 use flotilla_planner::{Deliverable, StoredRevision, Tombstone};
-use flotilla_proto::label;
+use flotilla_proto::{AppId, label};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
-use kube::{Api, ResourceExt, core::PartialObjectMeta};
+use kube::{Api, ResourceExt, api::ListParams, core::PartialObjectMeta};
 
 use crate::{
     leader::Leader,
@@ -52,11 +55,30 @@ async fn observe_secrets(leader: &Leader) {
     follow(
         "Secrets to deliver",
         Api::all(leader.hub.client.clone()),
-        Only::Labelled(format!("{}=true", label::DELIVER)),
+        Only::Labelled(to_deliver()),
         read,
         take_secret,
     )
     .await;
+}
+
+fn to_deliver() -> String {
+    format!("{}=true", label::DELIVER)
+}
+
+/// False while the cache has yet to hear of a Secret that the app's new spec names, and that is on offer.
+pub async fn has_seen_secrets_of(leader: &Leader, id: &AppId) -> kube::Result<bool> {
+    while leader.hub.options.deliver_secrets
+        && let Some((app, unseen)) = leader.world(|world| world.unseen_secrets(id))
+    {
+        let secrets = Api::<Secret>::namespaced(leader.hub.client.clone(), &id.namespace);
+        let on_offer = api::call(secrets.list_metadata(&ListParams::default().labels(&to_deliver()))).await?;
+        if on_offer.iter().any(|secret| unseen.contains(&secret.name_any())) {
+            return Ok(false);
+        }
+        leader.world(|world| world.note_secrets_checked(id, &app));
+    }
+    Ok(true)
 }
 
 fn take(leader: &Leader, change: impl FnOnce(&mut World)) {

@@ -88,13 +88,23 @@ impl Store for Leader {
     }
 
     async fn save_revision(&self, revision: ControllerRevision) -> kube::Result<ControllerRevision> {
-        let (revisions, name) = (self.api(&revision.namespace().unwrap_or_default()), revision.name_any());
+        let (namespace, name) = (revision.namespace().unwrap_or_default(), revision.name_any());
+        let revisions = self.api::<ControllerRevision>(&namespace);
         // Making one is quicker than applying it, and every change waits for this.
-        let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
-        match api::call(revisions.create(&params, &revision)).await {
-            Err(error) if api::code(&error) == Some(409) => {
-                api::call(revisions.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(revision)))
-                    .await
+        match api::call(create_revision(&self.hub.client, &revision)).await {
+            Err(error) if api::code(&error) == Some(409) => {}
+            outcome => return outcome,
+        }
+        // The name is the hash of the data, so only the number and the owner can differ. The owner may be a deleted
+        // app of the same name, which an apply would keep as a second controller.
+        let ObjectMeta { labels, owner_references, .. } = &revision.metadata;
+        let patch = json!({"metadata": {"labels": labels, "ownerReferences": owner_references}, "revision": revision.revision});
+        let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
+        match api::call(revisions.patch(&name, &params, &Patch::Merge(patch))).await {
+            // One that an earlier release made may not survive a patch unchanged: see `create_revision`.
+            Err(error) if api::code(&error) == Some(422) => {
+                api::found(api::call(revisions.delete(&name, &DeleteParams::default())).await)?;
+                api::call(create_revision(&self.hub.client, &revision)).await
             }
             outcome => outcome,
         }
@@ -127,6 +137,19 @@ impl Store for Leader {
     ) -> kube::Result<Stored<MemberCluster>> {
         api::call(replace_status(&self.hub.client, member, status)).await
     }
+}
+
+/// The API server stores a revision's data byte for byte, and refuses to change it. Any patch, the garbage
+/// collector's too, passes it through Go's encoder, so it is sent with the escapes that this encoder would add.
+async fn create_revision(client: &Client, revision: &ControllerRevision) -> kube::Result<ControllerRevision> {
+    let body = ['&', '<', '>', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(json!(revision).to_string(), |body, special| {
+            body.replace(special, &format!("\\u{:04x}", u32::from(special)))
+        });
+    let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
+    let path = ControllerRevision::url_path(&(), revision.metadata.namespace.as_deref());
+    client.request(Request::new(path).create(&params, body.into()).map_err(kube::Error::BuildRequest)?).await
 }
 
 /// Replaces the whole status, if `object` is still the current version. The spec is not sent: the server

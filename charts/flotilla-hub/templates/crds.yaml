@@ -2744,9 +2744,9 @@ spec:
                     - after
                     type: object
                   maxRemovals:
-                    description: |-
-                      How many clusters may lose the app within 10 minutes before all such removals wait for approval. When
-                      absent: 33%, and at least 2. Drain, failover and rebalance do not count.
+                    description: >-
+                      How many clusters may lose the app within 10 minutes before all such removals
+                      wait for approval.
                     maxLength: 8
                     nullable: true
                     x-kubernetes-int-or-string: true
@@ -3242,9 +3242,9 @@ spec:
                 nullable: true
                 properties:
                   deadline:
-                    description: >-
-                      How long a cluster may take to become Ready, while it is reachable. 10m when
-                      absent.
+                    description: |-
+                      How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
+                      deployment.minReadySeconds if that is longer.
                     maxLength: 24
                     nullable: true
                     type: string
@@ -3888,7 +3888,7 @@ spec:
                         type: string
                       type: array
                     message:
-                      description: Why it is not Ready, in a sentence.
+                      description: The same in a sentence.
                       type: string
                     name:
                       description: The MemberCluster's name.
@@ -3898,7 +3898,7 @@ spec:
                       format: int32
                       type: integer
                     reason:
-                      description: Why it is not Ready, in one word.
+                      description: Why it is not Ready, or what is amiss though it is, in one word.
                       type: string
                     replicas:
                       description: The replicas that it is to run, or that its autoscaler has chosen.
@@ -3943,8 +3943,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed only
-                  while it is false.
+                  Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed and
+                  SecretsDelivered only while they are false.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

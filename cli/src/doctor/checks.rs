@@ -48,24 +48,22 @@ pub struct Finding {
 }
 
 /// A level, what was found, and what to do.
-type Trouble = (Level, String, &'static str);
+pub type Trouble = (Level, String, &'static str);
+
+/// One finding for each trouble, or else one that says `well`.
+pub fn findings(check: &'static str, troubles: Vec<Trouble>, well: String) -> Vec<Finding> {
+    if troubles.is_empty() {
+        return vec![Finding { check, level: Level::Ok, found: well, fix: None }];
+    }
+    troubles
+        .into_iter()
+        .map(|(level, found, fix)| Finding { check, level, found, fix: Some(fix.into()) })
+        .collect()
+}
 
 pub fn examine(facts: &Facts) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let mut check = |check, troubles: Vec<Trouble>, well: String| {
-        findings.extend(troubles.is_empty().then_some(Finding {
-            check,
-            level: Level::Ok,
-            found: well,
-            fix: None,
-        }));
-        findings.extend(troubles.into_iter().map(|(level, found, fix)| Finding {
-            check,
-            level,
-            found,
-            fix: Some(fix.into()),
-        }));
-    };
+    let mut all = Vec::new();
+    let mut check = |check, troubles, well| all.extend(findings(check, troubles, well));
     check("CRDs", crds(facts), "both are installed".into());
     let holder = facts.lease.as_ref().and_then(|lease| lease.spec.as_ref()?.holder_identity.as_deref());
     check("leader", leader(facts), format!("{} holds the Lease", holder.unwrap_or_default()));
@@ -91,7 +89,7 @@ pub fn examine(facts: &Facts) -> Vec<Finding> {
     }
     check("clocks", clocks(facts), "none is known to be over 30 s off the hub's".into());
     check("clusters", clusters(facts), format!("{0} of {0} are Ready", facts.members.len()));
-    findings
+    all
 }
 
 fn crds(facts: &Facts) -> Vec<Trouble> {
@@ -291,6 +289,7 @@ mod tests {
             hub_version,
             ca_expires,
             ca_secret: None,
+            delivers_secrets: None,
         };
         change(&mut facts, &mut profile);
         facts.profile = Some(Ok(profile));

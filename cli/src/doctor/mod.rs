@@ -1,5 +1,6 @@
 //! `flotilla doctor`: gathers the facts, and prints what `checks` makes of them.
 
+mod apps;
 mod checks;
 
 use anyhow::ensure;
@@ -25,7 +26,11 @@ pub struct Options {
 
 /// Fails if any check does. Warnings do not.
 pub async fn run(session: &Session, options: &Options) -> anyhow::Result<()> {
-    let findings = checks::examine(&gather(session).await?);
+    let facts = gather(session).await?;
+    let mut findings = checks::examine(&facts);
+    if let Some(Ok(profile)) = &facts.profile {
+        findings.extend(apps::examine(session, profile, facts.now).await);
+    }
     output::print(&match options.output {
         Some(format) => format.render(&serde_json::json!({"checks": findings}))?,
         None => findings.iter().map(lines).collect(),

@@ -132,7 +132,7 @@ async fn rehearse(
     file: &Value,
 ) -> Result<(Option<Value>, Value)> {
     let live = session.call(&format!("read {name}"), api.get_opt(name)).await?.map(|live| json!(live));
-    let applied = live.as_ref().map_or_else(|| file.clone(), |live| overlay::apply(live, file));
+    let mut applied = live.as_ref().map_or_else(|| file.clone(), |live| overlay::apply(live, file));
     let mut object: DynamicObject = serde_json::from_value(applied.clone())
         .with_context(|| format!("the metadata of {name} is malformed"))?;
 
@@ -161,6 +161,11 @@ async fn rehearse(
         Ok(None)
     };
     let Some(stored) = session.call(&format!("apply {name}"), rehearsal).await? else {
+        // The server would count this as an edit, and the planner goes by that.
+        if let Some(live) = live.as_ref().filter(|live| live["spec"] != applied["spec"]) {
+            applied["metadata"]["generation"] =
+                json!(live["metadata"]["generation"].as_i64().map(|number| number + 1));
+        }
         return Ok((live, applied));
     };
 

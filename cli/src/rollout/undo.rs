@@ -57,13 +57,13 @@ pub async fn run(session: &Session, Options { named, to }: Options) -> Result<()
     let (name, app) = (&named.app, app::observed(session, &named.app).await?);
     let (status, releases) = (app::status_of(&app)?, releases(&app)?);
     let is_invalid = |spec| {
-        Some(Revision::of(spec).hash())
-            != status
-                .decision
-                .iter()
-                .flat_map(|d| &d.revisions)
-                .find(|r| Some(r.number) == status.revision)
-                .map(|r| r.hash)
+        let current = status
+            .decision
+            .iter()
+            .flat_map(|d| &d.revisions)
+            .find(|r| Some(r.number) == status.revision)
+            .map(|r| r.hash);
+        Some(Revision::of(spec).or_earlier(|hash| Some(hash) == current).hash()) != current
     };
     // An invalid spec has no revision, so the one that the status names is already the one before it.
     let current = status.revision.filter(|_| app.spec.as_ref().is_ok_and(|spec| !is_invalid(spec)));

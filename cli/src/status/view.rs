@@ -28,6 +28,8 @@ pub struct View {
     pub message: String,
     /// Why the app is not where its placement would have it.
     placement: Option<String>,
+    /// Which Secret is not being delivered, and why.
+    secrets: Option<String>,
     rollout: Option<RolloutStatus>,
     /// The ids that requests must name.
     awaiting: Requests,
@@ -53,6 +55,8 @@ impl View {
             reason: verdict.reason.to_owned(),
             message: verdict.message.to_owned(),
             placement: condition::find(&status.conditions, Type::Placed).map(|placed| placed.message.clone()),
+            secrets: condition::find(&status.conditions, Type::SecretsDelivered)
+                .map(|found| found.message.clone()),
             rollout: status.rollout.clone(),
             awaiting: status.awaiting.clone(),
             revision: status.revision,
@@ -88,6 +92,7 @@ pub fn head(app: &View) -> String {
             .filter(|remark| !message.contains(*remark))
             .map(|remark| format!("Placement: {remark}")),
     );
+    lines.extend(app.secrets.iter().map(|message| format!("Secrets:   {message}")));
     let under_way = app
         .rollout
         .iter()

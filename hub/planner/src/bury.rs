@@ -8,7 +8,7 @@ use flotilla_proto::ClusterName;
 use crate::{
     Event, Input, Link, NeedsLiveRead, Plan, Standing, Tombstone, Verified, Write,
     layout::Layout,
-    status,
+    revision, status,
     tombstone::{self, Grave},
     words,
 };
@@ -33,7 +33,9 @@ pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiv
         None => {
             let layout = Layout::of(before);
             let grave = |policy, clusters: Vec<_>| dig(input, decision, policy, clusters);
-            let assigned = grave(spec.deletion_policy.unwrap_or_default(), layout.assigned.keys().collect());
+            let keeps = app.is_orphaning() || revision::are_orphaned(input, before);
+            let policy = if keeps { DeletionPolicy::Keep } else { spec.deletion_policy.unwrap_or_default() };
+            let assigned = grave(policy, layout.assigned.keys().collect());
             // A removal that was decided before the deletion stands, whatever the policy.
             let leaving = grave(DeletionPolicy::Delete, layout.removing().collect());
             let tombstone = Tombstone::with(
@@ -42,10 +44,13 @@ pub(crate) fn bury(input: &Input, app: &Stored<WebApp>) -> Result<Plan, NeedsLiv
                 assigned,
             );
             plan.writes.push(Write::SaveTombstone(tombstone.clone()));
-            if !decision.unknown.is_empty() {
-                let clusters = words::some_of(decision.unknown.keys());
+            let staying: Vec<_> = decision.unknown.iter().filter(|(_, slot)| slot.intent.runs()).collect();
+            if !staying.is_empty() {
                 let note = format!(
-                    "The copies on {clusters} stay as they are, because this hub does not know them; see `flotilla cluster orphans`"
+                    "The copy on {} keeps running as an orphan, because this hub does not know it; to remove it, run \
+                     `flotilla cluster orphans --app {} --delete`",
+                    words::some_of(staying.into_iter().map(|(cluster, _)| cluster)),
+                    input.id
                 );
                 plan.events.push(Event::warning("ChildrenKept", note));
             }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use flotilla_crds::{ClusterRow, State};
 use flotilla_proto::{
-    Born, Cause, ClusterName, Digest, Health, Instruction, Intent, Phase, Refusal, Report, RunId, Slot, Stamp,
+    Born, Cause, ClusterName, Digest, Health, Instruction, Intent, Phase, Reason, Refusal, Report, RunId,
+    Slot, Stamp,
 };
 use jiff::Timestamp;
 
@@ -57,9 +58,13 @@ impl Copy {
         }
     }
 
-    pub fn take_report(&mut self, report: Report, now: Timestamp) {
+    pub fn take_report(&mut self, mut report: Report, now: Timestamp) {
         if self.slot.map(|slot| slot.intent) != report.slot.map(|slot| slot.intent) {
             self.lapses = Lapses::NONE;
+        }
+        // The agent calls this Done so that an earlier hub, which cannot tell whose fault it is, rolls nothing back.
+        if report.health.cause.as_ref().is_some_and(|cause| cause.reason == Reason::RouteRefused) {
+            report.health.phase = Phase::Failed;
         }
         self.lapses.follow(&self.health, &report.health, now);
         // Once the slot has moved, whatever was sent has either landed or no longer fits.
@@ -76,10 +81,7 @@ impl Copy {
 
     /// Why the agent could not take what was last sent, unless it is only trying again.
     pub(crate) fn refused(&self) -> Option<&Cause> {
-        let refusal = self
-            .refusal
-            .as_ref()
-            .filter(|refusal| refusal.cause.reason != flotilla_proto::Reason::ApiError)?;
+        let refusal = self.refusal.as_ref().filter(|refusal| refusal.cause.reason != Reason::ApiError)?;
         self.sent.filter(|sent| sent.stamp == refusal.stamp).map(|_| &refusal.cause)
     }
 

@@ -1,9 +1,9 @@
 //! Makes the next decision for an app that is not being deleted, and stamps it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_crds::{
-    Decision, Request, Stored, WebApp, WebAppSpec, WebAppStatus,
+    Decision, Request, RolloutPhase, Stored, WebApp, WebAppSpec, WebAppStatus,
     blocks::Strings,
     condition::{self, Reason},
 };
@@ -20,6 +20,7 @@ use crate::{
     requests::Desk,
     revision,
     roll::{self, Ground, Rolled},
+    unknown::Blocked,
     words,
 };
 
@@ -40,7 +41,11 @@ pub(crate) struct Decided<'a> {
     pub stall: Option<(Reason, String)>,
     pub desk: Desk<'a>,
     pub alarm: Alarm,
-    is_behind: bool,
+    /// How far the unknown copies hold the app up.
+    pub blocked: Blocked,
+    /// The spec's revision, and the stable one as of this decision.
+    current: Option<Arc<Revision>>,
+    stable: Option<i64>,
 }
 
 pub(crate) fn decide<'a>(
@@ -48,19 +53,21 @@ pub(crate) fn decide<'a>(
     app: &'a Stored<WebApp>,
     before: &WebAppStatus,
 ) -> Result<Decided<'a>, NeedsLiveRead> {
-    // Whether the hub is still behind its fleet shows only once the orders are known.
-    let was_behind = before.decision.as_ref().is_some_and(|decision| !decision.unknown.is_empty());
-    match decide_as(input, app, before, was_behind)? {
-        decided if was_behind && decided.decision.unknown.is_empty() => decide_as(input, app, before, false),
-        decided => Ok(decided),
+    // Which copies are unknown shows only once the orders are known, and the rollout passes over their clusters.
+    let assumed = before.decision.as_ref().map(|decision| decision.unknown.clone()).unwrap_or_default();
+    let decided = decide_as(input, app, before, &assumed)?;
+    let found = &decided.decision.unknown;
+    if decided.blocked == Blocked::Everything || found.keys().eq(assumed.keys()) {
+        return Ok(decided);
     }
+    decide_as(input, app, before, found)
 }
 
 fn decide_as<'a>(
     input: &Input,
     app: &'a Stored<WebApp>,
     before: &WebAppStatus,
-    is_behind: bool,
+    unknown: &BTreeMap<ClusterName, Slot>,
 ) -> Result<Decided<'a>, NeedsLiveRead> {
     let earlier = Layout::of(before);
     let mut decided = Decided {
@@ -74,18 +81,20 @@ fn decide_as<'a>(
         stall: None,
         desk: Desk::new(&app.metadata, before, input.random),
         alarm: Alarm::new(input.now),
-        is_behind,
+        blocked: Blocked::default(),
+        current: None,
+        stable: before.stable_revision,
     };
 
     let content_before = decided.decision.content;
-    match (&app.spec, input.memo.revision(app)) {
-        (Ok(spec), Ok(revision)) => decided.follow_spec(input, app, before, spec, &revision),
+    match (&app.spec, input.memo.revision(input, app)) {
+        (Ok(spec), Ok(revision)) => decided.follow_spec(input, app, before, spec, &revision, unknown),
         (_, revision) => {
             let error = revision.err().unwrap_or_default();
             decided.stall = Some((Reason::InvalidSpec, error));
-            decided.give_orders(&Catalogue::new(input, &decided.decision, None));
         }
     }
+    decided.give_orders(input);
 
     decided.decision.holds.iter().for_each(|hold| _ = decided.alarm.has_come(hold.until.0));
 
@@ -117,7 +126,8 @@ impl Decided<'_> {
         app: &Stored<WebApp>,
         before: &WebAppStatus,
         spec: &WebAppSpec,
-        revision: &Revision,
+        revision: &Arc<Revision>,
+        unknown: &BTreeMap<ClusterName, Slot>,
     ) {
         let (current, is_stored) = revision::number(input, app, before.decision.as_ref(), revision.hash());
         if !self.decision.revisions.contains(&current) {
@@ -127,11 +137,14 @@ impl Decided<'_> {
         self.decision.adopt = spec.adopt == Some(true);
         self.decision.holds = spec.holds.clone().unwrap_or_default();
         self.decision.holds.iter_mut().for_each(|hold| hold.until = condition::time(hold.until.0));
-        self.revision = Some(current.number);
-        self.revision_to_save = (!is_stored)
-            .then(|| Write::SaveRevision { number: current.number, revision: Box::new(revision.clone()) });
+        (self.revision, self.current) = (Some(current.number), Some(revision.clone()));
+        self.revision_to_save = (!is_stored).then(|| Write::SaveRevision {
+            number: current.number,
+            revision: Box::new(Revision::clone(revision)),
+        });
 
-        let catalogue = Catalogue::new(input, &self.decision, Some((current.number, revision)));
+        let catalogue = Catalogue::new(input, &self.decision, Some((current.number, revision)))
+            .keeping_secrets_of(self.stable, &self.decision);
         let edited = app.metadata.generation != Some(before.observed_generation);
         let layout = std::mem::take(&mut self.placed.layout);
         let stable = before.stable_revision.filter(|&number| catalogue.revision(number).is_some());
@@ -148,27 +161,46 @@ impl Decided<'_> {
             holds,
             revision,
             stable,
-            is_behind: self.is_behind,
+            unknown,
+            blocked: Blocked::of(input, &self.decision, unknown),
         };
         self.rolled =
             roll::roll(&ground, &mut self.decision, &mut self.placed, &mut self.desk, &mut self.alarm);
         self.stall = self.placed.stall.take();
-        self.give_orders(&catalogue);
+        if self.rolled.status.as_ref().is_some_and(|rollout| rollout.phase == RolloutPhase::Complete) {
+            self.stable = self.revision;
+        }
     }
 
-    fn give_orders(&mut self, catalogue: &Catalogue) {
+    /// What the decision's revisions render to.
+    pub fn catalogue<'c>(&'c self, input: &'c Input<'c>) -> Catalogue<'c> {
+        Catalogue::new(input, &self.decision, self.revision.zip(self.current.as_deref()))
+            .keeping_secrets_of(self.stable, &self.decision)
+    }
+
+    /// The revision that the clusters run, or are on their way to.
+    pub fn running_revision(&self) -> Option<i64> {
+        let is_rolled_back =
+            self.rolled.status.as_ref().is_some_and(|rollout| rollout.phase == RolloutPhase::RolledBack);
+        self.revision.filter(|_| !is_rolled_back).or(self.stable)
+    }
+
+    fn give_orders(&mut self, input: &Input) {
+        let (catalogue, mut orders, mut unrendered) =
+            (self.catalogue(input), BTreeMap::new(), BTreeMap::new());
         let (mut content, mut secrets, layout) = (Vec::new(), Strings::new(), &self.placed.layout);
         for (cluster, &share) in &layout.assigned {
             match catalogue.render(cluster, share) {
                 Some(Ok(rendered)) => {
-                    content.extend(cluster.as_str().bytes().chain(rendered.children.digest().0));
+                    content.extend(cluster.as_str().bytes().chain(rendered.digest.0));
                     secrets.extend(rendered.secrets.clone());
-                    self.orders.insert(cluster.clone(), Order::Run(rendered));
+                    orders.insert(cluster.clone(), Order::Run(rendered));
                 }
-                Some(Err(error)) => _ = self.unrendered.insert(cluster.clone(), error),
+                Some(Err(error)) => _ = unrendered.insert(cluster.clone(), error),
                 None => {}
             }
         }
+        (self.orders, self.unrendered) = (orders, unrendered);
         let held = self.decision.holds.iter();
         content.extend(held.flat_map(|hold| format!("{}{}", hold.cluster, hold.until.0).into_bytes()));
         self.decision.content = Some(Digest::of(content));
@@ -214,11 +246,17 @@ impl Decided<'_> {
         if grew || unknown.is_empty() {
             self.desk.withdraw(Request::Accept);
         }
+        self.blocked = Blocked::of(input, &self.decision, &unknown);
         if !unknown.is_empty() {
             self.desk.offer(Request::Accept);
+            let outcome = match self.blocked {
+                Blocked::TheirClusters => "it is left as it runs, while the other clusters carry on",
+                Blocked::Moves => "it is left as it runs, and no other cluster gains or loses the app",
+                Blocked::Everything => "the app is left as it runs",
+            };
             let message = format!(
-                "the copy on {} comes from a decision that this hub does not know, as after a restore, so the \
-                 app is left as it runs; {} shows what taking over would change",
+                "the copy on {} comes from a decision that this hub does not know, as after a restore, so \
+                 {outcome}; {} shows what taking over would change",
                 words::some_of(unknown.keys()),
                 words::command("accept --plan", input.id),
             );
@@ -262,6 +300,7 @@ pub(crate) fn first_decision(input: &Input) -> Decision {
         unknown_contents: Vec::new(),
         moves: Default::default(),
         removals: Default::default(),
+        unmatched: Default::default(),
         releases: Default::default(),
         holds: Vec::new(),
     }

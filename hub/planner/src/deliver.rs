@@ -18,7 +18,7 @@ pub(crate) enum Order {
 impl Order {
     pub fn intent(&self) -> Intent {
         match self {
-            Self::Run(rendered) => Intent::Run(rendered.children.digest()),
+            Self::Run(rendered) => Intent::Run(rendered.digest),
             Self::Remove => Intent::Remove,
             Self::Release => Intent::Release,
         }
@@ -30,11 +30,12 @@ impl Order {
         rendered.needs.iter().find(|need| !member.capabilities.contains(*need))
     }
 
-    fn action(&self) -> Action {
+    /// `None` if the children have to be rendered again first.
+    fn action(&self) -> Option<Action> {
         match self {
-            Self::Run(rendered) => Action::Run(rendered.children.clone()),
-            Self::Remove => Action::Remove,
-            Self::Release => Action::Release,
+            Self::Run(rendered) => rendered.children.clone().map(Action::Run),
+            Self::Remove => Some(Action::Remove),
+            Self::Release => Some(Action::Release),
         }
     }
 }
@@ -46,6 +47,8 @@ pub(crate) enum Verdict {
     /// The right instruction was sent, and has not been taken yet.
     Sent,
     Send(Instruction),
+    /// Children are due, and wait for room among the instructions that are on their way.
+    Queued,
     /// An instruction is due, but may not be sent.
     Withheld,
     /// An instruction is due, but the agent lacks this capability.
@@ -75,11 +78,10 @@ impl Authority<'_> {
         match copy.sent {
             None if copy.slot.is_some_and(will_do) => Verdict::InStep,
             Some(sent) if will_do(sent) => Verdict::Sent,
-            _ => Verdict::Send(self.instruct(
-                if agrees { Action::Restamp } else { order.action() },
-                held_until,
-                copy,
-            )),
+            _ if agrees => Verdict::Send(self.instruct(Action::Restamp, held_until, copy)),
+            _ => order
+                .action()
+                .map_or(Verdict::Queued, |action| Verdict::Send(self.instruct(action, held_until, copy))),
         }
     }
 
@@ -89,7 +91,7 @@ impl Authority<'_> {
         Some(Verdict::Send(self.instruct(Action::Restamp, held_until, copy)))
     }
 
-    fn instruct(&self, action: Action, held_until: Option<Timestamp>, copy: &Copy) -> Instruction {
+    pub fn instruct(&self, action: Action, held_until: Option<Timestamp>, copy: &Copy) -> Instruction {
         Instruction {
             app: self.app.clone(),
             stamp: self.stamp,

@@ -65,7 +65,7 @@ pub(crate) fn between(before: &WebAppStatus, after: &WebAppStatus, is_outage: bo
         Reason::RolledBack,
     ];
     routine.extend(is_outage.then_some(Reason::ClustersUnreachable));
-    let news = [Type::Placed, Type::Ready]
+    let news = [Type::SecretsDelivered, Type::Placed, Type::Ready]
         .map(|kind| of_condition(kind, &before.conditions, &after.conditions, &routine));
     failing_over(before, after)
         .into_iter()

@@ -4,7 +4,7 @@ use std::{cell::RefCell, sync::Arc};
 
 use flotilla_crds::{Stored, WebApp};
 
-use crate::{Revision, check::check_spec, render::Renderings};
+use crate::{Input, Revision, check::check_spec, render::RenderCache, revision};
 
 /// A UID and a generation name one spec.
 type SpecId = (Option<String>, Option<i64>);
@@ -15,17 +15,17 @@ type Reading = Result<Arc<Revision>, String>;
 #[derive(Default)]
 pub struct Memo {
     revision: RefCell<Option<(SpecId, Reading)>>,
-    pub(crate) renderings: RefCell<Renderings>,
+    pub(crate) renderings: RefCell<RenderCache>,
 }
 
 impl Memo {
-    pub(crate) fn revision(&self, app: &Stored<WebApp>) -> Reading {
+    pub(crate) fn revision(&self, input: &Input, app: &Stored<WebApp>) -> Reading {
         let (id, mut known) =
             ((app.metadata.uid.clone(), app.metadata.generation), self.revision.borrow_mut());
         known.take_if(|(earlier, _)| *earlier != id);
         let read = || {
             let spec = app.spec.as_ref().map_err(|error| format!("the hub cannot read {error}"))?;
-            check_spec(spec).map(|()| Arc::new(Revision::of(spec)))
+            check_spec(spec).map(|()| Arc::new(revision::of_spec(input, app, spec)))
         };
         known.get_or_insert_with(|| (id, read())).1.clone()
     }

@@ -1,13 +1,66 @@
 //! One pass over one app: the order of the steps.
 
+use std::time::Duration;
+
 use flotilla_crds::{Stored, WebApp, WebAppStatus, condition::Reason};
 
 use crate::{
-    Input, NeedsLiveRead, Plan, Write, bury, decide::decide, deliver::Verdict, events, orphans,
-    place::Placed, revision, rows, status, tombstone,
+    Input, NeedsLiveRead, Plan, Revision, Write, bury,
+    catalogue::Catalogue,
+    decide::{decide, first_decision},
+    deliver::Verdict,
+    events, orphans,
+    place::Placed,
+    revision, rows, status, throttle, tombstone,
 };
 
+/// How many bytes of children `plan_in_slices` renders in one call, which takes some tens of milliseconds.
+const SLICE_BYTES: usize = 4 * 1024 * 1024;
+
 pub fn plan(input: &Input) -> Result<Plan, NeedsLiveRead> {
+    input.memo.renderings.borrow_mut().allowance = None;
+    let plan = plan_app(input)?;
+    input.memo.renderings.borrow_mut().sweep();
+    Ok(plan)
+}
+
+/// The same, for a caller that has other work to do in between. It gives `None` until enough calls with the same
+/// memo have rendered all that the plan needs.
+pub fn plan_in_slices(input: &Input) -> Result<Option<Plan>, NeedsLiveRead> {
+    let cache = || input.memo.renderings.borrow_mut();
+    cache().allowance = Some(SLICE_BYTES);
+    render_postponed(input);
+    if !cache().postponed.is_empty() {
+        return Ok(None);
+    }
+    let plan = plan_app(input);
+    if !cache().postponed.is_empty() {
+        return Ok(None);
+    }
+    cache().sweep();
+    plan.map(Some)
+}
+
+/// Works off what an earlier call could not render, without the cost of planning again.
+fn render_postponed(input: &Input) {
+    let mut postponed = std::mem::take(&mut input.memo.renderings.borrow_mut().postponed);
+    let Some(app) = input.app.filter(|_| !postponed.is_empty()) else { return };
+    let (Ok(status), current) = (&app.status, input.memo.revision(input, app).ok()) else { return };
+    let mut decision = status.decision.clone().unwrap_or_else(|| first_decision(input));
+    decision.adopt = app.spec.as_ref().map_or(decision.adopt, |spec| spec.adopt == Some(true));
+    let number = |current: &Revision| revision::number(input, app, Some(&decision), current.hash()).0.number;
+    let catalogue =
+        Catalogue::new(input, &decision, current.as_deref().map(|current| (number(current), current)))
+            .keeping_secrets_of(status.stable_revision, &decision);
+    while !input.memo.renderings.borrow().is_spent()
+        && let Some((cluster, share)) = postponed.pop()
+    {
+        catalogue.render(&cluster, share);
+    }
+    input.memo.renderings.borrow_mut().postponed.append(&mut postponed);
+}
+
+fn plan_app(input: &Input) -> Result<Plan, NeedsLiveRead> {
     let mut plan = match input.app {
         Some(app) if app.metadata.deletion_timestamp.is_none() => match &app.status {
             Ok(before) => keep_running(input, app, before)?,
@@ -44,7 +97,8 @@ fn keep_running(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> R
     let swept = tombstone::sweep(input, input.tombstone, |cluster| {
         decided.placed.layout.assigned.contains_key(cluster)
     });
-    let verdicts = decided.judge_copies(input, &swept.claimed);
+    let mut verdicts = decided.judge_copies(input, &swept.claimed);
+    let has_more_to_send = throttle::release(input, &decided, &mut verdicts);
     decided.drop_confirmed_removals(input, &verdicts);
 
     let rows = rows::rows(input, before, &decided, &verdicts);
@@ -63,7 +117,7 @@ fn keep_running(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> R
     let found = input.copies.keys().filter(|_| awaits_agents);
     plan.concerns = layout.clusters().chain(found).cloned().collect();
     (plan.is_seeking, plan.wants_failover_turn) = (choice.is_seeking, choice.wants_failover_turn);
-    plan.again_after = decided.alarm.time_left();
+    plan.again_after = has_more_to_send.then_some(Duration::ZERO).or(decided.alarm.time_left());
     plan.sends.extend(verdicts.into_iter().filter_map(|(cluster, verdict)| match verdict {
         Verdict::Send(instruction) => Some((cluster, instruction)),
         _ => None,

@@ -1,6 +1,9 @@
 //! What a spec would give, for the admission webhook and the command line. It takes the hub's own steps.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use flotilla_crds::{Stage, Stored, WaitingFor, WebApp, WebAppSpec, blocks::Strings};
 use flotilla_proto::{AppId, ChildSet, ClusterName};
@@ -16,9 +19,9 @@ use crate::{
     decide::first_decision,
     layout::Layout,
     place::{self, Scene},
-    render::Renderer,
+    render::{Renderer, RendererVersion, Target},
     requests::Desk,
-    revision, roll, words,
+    revision, roll, warnings, words,
 };
 
 /// One cluster's children. `delivered` has the short hashes of the Secrets that the hub delivers, and those
@@ -33,10 +36,14 @@ pub fn children(
     check_spec(spec)?;
     let (none, memo) = (Deliverables::new(), Memo::default());
     let renderer = Renderer::new(app, spec.adopt == Some(true), &none, delivered, &memo);
-    let rendered =
-        renderer.render(&Revision::of(spec), Share::of(spec, 0, cluster, labels), cluster, labels)?;
-    rendered.children.decode().map_err(|error| error.to_string())
+    let (revision, share) = (&Revision::of(spec), Share::of(spec, 0, cluster, labels));
+    let children = renderer.children(Target { revision, share, cluster, labels, fallback: None })?;
+    children.decode().map_err(|error| error.to_string())
 }
+
+/// How many bytes of children a review renders, so that the webhook answers in time. What it leaves unchecked
+/// shows in the status.
+const REVIEW_BYTES: usize = 16 * 1024 * 1024;
 
 /// An app and its surroundings, as a client of the API can see them.
 #[derive(Clone, Copy)]
@@ -111,6 +118,14 @@ impl Setting<'_> {
     }
 
     pub fn outlook(&self) -> Result<Outlook, String> {
+        self.foresee(|catalogue, shares, _, outlook| Outlook { parts: parts(catalogue, shares), ..outlook })
+    }
+
+    /// Gives `finish` each target's share, the clusters that start to leave, and an outlook that lacks its parts.
+    fn foresee<T>(
+        &self,
+        finish: impl FnOnce(&Catalogue, BTreeMap<ClusterName, Share>, Vec<&ClusterName>, Outlook) -> T,
+    ) -> Result<T, String> {
         let spec = self.app.spec.as_ref().map_err(|error| format!("cannot read {error}"))?;
         let status =
             self.app.status.as_ref().map_err(|unreadable| format!("cannot read {}", unreadable.error))?;
@@ -118,14 +133,15 @@ impl Setting<'_> {
         Ok(self.with_input(|input| {
             let mut decision = status.decision.clone().unwrap_or_else(|| first_decision(input));
             decision.adopt = spec.adopt == Some(true);
-            let current = Revision::of(spec);
+            let current = revision::of_spec(input, self.app, spec);
             let revision =
                 revision::number(input, self.app, status.decision.as_ref(), current.hash()).0.number;
             let catalogue = Catalogue::new(input, &decision, Some((revision, &current)));
             let before = place::forget_departed(Layout::of(status), self.fleet);
             let scene = Scene::new(input, spec, &before, &catalogue, revision);
             let (mut desk, mut alarm) = (Desk::new(&self.app.metadata, status, 0), Alarm::new(self.now));
-            let placed = scene.place(&mut decision, &mut desk, &mut alarm, true);
+            let edited = self.app.metadata.generation != Some(status.observed_generation);
+let placed = scene.place(&mut decision, &mut desk, &mut alarm, edited);
 
             let choice = &placed.choice;
             let absent =
@@ -159,49 +175,54 @@ impl Setting<'_> {
                     words::command("rollout retry", self.id)
                 )
             });
-            Outlook {
+            let is_outdated = current.renderer == RendererVersion::First && Revision::of(spec).hash() != current.hash();
+            let outdated = is_outdated.then(|| {
+                let restart = words::command("rollout restart", self.id);
+                format!("revision {revision} is from an earlier release, which renders its mirrored image or its minReadySeconds wrongly; {restart} makes a new one")
+            });
+            let doubts = warnings::of_spec(spec, self.fleet, &choice.wanted);
+            let outlook = Outlook {
                 revision,
                 is_return: decision.releases.were_stable.contains(&revision),
-                warnings: notes
-                    .chain(absent)
-                    .chain(empty)
-                    .chain(failed)
-                    .chain(crate::env_order::warnings(spec))
-                    .collect(),
+                warnings: notes.chain(absent).chain(empty).chain(failed).chain(outdated).chain(doubts).collect(),
                 stages: stages
                     .into_iter()
                     .map(|(stage, clusters)| (stage, clusters.into_iter().cloned().collect()))
                     .collect(),
-                parts: parts(
-                    &catalogue,
-                    choice
-                        .wanted
-                        .iter()
-                        .map(|(c, &share)| (c.clone(), Share { revision, ..share }))
-                        .collect(),
-                ),
+                parts: BTreeMap::new(),
                 reasons: self.fleet.keys().chain(choice.absent.keys()).map(reason).collect(),
                 held: placed.layout.leaving_for(WaitingFor::Approval).cloned().collect(),
                 stuck: choice.stuck.iter().map(|cluster| (cluster.clone(), scene.why_stuck())).collect(),
-            }
+            };
+            let shares = choice.wanted.iter().map(|(cluster, &share)| (cluster.clone(), Share { revision, ..share }));
+            let leaving = placed.layout.leaving.keys().filter(|cluster| !before.leaving.contains_key(*cluster));
+            finish(&catalogue, shares.collect(), leaving.collect(), outlook)
         }))
     }
 
     /// Refuses a spec that cannot be rendered for one of its clusters, and otherwise gives the warnings.
     pub fn review(&self) -> Result<Vec<String>, String> {
-        let Outlook { parts, warnings, .. } = self.outlook()?;
-        for (cluster, part) in parts {
-            part.children.map_err(|error| format!("for {cluster}: {error}"))?;
-        }
-        Ok(warnings)
+        self.foresee(|catalogue, shares, leaving, outlook| {
+            let mut rendered = BTreeSet::new();
+            let mut bytes = 0;
+            for (cluster, share) in shares {
+                let rendering = catalogue.render(&cluster, share).transpose();
+                let rendering = rendering.map_err(|error| format!("for {cluster}: {error}"))?;
+                bytes += rendering.filter(|new| rendered.insert(new.digest)).map_or(0, |new| new.bytes);
+                if bytes > REVIEW_BYTES {
+                    break;
+                }
+            }
+            Ok([outlook.warnings, warnings::of_removals(leaving)].concat())
+        })?
     }
 }
 
 fn parts(catalogue: &Catalogue, shares: BTreeMap<ClusterName, Share>) -> BTreeMap<ClusterName, Part> {
     let part = |(cluster, share): (ClusterName, Share)| {
-        let rendering =
-            catalogue.render(&cluster, share).unwrap_or_else(|| Err("its revision is not stored".into()));
-        (cluster, Part { share, children: rendering.map(|rendered| rendered.children.clone()) })
+        let children =
+            catalogue.children(&cluster, share).unwrap_or_else(|| Err("its revision is not stored".into()));
+        (cluster, Part { share, children })
     };
     shares.into_iter().map(part).collect()
 }

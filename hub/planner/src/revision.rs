@@ -19,7 +19,10 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Input, render::variables_in};
+use crate::{
+    Input,
+    render::{self, RendererVersion, variables_in},
+};
 
 /// How many revisions are kept besides those in use.
 const KEPT: usize = 10;
@@ -30,6 +33,11 @@ pub struct Revision {
     pub(crate) spec: WebAppSpec,
     /// The cluster variables that it may use.
     pub(crate) variables: BTreeSet<String>,
+    /// The Secrets that it may refer to.
+    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) renderer: RendererVersion,
+    /// The size of its stored form.
+    pub(crate) bytes: usize,
     hash: Digest,
 }
 
@@ -39,13 +47,13 @@ pub struct Revision {
 struct Form {
     format: Format<1>,
     /// A renderer's output never changes, so an upgrade of the hub restarts no pod.
-    renderer: Format<1>,
+    renderer: RendererVersion,
     spec: Value,
 }
 
 impl From<Revision> for Form {
     fn from(revision: Revision) -> Self {
-        Self::of(&revision.spec)
+        Self { renderer: revision.renderer, ..Self::of(&revision.spec) }
     }
 }
 
@@ -59,7 +67,7 @@ impl Form {
             .into_iter()
             .for_each(|fields| fields.retain(|key, field| !says_nothing(key, field)));
         spec.sort_all_objects();
-        Self { format: Format, renderer: Format, spec }
+        Self { format: Format, renderer: RendererVersion::of(&spec), spec }
     }
 }
 
@@ -67,7 +75,7 @@ impl TryFrom<Form> for Revision {
     type Error = serde_json::Error;
 
     fn try_from(form: Form) -> serde_json::Result<Self> {
-        serde_json::from_value(form.spec).map(Self::new)
+        serde_json::from_value(form.spec).map(|spec| Self::new(spec, Some(form.renderer)))
     }
 }
 
@@ -114,12 +122,31 @@ impl Revision {
             unless(&mut deployment.revision_history_limit, 10);
         }
         // What renders must be what would be read back, with its empty blocks gone.
-        Self::new(serde_json::from_value(Form::of(&spec).spec).unwrap_or(spec))
+        Self::new(serde_json::from_value(Form::of(&spec).spec).unwrap_or(spec), None)
     }
 
-    fn new(spec: WebAppSpec) -> Self {
-        let text = json!(Form::of(&spec)).to_string();
-        Self { spec, variables: variables_in(&text), hash: Digest::of(text) }
+    fn new(spec: WebAppSpec, renderer: Option<RendererVersion>) -> Self {
+        let mut form = Form::of(&spec);
+        form.renderer = renderer.unwrap_or(form.renderer);
+        let text = json!(form).to_string();
+        Self {
+            spec,
+            variables: variables_in(&text),
+            secrets: render::secret_names(&form.spec),
+            renderer: form.renderer,
+            bytes: text.len(),
+            hash: Digest::of(text),
+        }
+    }
+
+    /// The revision that an earlier release made of the same spec, if that is another and `is_known` takes its
+    /// hash. Otherwise this one. A spec keeps the revision that it has, so that an upgrade changes nothing.
+    pub fn or_earlier(self, is_known: impl Fn(Digest) -> bool) -> Self {
+        if self.renderer == RendererVersion::First {
+            return self;
+        }
+        let earlier = Self::new(self.spec.clone(), Some(RendererVersion::First));
+        if is_known(earlier.hash) { earlier } else { self }
     }
 
     /// All that it fixes about the children, with no empty or default field.
@@ -241,6 +268,26 @@ fn owned<'a>(input: &Input<'a>, app: &Stored<WebApp>) -> Vec<&'a StoredRevision>
 pub(crate) fn find<'a>(input: &Input<'a>, hash: Digest) -> Option<&'a Revision> {
     let contents = input.revisions.iter().filter_map(|stored| stored.content.as_ref());
     contents.into_iter().find(|(found, _)| *found == hash).map(|(_, revision)| revision)
+}
+
+/// The spec's revision.
+pub(crate) fn of_spec(input: &Input, app: &Stored<WebApp>, spec: &WebAppSpec) -> Revision {
+    let in_use =
+        || app.status.iter().flat_map(|status| &status.decision).flat_map(|decision| &decision.revisions);
+    Revision::of(spec).or_earlier(|hash| {
+        in_use().any(|used| used.hash == hash)
+            || owned(input, app).iter().any(|stored| stored.hash() == Some(hash))
+    })
+}
+
+/// Whether the garbage collector has freed the app's revisions, which it does only for `--cascade=orphan`.
+pub(crate) fn are_orphaned(input: &Input, status: &WebAppStatus) -> bool {
+    let mut in_use = status.decision.iter().flat_map(|decision| &decision.revisions);
+    let current = in_use.find(|used| Some(used.number) == status.revision).map(|used| used.hash);
+    input
+        .revisions
+        .iter()
+        .any(|stored| current.is_some() && stored.hash() == current && stored.owner_uid.is_none())
 }
 
 /// Numbers a revision, and says whether it is stored under that number already.

@@ -11,6 +11,8 @@ use crate::{
     deliver::{Order, Verdict},
     holds::Holds,
     layout::{Layout, Share},
+    roll::is_only_slow,
+    unknown::Blocked,
 };
 
 /// A state with its reason and message.
@@ -86,7 +88,9 @@ pub(crate) fn rows(
         row(name, finding(State::Pending, reason, &message))
     });
     let mut rows: Vec<_> = placed.chain(absent).collect();
-    rows.sort_by(|a, b| (a.state, &a.name).cmp(&(b.state, &b.name)));
+    rows.sort_by(|a, b| {
+        (a.state, a.reason.is_empty(), &a.name).cmp(&(b.state, b.reason.is_empty(), &b.name))
+    });
     rows
 }
 
@@ -135,18 +139,27 @@ fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Opt
         None if let Some(error) = decided.unrendered.get(name) => {
             finding(State::Failed, Reason::RenderFailed, &clip(error))
         }
-        None => {
-            finding(State::Pending, Reason::RevisionMissing, "its revision is gone, so it is left as it runs")
-        }
+        None => finding(
+            State::Pending,
+            Reason::RevisionMissing,
+            "its revision is gone, so it is left as it runs until a rollout reaches it",
+        ),
         Some(Verdict::InStep) => match copy.health.phase {
+            Phase::Done if copy.health.cause.is_some() => reported(State::Ready, copy.health.cause.as_ref()),
             Phase::Done => (State::Ready, String::new(), String::new()),
+            Phase::Failed
+                if copy.health.cause.as_ref().is_some_and(is_only_slow)
+                    && decided.rolled.in_time.contains(name) =>
+            {
+                reported(State::Progressing, copy.health.cause.as_ref())
+            }
             Phase::Working => reported(State::Progressing, copy.health.cause.as_ref()),
             Phase::Failed => reported(State::Failed, copy.health.cause.as_ref()),
         },
         Some(Verdict::Withheld) if decided.decision.unknown.contains_key(name) => {
             finding(State::Failed, Reason::HubBehindFleet, "it holds a copy that this hub does not know")
         }
-        Some(Verdict::Withheld) if !decided.decision.unknown.is_empty() => finding(
+        Some(Verdict::Withheld) if decided.blocked != Blocked::TheirClusters => finding(
             State::Pending,
             Reason::HubBehindFleet,
             "nothing is sent while the hub is behind its fleet",

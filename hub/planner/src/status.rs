@@ -11,7 +11,7 @@ use flotilla_proto::clip;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use crate::{Input, decide::Decided, words};
+use crate::{Input, decide::Decided, secret_status, words};
 
 /// A status write slows down with each row, so the rest are only named, in groups.
 const ROWS_LISTED: usize = 100;
@@ -71,14 +71,24 @@ pub(crate) fn roll_up(
             let away =
                 (summary.unreachable > 0).then(|| format!(", with {} unreachable", summary.unreachable));
             let remark = remark.map(|(_, message)| format!("; {message}"));
-            let [away, remark] = [away, remark].map(Option::unwrap_or_default);
-            let message =
-                format!("Ready on {}{away}{remark}", words::count(summary.ready + summary.held, "cluster"));
+            let amiss = rows.iter().find(|row| row.state == State::Ready && !row.message.is_empty());
+            let amiss = amiss.map(|row| format!("; on {}, {}", row.name, row.message));
+            let [away, remark, amiss] = [away, remark, amiss].map(Option::unwrap_or_default);
+            let message = format!(
+                "Ready on {}{away}{remark}{amiss}",
+                words::count(summary.ready + summary.held, "cluster")
+            );
             vec![maker.make(Type::Ready, true, Reason::Ready, &clip(&message))]
         }
     };
     conditions
         .extend(remark.map(|(reason, message)| maker.make(Type::Placed, false, *reason, &clip(message))));
+
+    let undelivered = secret_status::undelivered(input, decided, &rows);
+    conditions.extend(
+        undelivered
+            .map(|(reason, message)| maker.make(Type::SecretsDelivered, false, reason, &clip(&message))),
+    );
 
     let revision = decided.revision.or(before.revision);
     let complete = rollout.filter(|rollout| rollout.phase == RolloutPhase::Complete);

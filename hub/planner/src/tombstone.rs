@@ -16,6 +16,9 @@ use crate::{
 };
 
 const KEY: &str = "tombstone";
+/// A name can be made and deleted without end while a cluster is away, and each time adds runs to the history. This
+/// many are kept of the oldest, which that cluster holds, and as many of the newest. A copy from between is an orphan.
+const RUNS_KEPT_AT_EACH_END: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tombstone {
@@ -79,7 +82,10 @@ impl Tombstone {
         let (same_policy, mut graves): (Vec<_>, Vec<_>) =
             earlier.iter().flat_map(|t| t.graves.clone()).partition(|other| other.policy == grave.policy);
         for mut other in same_policy {
-            grave.history.extend(other.history.ends());
+            let runs: Vec<_> = other.history.ends().chain(grave.history.ends()).collect();
+            let is_kept = |index: usize| index.min(runs.len() - 1 - index) < RUNS_KEPT_AT_EACH_END;
+            grave.history = History::default();
+            grave.history.extend((0..runs.len()).filter(|&index| is_kept(index)).map(|index| runs[index]));
             other.clusters.append(&mut grave.clusters);
             grave.clusters = other.clusters;
         }

@@ -185,6 +185,7 @@ impl<'a> Keeper<'a> {
             hub_version: env!("CARGO_PKG_VERSION").into(),
             ca_expires: keys.ca.expires()?,
             ca_secret: self.hub.options.ca_secret.clone(),
+            delivers_secrets: Some(self.hub.options.deliver_secrets),
         };
         let (params, patch) = (PatchParams::apply(NAME).force(), Patch::Apply(profile.to_config_map()));
         Ok(api::call(self.config_maps.patch(NAME, &params, &patch)).await.map(drop)?)

@@ -2,6 +2,7 @@
 
 mod admit;
 mod enrol;
+mod frames;
 mod invitations;
 mod link;
 mod lobby;
@@ -22,8 +23,7 @@ use flotilla_proto::grpc::{
         fleet_service_server::{FleetService, FleetServiceServer},
     },
 };
-use futures::stream::BoxStream;
-use hyper::server::conn::http2;
+use hyper::{body::Incoming, server::conn::http2};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     service::TowerToHyperService,
@@ -37,6 +37,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tonic::{Request, Response, Status, Streaming};
+use tower::ServiceExt;
 use tracing::{debug, warn};
 
 use self::{
@@ -133,6 +134,7 @@ async fn connection(
     };
     let largest = if caller.bearer.is_some() { MAX_MESSAGE_BYTES } else { MAX_ANONYMOUS_MESSAGE_BYTES };
     let service = FleetServiceServer::new(caller).max_decoding_message_size(largest);
+    let service = ServiceExt::<http::Request<Incoming>>::map_response(service, frames::fill_body);
     let serving = http2::Builder::new(TokioExecutor::new())
         .max_concurrent_streams(2)
         .serve_connection(TokioIo::new(tls), TowerToHyperService::new(service));
@@ -193,7 +195,7 @@ impl FleetService for Caller {
         enrol::certify(self, request.into_inner()).map(Response::new)
     }
 
-    type LinkStream = BoxStream<'static, Result<wire::LinkResponse, Status>>;
+    type LinkStream = frames::Messages;
 
     async fn link(
         &self,
@@ -206,7 +208,7 @@ impl FleetService for Caller {
         opened
             .await
             .inspect(|_| self.linked.notify_one())
-            .map(Response::new)
+            .map(frames::respond_with)
             .inspect_err(|_| self.hang_up.notify_one())
     }
 }

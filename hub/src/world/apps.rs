@@ -1,8 +1,12 @@
 //! The world by app: its WebApp, revisions, tombstone and copies, and the planner's pass over them.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use flotilla_crds::{Stored, WebApp};
+use flotilla_crds::{DeletionPolicy, Stored, WebApp};
 use flotilla_daemon::{api::is_older, watch::Change};
 use flotilla_planner::{
     Copies, Fleet, Input, Memo, NeedsLiveRead, Plan, StoredRevision, Tombstone, Urgency, Verified,
@@ -36,6 +40,8 @@ pub(super) struct AppEntry {
     failover_turn: Option<Instant>,
     pub has_pass_booked: bool,
     pub write_turn: Option<Turn>,
+    /// The UID and generation whose Secrets have been looked for with a live read.
+    pub secrets_checked: Option<(Option<String>, Option<i64>)>,
 }
 
 impl AppEntry {
@@ -95,6 +101,19 @@ fn id_of(app: &Stored<WebApp>) -> AppId {
     AppId::new(app.metadata.namespace.as_deref().unwrap_or_default(), &app.name_any())
 }
 
+/// The garbage collector takes its finalizer off within moments, perhaps before a pass has seen it. So in the
+/// cache, a deletion with `--cascade=orphan` turns into the policy Keep for good.
+fn carry_over_orphaning(cached: &Stored<WebApp>, app: &mut Arc<Stored<WebApp>>) {
+    let was_kept = cached.metadata.deletion_timestamp.is_some()
+        && cached.spec.as_ref().is_ok_and(|spec| spec.deletion_policy == Some(DeletionPolicy::Keep));
+    if cached.metadata.uid == app.metadata.uid
+        && (cached.is_orphaning() || (was_kept && cached.metadata.generation == app.metadata.generation))
+        && let Ok(spec) = &mut Arc::make_mut(app).spec
+    {
+        spec.deletion_policy = Some(DeletionPolicy::Keep);
+    }
+}
+
 fn version(app: &Stored<WebApp>) -> Option<&str> {
     app.metadata.resource_version.as_deref()
 }
@@ -120,7 +139,9 @@ impl World {
                 // The hub's own writes come back here after their answers have been taken in.
                 let known = cached.as_deref().and_then(version);
                 if known != version(&app) && !is_older(version(&app), known) {
-                    *cached = Some(Arc::new(app));
+                    let mut app = Arc::new(app);
+                    cached.iter().for_each(|cached| carry_over_orphaning(cached, &mut app));
+                    *cached = Some(app);
                     self.wakes.push(Wake::app(id));
                 }
             }
@@ -136,12 +157,17 @@ impl World {
     }
 
     /// Takes in a WebApp from a write's answer or a live read, without waking it.
-    pub fn refresh_app(&mut self, app: Arc<Stored<WebApp>>) {
+    pub fn refresh_app(&mut self, mut app: Arc<Stored<WebApp>>) {
         // If the watch has seen it go in the meantime, it stays gone.
         let cached = self.apps.get_mut(&id_of(&app)).and_then(|entry| entry.app.as_mut());
         if let Some(cached) = cached.filter(|cached| !is_older(version(&app), version(cached))) {
+            carry_over_orphaning(cached, &mut app);
             *cached = app;
         }
+    }
+
+    pub(crate) fn app(&self, id: &AppId) -> Option<Arc<Stored<WebApp>>> {
+        self.apps.get(id)?.app.clone()
     }
 
     pub fn committed(&self, id: &AppId) -> Option<Stamp> {
@@ -233,7 +259,7 @@ impl World {
                 tombstone_version: None,
             }));
         }
-        let mut plan = flotilla_planner::plan(&Input {
+        let plan = flotilla_planner::plan_in_slices(&Input {
             id,
             app: entry.app.as_deref(),
             revisions: &entry.revisions,
@@ -250,6 +276,11 @@ impl World {
             random,
             now: now.wall,
         })?;
+        let Some(mut plan) = plan else {
+            // More is to be rendered, and the other apps, the streams and the Lease get their turn first.
+            let plan = Plan { again_after: Some(Duration::ZERO), ..Plan::default() };
+            return Ok(Some(Pass { plan, is_deciding: false, app: None, tombstone_version: None }));
+        };
         if let Some((app, after)) = entry.app.as_ref().zip(plan.status()) {
             self.wakes.extend(entry.stopwatch.follow(id, app, after, now).into_iter().map(Wake::Reached));
         }

@@ -1,12 +1,17 @@
-//! The removal guard: a change that takes an app off too many clusters, or off its last, waits for approval.
+//! The removal guard: a change that takes an app off too many clusters or off its last, or that looks like a typo,
+//! waits for approval.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_crds::{Amount, Request, WaitingFor, decision::Removals, duration::Span};
+use flotilla_crds::{
+    Amount, Request, WaitingFor,
+    decision::{Removals, Unmatched},
+    duration::Span,
+};
 use flotilla_proto::ClusterName;
 
-use super::{Choice, Scene};
-use crate::requests::Desk;
+use super::{Choice, Scene, typos};
+use crate::{requests::Desk, words::some_of};
 
 const WINDOW: Span = Span(Duration::from_secs(600));
 const DEFAULT_LIMIT: Amount = Amount::Percent(33);
@@ -17,15 +22,17 @@ pub(super) struct Ruling<'a> {
     /// They may go as soon as others have taken over.
     pub cleared: Vec<&'a ClusterName>,
     pub held: BTreeSet<&'a ClusterName>,
-    /// What `maxRemovals` comes to.
-    pub limit: usize,
+    /// Continues the sentence "Taking the app off these clusters".
+    pub why_held: String,
 }
 
 pub(super) fn rule<'a>(
     scene: &Scene<'a>,
     choice: &Choice,
     removals: &mut Removals,
+    unmatched: &mut Unmatched,
     desk: &mut Desk,
+    edited: bool,
 ) -> Ruling<'a> {
     let (before, now) = (scene.before, scene.input.now);
     let is_last = choice.wanted.is_empty();
@@ -51,12 +58,24 @@ pub(super) fn rule<'a>(
         if is_cleared { ruling.cleared.push(cluster) } else { _ = ruling.held.insert(cluster) }
     }
 
-    ruling.limit = scene
+    let limit = scene
         .placement
         .max_removals
         .map_or(DEFAULT_LIMIT.of(removals.of).max(LEAST_DEFAULT_LIMIT), |own| own.of(removals.of));
+    let terms = typos::unmatched_terms(&scene.placement, scene.input.fleet);
+    let is_checked = scene.placement.max_removals.is_none() && !ruling.held.is_empty();
+    let suspects = typos::suspects(&terms, unmatched, edited);
+    let may_be_typo = is_checked && !suspects.is_empty();
+    if may_be_typo {
+        unmatched.holds_removals = true;
+        ruling.why_held = format!("may be a typo, since no member has {}", some_of(suspects));
+    } else {
+        *unmatched = typos::accept(&terms);
+        ruling.why_held = format!("would go past maxRemovals, which allows {limit} in 10 minutes");
+    }
+
     let spent: usize = removals.recent.iter().map(|(_, count)| count).sum();
-    if !is_last && !ruling.held.is_empty() && spent + ruling.held.len() <= ruling.limit {
+    if !is_last && !may_be_typo && !ruling.held.is_empty() && spent + ruling.held.len() <= limit {
         removals.recent.push((now, ruling.held.len()));
         ruling.cleared.extend(std::mem::take(&mut ruling.held));
     }

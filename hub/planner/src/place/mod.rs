@@ -9,6 +9,7 @@ mod qualify;
 mod shares;
 mod shift;
 mod spread;
+mod typos;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -160,8 +161,9 @@ impl<'a> Scene<'a> {
         let mut choice = self.choose(moves, mode, alarm);
         choice.is_seeking |= is_too_early;
 
-        let ruling = guard::rule(self, &choice, &mut decision.removals, desk);
-        let (lowered, limit) = (self.note_total(moves), ruling.limit);
+        let ruling =
+            guard::rule(self, &choice, &mut decision.removals, &mut decision.unmatched, desk, edited);
+        let (lowered, why_held) = (self.note_total(moves), ruling.why_held.clone());
         let leavers: Vec<_> = ruling.cleared.iter().chain(&ruling.held).copied().collect();
         shares::raise_floor(self, moves, &leavers, &mut choice.wanted);
         choice.has_floor = moves.floor.is_some();
@@ -176,7 +178,7 @@ impl<'a> Scene<'a> {
         Placed {
             frozen: layout.assigned.keys().filter(no_longer_qualifies).cloned().collect(),
             awaits_agents: false,
-            stall: notes::stall(self, &choice, &layout, limit),
+            stall: notes::stall(self, &choice, &layout, &why_held),
             remark: notes::remark(self, &choice, moves),
             layout,
             choice,

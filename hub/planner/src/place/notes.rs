@@ -13,7 +13,7 @@ pub(super) fn stall(
     scene: &Scene,
     choice: &Choice,
     layout: &Layout,
-    limit: usize,
+    why_held: &str,
 ) -> Option<(Reason, String)> {
     let held: Vec<_> = layout.leaving_for(WaitingFor::Approval).collect();
     let approve = scene.command("approve-removals");
@@ -30,10 +30,7 @@ pub(super) fn stall(
         )),
         (false, false) => Some((
             Reason::RemovalsHeld,
-            format!(
-                "taking the app off {} would go past maxRemovals, which allows {limit} in 10 minutes; undo the change, or run {approve}",
-                some_of(held)
-            ),
+            format!("taking the app off {} {why_held}; undo the change, or run {approve}", some_of(held)),
         )),
     }
 }

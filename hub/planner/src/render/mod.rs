@@ -1,62 +1,78 @@
-//! Renderer 1: turns a revision into one cluster's child set.
+//! Turns a revision into one cluster's child set.
 //!
-//! Revisions pin this output. To change what an existing spec renders to, add a renderer.
+//! Revisions pin this output. To change what an existing spec renders to, add a renderer version.
 
+mod cache;
 mod merge;
 mod network;
 mod pod;
 mod secrets;
 mod tailor;
 mod variables;
+mod version;
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
+use cache::Key;
+pub(crate) use cache::RenderCache;
 use flotilla_crds::{WebAppSpec, blocks::Strings, without_nulls};
 use flotilla_proto::{
     AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation, capability, label,
 };
 pub(crate) use pod::check_pod_spec;
 use secrets::Delivery;
-pub use secrets::{Deliverable, Deliverables, is_copy_of_secret};
+pub(crate) use secrets::secret_names;
+pub use secrets::{Deliverable, Deliverables, is_copy_of_secret, secrets_named_in};
 use serde_json::{Value, json};
+pub(crate) use tailor::unexpanded_variables;
 pub use variables::escape;
+pub(crate) use version::RendererVersion;
 
 use crate::{Memo, Revision, layout::Share, words::within_limit};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Rendered {
-    pub children: ChildSet,
+    pub digest: Digest,
+    pub bytes: usize,
+    /// `None` if the cache had no room for them.
+    pub children: Option<ChildSet>,
     /// The capabilities that an agent must have to run them.
     pub needs: BTreeSet<String>,
-    /// The short hash of each Secret that they deliver.
+    /// The short hash of each Secret that they deliver or keep.
     pub secrets: Strings,
+    /// The names of the copies that they deliver.
+    secret_copies: Vec<String>,
+    /// The hash of the HTTPRoute and the Services, which are all that a gateway judges.
+    pub routing: Option<Digest>,
+}
+
+impl Rendered {
+    fn kept_bytes(&self) -> usize {
+        self.children.as_ref().map_or(0, |_| self.bytes)
+    }
 }
 
 pub(crate) type Rendering = Result<Arc<Rendered>, String>;
 
-/// A revision, the replica counts, the overrides that apply, and the values of the variables that it uses.
-type Inputs = (Digest, (i32, Option<i32>), Vec<usize>, Vec<Option<String>>);
-
-/// The results of one pass, and all else that they depend on.
-#[derive(Default)]
-pub(crate) struct Renderings {
-    adopt: bool,
-    at_hand: Vec<Digest>,
-    remembered: Strings,
-    results: BTreeMap<Inputs, Rendering>,
+/// One cluster's part in one revision.
+#[derive(Clone, Copy)]
+pub(crate) struct Target<'a> {
+    pub revision: &'a Revision,
+    pub share: Share,
+    pub cluster: &'a ClusterName,
+    pub labels: &'a Strings,
+    /// What a rollback would return the cluster to. Its Secrets must stay, since the hub may lose their sources.
+    pub fallback: Option<&'a Rendered>,
 }
 
 /// Renders each distinct result once, however many clusters and passes share it.
 pub(crate) struct Renderer<'a> {
     app: &'a AppId,
+    adopt: bool,
     at_hand: &'a Deliverables,
-    memo: &'a RefCell<Renderings>,
-    /// The last pass's results that this one has not asked for. They go when it ends.
-    earlier: RefCell<BTreeMap<Inputs, Rendering>>,
+    /// The short hash of each Secret that was delivered before.
+    remembered: Strings,
+    cache: &'a RefCell<RenderCache>,
 }
 
 impl<'a> Renderer<'a> {
@@ -67,66 +83,116 @@ impl<'a> Renderer<'a> {
         remembered: Strings,
         memo: &'a Memo,
     ) -> Self {
-        let hashes = at_hand.values().map(|secret| secret.hash).collect();
-        let last = memo.renderings.replace(Renderings {
-            adopt,
-            at_hand: hashes,
-            remembered,
-            results: BTreeMap::new(),
-        });
-        let now = memo.renderings.borrow();
-        let still_holds =
-            (last.adopt, &last.at_hand, &last.remembered) == (now.adopt, &now.at_hand, &now.remembered);
-        let earlier = RefCell::new(if still_holds { last.results } else { BTreeMap::new() });
-        Self { app, at_hand, memo: &memo.renderings, earlier }
+        Self { app, adopt, at_hand, remembered, cache: &memo.renderings }
     }
 
-    pub fn render(
-        &self,
-        revision: &Revision,
-        share: Share,
-        cluster: &ClusterName,
-        labels: &Strings,
-    ) -> Rendering {
+    /// Once the pass has spent its allowance, this gives an error and notes the target as postponed.
+    pub fn render(&self, target: Target) -> Rendering {
+        let (key, mut cache) = (self.key(target), self.cache.borrow_mut());
+        if let Some(result) = cache.get(&key) {
+            return result;
+        }
+        if cache.is_spent() {
+            cache.postponed.push((target.cluster.clone(), target.share));
+            return Err("it is not rendered yet".into());
+        }
+        let result = self.build(target, &key.overrides, &mut cache).map(|(rendered, _)| rendered);
+        cache.insert(key, result)
+    }
+
+    /// From the cache if it kept them, and otherwise rendered now, whatever the allowance.
+    pub fn children(&self, target: Target) -> Result<ChildSet, String> {
+        let (key, mut cache) = (self.key(target), self.cache.borrow_mut());
+        let cached = cache.get(&key);
+        if let Some(children) = cached.clone().transpose()?.and_then(|rendered| rendered.children.clone()) {
+            return Ok(children);
+        }
+        let (rendered, children) = self.build(target, &key.overrides, &mut cache)?;
+        if cached.is_none() {
+            cache.insert(key, Ok(rendered))?;
+        }
+        Ok(children)
+    }
+
+    fn key(&self, Target { revision, share, cluster, labels, fallback }: Target) -> Key {
         let overrides = revision.spec.overrides.iter().flatten().enumerate();
-        let applying = overrides
-            .filter(|(_, change)| change.applies_to(cluster, labels))
-            .map(|(index, _)| index)
+        let variable = |name: &String| variables::value(name, cluster, labels).map(str::to_owned);
+        let secret = |name| {
+            self.at_hand
+                .get(name)
+                .map(|secret| secret.hash)
+                .or_else(|| self.remembered.get(name).map(Digest::of))
+        };
+        Key {
+            revision: revision.hash(),
+            counts: (share.replicas, share.max_replicas),
+            overrides: overrides
+                .filter(|(_, change)| change.applies_to(cluster, labels))
+                .map(|(index, _)| index)
+                .collect(),
+            variables: revision.variables.iter().map(variable).collect(),
+            secrets: revision.secrets.iter().map(secret).collect(),
+            spared: fallback.map(|fallback| (fallback.secret_copies.clone(), fallback.secrets.clone())),
+            adopt: self.adopt,
+        }
+    }
+
+    fn build(
+        &self,
+        target: Target,
+        overrides: &[usize],
+        cache: &mut RenderCache,
+    ) -> Result<(Rendered, ChildSet), String> {
+        let Target { revision, share, cluster, labels, fallback } = target;
+        cache.spend(revision.bytes);
+        let (spec, registry) = tailor::tailor(&revision.spec, overrides, cluster, labels)?;
+        let parts = Parts { app: self.app, spec: &spec, share, renderer: revision.renderer };
+        let mut delivery = Delivery::new(self.at_hand, &self.remembered);
+        let mut children = parts.children(registry, &mut delivery)?;
+        let need = |child: &Value| {
+            Some(capability::for_kind(child["apiVersion"].as_str()?, child["kind"].as_str()?))
+        };
+        let needs = children.iter().filter_map(need).collect();
+        let of_kind = |kind: &'static str| children.iter().filter(move |child| child["kind"] == kind);
+        let secret_copies: Vec<_> = of_kind("Secret")
+            .filter_map(|copy| Some(copy["metadata"]["name"].as_str()?.to_owned()))
             .collect();
-        let values = revision
-            .variables
-            .iter()
-            .map(|name| variables::value(name, cluster, labels).map(str::to_owned))
-            .collect();
-        let (Self { app, at_hand, .. }, Renderings { adopt, remembered, results, .. }) =
-            (self, &mut *self.memo.borrow_mut());
-        let inputs = (revision.hash(), (share.replicas, share.max_replicas), applying, values);
-        let result = results.entry(inputs).or_insert_with_key(|inputs @ (_, _, applying, _)| {
-            if let Some(result) = self.earlier.borrow_mut().remove(inputs) {
-                return result;
-            }
-            let (spec, registry) = tailor::tailor(&revision.spec, applying, cluster, labels)?;
-            let mut delivery = Delivery::new(at_hand, remembered);
-            let mut children = Parts { app, spec: &spec, share }.children(registry, &mut delivery)?;
-            for child in &mut children {
-                if *adopt {
-                    child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
-                }
-                *child = without_nulls(child.take());
-                drop_empty_lists(child);
-            }
-            let need = |child: &Value| {
-                Some(capability::for_kind(child["apiVersion"].as_str()?, child["kind"].as_str()?))
-            };
-            let rendered = Rendered {
-                needs: children.iter().filter_map(need).collect(),
-                children: ChildSet::new(children),
-                secrets: delivery.used,
-            };
-            within_limit("the child set", rendered.children.json().len(), MAX_CHILD_SET_BYTES)?;
-            Ok(Arc::new(rendered))
+        let routing = of_kind("HTTPRoute").next().map(|route| {
+            let services =
+                of_kind("Service").map(|service| json!([service["metadata"]["name"], service["spec"]]));
+            Digest::of(json!([route["spec"], services.collect::<Value>()]).to_string())
         });
-        result.clone()
+
+        let mut secrets = fallback.map(|fallback| fallback.secrets.clone()).unwrap_or_default();
+        secrets.extend(delivery.used.clone());
+        let spared = fallback.iter().flat_map(|fallback| &fallback.secret_copies);
+        children
+            .extend(spared.filter(|name| !secret_copies.contains(name)).map(|name| parts.kept_secret(name)));
+        for child in &mut children {
+            if self.adopt {
+                child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
+            }
+            *child = without_nulls(child.take());
+            drop_empty_lists(child);
+        }
+
+        let children = ChildSet::new(children);
+        let (digest, bytes) = (children.digest(), children.json().len());
+        cache.spend(bytes.saturating_sub(revision.bytes));
+        delivery.check_size(bytes)?;
+        within_limit("the child set", bytes, MAX_CHILD_SET_BYTES)?;
+        Ok((
+            Rendered {
+                digest,
+                bytes,
+                children: Some(children.clone()),
+                needs,
+                secrets,
+                secret_copies,
+                routing,
+            },
+            children,
+        ))
     }
 }
 
@@ -139,6 +205,7 @@ struct Parts<'a> {
     app: &'a AppId,
     spec: &'a WebAppSpec,
     share: Share,
+    renderer: RendererVersion,
 }
 
 impl Parts<'_> {
@@ -226,6 +293,7 @@ impl Parts<'_> {
             "selector": {"matchLabels": self.selector()},
             "strategy": strategy,
             "minReadySeconds": own.min_ready_seconds,
+            "progressDeadlineSeconds": own.min_ready_seconds.and_then(|seconds| self.renderer.progress_deadline(seconds.into())),
             "revisionHistoryLimit": own.revision_history_limit,
             "template": {"metadata": {"labels": self.labels(&self.spec.pod_labels), "annotations": annotations}, "spec": pod},
         });

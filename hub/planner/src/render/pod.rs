@@ -87,7 +87,7 @@ impl Parts<'_> {
                     )
                 })?;
                 if let Some(registry) = &registry {
-                    container["image"] = json!(in_registry(image, registry));
+                    container["image"] = json!(in_registry(self.renderer.image_to_mirror(image), registry));
                 }
             }
         }

@@ -1,9 +1,12 @@
 //! Delivers the Secrets that an app refers to and the hub has on offer. Any other is expected on the member.
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use flotilla_crds::blocks::Strings;
-use flotilla_proto::{AppId, Digest, annotation};
+use flotilla_crds::{WebAppSpec, blocks::Strings};
+use flotilla_proto::{AppId, Digest, MAX_CHILD_SET_BYTES, annotation};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
@@ -60,7 +63,7 @@ impl<'a> Delivery<'a> {
                     // The whole hash salts the child set's digest, which the status shows.
                     child["metadata"]["annotations"]["flotilla.dev/secret-hash"] = json!(secret.hash);
                 }
-                None => child["metadata"]["annotations"][annotation::KEEP] = json!("true"),
+                None => child = parts.kept_secret(&name),
             }
             *reference = json!(name);
             children.insert(name, child);
@@ -81,6 +84,56 @@ impl<'a> Delivery<'a> {
         }
         children.into_values().collect()
     }
+
+    /// Refuses a child set of so many bytes if it is the delivered Secrets that take it over the limit.
+    pub(super) fn check_size(&self, bytes: usize) -> Result<(), String> {
+        let encoded = |secret: &Deliverable| {
+            secret.data.values().map(|value| value.0.len().div_ceil(3) * 4).sum::<usize>()
+        };
+        let sizes = || self.used.keys().filter_map(|name| Some((encoded(self.at_hand.get(name)?), name)));
+        let of_secrets: usize = sizes().map(|(size, _)| size).sum();
+        match sizes().max() {
+            Some((size, name)) if bytes > MAX_CHILD_SET_BYTES && of_secrets * 2 > bytes => Err(format!(
+                "the Secret {name} takes {} KiB in base64, and all of a cluster's children together may take {} KiB; \
+                 make it smaller, or take its label off and put it on the members yourself under another name",
+                size.div_ceil(1024),
+                MAX_CHILD_SET_BYTES / 1024
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Parts<'_> {
+    /// Tells the agent to keep the Secret of this name that it has.
+    pub(super) fn kept_secret(&self, name: &str) -> Value {
+        self.child("v1", "Secret", name, &None, &Some([(annotation::KEEP.into(), "true".into())].into()))
+    }
+}
+
+/// The Secrets that a spec may refer to, on any cluster.
+pub fn secrets_named_in(spec: &WebAppSpec) -> BTreeSet<String> {
+    secret_names(&json!(spec))
+}
+
+/// The same, for a spec as JSON.
+pub(crate) fn secret_names(spec: &Value) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    let mut note = |name: &Value| names.extend(name.as_str().map(str::to_owned));
+    for part in spec["overrides"].as_array().into_iter().flatten().chain([spec]) {
+        each_read_by_pods(&mut json!([part["env"], part["envFrom"], part["podSpec"]]), &mut |name| {
+            note(name)
+        });
+        let lists = [
+            (&part["imagePullSecrets"], "name"),
+            (&part["podSpec"]["imagePullSecrets"], "name"),
+            (&part["ingress"]["tls"], "secretName"),
+        ];
+        for (list, key) in lists {
+            list.as_array().into_iter().flatten().for_each(|item| note(&item[key]));
+        }
+    }
+    names
 }
 
 /// The name of an app's copy of a Secret, before the hash that is added to one that pods read.

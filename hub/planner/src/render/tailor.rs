@@ -1,12 +1,14 @@
 //! Fits a spec to one cluster: its overrides in order, and then its variables.
 
+use std::collections::BTreeMap;
+
 use flotilla_crds::{WebAppSpec, blocks::Strings, without_nulls};
 use flotilla_proto::ClusterName;
 use serde_json::{Value, json};
 
 use super::{
     merge::{merge, merge_pod},
-    variables::expand,
+    variables::{expand, first_lookalike},
 };
 
 /// Where variables work. A star is every item of a list, or every value of a map.
@@ -57,6 +59,43 @@ pub(super) fn tailor(
             .map_err(|error| format!("the overrides give no valid spec: {error}"))?,
         registry,
     ))
+}
+
+/// A warning for each field in which something that looks like a variable will stay as it was typed.
+pub(crate) fn unexpanded_variables(spec: &WebAppSpec) -> Vec<String> {
+    let mut whole = without_nulls(json!(spec));
+    let overrides = whole.as_object_mut().and_then(|fields| fields.remove("overrides"));
+    let overrides =
+        overrides.and_then(|list| serde_json::from_value::<Vec<Value>>(list).ok()).unwrap_or_default();
+    let parts =
+        overrides.into_iter().enumerate().map(|(index, part)| (format!("spec.overrides[{index}]"), part));
+
+    let mut warnings = BTreeMap::new();
+    for (place, mut part) in [("spec".to_owned(), whole)].into_iter().chain(parts) {
+        for path in WITH_VARIABLES {
+            let field = format!("{place}.{}", path.split('/').next().unwrap_or(path));
+            let mut check = |text: &mut String| {
+                if let Some((written, _)) = first_lookalike(&std::mem::take(text), true) {
+                    let why = "is no variable; the two forms are $(cluster.name) and $(cluster.labels.KEY)";
+                    warnings
+                        .entry(field.clone())
+                        .or_insert(format!("{written} stays as typed, since it {why}"));
+                }
+                Ok(())
+            };
+            each_text(&mut part, path, &mut check).ok();
+        }
+        // The texts in which variables work have been emptied by now.
+        for (name, value) in part.as_object().into_iter().flatten() {
+            if let Some((written, true)) = first_lookalike(&value.to_string(), false) {
+                let why = "variables do not work in this field";
+                warnings
+                    .entry(format!("{place}.{name}"))
+                    .or_insert(format!("{written} stays as typed, since {why}"));
+            }
+        }
+    }
+    warnings.into_iter().map(|(field, warning)| format!("{field}: {warning}")).collect()
 }
 
 fn unset(spec: &mut Value, unset: &Value) {

@@ -41,6 +41,17 @@ pub(super) fn expand(mut text: &str, cluster: &ClusterName, labels: &Strings) ->
     Ok(expanded + text)
 }
 
+/// The first thing in `text` that looks like a variable and is not escaped, and whether it is one. With
+/// `skip_valid`, the first that is not.
+pub(super) fn first_lookalike(text: &str, skip_valid: bool) -> Option<(String, bool)> {
+    text.match_indices(OPENING).filter(|(at, _)| !text[..*at].ends_with('$')).find_map(|(at, _)| {
+        let rest = &text[at + OPENING.len()..];
+        let is_valid = name_at(rest).is_some();
+        let written: String = rest.split_inclusive(')').take(1).flat_map(str::chars).take(80).collect();
+        (!(is_valid && skip_valid)).then(|| (format!("{OPENING}{}", written.escape_debug()), is_valid))
+    })
+}
+
 /// Text that expands to exactly `text`.
 pub fn escape(text: &str) -> String {
     text.replace(OPENING, "$$(cluster.")

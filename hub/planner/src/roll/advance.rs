@@ -193,9 +193,10 @@ impl<'a> Roll<'a> {
         None
     }
 
-    /// It has the revision, and has been silent or has lost pods since it was Ready.
+    /// It has the revision, and has been silent, has lost pods or has met a fault since it was Ready.
     fn is_in_doubt(&self, cluster: &ClusterName, found: &Findings) -> bool {
-        let has_lapsed = || self.input.live_copy(cluster).is_some_and(|copy| copy.lapses.is_in_one());
+        let lapses = self.input.live_copy(cluster).map(|copy| &copy.lapses);
+        let has_lapsed = || lapses.is_some_and(|lapses| lapses.is_in_one() || lapses.stuck_since().is_some());
         self.is_updated(cluster)
             && found.get(cluster).is_some_and(|found| {
                 *found == Evidence::Unheard || (*found == Evidence::Updating && has_lapsed())

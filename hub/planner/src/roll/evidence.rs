@@ -1,19 +1,15 @@
 //! What is known, from the current streams alone, about the new revision on each cluster.
 
-use std::time::Duration;
-
 use flotilla_crds::{condition, duration::Span};
 use flotilla_proto::{ClusterName, Phase, Reason};
 use jiff::Timestamp;
 
-use super::Roll;
-use crate::{Link, deliver::Order, lapses};
-
-const DEFAULT_DEADLINE: Span = Span(Duration::from_secs(600));
+use super::{Roll, failure};
+use crate::{Copy, Link, deliver::Order, lapses};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Evidence {
-    /// Away, or its agent is too old. It catches up later.
+    /// Away, or its agent is too old, or nothing may be sent to it. It catches up later.
     Skipped,
     /// Silent for too short a time to be skipped.
     Unheard,
@@ -31,7 +27,12 @@ impl Roll<'_> {
         if found == Evidence::Behind && self.is_still_at_work(cluster) {
             return found;
         }
-        if !matches!(found, Evidence::Updating | Evidence::Unheard) {
+        // No deadline runs while someone else keeps the Deployment from rolling.
+        let is_paused = self
+            .input
+            .live_copy(cluster)
+            .is_some_and(|copy| reason_of(copy) == Some(Reason::DeploymentPaused));
+        if is_paused || !matches!(found, Evidence::Updating | Evidence::Unheard) {
             self.unready.remove(cluster);
             return found;
         }
@@ -51,7 +52,7 @@ impl Roll<'_> {
     }
 
     fn deadline(&self) -> Span {
-        self.rollout.deadline.unwrap_or(DEFAULT_DEADLINE)
+        failure::deadline(self.spec)
     }
 
     /// For a cluster that is not on this rollout's way, but counts against `maxConcurrent` until the deadline.
@@ -62,19 +63,22 @@ impl Roll<'_> {
         };
         self.catalogue.copy_holding(cluster, share).is_none_or(|copy| copy.health.phase == Phase::Working)
             && self.input.fleet.get(cluster).is_some_and(|member| member.absence().is_none())
+            && !self.passed_over.contains(cluster)
             && !self.alarm.has_come(self.deadline().after(since))
     }
 
-    pub(super) fn look(&self, cluster: &ClusterName) -> Evidence {
+    pub(super) fn look(&mut self, cluster: &ClusterName) -> Evidence {
         let (Some(member), Some(&share)) = (self.input.fleet.get(cluster), self.layout.assigned.get(cluster))
         else {
             return Evidence::Skipped;
         };
-        let otherwise = |evidence| self.holds.until(self.input, cluster).map_or(evidence, Evidence::Held);
+        let held_until = self.holds.until(self.input, cluster);
+        let otherwise = |evidence| held_until.map_or(evidence, Evidence::Held);
         match () {
             () if member.absence().is_some() => return Evidence::Skipped,
             () if member.link == Link::Awaited => return Evidence::Unheard,
             () if share.revision != self.progress.revision => return otherwise(Evidence::Behind),
+            () if self.passed_over.contains(cluster) => return Evidence::Skipped,
             () => {}
         }
         let Some(copy) = self.catalogue.copy_holding(cluster, share) else {
@@ -88,16 +92,34 @@ impl Roll<'_> {
                 _ => otherwise(Evidence::Updating),
             };
         };
-        match (copy.health.phase, &copy.health.cause) {
+        match reason_of(copy) {
             // An autoscaler that meets a quota is no fault of the revision.
-            (_, Some(cause)) if copy.lapses.is_up && cause.reason == Reason::QuotaExceeded => Evidence::Ready,
-            (Phase::Failed, Some(cause)) => Evidence::Failed(format!("{}: {}", cause.reason, cause.message)),
-            (Phase::Failed, None) => Evidence::Failed("the agent gave no cause".into()),
+            Some(Reason::QuotaExceeded) if copy.lapses.is_up => Evidence::Ready,
+            Some(Reason::RouteRefused) if self.keeps_routing(cluster) => Evidence::Ready,
             _ if copy.lapses.count_since(self.progress.started) >= lapses::TOO_MANY => Evidence::Failed(
                 format!("its pods were Ready, and then stopped being so {} times", lapses::TOO_MANY),
             ),
-            _ if copy.lapses.is_up => Evidence::Ready,
+            _ if let Some(since) = copy.lapses.stuck_since() => {
+                let grace = failure::grace(self.deadline());
+                if !self.alarm.has_come(grace.after(since.max(self.progress.started))) {
+                    return otherwise(Evidence::Updating);
+                }
+                let cause =
+                    copy.health.cause.as_ref().map(|cause| format!("{}: {}", cause.reason, cause.message));
+                Evidence::Failed(cause.unwrap_or_else(|| "the agent gave no cause".into()))
+            }
+            _ if copy.lapses.is_up && copy.health.phase != Phase::Failed => Evidence::Ready,
             _ => otherwise(Evidence::Updating),
         }
     }
+
+    /// Whether the cluster's route and Services are the same as in the stable revision.
+    fn keeps_routing(&self, cluster: &ClusterName) -> bool {
+        let routing = |revision| self.catalogue.render_with_any_counts(cluster, revision)?.ok()?.routing;
+        self.stable.and_then(routing).is_some_and(|stable| Some(stable) == routing(self.progress.revision))
+    }
+}
+
+fn reason_of(copy: &Copy) -> Option<Reason> {
+    copy.health.cause.as_ref().map(|cause| cause.reason)
 }

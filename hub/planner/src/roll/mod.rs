@@ -2,6 +2,7 @@
 
 mod advance;
 mod evidence;
+mod failure;
 mod show;
 pub(crate) mod stages;
 mod update;
@@ -11,12 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use advance::{Outcome, Stop};
 use evidence::Evidence;
+pub(crate) use failure::is_only_slow;
 use flotilla_crds::{
     Decision, OnFailure, Request, Rollout, RolloutStatus, WebAppSpec, WebAppStatus,
     condition::Reason,
     decision::{Failure, Progress, Releases},
 };
-use flotilla_proto::{ClusterName, clip};
+use flotilla_proto::{ClusterName, Slot, clip};
 use jiff::Timestamp;
 
 use crate::{
@@ -27,6 +29,7 @@ use crate::{
     layout::{Layout, Share, group},
     place::Placed,
     requests::Desk,
+    unknown::{Blocked, runs_known_copy},
 };
 
 /// How many stable revisions, and how many failed ones, are remembered.
@@ -43,8 +46,9 @@ pub(crate) struct Ground<'a> {
     pub revision: i64,
     /// `None` if there is nothing to return to.
     pub stable: Option<i64>,
-    /// Some cluster holds a copy that this hub does not know.
-    pub is_behind: bool,
+    /// The copies that this hub does not know, and how far they hold the app up.
+    pub unknown: &'a BTreeMap<ClusterName, Slot>,
+    pub blocked: Blocked,
 }
 
 #[derive(Default)]
@@ -52,6 +56,8 @@ pub(crate) struct Rolled {
     pub status: Option<RolloutStatus>,
     /// Why each cluster that lacks the revision that it is to get does not have it yet.
     pub waits: BTreeMap<ClusterName, (Reason, String)>,
+    /// The updated clusters that are not Ready, and whose deadline is still to come.
+    pub in_time: BTreeSet<ClusterName>,
 }
 
 struct Roll<'a> {
@@ -61,6 +67,11 @@ struct Roll<'a> {
     catalogue: &'a Catalogue<'a>,
     holds: &'a Holds,
     rollout: Rollout,
+    /// The revision to return to, and the one that the status names, which may no longer be stored.
+    stable: Option<i64>,
+    last_stable: Option<i64>,
+    /// The clusters to which nothing is sent, because of a copy that this hub does not know.
+    passed_over: BTreeSet<&'a ClusterName>,
     /// The clusters that are staying, and the shares that the placement gave them.
     targets: Vec<&'a ClusterName>,
     asked: BTreeMap<ClusterName, Share>,
@@ -83,7 +94,13 @@ pub(crate) fn roll<'d>(
     desk: &mut Desk<'d>,
     alarm: &mut Alarm,
 ) -> Rolled {
-    let Ground { input, spec, status, before, catalogue, holds, revision, stable, is_behind } = *ground;
+    let Ground { input, spec, status, before, catalogue, holds, revision, stable, unknown, blocked } =
+        *ground;
+    let is_passed_over = |cluster: &&ClusterName| {
+        unknown.contains_key(*cluster)
+            || (blocked == Blocked::Moves && !runs_known_copy(input, decision, cluster))
+    };
+    let passed_over = placed.choice.wanted.keys().filter(is_passed_over).collect();
     let releases = &mut decision.releases;
     let mut progress = resume(releases, revision, desk, input.now);
     let timers = std::mem::take(&mut progress.unready).into_iter();
@@ -96,6 +113,9 @@ pub(crate) fn roll<'d>(
         catalogue,
         holds,
         rollout: spec.rollout.clone().unwrap_or_default(),
+        stable,
+        last_stable: status.stable_revision,
+        passed_over,
         targets: placed.choice.wanted.keys().collect(),
         asked: placed
             .layout
@@ -123,7 +143,7 @@ pub(crate) fn roll<'d>(
     }
 
     let earlier = status.rollout.as_ref().filter(|earlier| earlier.revision == revision);
-    let shown = if !is_behind {
+    let shown = if blocked != Blocked::Everything {
         Some(roll.step(releases, stable, earlier, &placed.frozen))
     } else {
         // Nothing is sent while the hub is behind its fleet, so no deadline may run.
@@ -131,11 +151,14 @@ pub(crate) fn roll<'d>(
         earlier.cloned()
     };
 
+    let deadline = failure::deadline(spec);
+    let in_time = roll.unready.iter().filter(|(_, since)| input.now < deadline.after(**since));
+    let in_time = in_time.map(|(cluster, _)| cluster.clone()).collect();
     let Roll { layout, mut progress, unready, waits, desk: used, alarm: set, .. } = roll;
     progress.unready = group(&unready).collect();
     releases.progress = Some(progress);
     (placed.layout, desk.awaiting, desk.handled, *alarm) = (layout, used.awaiting, used.handled, set);
-    Rolled { status: shown, waits }
+    Rolled { status: shown, waits, in_time }
 }
 
 /// Carries on with the rollout under way, unless an edit supersedes it or the user has it tried again.
@@ -161,12 +184,6 @@ fn resume(releases: &mut Releases, revision: i64, desk: &mut Desk, now: Timestam
             }
         }
     }
-}
-
-fn remember<T>(list: &mut Vec<T>, item: T, is_same: impl Fn(&T) -> bool) {
-    list.retain(|other| !is_same(other));
-    list.push(item);
-    list.drain(..list.len().saturating_sub(REMEMBERED));
 }
 
 impl Roll<'_> {
@@ -202,7 +219,7 @@ impl Roll<'_> {
             shown = RolloutStatus { stage: stage.clone(), stages, skipped, ..shown };
             match stop {
                 Stop::Done => {
-                    remember(&mut releases.were_stable, revision, |&other| other == revision);
+                    self.remember_stable(&mut releases.were_stable);
                     self.unready.clear();
                     return self.complete(earlier);
                 }
@@ -221,8 +238,19 @@ impl Roll<'_> {
             None => self.halt(stable),
         }
         let shown = self.failed(shown, &failure, stable, earlier);
-        remember(&mut releases.failed, failure, |other| other.revision == revision);
+        releases.failed.push(failure);
+        releases.failed.drain(..releases.failed.len().saturating_sub(REMEMBERED));
         shown
+    }
+
+    /// A revision that a cluster still runs is never forgotten, or that cluster would be rolled back from it at once.
+    fn remember_stable(&self, were_stable: &mut Vec<i64>) {
+        were_stable.retain(|&other| other != self.progress.revision);
+        were_stable.push(self.progress.revision);
+        let older = ..were_stable.len().saturating_sub(REMEMBERED);
+        let is_unused =
+            |revision: &mut i64| self.layout.assigned.values().all(|share| share.revision != *revision);
+        were_stable.extract_if(older, is_unused).for_each(drop);
     }
 
     /// Takes every cluster to the stable revision. One that runs an unproven revision goes at once, and one that

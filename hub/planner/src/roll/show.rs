@@ -97,6 +97,13 @@ impl Roll<'_> {
                 format!("halted until an edit, an abort or {retry}"),
                 &[Request::Retry, Request::Abort],
             ),
+            None if let Some(lost) = self.last_stable => (
+                RolloutPhase::Halted,
+                format!(
+                    "halted, because the stable revision's ControllerRevision was deleted; to go back, apply the spec of revision {lost} again"
+                ),
+                &[Request::Retry],
+            ),
             None => (
                 RolloutPhase::Halted,
                 "halted, with no stable revision to return to".into(),

@@ -42,7 +42,9 @@ impl Roll<'_> {
     pub(super) fn try_update(&mut self, cluster: &ClusterName, revision: i64, limit: usize) -> bool {
         let Some(obstacle) = self.obstacle(cluster, limit) else {
             self.assign(cluster, revision);
-            if self.input.fleet.get(cluster).is_some_and(|member| member.absence().is_none()) {
+            if self.input.fleet.get(cluster).is_some_and(|member| member.absence().is_none())
+                && !self.passed_over.contains(cluster)
+            {
                 self.unready.insert(cluster.clone(), condition::time(self.input.now).0);
             }
             return true;

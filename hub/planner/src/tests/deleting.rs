@@ -128,3 +128,20 @@ fn keep_does_not_undo_a_removal_that_was_decided_before() {
     model.set_link("b", Link::Live);
     assert_eq!(model.settle(), ["b Remove"]);
 }
+
+#[test]
+fn a_tombstone_stays_small_and_still_reaches_the_cluster_that_was_away_throughout() {
+    let mut model = Model::running(&["a", "away"], json!({}));
+    model.set_link("away", LOST);
+    for _ in 0..300 {
+        model.delete();
+        model.settle();
+        model.apply(json!({}));
+        model.settle();
+    }
+    model.delete();
+    model.settle();
+    assert!(model.tombstone.as_ref().unwrap().graves[0].history.ends().count() <= 512);
+    model.set_link("away", Link::Live);
+    assert_eq!((model.settle(), model.tombstone), (vec!["away Remove".into()], None));
+}

@@ -125,11 +125,16 @@ fn stages_keep_their_order(model: &Model, spec: &WebAppSpec, before: &WebAppStat
         model.images.get(cluster) == Some(&spec.image)
             && model.slots.get(cluster).is_some_and(|slot| slot.intent.runs())
     };
+    // While a copy is unknown, the hub may send nothing to that cluster, nor to one that has no copy.
+    let is_cut_off = |cluster: &ClusterName| {
+        let mut unknown = after.decision.iter().flat_map(|decision| decision.unknown.keys());
+        unknown.any(|other| other == cluster || !model.slots.contains_key(cluster))
+    };
     let in_flight = layout
         .assigned
         .keys()
         .filter(is_live)
-        .filter(|cluster| has_it(&layout, cluster) && !is_done(cluster))
+        .filter(|cluster| has_it(&layout, cluster) && !is_done(cluster) && !is_cut_off(cluster))
         .count();
     let stages = rollout.stages.as_deref().unwrap_or_default();
     let limits = stages

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use super::invariants;
 use crate::{
     Attendance, Copies, Fleet, Input, Link, Member, NeedsLiveRead, Plan, StoredRevision, Tombstone, Turnout,
-    Verified, Write, plan,
+    Verified, Write, plan_in_slices,
 };
 
 const LOST_AFTER: std::time::Duration = std::time::Duration::from_secs(30);
@@ -54,6 +54,8 @@ pub struct Model {
     pub in_flight: Vec<(ClusterName, Instruction)>,
     pub orphans: BTreeSet<ClusterName>,
     pub live_reads: usize,
+    /// How many calls of the planner gave no plan, because more was to be rendered.
+    pub slices: usize,
     memo: std::rc::Rc<crate::Memo>,
     draws: u64,
 }
@@ -69,9 +71,15 @@ pub fn on(clusters: &[&str]) -> Value {
 impl Model {
     pub fn new(clusters: &[&str]) -> Self {
         let capabilities = Arc::new(
-            ["v1/ConfigMap", "v1/Service", "apps/v1/Deployment", "autoscaling/v2/HorizontalPodAutoscaler"]
-                .map(String::from)
-                .into(),
+            [
+                "v1/ConfigMap",
+                "v1/Service",
+                "apps/v1/Deployment",
+                "autoscaling/v2/HorizontalPodAutoscaler",
+                "gateway.networking.k8s.io/v1/HTTPRoute",
+            ]
+            .map(String::from)
+            .into(),
         );
         let now = "2027-01-05T12:00:00Z".parse().unwrap();
         let member = |cluster: &&str| {
@@ -113,6 +121,7 @@ impl Model {
             in_flight: Vec::new(),
             orphans: BTreeSet::new(),
             live_reads: 0,
+            slices: 0,
             memo: Default::default(),
             draws: 0,
         }
@@ -184,7 +193,9 @@ impl Model {
             ..Health::default()
         };
         let health = match () {
-            () if slot.intent.runs() && self.stuck.contains(cluster) => health,
+            () if slot.intent.runs() && self.stuck.contains(cluster) => {
+                Health { cause: Some(Cause::new(Reason::ProbeFailing, "no answer")), ..health }
+            }
             () if slot.intent.runs()
                 && self.images.get(cluster).is_some_and(|image| image.ends_with(":bad")) =>
             {
@@ -199,6 +210,11 @@ impl Model {
             }
             () => Health { phase: Phase::Done, ..health },
         };
+        self.report_health(cluster, health);
+    }
+
+    pub fn report_health(&mut self, cluster: &ClusterName, health: Health) {
+        let slot = self.slots[cluster];
         let report = Report { app: self.id.clone(), slot: Some(slot), health, refusal: None };
         self.copies.entry(cluster.clone()).or_default().take_report(report, self.now);
     }
@@ -233,7 +249,7 @@ impl Model {
         self.draws += 1;
         self.now += SignedDuration::from_millis(1);
         let memo = self.memo.clone();
-        let input = Input {
+        let mut input = Input {
             id: &self.id,
             app: self.app.as_ref(),
             revisions: &self.revisions,
@@ -250,11 +266,19 @@ impl Model {
             random: self.draws.wrapping_mul(0x9e37_79b9_7f4a_7c15),
             now: self.now,
         };
-        plan(&input).unwrap_or_else(|NeedsLiveRead| {
-            self.live_reads += 1;
-            plan(&Input { verified: Some(Verified { deleted_with_crd: self.crd_is_going }), ..input })
-                .unwrap()
-        })
+        loop {
+            match plan_in_slices(&input) {
+                Ok(Some(plan)) => return plan,
+                Ok(None) => self.slices += 1,
+                Err(NeedsLiveRead) => {
+                    self.live_reads += 1;
+                    assert_eq!(
+                        input.verified.replace(Verified { deleted_with_crd: self.crd_is_going }),
+                        None
+                    );
+                }
+            }
+        }
     }
 
     /// One whole pass. Says whether it did anything.
@@ -323,6 +347,13 @@ impl Model {
             }
         }
         panic!("the planner does not come to rest: {:#?}", self.plan());
+    }
+
+    /// Settles, lets a fault last for as long as it takes to fail a revision, and settles again.
+    pub fn settle_past_grace(&mut self) -> Vec<String> {
+        let first = self.settle();
+        self.wait(30);
+        [first, self.settle()].concat()
     }
 
     pub fn status(&self) -> &WebAppStatus {

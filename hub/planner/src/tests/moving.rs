@@ -20,7 +20,7 @@ fn a_drain_keeps_the_old_copy_until_the_new_one_is_ready_and_uncordoning_calls_i
     assert_eq!(model.settle(), ["b Run"]);
     assert_eq!(
         (model.rows(), model.status().ready_replicas),
-        (vec!["b Progressing Progressing".into(), "a Leaving AwaitingReplacement".into()], 1)
+        (vec!["b Progressing ProbeFailing".into(), "a Leaving AwaitingReplacement".into()], 1)
     );
 
     let mut called_off = model.clone();

@@ -231,7 +231,7 @@ fn the_last_copy_that_serves_stays_until_a_target_does() {
         model.apply(spec);
         model.settle();
     }
-    assert_eq!(model.rows(), ["b Progressing Progressing", "a Leaving AwaitingReplacement"]);
+    assert_eq!(model.rows(), ["b Progressing ProbeFailing", "a Leaving AwaitingReplacement"]);
 }
 
 #[test]

@@ -164,3 +164,27 @@ fn what_an_unknown_copy_runs_is_remembered_while_its_cluster_is_away_and_dropped
     model.annotate(Request::Accept, &id);
     assert_eq!(recorded(&mut model), json!([]));
 }
+
+#[test]
+fn an_unknown_copy_stops_no_update_elsewhere_and_no_move_unless_it_may_mean_a_restore() {
+    for (clusters, moves) in [(&["a", "b"][..], false), (&["a", "b", "c"], true)] {
+        let mut model = Model::running(&["a", "b", "c", "new"], super::model::on(clusters));
+        let liar = super::model::name("a");
+        let slot = model.slots.get_mut(&liar).unwrap();
+        (slot.stamp.sequence, slot.intent) =
+            (99, flotilla_proto::Intent::Run(flotilla_proto::Digest::of("made up")));
+        model.report(&liar);
+        assert_eq!((model.settle(), model.reason()), (vec![], "HubBehindFleet"));
+
+        let mut spec = super::model::on(&[clusters, &["new"]].concat());
+        (spec["image"], spec["rollout"]) = (json!("shop:2"), json!({"maxConcurrent": 1}));
+        model.apply(spec);
+        model.settle();
+        model.wait(3600);
+        model.settle();
+        assert_eq!(
+            (model.tags().as_str(), model.status().stable_revision),
+            (if moves { "1 2 2 2" } else { "1 2" }, Some(2))
+        );
+    }
+}

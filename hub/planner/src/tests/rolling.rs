@@ -66,7 +66,7 @@ fn a_bad_revision_stops_at_the_canary_and_stays_rolled_back_until_a_retry() {
     model.report(&name("a"));
     model.wait(599);
     assert_eq!(
-        (model.settle(), model.tags().as_str(), model.reason()),
+        (model.settle_past_grace(), model.tags().as_str(), model.reason()),
         (vec!["a Run".into(); 2], "1 1", "RolledBack")
     );
     assert!(
@@ -84,7 +84,7 @@ fn a_bad_revision_stops_at_the_canary_and_stays_rolled_back_until_a_retry() {
         );
     }
     model.grant(Request::Retry);
-    assert_eq!(model.settle().iter().filter(|sent| *sent == "a Run").count(), 2);
+    assert_eq!(model.settle_past_grace().iter().filter(|sent| *sent == "a Run").count(), 2);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_failure_is_laid_to_the_stage_of_the_cluster_that_failed() {
         release("2", &json!({"stages": [stage("empty", "x"), stage("canary", "a"), stage("early", "b")]}));
     spec["overrides"] = json!([{"clusters": ["b"], "image": "shop:bad"}]);
     model.apply(spec);
-    model.settle();
+    model.settle_past_grace();
     let rollout = model.rollout();
     assert!(rollout.message.contains("at the stage early, failed on b"), "{rollout:?}");
     let stages: Vec<_> = rollout.stages.iter().map(|stage| (stage.passed, stage.failed)).collect();
@@ -157,7 +157,7 @@ fn failures_within_the_allowance_are_passed_but_a_stage_needs_one_cluster_that_i
         spec["overrides"] = json!([{"clusters": ["a"], "image": "shop:bad"}]);
         let mut model = Model::running(&["a", "b", "c"], json!({}));
         model.apply(spec);
-        model.settle();
+        model.settle_past_grace();
         assert_eq!(model.reason(), reason);
     }
 }
@@ -312,7 +312,7 @@ fn an_approved_stage_does_not_start_while_the_one_before_it_is_down() {
 fn a_failed_revision_is_remembered_past_the_ten_that_are_kept() {
     let mut model = rolling(&["a"], "bad", &json!({}));
     for tag in 2..15 {
-        model.settle();
+        model.settle_past_grace();
         model.apply(release(&tag.to_string(), &json!({})));
     }
     model.settle();

@@ -5,7 +5,8 @@ use flotilla_proto::{AppId, ChildSet, ClusterName};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Revision, Tombstone, preview};
+use super::model::Model;
+use crate::{Revision, Tombstone, Write, preview};
 
 fn opens_whole<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
     let stored: Value = serde_json::from_str(fixture).unwrap();
@@ -57,4 +58,46 @@ fn a_tombstone_of_format_1_opens_whole_under_its_name() {
 #[test]
 fn a_status_with_a_decision_of_format_1_opens_whole() {
     opens_whole::<WebAppStatus>(include_str!("../../fixtures/status-1.json"));
+}
+
+#[test]
+fn a_spec_keeps_its_revision_of_renderer_1_and_an_edit_gets_renderer_2() {
+    let mirrored =
+        |image: &str| json!({"image": image, "overrides": [{"clusters": ["a"], "registry": "mirror.test"}]});
+    let image_on_a = |model: &Model| model.images["a"].clone();
+    for image in ["nginx", "docker.io/nginx", "index.docker.io/nginx", "docker.io/library/nginx"] {
+        assert_eq!(image_on_a(&Model::running(&["a"], mirrored(image))), "mirror.test/library/nginx");
+    }
+
+    let mut model = Model::new(&["a"]);
+    model.apply(mirrored("docker.io/nginx"));
+    let stored = json!({"format": 1, "renderer": 1, "spec": mirrored("docker.io/nginx")});
+    model.write(Write::SaveRevision { number: 1, revision: serde_json::from_value(stored).unwrap() });
+    model.settle();
+    assert_eq!((image_on_a(&model).as_str(), model.revisions.len()), ("mirror.test/nginx", 1));
+    model.apply(mirrored("docker.io/nginx:2"));
+    model.settle();
+    assert_eq!(image_on_a(&model), "mirror.test/library/nginx:2");
+}
+
+#[test]
+fn a_revision_of_renderer_2_keeps_its_hash_and_renders_the_same_deployment() {
+    let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1-renderer-2.json"));
+    let children = preview::children(
+        &AppId::new("team", "shop"),
+        &revision.spec,
+        [].into(),
+        &ClusterName::new("a"),
+        &[].into(),
+    )
+    .unwrap();
+    let spec = &children.iter().find(|child| child["kind"] == "Deployment").unwrap()["spec"];
+    assert_eq!(
+        json!([spec["progressDeadlineSeconds"], spec["template"]["spec"]["containers"][0]["image"]]),
+        json!([1500, "mirror.example.com/library/nginx"])
+    );
+    assert_eq!(
+        [revision.hash().short(16), ChildSet::new(children).digest().short(16)],
+        ["9707b1bbf43afbc5", "3549fed9ee4d1d54"]
+    );
 }

@@ -1,0 +1,23 @@
+//! Apps whose children are too many bytes to render, keep or send at once.
+
+use flotilla_proto::{Action, Intent};
+use serde_json::json;
+
+use super::model::Model;
+
+#[test]
+fn large_children_are_rendered_in_slices_and_sent_within_a_bound() {
+    let names: Vec<_> = (0..72).map(|number| format!("c{number:02}")).collect();
+    let mut model = Model::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    model.apply(json!({"files": {"/large": format!("$(cluster.name){}", "x".repeat(500 * 1024))}}));
+
+    // No agent answers, so all that is sent stays on its way.
+    while model.pass() {}
+    assert_eq!((model.slices, model.in_flight.len()), (8, 66));
+    for (cluster, instruction) in &model.in_flight {
+        let Action::Run(children) = &instruction.action else { panic!("{instruction:?}") };
+        assert!(std::str::from_utf8(children.json()).unwrap().contains(&format!("{cluster}xxx")));
+    }
+    model.settle();
+    assert_eq!((model.holding(Intent::runs).len(), model.reason(), model.slices), (72, "Ready", 8));
+}
