@@ -12,6 +12,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use futures::StreamExt;
 use kube::Client;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
@@ -43,6 +44,8 @@ struct Shared {
     throttle_every: AtomicUsize,
     /// The resources whose writes are not answered, and whether one has been made.
     swallowing: watch::Sender<(&'static [&'static str], bool)>,
+    /// The resource whose watch events are held back.
+    delayed: watch::Sender<Option<&'static str>>,
 }
 
 impl ApiProxy {
@@ -56,6 +59,7 @@ impl ApiProxy {
             writes: 0.into(),
             throttle_every: usize::MAX.into(),
             swallowing: watch::Sender::new((&[], false)),
+            delayed: watch::Sender::new(None),
         });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         kubeconfig["clusters"][0]["cluster"] =
@@ -87,6 +91,11 @@ impl ApiProxy {
     /// From now on, the first write that succeeds on one of these resources is never answered, and no other gets through.
     pub fn swallow_answers(&self, plurals: &'static [&'static str]) {
         self.shared.swallowing.send_replace((plurals, false));
+    }
+
+    /// Holds back the events of the watches on this resource, or with `None`, lets them all through.
+    pub fn delay_watch(&self, plural: Option<&'static str>) {
+        self.shared.delayed.send_replace(plural);
     }
 
     pub fn has_swallowed(&self) -> bool {
@@ -146,12 +155,22 @@ impl Shared {
         if is_swallowed && has_swallowed {
             std::future::pending::<()>().await;
         }
+        let watched = query.contains("watch=true").then(|| parts.uri.path().to_owned());
         let body = to_bytes(body, usize::MAX).await?;
         let response = self.client.send(http::Request::from_parts(parts, body.into())).await?;
         if is_swallowed && response.status().is_success() {
             self.swallowing.send_replace((plurals, true));
             std::future::pending::<()>().await;
         }
-        Ok(response.map(Body::new))
+        let Some(path) = watched else { return Ok(response.map(Body::new)) };
+        let delayed = self.delayed.subscribe();
+        let pass_on = move |chunk| {
+            let (mut delayed, path) = (delayed.clone(), path.clone());
+            async move {
+                delayed.wait_for(|plural| plural.is_none_or(|plural| !path.ends_with(plural))).await.ok();
+                chunk
+            }
+        };
+        Ok(response.map(|body| Body::from_stream(Body::new(body).into_data_stream().then(pass_on))))
     }
 }

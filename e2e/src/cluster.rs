@@ -30,7 +30,7 @@ use crate::{
 };
 
 const CONTROLLERS: &str =
-    "deployment,replicaset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation";
+    "deployment,replicaset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
 /// How many requests are made at a time, where there are many.
 pub const WIDTH: usize = 16;
 const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];

@@ -21,8 +21,8 @@ use flotilla_crds::{
 };
 use flotilla_daemon::lock;
 use flotilla_proto::{
-    Action, AppId, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat, Instruction, Phase, Reason,
-    Refusal, Report, Slot, grpc::PrivateKey,
+    Action, AppId, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat, Instruction, Intent, Phase,
+    Reason, Refusal, Report, RunId, Slot, Stamp, grpc::PrivateKey,
 };
 use kube::Api;
 use serde_json::json;
@@ -198,6 +198,16 @@ impl StandIn {
     /// From the next report on, it can schedule only so many of each app's replicas.
     pub fn set_room(&self, room: Option<u32>) {
         lock(&self.member.state).room = room;
+    }
+
+    /// Reports each of its copies under a stamp, and with content, that no hub has sent.
+    pub fn make_up_stamps(&self) {
+        self.member.change(|state| {
+            for (app, (slot, ..)) in &mut state.slots {
+                (slot.stamp, slot.intent) = (Stamp::first(RunId(7)), Intent::Run(Digest::of("made up")));
+                state.unreported.insert(app.clone());
+            }
+        });
     }
 
     /// The image and the replicas of each app that runs here.

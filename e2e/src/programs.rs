@@ -198,6 +198,13 @@ impl Daemon {
         std::fs::read_to_string(self.sandbox.path(&format!("{}.log", self.name))).unwrap_or_default()
     }
 
+    /// The most resident memory that this run has had.
+    pub fn peak_mib(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process()?.id()))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(kib.context("/proc gives no memory")?.trim().parse::<u64>()? / 1024)
+    }
+
     pub fn admin(&self, path: &str) -> Result<String> {
         get(&format!("http://{}{path}", self.admin))
     }

@@ -1,21 +1,14 @@
 //! The webhook, as the chart configures it and a real API server calls it.
 
 use anyhow::{Result, ensure};
-use flotilla_e2e::{chart, cluster::Cluster, port::Port, tools::Tool, wait};
+use flotilla_e2e::wait;
 use serde_json::{Value, json};
 
 use crate::rig::{Fleet, assert_says, member_path, web_app};
 
 #[test]
 fn what_cannot_be_rendered_is_refused_by_name_and_nothing_is_when_no_hub_runs() -> Result<()> {
-    let (mut fleet, port) = (Fleet::prepare(Cluster::start)?, Port::reserve()?);
-    let objects = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &[])?;
-    let mut configuration =
-        objects.into_iter().find(|object| object["kind"] == "ValidatingWebhookConfiguration").unwrap();
-    configuration["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/review")});
-    fleet.cluster.kubectl_with(&["create"], &configuration.to_string())?;
-    fleet.hub.set("--webhook-listen", &port);
-    fleet.hub.start()?;
+    let mut fleet = Fleet::with_webhook()?;
     let _a = fleet.join("a")?;
     fleet.cluster.patch(&member_path("a"), &json!({"metadata": {"labels": {"x": "x".repeat(63)}}}))?;
 

@@ -149,15 +149,7 @@ fn a_route_waits_for_its_crd_and_needs_no_restart() -> Result<()> {
     fleet.wait_for_rows("shop", &["c Failed KindMissing"])?;
     fleet.create_ready("other", json!({}))?;
 
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let crd = json!({
-        "metadata": {"name": "httproutes.gateway.networking.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
-        "spec": {
-            "group": "gateway.networking.k8s.io", "scope": "Namespaced", "names": {"kind": "HTTPRoute", "plural": "httproutes"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    c.cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd)?;
+    c.install_route_crd()?;
     fleet.wait_for("shop", "Ready")?;
     let route = format!("/apis/gateway.networking.k8s.io/v1/namespaces/{}/httproutes/shop", fleet.namespace);
     c.cluster.delete(&route)?;

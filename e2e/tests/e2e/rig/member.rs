@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use flotilla_e2e::{cluster::Cluster, programs::Daemon, relay::Relay, wait};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Fleet, items, print_log, stored_json};
 
@@ -93,6 +93,26 @@ impl Member {
 
     pub fn deletions(&self) -> Result<Vec<String>> {
         Ok(self.writes()?.into_iter().filter(|write| write.starts_with("delete")).collect())
+    }
+
+    /// Installs an HTTPRoute CRD that takes any fields.
+    pub fn install_route_crd(&self) -> Result<()> {
+        let schema =
+            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let crd = json!({
+            "metadata": {"name": "httproutes.gateway.networking.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
+            "spec": {
+                "group": "gateway.networking.k8s.io", "scope": "Namespaced", "names": {"kind": "HTTPRoute", "plural": "httproutes"},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+            },
+        });
+        self.cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd)?;
+        wait::until("HTTPRoutes to be served", || {
+            self.cluster
+                .request("GET", "/apis/gateway.networking.k8s.io/v1/httproutes", None)?
+                .map(drop)
+                .context("they are not")
+        })
     }
 
     /// What the agent has stored about its fleet.

@@ -20,10 +20,12 @@ pub use false_hub::FalseHub;
 use flotilla_crds::hub::Profile;
 pub use flotilla_e2e::crowd::Crowd;
 use flotilla_e2e::{
+    chart,
     cluster::Cluster,
     port::Port,
     programs::{self, Daemon},
     sandbox::{self, Sandbox},
+    tools::Tool,
     wait,
 };
 pub use impostor::Impostor;
@@ -47,6 +49,7 @@ pub struct Fleet {
     /// Where this test's WebApps live, and so their children.
     pub namespace: String,
     pub sandbox: Arc<Sandbox>,
+    webhook_port: Option<Port>,
 }
 
 impl Fleet {
@@ -64,6 +67,21 @@ impl Fleet {
         Ok(fleet)
     }
 
+    /// A patient fleet whose API server calls the hub's webhook, as the chart configures it.
+    pub fn with_webhook() -> Result<Self> {
+        let (mut fleet, port) = (Self::prepare(Cluster::start)?, Port::reserve()?);
+        let objects = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &[])?;
+        let mut configuration =
+            objects.into_iter().find(|object| object["kind"] == "ValidatingWebhookConfiguration").unwrap();
+        configuration["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/review")});
+        fleet.cluster.kubectl_with(&["create"], &configuration.to_string())?;
+        fleet.hub.set("--webhook-listen", &port);
+        ["--lost-after", "--lease-duration"].into_iter().for_each(|flag| fleet.hub.set(flag, "60s"));
+        fleet.hub.start()?;
+        fleet.webhook_port = Some(port);
+        Ok(fleet)
+    }
+
     /// All but starting the hub.
     pub fn prepare(start: fn(&Arc<Sandbox>, &str) -> Result<Cluster>) -> Result<Self> {
         static TESTS: AtomicUsize = AtomicUsize::new(0);
@@ -74,7 +92,7 @@ impl Fleet {
         programs::install_crds(&sandbox, &cluster)?;
         let listen = Port::reserve()?;
         let hub = Self::replica(&sandbox, "hub", &cluster, &listen)?;
-        Ok(Self { hub, listen, cluster, namespace, sandbox })
+        Ok(Self { hub, listen, cluster, namespace, sandbox, webhook_port: None })
     }
 
     pub fn replica(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &Port) -> Result<Daemon> {
@@ -212,6 +230,19 @@ impl Fleet {
                     .join(" ")
             };
             Ok(items(&self.app(name)?["status"]["clusters"]).iter().map(line).collect::<Vec<_>>())
+        })
+    }
+
+    /// Waits for a Warning Event about an app that has these words, and gives its message.
+    pub fn wait_for_warning(&self, app: &str, words: &str) -> Result<String> {
+        let about = format!("type=Warning,involvedObject.name={app}");
+        let path = format!("/api/v1/namespaces/{}/events?fieldSelector={about}", self.namespace);
+        wait::until(&format!("a warning that says {words:?}"), || {
+            let events = self.cluster.get(&path)?;
+            let notes: Vec<_> =
+                items(&events["items"]).iter().filter_map(|e| e["message"].as_str()).collect();
+            let found = notes.iter().find(|note| note.contains(words));
+            found.map(|note| note.to_string()).with_context(|| format!("there are only {notes:?}"))
         })
     }
 
