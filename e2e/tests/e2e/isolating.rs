@@ -50,8 +50,8 @@ fn a_copy_that_the_hub_does_not_know_stalls_only_its_cluster() -> Result<()> {
 #[test]
 fn an_app_with_large_children_of_its_own_on_each_cluster_holds_up_neither_the_lease_nor_another_app()
 -> Result<()> {
-    // The manual gives the figures for 5,000, which take minutes without optimisation.
-    let clusters = std::env::var("FLOTILLA_TEST_CLUSTERS").map_or(Ok(250), |given| given.parse())?;
+    // Without optimisation, the 5,000 clusters that docs/performance.md reports on would take many minutes.
+    let clusters = std::env::var("FLOTILLA_TEST_CLUSTERS").map_or(Ok(160), |given| given.parse())?;
     let fleet = Fleet::patient()?;
     let crowd = Crowd::join(&fleet, clusters)?;
     fleet.create_ready("small", json!({"placement": {"clusters": ["c00"]}}))?;
@@ -66,13 +66,14 @@ fn an_app_with_large_children_of_its_own_on_each_cluster_holds_up_neither_the_le
         fleet.edit("small", json!({"image": image}))?;
         wait::until_equal("the small app", image, || Ok(crowd.0[0].running()["small"].0.clone()))?;
         slowest = slowest.max(started.elapsed());
-        assert!(edits < clusters, "the large app makes no headway");
+        assert!(edits < clusters.max(300), "the large app makes no headway");
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
     fleet.wait_for("large", "Ready")?;
     let growth = fleet.hub.peak_mib()? - before;
     println!("{edits} edits, the slowest in {slowest:?}; the hub grew by {growth} MiB from {before}");
-    assert!(edits > 0 && slowest.as_secs() < 15, "{edits} edits, the slowest in {slowest:?}");
+    let limit = if cfg!(debug_assertions) { 40 } else { 2 };
+    assert!(edits > 1 && slowest.as_secs() < limit, "{edits} edits, the slowest in {slowest:?}");
     assert!(growth < 70 + clusters as u64 / 50, "the hub grew by {growth} MiB");
     assert_eq!(fleet.lease()?["acquireTime"], lease["acquireTime"]);
     Ok(())

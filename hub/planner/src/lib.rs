@@ -55,7 +55,7 @@ pub use fleet::{Fleet, Link, Loss, Member, Standing};
 pub use input::{Input, NeedsLiveRead, Verified};
 pub use member_status::{Sighting, member_status};
 pub use memo::Memo;
-pub use pass::{plan, plan_in_slices};
+pub use pass::{SLICE_PAUSE, plan, plan_in_slices};
 pub use place::asks_for;
 pub use plan::{Plan, Write};
 pub use render::{Deliverable, Deliverables, escape, is_copy_of_secret, secrets_named_in};

@@ -16,6 +16,8 @@ use crate::{
 
 /// How many bytes of children `plan_in_slices` renders in one call, which takes some tens of milliseconds.
 const SLICE_BYTES: usize = 4 * 1024 * 1024;
+/// Between two slices. Another app's change takes several API calls in a row, and must not wait a slice for each.
+pub const SLICE_PAUSE: Duration = Duration::from_millis(25);
 
 pub fn plan(input: &Input) -> Result<Plan, NeedsLiveRead> {
     input.memo.renderings.borrow_mut().allowance = None;
@@ -117,7 +119,7 @@ fn keep_running(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> R
     let found = input.copies.keys().filter(|_| awaits_agents);
     plan.concerns = layout.clusters().chain(found).cloned().collect();
     (plan.is_seeking, plan.wants_failover_turn) = (choice.is_seeking, choice.wants_failover_turn);
-    plan.again_after = has_more_to_send.then_some(Duration::ZERO).or(decided.alarm.time_left());
+    plan.again_after = has_more_to_send.then_some(SLICE_PAUSE).or(decided.alarm.time_left());
     plan.sends.extend(verdicts.into_iter().filter_map(|(cluster, verdict)| match verdict {
         Verdict::Send(instruction) => Some((cluster, instruction)),
         _ => None,

@@ -1,10 +1,6 @@
 //! The world by app: its WebApp, revisions, tombstone and copies, and the planner's pass over them.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use flotilla_crds::{DeletionPolicy, Stored, WebApp};
 use flotilla_daemon::{api::is_older, watch::Change};
@@ -278,7 +274,7 @@ impl World {
         })?;
         let Some(mut plan) = plan else {
             // More is to be rendered, and the other apps, the streams and the Lease get their turn first.
-            let plan = Plan { again_after: Some(Duration::ZERO), ..Plan::default() };
+            let plan = Plan { again_after: Some(flotilla_planner::SLICE_PAUSE), ..Plan::default() };
             return Ok(Some(Pass { plan, is_deciding: false, app: None, tombstone_version: None }));
         };
         if let Some((app, after)) = entry.app.as_ref().zip(plan.status()) {
