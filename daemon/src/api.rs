@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config};
 use prometheus_client::metrics::{counter::Counter, family::Family};
 
+use crate::retry_after;
+
 /// How long one call to the API server may take.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -30,6 +32,7 @@ pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
     config.connect_timeout = Some(Duration::from_secs(5));
     let server = flotilla_kubeconfig::describe_route(&config);
     let client = flotilla_kubeconfig::client(config).await.context("cannot use the kubeconfig")?;
+    let client = retry_after::honour(client);
 
     match call(Api::<Namespace>::all(client.clone()).get_opt(namespace)).await {
         Ok(Some(_)) => Ok(client),
@@ -79,6 +82,10 @@ pub(crate) fn count(error: &kube::Error) {
         Some(_) => return,
         None => "unreachable",
     };
+    count_cause(cause);
+}
+
+pub(crate) fn count_cause(cause: &'static str) {
     ERRORS.get_or_create(&[("cause", cause)]).inc();
 }
 

@@ -7,6 +7,7 @@ pub mod log;
 pub mod pace;
 pub mod queue;
 pub mod retry;
+mod retry_after;
 pub mod shutdown;
 pub mod trace;
 pub mod watch;
