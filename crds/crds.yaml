@@ -388,6 +388,13 @@ spec:
                   - id
                   type: object
                 type: array
+              otherAgents:
+                description: >-
+                  Agents that run on the cluster besides the connected one. They write nothing,
+                  and should be stopped.
+                items:
+                  type: string
+                type: array
             type: object
         title: MemberCluster
         type: object

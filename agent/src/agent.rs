@@ -2,13 +2,15 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flotilla_daemon::{admin::Readiness, lock, queue::Queue};
 use flotilla_proto::{AppId, FleetId, Instruction, Refusal};
+use jiff::Timestamp;
 use kube::Client;
 use tokio::sync::Notify;
+use tracing::warn;
 
 use crate::{
     api::Namespaces,
@@ -18,6 +20,7 @@ use crate::{
     link::{Host, Line},
     metrics::Metrics,
     options::Options,
+    peers::Peers,
 };
 
 /// How long a failing app waits, at most, for its next try. Nothing announces that a conflict has cleared.
@@ -35,8 +38,11 @@ pub struct Agent {
     pub rewatch: Notify,
     /// Signalled when a child has been written whose kind may have been missing.
     pub kind_arrived: Notify,
+    /// Signalled when there is a sign of another agent on this member.
+    pub peers_changed: Notify,
     readiness: Readiness,
     ledger: Mutex<Ledger>,
+    peers: Mutex<Peers>,
 }
 
 impl Agent {
@@ -64,6 +70,11 @@ impl Agent {
             kind_arrived: Notify::new(),
             readiness,
             ledger: Mutex::default(),
+            peers_changed: Notify::new(),
+            peers: Mutex::new(Peers::new(
+                format!("flotilla-presence-{:016x}", rand::random::<u64>()),
+                Timestamp::now(),
+            )),
         })
     }
 
@@ -83,6 +94,32 @@ impl Agent {
         self.readiness
             .set(ledger.is_watching().then_some(()).ok_or("the agent is not watching its API server"));
         outcome
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.line.connected.get() == 1
+    }
+
+    /// Reads or changes what is known of other agents, and stops writing at once if one of them is to write.
+    pub fn peers<T>(&self, act: impl FnOnce(&mut Peers) -> T) -> T {
+        let mut peers = lock(&self.peers);
+        let outcome = act(&mut peers);
+        self.ledger(|ledger| {
+            ledger.set_other_agents(peers.descriptions());
+            if !peers.may_write(self.is_connected()) && !ledger.is_standing_by() {
+                warn!("standing by, because another agent is writing the apps of this cluster");
+                ledger.stand_by();
+            }
+        });
+        if !peers.is_alone() {
+            self.peers_changed.notify_one();
+        }
+        outcome
+    }
+
+    pub fn suspect_another_agent(&self) {
+        let answer_due = Instant::now() + *self.line.lost_after.borrow() / 3;
+        self.peers(|peers| peers.suspect(answer_due));
     }
 }
 
@@ -113,5 +150,13 @@ impl Host for Agent {
 
     fn take_news(&self) -> Option<News> {
         self.ledger(Ledger::take_news)
+    }
+
+    fn may_connect(&self) -> bool {
+        self.peers(|peers| peers.may_connect())
+    }
+
+    fn stream_was_taken(&self) {
+        self.suspect_another_agent();
     }
 }

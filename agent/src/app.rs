@@ -8,18 +8,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_daemon::pace::Pace;
+use flotilla_daemon::{api::is_older, pace::Pace};
 use flotilla_proto::{
-    Action, AppId, Cause, Contents, Digest, FleetId, Health, Instruction, Intent, Phase, Reason, Refusal,
-    Report, Slot,
+    Action, AppId, Cause, ChildSet, Contents, Digest, FleetId, Health, Instruction, Intent, Phase, Reason,
+    Refusal, Report, Slot,
 };
 use jiff::Timestamp;
 
 use crate::{
-    child::{ChildId, Kind},
+    child::{self, Child, ChildId, Kind},
     diagnosis::{Diagnosis, phase_of},
     health::Rollout,
+    old_copies::{Schedule, Users},
     record::Record,
+    retained::{self, Retained},
     seen::{Seen, node_ports},
     terms::Terms,
 };
@@ -35,6 +37,10 @@ pub struct App {
     pub record_in_doubt: bool,
     /// The slot in that write, which may have been stored.
     slot_in_doubt: Option<Slot>,
+    /// The record has been read or written since the watches last had news of a child. Another agent stores its
+    /// record before it writes a child, so none of what is seen can be the work of a later record.
+    pub(crate) record_is_confirmed: bool,
+    pub(crate) retained: Retained,
     /// The latest instruction that is not recorded yet.
     pub inbox: Option<Instruction>,
     pub refusal: Option<Refusal>,
@@ -42,6 +48,9 @@ pub struct App {
     /// Since the writes began, the watch has said that a child is gone. A write's answer may be older than that.
     pub lost_a_child: bool,
     pub applied: BTreeMap<ChildId, Applied>,
+    /// The children on which another manager owns some of our fields too.
+    pub(crate) shared: BTreeSet<ChildId>,
+    pub(crate) old_copy_checks: Schedule,
     /// Why the last pass left the record unfinished.
     pub failure: Option<Cause>,
     /// What the hub was last told on the current stream.
@@ -127,7 +136,37 @@ impl App {
     /// Gives the version that the write must be conditional on.
     pub fn start_recording(&mut self, record: Option<&Record>) -> Option<String> {
         (self.record_in_doubt, self.slot_in_doubt) = (true, record.map(|record| record.slot));
+        self.record_is_confirmed = true;
         self.record_version.clone()
+    }
+
+    pub(crate) fn slot(&self) -> Option<Slot> {
+        self.record.as_ref().map(|record| record.slot)
+    }
+
+    /// Whether a stored record of this version is later than the one that is held.
+    pub(crate) fn is_behind(&self, stored: Option<&str>) -> bool {
+        let held = self.record_version.as_deref();
+        held != stored && !is_older(stored, held)
+    }
+
+    /// Whether this agent has stored the slot, or has tried to.
+    pub(crate) fn has_recorded(&self, slot: Slot) -> bool {
+        [self.slot(), self.slot_in_doubt].contains(&Some(slot))
+    }
+
+    /// The values to store with the next record, for the Secrets that it has only a stub of.
+    pub(crate) fn secrets_to_retain(&self, next: &Record) -> Option<ChildSet> {
+        let held = self.record.iter().flat_map(|record| &record.children);
+        retained::carry_over(next, held.chain(&self.retained.secrets))
+    }
+
+    /// The record's children, ready to apply.
+    pub(crate) fn children(&self, id: &AppId, fleet: FleetId) -> Result<Vec<Child>, Cause> {
+        let Some(children) = self.record.as_ref().and_then(|record| record.children.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        Ok(self.retained.fill_in(child::decode(children, id, fleet)?, id, fleet))
     }
 
     /// Another intent may have been stored in the record's place, and may want what the record would take away.
@@ -227,6 +266,17 @@ impl App {
         self.departed().collect()
     }
 
+    /// The ConfigMaps and Secrets that have left the set, and the children that may still refer to them.
+    pub(crate) fn old_copies(&self) -> (Vec<(ChildId, Seen)>, Users) {
+        let may_prune = self.slot().is_some_and(|slot| slot.intent.runs()) && !self.may_be_overtaken();
+        let copies = self
+            .departed()
+            .filter(|(child, _)| may_prune && matches!(child.kind, Kind::ConfigMap | Kind::Secret));
+        let users =
+            self.seen.iter().filter(|(child, _)| matches!(child.kind, Kind::Deployment | Kind::Ingress));
+        (copies.collect(), users.map(|(child, seen)| (child.clone(), seen.version.clone())).collect())
+    }
+
     /// A renamed Service cannot be made while its former self holds its node port, so that one cannot wait.
     pub fn in_the_way_of(&self, object: &serde_json::Value) -> Vec<(ChildId, Seen)> {
         let needed = node_ports(object);
@@ -290,7 +340,12 @@ impl App {
 
     pub fn report(&self, app: &AppId) -> Report {
         let (slot, health) = self.record.as_ref().map(|record| (record.slot, self.health(record))).unzip();
-        Report { app: app.clone(), slot, health: health.unwrap_or_default(), refusal: self.refusal.clone() }
+        let mut health = health.unwrap_or_default();
+        // Running pods do not notice the loss, and those that do cannot say why it lasts.
+        if let Some(loss) = self.retained.loss(|child| self.seen.contains_key(child)) {
+            (health.phase, health.cause) = (Phase::Failed, Some(loss));
+        }
+        Report { app: app.clone(), slot, health, refusal: self.refusal.clone() }
     }
 
     fn health(&self, record: &Record) -> Health {

@@ -3,18 +3,28 @@
 use std::time::Duration;
 
 use flotilla_daemon::{api, queue::Next};
-use flotilla_proto::{AppId, Cause, ChildSet, Intent, Reason, Refusal, annotation::HOLD_UNTIL};
+use flotilla_proto::{AppId, Cause, Intent, Reason, Refusal, Slot, annotation::HOLD_UNTIL};
 use tracing::{debug, info, warn};
 
 use crate::{
     app::{Answer, Write},
-    child::{self, Child, ChildId, Kind},
+    child::{ChildId, Kind},
     member::{Member, failed},
+    old_copies,
     ownership::is_our_entry,
     record::{self, Record},
+    seen::Seen,
 };
 
+/// The record has changed under the pass, so the next one starts from the new record.
+const START_OVER: Next = Next::After(Duration::ZERO);
+
 pub async fn pass(member: &impl Member, id: &AppId) -> Next {
+    // A pass that only repeats a refused write need not read the record each time.
+    member.ledger(|ledger| {
+        let app = ledger.app(id);
+        app.record_is_confirmed &= app.failure.as_ref().is_some_and(|cause| cause.reason != Reason::ApiError);
+    });
     // An instruction that cannot be recorded must not stop the repair of what was.
     let recorded = take_instruction(member, id).await;
     let outcome = converge(member, id).await;
@@ -70,9 +80,13 @@ async fn take_instruction(member: &impl Member, id: &AppId) -> bool {
 }
 
 async fn converge(member: &impl Member, id: &AppId) -> Result<Next, Cause> {
-    let Some(record) = member.ledger(|ledger| ledger.is_whole().then(|| ledger.app(id).record.clone())?)
-    else {
+    if member.ledger(|ledger| !ledger.is_whole() || ledger.is_standing_by()) {
         return Ok(Next::Rest);
+    }
+    let Some(record) = member.ledger(|ledger| ledger.app(id).record.clone()) else {
+        // Children with no record may be another agent's, whose app this one has not heard of.
+        let has_children = member.ledger(|ledger| ledger.app(id).has_leftovers());
+        return Ok(if has_children && !is_current(member, id).await? { START_OVER } else { Next::Rest });
     };
     let now = || member.now().1;
     let (held_for, malformed) = member.ledger(|ledger| {
@@ -93,7 +107,7 @@ async fn converge(member: &impl Member, id: &AppId) -> Result<Next, Cause> {
     let time_left =
         record.time_left(now()).filter(|_| !member.ledger(|ledger| ledger.app(id).has_leftovers()));
     match (&record.children, time_left) {
-        (Some(children), _) => run(member, id, children).await,
+        (Some(_), _) => run(member, id).await,
         (None, _) if member.ledger(|ledger| ledger.app(id).may_be_overtaken()) => Ok(Next::Retry),
         (None, Some(left)) if !left.is_zero() => Ok(Next::After(left)),
         (None, Some(_)) => save(None).await.map(|()| Next::Rest),
@@ -109,7 +123,16 @@ async fn converge(member: &impl Member, id: &AppId) -> Result<Next, Cause> {
     }
 }
 
-async fn run(member: &impl Member, id: &AppId, children: &ChildSet) -> Result<Next, Cause> {
+fn held_slot(member: &impl Member, id: &AppId) -> Option<Slot> {
+    member.ledger(|ledger| ledger.app(id).slot())
+}
+
+async fn is_current(member: &impl Member, id: &AppId) -> Result<bool, Cause> {
+    record::is_current(member, id).await.map_err(|error| failed("read the record", &error))
+}
+
+async fn run(member: &impl Member, id: &AppId) -> Result<Next, Cause> {
+    let (slot, mut written) = (held_slot(member, id), Ok(()));
     let writes = member.ledger(|ledger| ledger.app(id).start_writing());
     if let Some(first) = writes.first() {
         if writes.iter().all(|write| write.is_repair)
@@ -123,12 +146,23 @@ async fn run(member: &impl Member, id: &AppId, children: &ChildSet) -> Result<Ne
                 .unwrap_or("it or a field was deleted");
             return Err(Cause::new(Reason::Fight, format!("{} keeps being undone; last, {by}", first.child)));
         }
+        if !is_current(member, id).await? {
+            return Ok(START_OVER);
+        }
         member.admit_namespace(&id.namespace).await?;
-        write_all(member, id, child::decode(children, id, member.fleet())?, &writes).await?;
+        written = write_all(member, id, &writes).await;
+        if held_slot(member, id) != slot {
+            return Ok(START_OVER);
+        }
     }
-    for (child, seen) in member.ledger(|ledger| ledger.app(id).prunes()) {
-        delete(member, id, &child, seen.uid).await?;
-        member.ledger(|ledger| ledger.app(id).seen.remove(&child));
+    // A write may have failed for want of the room that old copies take up.
+    if !prune_old_copies(member, id).await {
+        return Ok(START_OVER);
+    }
+    written?;
+    let prunes = member.ledger(|ledger| ledger.app(id).prunes());
+    if !prune(member, id, prunes).await? {
+        return Ok(START_OVER);
     }
     // One write can make another due, as making a Deployment does for handing its count to an autoscaler.
     if !writes.is_empty() && !member.ledger(|ledger| ledger.app(id).lost_a_child) {
@@ -137,15 +171,69 @@ async fn run(member: &impl Member, id: &AppId, children: &ChildSet) -> Result<Ne
     Ok(diagnose(member, id).await)
 }
 
-/// Goes on past a failure wherever the rest does not depend on it, and gives the first.
-async fn write_all(
-    member: &impl Member,
-    id: &AppId,
-    mut children: Vec<Child>,
-    writes: &[Write],
-) -> Result<(), Cause> {
+/// False if the record has changed, and nothing was deleted.
+async fn prune(member: &impl Member, id: &AppId, children: Vec<(ChildId, Seen)>) -> Result<bool, Cause> {
+    if !children.is_empty() && !is_current(member, id).await? {
+        return Ok(false);
+    }
+    for (child, seen) in children {
+        delete(member, id, &child, seen.uid).await?;
+        member.ledger(|ledger| ledger.app(id).seen.remove(&child));
+    }
+    Ok(true)
+}
+
+/// Deletes the ConfigMap and Secret copies that nothing uses, without waiting for a rollout that may never end. An
+/// error here says nothing about the app's health. False if the record has changed.
+async fn prune_old_copies(member: &impl Member, id: &AppId) -> bool {
+    let due = member.ledger(|ledger| {
+        let app = ledger.app(id);
+        let (mut copies, users) = app.old_copies();
+        // Once the rollout has ended they all go, with no need to look.
+        if !app.prunes().is_empty() {
+            copies.clear();
+        }
+        let names = copies.iter().map(|(child, _)| child.clone()).collect();
+        Some((app.old_copy_checks.next_check(names, &users, member.now().0)?, copies, users))
+    });
+    let Some((wait, mut copies, users)) = due else { return true };
+    if !wait.is_zero() {
+        member.wake_after(id, wait);
+        return true;
+    }
+    let children: Vec<_> = users.iter().map(|(child, _)| child.clone()).collect();
+    let outcome = match member.read_with_replica_sets(id, &children).await {
+        Ok(Some(objects)) => {
+            let in_use = old_copies::names_in_use(&objects);
+            copies.retain(|(child, _)| !in_use.contains(child.name.as_str()));
+            prune(member, id, copies).await
+        }
+        Ok(None) => Ok(true),
+        // Trying again would not help: the chart of an earlier release does not give this right.
+        Err(error) if api::code(&error) == Some(403) => {
+            warn!(app = %id, error = api::cause(&error), "old copies stay until the rollout ends; upgrade the agent's chart");
+            Ok(true)
+        }
+        Err(error) => Err(failed("read the ReplicaSets", &error)),
+    };
+    let now = member.now().0;
+    match &outcome {
+        Ok(true) => member.ledger(|ledger| ledger.app(id).old_copy_checks.checked(users, now)),
+        Ok(false) => {}
+        Err(cause) => {
+            warn!(app = %id, error = cause.message, "cannot prune old copies; trying again");
+            member.wake_after(id, member.ledger(|ledger| ledger.app(id).old_copy_checks.failed(now)));
+        }
+    }
+    outcome.unwrap_or(true)
+}
+
+/// Goes on past a failure wherever the rest does not depend on it, and gives the first. Stops if the record changes.
+async fn write_all(member: &impl Member, id: &AppId, writes: &[Write]) -> Result<(), Cause> {
+    let slot = held_slot(member, id);
+    let mut children = member.ledger(|ledger| ledger.app(id).children(id, member.fleet()))?;
     let (mut first_failure, mut lacks_workload) = (None, false);
-    for write in writes {
+    for write in writes.iter().take_while(|_| held_slot(member, id) == slot) {
         // The rest refer to the Deployment and the Services by name, which may be someone else's.
         if lacks_workload && write.child.kind > Kind::Deployment {
             break;
@@ -172,11 +260,20 @@ async fn clear(member: &impl Member, app: &AppId, keep_running: bool) -> Result<
     for kind in member.kinds().rev() {
         let listed = api::found(member.list_children(app, kind).await)
             .map_err(|error| failed("list the children", &error))?;
-        for object in listed
+        let ours: Vec<_> = listed
             .into_iter()
             .flatten()
             .filter(|object| object.managed_fields.iter().flatten().any(is_our_entry))
+            .collect();
+        // They may belong to an app that another agent has since been told to run again.
+        if !ours.is_empty()
+            && !record::is_current_now(member, app)
+                .await
+                .map_err(|error| failed("read the record", &error))?
         {
+            return Ok(false);
+        }
+        for object in ours {
             found_none = false;
             let child = ChildId { kind, name: object.name.clone().unwrap_or_default() };
             if keep_running {

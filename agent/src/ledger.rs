@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_daemon::{api::is_older, watch::Change};
 use flotilla_proto::{AppId, Digest, FleetId, Heartbeat, Instruction, MemberFacts, Refusal, Report};
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 
 use crate::{
     app::{App, Applied},
-    child::{self, Kind},
+    child::Kind,
+    ownership,
     seen::{Sighting, contains},
     terms::Terms,
 };
@@ -26,6 +27,9 @@ pub struct Ledger {
     autoscaled: BTreeSet<AppId>,
     api_answers: bool,
     facts: Option<MemberFacts>,
+    /// Another agent writes the apps, so the records that are held here may be out of date.
+    is_standing_by: bool,
+    other_agents: Vec<String>,
     /// Apps that need a pass.
     wakes: Vec<AppId>,
     /// Apps whose report may have changed.
@@ -59,6 +63,25 @@ impl Ledger {
         self.is_whole() && self.api_answers
     }
 
+    pub(crate) fn is_standing_by(&self) -> bool {
+        self.is_standing_by
+    }
+
+    pub(crate) fn stand_by(&mut self) {
+        (self.is_standing_by, self.heartbeat_due) = (true, true);
+    }
+
+    /// The records must have been read again.
+    pub(crate) fn resume(&mut self) {
+        self.is_standing_by = false;
+        self.resume_if_whole();
+    }
+
+    pub(crate) fn set_other_agents(&mut self, agents: Vec<String>) {
+        self.heartbeat_due |= self.other_agents != agents;
+        self.other_agents = agents;
+    }
+
     /// Says whether the API server has come back.
     pub fn probed(&mut self, answers: bool) -> bool {
         self.heartbeat_due = true;
@@ -79,13 +102,15 @@ impl Ledger {
         {
             self.wakes.push(sighting.app.clone());
         }
+        if ownership::claim_shared(object.managed_fields()).is_some() {
+            self.app(&sighting.app).shared.insert(sighting.child.clone());
+        } else if let Some(app) = self.apps.get_mut(&sighting.app) {
+            app.shared.remove(&sighting.child);
+        }
         let app = self.apps.get_mut(&sighting.app).filter(|app| !app.applied.contains_key(&sighting.child));
         let Some(app) = app.filter(|_| !self.whole.contains(&kind)) else { return sighting };
 
-        let children = app
-            .record
-            .as_ref()
-            .and_then(|record| child::decode(record.children.as_ref()?, &sighting.app, fleet).ok());
+        let children = app.children(&sighting.app, fleet);
         if let Some(mut child) = children.into_iter().flatten().find(|child| child.id == sighting.child) {
             let terms = Terms {
                 autoscaled: kind == Kind::Deployment && !sighting.seen.owns_replicas,
@@ -142,7 +167,7 @@ impl Ledger {
             Change::Listed(sightings) => {
                 for app in self.apps.values_mut() {
                     app.seen.retain(|child, _| child.kind != kind);
-                    app.lost_a_child = true;
+                    (app.lost_a_child, app.record_is_confirmed) = (true, false);
                 }
                 for Sighting { app, child, seen } in sightings {
                     self.app(&app).seen.insert(child, seen);
@@ -153,18 +178,20 @@ impl Ledger {
             Change::Applied(sighting) => {
                 let app = sighting.app.clone();
                 if self.see(sighting) {
+                    self.app(&app).record_is_confirmed = false;
                     self.wakes.push(app);
                 }
             }
             Change::Deleted(Sighting { app: id, child, seen }) => {
                 let app = self.app(&id);
-                app.lost_a_child = true;
+                (app.lost_a_child, app.record_is_confirmed) = (true, false);
                 if app
                     .seen
                     .get(&child)
                     .is_some_and(|known| !is_older(seen.version.as_deref(), known.version.as_deref()))
                 {
                     app.seen.remove(&child);
+                    app.shared.remove(&child);
                 }
                 self.wakes.push(id);
             }
@@ -257,7 +284,11 @@ impl Ledger {
         if !reports.is_empty() {
             return Some(News::Reports(reports));
         }
-        let heartbeat = Heartbeat { watching: self.is_watching(), member: self.facts.clone() };
+        let heartbeat = Heartbeat {
+            watching: self.is_watching() && !self.is_standing_by,
+            member: self.facts.clone(),
+            other_agents: self.other_agents.clone(),
+        };
         std::mem::take(&mut self.heartbeat_due).then_some(News::Heartbeat(heartbeat))
     }
 }

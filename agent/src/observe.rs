@@ -1,5 +1,7 @@
 //! Watches the children, which have this fleet's label, and every autoscaler.
 
+use std::time::Instant;
+
 use flotilla_daemon::{
     api,
     watch::{Change, Only, follow},
@@ -13,7 +15,13 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use crate::{agent::Agent, child::Kind};
+use crate::{agent::Agent, api::presence, child::Kind, peers::Presence, seen::Sighting};
+
+/// The watch on ConfigMaps also delivers those by which agents find each other.
+enum Watched {
+    Child(Box<Sighting>),
+    Agent((String, Presence)),
+}
 
 pub async fn observe(agent: &Agent) {
     loop {
@@ -38,12 +46,17 @@ async fn watch(agent: &Agent, kind: Kind) {
     let objects = Api::<DynamicObject>::all_with(agent.client.clone(), &resource);
     let follow_all = || {
         let only = Only::Labelled(format!("{},{}={}", label::APP, label::FLEET, agent.fleet));
-        let recognise = |object| agent.ledger(|ledger| ledger.recognise(kind, &object, agent.fleet));
-        follow(&resource.plural, objects.clone(), only, recognise, |change| {
+        let read = |object| match presence::read(agent, &object) {
+            Some(presence) => Watched::Agent(presence),
+            None => {
+                Watched::Child(agent.ledger(|ledger| ledger.recognise(kind, &object, agent.fleet)).into())
+            }
+        };
+        follow(&resource.plural, objects.clone(), only, read, |change| {
             if kind.may_be_missing() && matches!(change, Change::Broken) {
                 broken.notify_one();
             }
-            take(change);
+            deliver(agent, kind, change);
         })
     };
     // A kind whose CRD is missing is not polled for. The first child that can be written shows that it has come.
@@ -67,6 +80,31 @@ async fn watch(agent: &Agent, kind: Kind) {
         take(Change::Listed(Vec::new()));
         agent.kind_arrived.notified().await;
         take(Change::Broken);
+    }
+}
+
+fn deliver(agent: &Agent, kind: Kind, change: Change<Watched>) {
+    let to_ledger = |change| agent.ledger(|ledger| ledger.observe(kind, change));
+    let to_peers = |change| agent.peers(|peers| peers.observe(change, Instant::now()));
+    match change {
+        Change::Broken => to_ledger(Change::Broken),
+        Change::Applied(Watched::Child(child)) => to_ledger(Change::Applied(*child)),
+        Change::Deleted(Watched::Child(child)) => to_ledger(Change::Deleted(*child)),
+        Change::Applied(Watched::Agent(presence)) => to_peers(Change::Applied(presence)),
+        Change::Deleted(Watched::Agent(presence)) => to_peers(Change::Deleted(presence)),
+        Change::Listed(all) => {
+            let (mut children, mut agents) = (Vec::new(), Vec::new());
+            for watched in all {
+                match watched {
+                    Watched::Child(child) => children.push(*child),
+                    Watched::Agent(presence) => agents.push(presence),
+                }
+            }
+            if kind == Kind::ConfigMap {
+                to_peers(Change::Listed(agents));
+            }
+            to_ledger(Change::Listed(children));
+        }
     }
 }
 

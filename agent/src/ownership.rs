@@ -56,14 +56,54 @@ pub fn is_free(object: &ObjectMeta) -> bool {
         && !object.owner_references.iter().flatten().any(|owner| owner.controller == Some(true))
 }
 
-/// The entries with the whole spec handed over to the agent, so that the next apply replaces it in one step.
-pub fn claim_content(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+/// The entries with all that declared the object handed over to the agent, so that the next apply replaces it in one
+/// step.
+///
+/// A manager declared the object if it set any of its content, or a label or annotation that `wanted` has too. The
+/// labels and annotations of any other manager are a controller's additions, and stay.
+pub fn claim_content(entries: &[ManagedFieldsEntry], wanted: &Value) -> Option<Vec<ManagedFieldsEntry>> {
+    const MARKS: [&str; 2] = ["labels", "annotations"];
     claim(entries, |_, fields| {
-        ["f:spec", "f:data", "f:binaryData"]
+        let shares_a_mark = MARKS.iter().any(|marks| {
+            let mut keys = wanted["metadata"][marks].as_object().into_iter().flat_map(|marks| marks.keys());
+            keys.any(|key| !fields["f:metadata"][format!("f:{marks}")][format!("f:{key}")].is_null())
+        });
+        let mut claimed: Value = ["f:spec", "f:data", "f:binaryData"]
             .iter()
             .filter_map(|key| fields.as_object_mut()?.remove_entry(*key))
-            .collect()
+            .collect();
+        if shares_a_mark || claimed != json!({}) {
+            for key in MARKS.map(|marks| format!("f:{marks}")) {
+                if let Some(marks) = fields.get_mut("f:metadata").and_then(|metadata| metadata.get_mut(&key))
+                {
+                    claimed["f:metadata"][&key] = std::mem::replace(marks, json!({}));
+                    take(fields, &["f:metadata", &key]);
+                }
+            }
+        }
+        claimed
     })
+}
+
+/// The entries with the agent as the only owner of its fields, or `None` if it is already.
+///
+/// A field that leaves an apply stays on the object for as long as another manager owns it too.
+pub fn claim_shared(entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
+    fn split_off(theirs: &mut Value, ours: &Value) -> Value {
+        let mut shared = json!({});
+        let Some(theirs) = theirs.as_object_mut() else { return shared };
+        theirs.retain(|key, inner| {
+            let Some(ours) = ours.get(key) else { return true };
+            let (is_leaf, deeper) = (*inner == json!({}), split_off(inner, ours));
+            if is_leaf || deeper != json!({}) {
+                shared[key] = deeper;
+            }
+            *inner != json!({})
+        });
+        shared
+    }
+    let ours = entries.iter().find(|entry| is_our_entry(entry))?.fields_v1.as_ref()?;
+    claim(entries, |_, theirs| split_off(theirs, &ours.0))
 }
 
 /// The entries without our claim on the replica count, or `None` if we have none. Only dropping the field from an
@@ -147,7 +187,7 @@ fn claim(
     kept.push(ManagedFieldsEntry {
         manager: Some(MANAGER.into()),
         operation: Some("Apply".into()),
-        api_version: entries.first()?.api_version.clone(),
+        api_version: ours.or(entries.first())?.api_version.clone(),
         fields_type: Some("FieldsV1".into()),
         fields_v1: Some(FieldsV1(claimed)),
         ..ours.cloned().unwrap_or_default()
@@ -197,6 +237,36 @@ mod tests {
         let after = vec![controller, entry(MANAGER, json!({"f:data": {"f:a": {}, "f:b": {}}}))];
         assert_eq!(claim_hand_edits(&before).as_ref(), Some(&after));
         assert_eq!(claim_hand_edits(&after), None);
+    }
+
+    #[test]
+    fn adoption_takes_the_labels_and_annotations_of_the_tool_that_made_the_object_and_no_finalizer() {
+        let marks = |key: &str| json!({"f:annotations": {format!("f:{key}"): {}}});
+        let controller = entry("cloud", json!({"f:metadata": marks("cloud")}));
+        let before = [
+            entry(
+                "helm",
+                json!({"f:metadata": {"f:labels": {"f:a": {}}, "f:finalizers": {}}, "f:spec": {"f:b": {}}}),
+            ),
+            entry("argo", json!({"f:metadata": marks("note")})),
+            controller.clone(),
+        ];
+        let ours = json!({"f:metadata": {"f:labels": {"f:a": {}}, "f:annotations": {"f:note": {}}}, "f:spec": {"f:b": {}}});
+        let after = vec![
+            entry("helm", json!({"f:metadata": {"f:finalizers": {}}})),
+            controller,
+            entry(MANAGER, ours),
+        ];
+        assert_eq!(claim_content(&before, &json!({"metadata": {"annotations": {"note": "x"}}})), Some(after));
+    }
+
+    #[test]
+    fn another_manager_loses_only_the_fields_that_it_shares_with_the_agent() {
+        let ours = entry(MANAGER, json!({"f:data": {"f:a": {}}, "f:type": {}}));
+        let before = [ours.clone(), entry("helm", json!({"f:data": {"f:a": {}, "f:b": {}}, "f:type": {}}))];
+        let after = vec![entry("helm", json!({"f:data": {"f:b": {}}})), ours];
+        assert_eq!(claim_shared(&before).as_ref(), Some(&after));
+        assert_eq!(claim_shared(&after), None);
     }
 
     #[test]

@@ -1,4 +1,7 @@
 //! Records: the last instruction for each app, in a Secret. They are why repair needs no hub.
+//!
+//! They also fence off a second agent on the member. Every write of a record is conditional, and a child is written
+//! or deleted only after the record has been found to be the stored one.
 
 use std::time::Duration;
 
@@ -14,6 +17,7 @@ use tracing::warn;
 use crate::{
     child::{self, ChildId},
     member::Member,
+    retained::{self, Retained},
 };
 
 /// The value of `flotilla.dev/holds` on a record's Secret.
@@ -100,17 +104,55 @@ fn secret_name(app: &AppId, fleet: FleetId) -> String {
     format!("flotilla-record-{}-{}", app.name, Digest::of(format!("{fleet}/{app}")).short(16))
 }
 
+/// A record, with the Secrets that are retained beside it.
+type Stored = (Record, Option<ChildSet>);
+
 /// An unreadable record reads as an empty slot: its children stay, and the hub sends the app again.
-fn open(secret: Secret, fleet: FleetId) -> Option<(AppId, Record)> {
+fn open(mut secret: Secret, fleet: FleetId) -> Option<(AppId, Stored)> {
     let name = secret.name_any();
-    Record::from_secret(secret, fleet).inspect_err(|error| warn!(name, %error, "cannot read a record")).ok()
+    let retained = secret.data.as_mut().and_then(|data| data.remove(retained::KEY));
+    let (app, record) = Record::from_secret(secret, fleet)
+        .inspect_err(|error| warn!(name, %error, "cannot read a record"))
+        .ok()?;
+    Some((app, (record, retained.map(|json| ChildSet::from_json(json.0.into())))))
 }
 
-/// Takes in a record that was found at the start.
+/// Tells the ledger what is stored.
+fn hold(member: &impl Member, app: &AppId, stored: Option<Stored>, version: Option<String>) {
+    let attach = |(mut record, secrets): Stored| {
+        let retained = Retained::attach(secrets, &mut record, app, member.fleet());
+        (record, retained)
+    };
+    let (record, retained) = stored.map(attach).unzip();
+    member.ledger(|ledger| {
+        let app = ledger.app(app);
+        app.recorded(record, version);
+        app.retained = retained.unwrap_or_default();
+    });
+}
+
+/// The same for a record that was read back, which only another agent can have changed.
+fn hold_read_back(member: &impl Member, app: &AppId, stored: Option<Stored>, version: Option<String>) {
+    let is_anothers = stored.as_ref().is_some_and(|(record, _)| {
+        member.ledger(|ledger| {
+            let app = ledger.app(app);
+            app.is_behind(version.as_deref()) && !app.has_recorded(record.slot)
+        })
+    });
+    hold(member, app, stored, version);
+    if is_anothers {
+        warn!(%app, "another agent has recorded an instruction");
+        member.met_another_agent();
+    }
+}
+
+/// Takes in a record that was listed, at the start or on taking over from another agent.
 pub fn load(member: &impl Member, secret: Secret) {
     let version = secret.resource_version();
-    if let Some((app, record)) = open(secret, member.fleet()) {
-        member.ledger(|ledger| ledger.app(&app).recorded(Some(record), version));
+    if let Some((app, stored)) = open(secret, member.fleet())
+        && member.ledger(|ledger| ledger.app(&app).is_behind(version.as_deref()))
+    {
+        hold(member, &app, Some(stored), version);
     }
 }
 
@@ -118,19 +160,52 @@ pub fn load(member: &impl Member, secret: Secret) {
 pub async fn reload(member: &impl Member, app: &AppId) -> kube::Result<()> {
     let stored = member.read_record(&secret_name(app, member.fleet())).await?;
     let version = stored.as_ref().and_then(ResourceExt::resource_version);
-    let record = stored.and_then(|secret| open(secret, member.fleet())).map(|(_, record)| record);
-    member.ledger(|ledger| ledger.app(app).recorded(record, version));
+    let stored = stored.and_then(|secret| open(secret, member.fleet())).map(|(_, stored)| stored);
+    hold_read_back(member, app, stored, version);
     Ok(())
 }
 
-/// Stores a record, or with `None` drops it. Either is conditional, because during an upgrade two agents may
-/// run at once.
+/// Whether the record that is held may be acted on. If a later one is stored, that is held from now on.
+///
+/// The answer covers only what the watches had delivered before the call.
+pub(crate) async fn is_current(member: &impl Member, app: &AppId) -> kube::Result<bool> {
+    let is_confirmed = member.ledger(|ledger| {
+        let app = ledger.app(app);
+        std::mem::replace(&mut app.record_is_confirmed, true) && !app.record_in_doubt
+    });
+    if is_confirmed { Ok(true) } else { is_current_now(member, app).await }
+}
+
+/// The same, for what has been read from the API server directly.
+pub(crate) async fn is_current_now(member: &impl Member, app: &AppId) -> kube::Result<bool> {
+    let stored = member.read_record(&secret_name(app, member.fleet())).await;
+    let stored =
+        stored.inspect_err(|_| member.ledger(|ledger| ledger.app(app).record_is_confirmed = false))?;
+    let version = stored.as_ref().and_then(ResourceExt::resource_version);
+    // A record that someone has deleted or damaged is no reason to stop repairing the app.
+    let later = stored.filter(|_| member.ledger(|ledger| ledger.app(app).is_behind(version.as_deref())));
+    let Some((_, stored)) = later.and_then(|secret| open(secret, member.fleet())) else { return Ok(true) };
+    let is_same = member.ledger(|ledger| ledger.app(app).slot()) == Some(stored.0.slot);
+    hold_read_back(member, app, Some(stored), version);
+    Ok(is_same)
+}
+
+/// Stores a record, or with `None` drops it. Either is conditional, because two agents may run at once.
 pub async fn save(member: &impl Member, app: &AppId, record: Option<Record>) -> kube::Result<()> {
-    let version = member.ledger(|ledger| ledger.app(app).start_recording(record.as_ref()));
+    let (retained, version) = member.ledger(|ledger| {
+        let app = ledger.app(app);
+        (
+            record.as_ref().and_then(|record| app.secrets_to_retain(record)),
+            app.start_recording(record.as_ref()),
+        )
+    });
     let version = match record.as_ref().map(|record| record.to_secret(app, member.fleet())) {
         None => member.drop_record(&secret_name(app, member.fleet()), version).await.map(|()| None)?,
         Some(mut secret) => {
             secret.metadata.resource_version = version;
+            let values =
+                retained.iter().map(|secrets| (retained::KEY.into(), ByteString(secrets.json().to_vec())));
+            secret.data.get_or_insert_default().extend(values);
             match member.save_record(&secret).await {
                 // Someone has deleted it.
                 Err(error)
@@ -143,6 +218,6 @@ pub async fn save(member: &impl Member, app: &AppId, record: Option<Record>) -> 
             }
         }
     };
-    member.ledger(|ledger| ledger.app(app).recorded(record, version));
+    hold(member, app, record.map(|record| (record, retained)), version);
     Ok(())
 }

@@ -15,7 +15,7 @@ use tracing::info;
 
 use crate::{
     agent::Agent,
-    api::{load_records, probe},
+    api::{load_records, presence, probe},
     apply,
     identity::Identity,
     link,
@@ -68,6 +68,7 @@ async fn serve(options: Options) -> anyhow::Result<()> {
         observe::observe(&agent),
         probe::probe(&agent),
         probe::survey(&agent),
+        presence::keep(&agent),
         agent.apps.work(WIDTH, |app| pass(&agent, &tracer, app)),
         link::stay_linked(agent.clone(), identity, membership),
     );

@@ -156,6 +156,10 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub by_former_address: bool,
 
+    /// Agents that run on the cluster besides the connected one. They write nothing, and should be stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_agents: Vec<String>,
+
     /// The API server's version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kubernetes_version: Option<String>,

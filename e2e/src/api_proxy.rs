@@ -1,8 +1,11 @@
 //! Stands between a program and a real API server, to count its requests and spoil some of them.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -12,6 +15,7 @@ use axum::{
     http::StatusCode,
     response::{IntoResponse, Response},
 };
+use flotilla_daemon::lock;
 use futures::StreamExt;
 use kube::Client;
 use serde_json::{Value, json};
@@ -35,6 +39,14 @@ pub struct ApiProxy {
     _task: JoinSet<std::io::Result<()>>,
 }
 
+/// One 429 with `Retry-After`, from the test's request for it to the client's next try.
+enum RetryAfter {
+    Off,
+    Due { plural: &'static str, pause: Duration },
+    Sent { path: String, at: Instant },
+    Retried(Duration),
+}
+
 struct Shared {
     client: Client,
     fault: watch::Sender<Option<(&'static str, ListFault)>>,
@@ -42,6 +54,7 @@ struct Shared {
     requests: AtomicUsize,
     writes: AtomicUsize,
     throttle_every: AtomicUsize,
+    retry_after: Mutex<RetryAfter>,
     /// The resources whose writes are not answered, and whether one has been made.
     swallowing: watch::Sender<(&'static [&'static str], bool)>,
     /// The resource whose watch events are held back.
@@ -58,6 +71,7 @@ impl ApiProxy {
             requests: 0.into(),
             writes: 0.into(),
             throttle_every: usize::MAX.into(),
+            retry_after: Mutex::new(RetryAfter::Off),
             swallowing: watch::Sender::new((&[], false)),
             delayed: watch::Sender::new(None),
         });
@@ -86,6 +100,16 @@ impl ApiProxy {
     /// Answers one write in so many with 429.
     pub fn throttle_writes(&self, every: usize) {
         self.shared.throttle_every.store(every, Ordering::SeqCst);
+    }
+
+    /// Answers the next write to this resource with 429 and `Retry-After`.
+    pub fn ask_to_retry_after(&self, plural: &'static str, pause: Duration) {
+        *lock(&self.shared.retry_after) = RetryAfter::Due { plural, pause };
+    }
+
+    /// How long the client took to repeat that write, once it has.
+    pub fn retried_after(&self) -> Option<Duration> {
+        if let RetryAfter::Retried(waited) = *lock(&self.shared.retry_after) { Some(waited) } else { None }
     }
 
     /// From now on, the first write that succeeds on one of these resources is never answered, and no other gets through.
@@ -118,6 +142,20 @@ impl ApiProxy {
 }
 
 impl Shared {
+    /// The pause to ask of a write to this path, if it is the one to be refused.
+    fn pause_for(&self, write: &str) -> Option<Duration> {
+        let mut state = lock(&self.retry_after);
+        match &*state {
+            &RetryAfter::Due { plural, pause } if write.split('/').any(|step| step == plural) => {
+                *state = RetryAfter::Sent { path: write.to_owned(), at: Instant::now() };
+                return Some(pause);
+            }
+            RetryAfter::Sent { path, at } if path == write => *state = RetryAfter::Retried(at.elapsed()),
+            _ => {}
+        }
+        None
+    }
+
     async fn handle(&self, request: Request) -> Result<Response> {
         let (mut parts, body) = request.into_parts();
         self.requests.fetch_add(1, Ordering::SeqCst);
@@ -126,6 +164,12 @@ impl Shared {
                 .is_multiple_of(self.throttle_every.load(Ordering::SeqCst))
         {
             return Ok(StatusCode::TOO_MANY_REQUESTS.into_response());
+        }
+        if parts.method != "GET"
+            && let Some(pause) = self.pause_for(parts.uri.path())
+        {
+            let header = [("retry-after", pause.as_secs().to_string())];
+            return Ok((StatusCode::TOO_MANY_REQUESTS, header).into_response());
         }
         let query = parts.uri.query().unwrap_or_default().to_owned();
         let is_list = parts.method == "GET" && !query.contains("watch=true");

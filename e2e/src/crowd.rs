@@ -145,7 +145,7 @@ impl Host for Member {
         let due: Vec<_> =
             std::iter::from_fn(|| state.unreported.pop_first()).take(REPORTS_PER_MESSAGE).collect();
         if due.is_empty() {
-            let heartbeat = Heartbeat { watching: true, member: None };
+            let heartbeat = Heartbeat { watching: true, ..Heartbeat::default() };
             return std::mem::take(&mut state.heartbeat_due).then_some(News::Heartbeat(heartbeat));
         }
         Some(News::Reports(due.into_iter().filter_map(|app| self.report(&state, app)).collect()))

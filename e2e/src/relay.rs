@@ -24,6 +24,10 @@ pub enum Wire {
     DropsIdle(Duration),
     /// Each connection must open with an HTTP CONNECT request that holds this text.
     Connect(&'static str),
+    /// Each direction of a connection carries data at this steady rate.
+    Slow {
+        bytes_per_second: u32,
+    },
 }
 
 pub struct Relay {
@@ -72,12 +76,13 @@ async fn carry(mut near: TcpStream, mut state: watch::Receiver<(SocketAddr, Wire
     }
     if !matches!(wire, Wire::Cut | Wire::Silent) {
         let idle = if let Wire::DropsIdle(limit) = wire { limit } else { Duration::MAX };
+        let rate = if let Wire::Slow { bytes_per_second } = wire { Some(bytes_per_second) } else { None };
         let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
         tokio::select! {
             biased;
             _ = state.changed() => {}
-            ended = pump(from_near, to_far, idle) => return ended,
-            ended = pump(from_far, to_near, idle) => return ended,
+            ended = pump(from_near, to_far, idle, rate) => return ended,
+            ended = pump(from_far, to_near, idle, rate) => return ended,
         }
     }
     state.wait_for(|&(_, wire)| wire != Wire::Silent).await?;
@@ -88,12 +93,17 @@ async fn pump(
     mut from: impl AsyncReadExt + Unpin,
     mut to: impl AsyncWriteExt + Unpin,
     idle: Duration,
+    bytes_per_second: Option<u32>,
 ) -> Result<()> {
-    let mut buffer = vec![0; 16 * 1024];
+    let mut buffer = vec![0; bytes_per_second.map_or(16 * 1024, |rate| rate.div_ceil(10) as usize)];
     loop {
-        match tokio::time::timeout(idle, from.read(&mut buffer)).await?? {
-            0 => return Ok(()),
-            length => to.write_all(&buffer[..length]).await?,
+        let length = tokio::time::timeout(idle, from.read(&mut buffer)).await??;
+        if length == 0 {
+            return Ok(());
+        }
+        to.write_all(&buffer[..length]).await?;
+        if let Some(rate) = bytes_per_second {
+            tokio::time::sleep(Duration::from_secs(length as u64) / rate).await;
         }
     }
 }

@@ -120,6 +120,8 @@ pub struct Heartbeat {
     pub watching: bool,
     /// `None` until the agent has found them out.
     pub member: Option<MemberFacts>,
+    /// The other agents that run on this member with the same identity, in words.
+    pub other_agents: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

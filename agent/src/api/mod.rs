@@ -2,7 +2,9 @@
 
 mod namespaces;
 mod pods;
+pub mod presence;
 pub mod probe;
+mod replica_sets;
 mod write;
 
 use std::time::{Duration, Instant};
@@ -18,7 +20,7 @@ use kube::{
     core::ObjectMeta,
 };
 pub use namespaces::Namespaces;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     agent::Agent,
@@ -126,6 +128,18 @@ impl Member for Agent {
 
     async fn read_pods(&self, app: &AppId, replica_set: Option<&str>) -> kube::Result<Option<Cause>> {
         pods::look(self, app, replica_set).await
+    }
+
+    async fn read_with_replica_sets(
+        &self,
+        app: &AppId,
+        children: &[ChildId],
+    ) -> kube::Result<Option<Vec<Value>>> {
+        replica_sets::with_children(self, app, children).await.map(Some)
+    }
+
+    fn met_another_agent(&self) {
+        self.suspect_another_agent();
     }
 }
 

@@ -1,4 +1,7 @@
 //! Writes one child by server-side apply, and never over an object that is someone else's.
+//!
+//! Each apply is conditional on a version that was known before the record was last checked, so an agent with an
+//! out-of-date record cannot undo what another has written since.
 
 use flotilla_daemon::api;
 use flotilla_proto::{AppId, Cause, Reason};
@@ -6,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::{
     Api, Resource, ResourceExt,
-    api::{DynamicObject, ListParams, Patch, PatchParams},
+    api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
     core::Request,
 };
 use serde_json::{Value, json};
@@ -19,15 +22,35 @@ use crate::{
     child::{CONTENT_ANNOTATION, Child, ChildId, Kind},
     member::failed,
     ownership::{self, MANAGER},
+    record,
     seen::Sighting,
     terms::{self, KEPT_ANNOTATION, Terms},
 };
 
 /// No stored object has this version. An apply that names it makes a missing object and refuses an existing
 /// one, which saves a read and leaves no gap for someone else's object to appear in.
-const ONLY_IF_MISSING: (&str, &str) = ("resourceVersion", "1");
+const ONLY_IF_MISSING: Over = Over { uid: None, version: Some("1") };
+
+/// The object that an apply is conditional on. Without the UID, the apply would make one that has been deleted.
+#[derive(Clone, Copy)]
+struct Over<'a> {
+    uid: Option<&'a str>,
+    version: Option<&'a str>,
+}
+
+impl<'a> Over<'a> {
+    fn object(live: &'a DynamicObject) -> Self {
+        Self { uid: live.metadata.uid.as_deref(), version: live.metadata.resource_version.as_deref() }
+    }
+}
 
 type Written = kube::Result<(DynamicObject, Terms)>;
+
+/// Why a child was not written.
+enum Skipped {
+    NotOurs,
+    RecordChanged,
+}
 
 pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Write) -> Result<(), Cause> {
     let id = &child.id;
@@ -48,11 +71,21 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
     if outcome.as_ref().is_err_and(|error| api::code(error) == Some(404)) {
         agent.namespaces.forget(&app.namespace);
     }
-    let (written, terms) = outcome.map_err(|error| explain(id, &error))?.ok_or_else(|| {
-        let fix =
-            if child.adopt { "another app or controller owns it" } else { "set spec.adopt to take it over" };
-        Cause::new(Reason::Conflict, format!("{id} exists and is not this app's, so it is left alone; {fix}"))
-    })?;
+    let (written, terms) =
+        outcome.map_err(|error| explain(id, &error))?.map_err(|skipped| match skipped {
+            Skipped::NotOurs => {
+                let fix = if child.adopt {
+                    "another app or controller owns it"
+                } else {
+                    "set spec.adopt to take it over"
+                };
+                Cause::new(
+                    Reason::Conflict,
+                    format!("{id} exists and is not this app's, so it is left alone; {fix}"),
+                )
+            }
+            Skipped::RecordChanged => Cause::new(Reason::Applying, format!("{id} has a later instruction")),
+        })?;
     // The API server keeps a cluster IP that an apply leaves out, even the one that means "none".
     if written.data["spec"]["clusterIP"] == "None" && child.object["spec"]["clusterIP"].is_null() {
         let message = format!(
@@ -128,36 +161,51 @@ struct Target<'a> {
 }
 
 impl Target<'_> {
-    /// `None` if the object is not ours.
-    async fn write(&self, write: &Write) -> kube::Result<Option<(DynamicObject, Terms)>> {
+    async fn write(&self, write: &Write) -> kube::Result<Result<(DynamicObject, Terms), Skipped>> {
+        let is_shared = self.agent.ledger(|ledger| ledger.app(self.app).shared.contains(&self.child.id));
         let direct = match &write.over {
             // Even with an autoscaler, a new Deployment needs a count to start from.
             None => Some(self.apply(ONLY_IF_MISSING, Terms::default()).await),
             Some(seen)
                 if seen.hand_edited
+                    || is_shared
                     || !seen.applied_by_us
                     || (write.terms.autoscaled && seen.owns_replicas) =>
             {
                 None
             }
             Some(seen) => {
-                Some(self.apply(("uid", seen.uid.as_deref().unwrap_or_default()), write.terms.clone()).await)
+                let over = Over { uid: seen.uid.as_deref(), version: seen.version.as_deref() };
+                Some(self.apply(over, write.terms.clone()).await)
             }
         };
         match direct {
             // An object with another UID reads as an attempt to change that field.
             Some(Err(error)) if matches!(api::code(&error), Some(409 | 422)) => {}
-            Some(outcome) => return outcome.map(Some),
+            Some(outcome) => return outcome.map(Ok),
             None => {}
         }
 
-        let Some(mut live) = api::call(self.api.get_opt(&self.child.id.name)).await? else {
-            return self.apply(ONLY_IF_MISSING, Terms::default()).await.map(Some);
+        let live = api::call(self.api.get_opt(&self.child.id.name)).await?;
+        let foreign =
+            live.as_ref().filter(|live| !ownership::is_ours(&live.metadata, self.app, self.agent.fleet));
+        if foreign.is_some_and(|live| !self.child.adopt || !ownership::is_free(&live.metadata)) {
+            return Ok(Err(Skipped::NotOurs));
+        }
+        let is_adopting = foreign.is_some();
+        let seen_version = write.over.as_ref().and_then(|seen| seen.version.clone());
+        if live.as_ref().and_then(ResourceExt::resource_version) != seen_version
+            && !record::is_current_now(self.agent, self.app).await?
+        {
+            return Ok(Err(Skipped::RecordChanged));
+        }
+        let Some(mut live) = live else {
+            return self.apply(ONLY_IF_MISSING, Terms::default()).await.map(Ok);
         };
-        if !ownership::is_ours(&live.metadata, self.app, self.agent.fleet) {
-            if !self.child.adopt || !ownership::is_free(&live.metadata) {
-                return Ok(None);
-            }
+        if needs_replacing(self.child, &live) {
+            return self.replace(&live).await.map(Ok);
+        }
+        if is_adopting {
             live = self.mark_as_adopted(&live).await?;
         }
         let kept = if write.over.is_some() {
@@ -165,7 +213,22 @@ impl Target<'_> {
         } else {
             live.annotations().get(KEPT_ANNOTATION).cloned()
         };
-        self.apply_over(live, Terms { kept, ..write.terms.clone() }).await.map(Some)
+        self.apply_over(live, Terms { kept, ..write.terms.clone() }).await.map(Ok)
+    }
+
+    /// Deletes the object and makes it again, unless the API server would refuse the new one.
+    async fn replace(&self, live: &DynamicObject) -> Written {
+        let (name, rehearsal) = (&self.child.id.name, PostParams { dry_run: true, ..PostParams::default() });
+        let object = serde_json::from_value(self.child.object.clone()).map_err(kube::Error::SerdeError)?;
+        // The name is found to be taken only after validation and admission have passed.
+        match api::call(self.api.create(&rehearsal, &object)).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {}
+            outcome => drop(outcome?),
+        }
+        let same = Preconditions { uid: live.uid(), resource_version: live.resource_version() };
+        api::found(api::call(self.api.delete(name, &DeleteParams::default().preconditions(same))).await)?;
+        info!(app = %self.app, child = %self.child.id, "replacing a child that cannot be updated");
+        self.apply(ONLY_IF_MISSING, Terms::default()).await
     }
 
     /// Stores what the object is to keep before anything else changes, so that a crash loses none of it.
@@ -195,25 +258,30 @@ impl Target<'_> {
         let is_half_adopted = live.annotations().contains_key(KEPT_ANNOTATION)
             && !live.annotations().contains_key(CONTENT_ANNOTATION);
         if is_half_adopted {
-            live = self.set_owners(ownership::claim_content(live.managed_fields()), live).await?;
+            live = self
+                .set_owners(ownership::claim_content(live.managed_fields(), &self.child.object), live)
+                .await?;
         }
         live = self.set_owners(ownership::claim_hand_edits(live.managed_fields()), live).await?;
+        live = self.set_owners(ownership::claim_shared(live.managed_fields()), live).await?;
         if terms.autoscaled {
             live = self.set_owners(ownership::give_up_replicas(live.managed_fields()), live).await?;
         }
-        let uid = live.uid().unwrap_or_default();
-        match self.apply(("uid", &uid), terms.clone()).await {
+        match self.apply(Over::object(&live), terms.clone()).await {
             Err(kube::Error::Api(status)) if names_a_duplicate(&status) => {
-                self.set_owners(ownership::claim_ports(live.managed_fields()), live).await?;
-                self.apply(("uid", &uid), terms).await
+                live = self.set_owners(ownership::claim_ports(live.managed_fields()), live).await?;
+                self.apply(Over::object(&live), terms).await
             }
             outcome => outcome,
         }
     }
 
-    async fn apply(&self, (field, value): (&str, &str), terms: Terms) -> Written {
+    async fn apply(&self, over: Over<'_>, terms: Terms) -> Written {
         let mut object = self.child.object.clone();
-        object["metadata"][field] = json!(value);
+        object["metadata"]["resourceVersion"] = json!(over.version);
+        if let Some(uid) = over.uid {
+            object["metadata"]["uid"] = json!(uid);
+        }
         terms.adjust(&mut object);
         Ok((self.patch(object).await?, terms))
     }
@@ -237,6 +305,14 @@ impl Target<'_> {
             json!({"metadata": {"resourceVersion": live.resource_version(), "managedFields": entries}});
         api::call(self.api.patch(&self.child.id.name, &PatchParams::default(), &Patch::Merge(patch))).await
     }
+}
+
+/// A Secret's type can never change, and nor can a Secret or ConfigMap that someone has marked immutable.
+fn needs_replacing(child: &Child, live: &DynamicObject) -> bool {
+    let type_of = |secret: &Value| secret["type"].as_str().unwrap_or("Opaque").to_owned();
+    matches!(child.id.kind, Kind::ConfigMap | Kind::Secret)
+        && (type_of(&live.data) != type_of(&child.object)
+            || (live.data["immutable"] == true && child.object["immutable"] != true))
 }
 
 fn names_a_duplicate(status: &kube::core::Status) -> bool {

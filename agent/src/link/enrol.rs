@@ -90,7 +90,7 @@ impl Link<'_> {
                 warn!(error = why, "ignoring the join token, since this agent has joined before");
                 self.dismissed_token = Some(id);
             }
-            Err(Failure::Passing(_)) => {}
+            Err(Failure::Passing(_) | Failure::Replaced(_)) => {}
         }
     }
 }

@@ -18,6 +18,12 @@ pub trait Host: Send + Sync {
     /// For an instruction that cannot even be read.
     fn refuse(&self, app: &AppId, refusal: Refusal);
     fn take_news(&self) -> Option<News>;
+    /// False while another agent on this member has the stream.
+    fn may_connect(&self) -> bool {
+        true
+    }
+    /// The hub has ended the stream because another agent of this cluster opened one.
+    fn stream_was_taken(&self) {}
 }
 
 /// What the link and its host signal to each other.

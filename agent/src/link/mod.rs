@@ -15,7 +15,7 @@ use flotilla_proto::{
 };
 pub use host::{Host, Line};
 use route::Route;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Response, Status};
 use tracing::{info, warn};
 
@@ -24,6 +24,8 @@ use crate::identity::{Identity, Membership};
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// A stream that lasted this long was healthy, so the next failure starts the pauses afresh.
 const HEALTHY_AFTER: Duration = Duration::from_secs(5);
+/// How often an agent that stands by asks itself whether it may dial again.
+const STANDBY_POLL: Duration = Duration::from_millis(250);
 
 fn pauses() -> Retry {
     Retry::new(Duration::from_millis(250), Duration::from_secs(5))
@@ -34,11 +36,13 @@ enum Failure {
     /// Trying again will not help until someone acts.
     Refused(String),
     Passing(String),
+    /// Another agent of this cluster has taken the stream.
+    Replaced(String),
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Refused(why) | Self::Passing(why)) = self;
+        let (Self::Refused(why) | Self::Passing(why) | Self::Replaced(why)) = self;
         f.write_str(why)
     }
 }
@@ -46,7 +50,11 @@ impl fmt::Display for Failure {
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
         let why = clip(status.message());
-        if status.code() == Code::PermissionDenied { Self::Refused(why) } else { Self::Passing(why) }
+        match status.code() {
+            Code::PermissionDenied => Self::Refused(why),
+            Code::AlreadyExists => Self::Replaced(why),
+            _ => Self::Passing(why),
+        }
     }
 }
 
@@ -54,6 +62,9 @@ pub async fn stay_linked(host: Arc<dyn Host>, identity: Identity, membership: Me
     let mut link = Link { host: &host, identity, membership, certificate: None, dismissed_token: None };
     let (mut retry, mut last_failure) = (pauses(), None);
     loop {
+        while !host.may_connect() {
+            sleep(STANDBY_POLL).await;
+        }
         let started = Instant::now();
         let outcome = link.once().await;
         let was_open = host.line().connected.set(0) == 1;
@@ -61,6 +72,9 @@ pub async fn stay_linked(host: Arc<dyn Host>, identity: Identity, membership: Me
             retry.reset();
         }
         if let Err(failure) = outcome {
+            if matches!(failure, Failure::Replaced(_)) {
+                host.stream_was_taken();
+            }
             if was_open || last_failure.as_ref() != Some(&failure) {
                 warn!(error = %failure, "no stream to the hub; the apps keep running and are still repaired");
             }

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use flotilla_proto::{
     AppId, Cause, HubAddress, Instruction, Reason, Refusal, capability,
     grpc::{
-        Connection,
+        Activity, Connection,
         wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
     },
 };
 use futures::{Stream, StreamExt, stream};
-use tokio::{sync::oneshot, time::timeout};
+use tokio::sync::oneshot;
 use tonic::Streaming;
 use tracing::{info, warn};
 
@@ -34,7 +34,8 @@ pub(super) async fn open(
     let (keep_open, closed) = oneshot::channel();
     let mut inbound =
         call(connection.client.link(outbound(host.clone(), by_former_address).take_until(closed))).await?;
-    let Some(Inbound::Welcome(welcome)) = next(&mut inbound, CALL_TIMEOUT).await? else {
+    let Some(Inbound::Welcome(welcome)) = next(&mut inbound, &connection.activity, CALL_TIMEOUT).await?
+    else {
         return Err(Failure::Passing("the hub did not start with Welcome".into()));
     };
     let lost_after = Duration::from_millis(welcome.lost_after_ms.clamp(1000, 3_600_000));
@@ -79,10 +80,11 @@ fn outbound(host: Arc<dyn Host>, by_former_address: bool) -> impl Stream<Item = 
 
 async fn next(
     inbound: &mut Streaming<wire::LinkResponse>,
+    activity: &Activity,
     patience: Duration,
 ) -> Result<Option<Inbound>, Failure> {
-    let heard = timeout(patience, inbound.message()).await;
-    let heard = heard.map_err(|_| Failure::Passing(format!("the hub was silent for {patience:?}")))?;
+    let heard = activity.unless_silent(patience, inbound.message()).await;
+    let heard = heard.ok_or_else(|| Failure::Passing(format!("the hub was silent for {patience:?}")))?;
     Ok(heard?.ok_or_else(|| Failure::Passing("the hub closed the stream".into()))?.message)
 }
 
@@ -95,7 +97,7 @@ impl Open {
     pub async fn follow(mut self, host: &dyn Host) -> Failure {
         let patience = *host.line().lost_after.borrow();
         loop {
-            match next(&mut self.inbound, patience).await {
+            match next(&mut self.inbound, &self.connection.activity, patience).await {
                 Ok(Some(Inbound::Instruction(instruction))) => receive(host, instruction),
                 // A sign of life, or a message from a later release.
                 Ok(_) => {}

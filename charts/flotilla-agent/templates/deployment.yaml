@@ -7,7 +7,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "flotilla.metadata" . | nindent 2 }}
 spec:
-  # A cluster has one stream, so two agents would keep taking it from each other.
+  # A cluster has one stream, so a second agent could only stand by.
   replicas: 1
   strategy: {type: Recreate}
   selector:

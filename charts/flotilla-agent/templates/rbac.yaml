@@ -15,6 +15,8 @@ rules:
   {{- if .Values.acceptSecrets }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
+  # To find the ConfigMap and Secret copies that no pod needs any more.
+  - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
   # To say why an app is unwell, and what was repaired.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}

@@ -251,6 +251,13 @@ fn clusters(facts: &Facts) -> Vec<Trouble> {
             "Mend `advertise` or the way to it, and keep the former address until this clears.",
         ));
     }
+    for (name, status) in statuses(facts).filter(|(_, status)| !status.other_agents.is_empty()) {
+        troubles.push((
+            Level::Warn,
+            format!("{name}: a second agent is running, on {}", status.other_agents.join(" and on ")),
+            "It stands by and changes no app. Stop it; if its pod was force-deleted, stop the container on its node.",
+        ));
+    }
     troubles
 }
 

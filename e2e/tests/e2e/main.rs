@@ -4,6 +4,7 @@
 
 mod accepting;
 mod admission;
+mod adopted_objects;
 mod bad_input;
 mod certificates;
 mod charts;
@@ -33,6 +34,7 @@ mod load;
 mod monitoring;
 mod neighbours;
 mod placing;
+mod pruning;
 mod reachability;
 mod recovering;
 mod released;
@@ -40,5 +42,8 @@ mod restoring;
 mod rig;
 mod rolling;
 mod scale;
+mod second_agent;
+mod secret_copies;
+mod slow_peers;
 mod transport;
 mod typos;

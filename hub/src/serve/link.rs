@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use flotilla_proto::{
     Report, capability, clip,
     grpc::{
-        millis,
+        Activity, millis,
         wire::{self, link_request::Message as Inbound, link_response::Message as Outbound},
     },
 };
@@ -27,6 +27,8 @@ use crate::{
 };
 
 const MAX_CAPABILITIES: usize = 128;
+/// An agent closes its own stream before it opens the next, so only a second agent ever reads this.
+const REPLACED: &str = "another agent of this cluster has opened a stream";
 
 pub(super) async fn open(
     caller: &Caller,
@@ -62,10 +64,11 @@ pub(super) async fn open(
         addresses: leader.hub.advertise.iter().map(ToString::to_string).collect(),
     });
     let outbound = instructions(leader.clone(), id.clone(), wake, hang_up.clone(), lost_after / 3);
+    let activity = caller.activity.clone();
     tokio::spawn(async move {
         info!(cluster = %id.cluster, "an agent connected");
         leader.hub.metrics.agents.inc();
-        let why = listen(&leader, &id, inbound, lost_after).await;
+        let why = listen(&leader, &id, inbound, &activity, lost_after).await;
         leader.world(|world| world.close_stream(&id, Now::read()));
         leader.hub.metrics.agents.dec();
         info!(cluster = %id.cluster, why, "an agent disconnected");
@@ -92,7 +95,12 @@ fn instructions(
                 }
                 Outgoing::Ended => {
                     hang_up.notify_one();
-                    break Err(Status::aborted(ENDED));
+                    let is_replaced = leader.world(|world| world.is_replaced(id));
+                    break Err(if is_replaced {
+                        Status::already_exists(REPLACED)
+                    } else {
+                        Status::aborted(ENDED)
+                    });
                 }
                 Outgoing::Nothing if timeout(pulse, wake.notified()).await.is_ok() => {}
                 Outgoing::Nothing => break Ok(Outbound::Pulse(wire::Pulse {})),
@@ -107,14 +115,15 @@ async fn listen(
     leader: &Leader,
     id: &StreamId,
     mut inbound: Streaming<wire::LinkRequest>,
+    activity: &Activity,
     patience: Duration,
 ) -> String {
     loop {
-        let message = match timeout(patience, inbound.message()).await {
-            Ok(Ok(Some(request))) => request.message,
-            Ok(Ok(None)) => return "it closed the stream".into(),
-            Ok(Err(status)) => return clip(status.message()),
-            Err(_) => return format!("it was silent for {patience:?}"),
+        let message = match activity.unless_silent(patience, inbound.message()).await {
+            Some(Ok(Some(request))) => request.message,
+            Some(Ok(None)) => return "it closed the stream".into(),
+            Some(Err(status)) => return clip(status.message()),
+            None => return format!("it was silent for {patience:?}"),
         };
         let taken = leader.world(|world| match message {
             Some(Inbound::Heartbeat(heartbeat)) => {

@@ -17,7 +17,7 @@ use std::{
 };
 
 use flotilla_proto::grpc::{
-    Binding, MAX_MESSAGE_BYTES,
+    Activity, Binding, MAX_MESSAGE_BYTES,
     wire::{
         self,
         fleet_service_server::{FleetService, FleetServiceServer},
@@ -59,6 +59,7 @@ const LINGER: Duration = Duration::from_millis(500);
 struct Caller {
     leader: Arc<Leader>,
     binding: Binding,
+    activity: Activity,
     bearer: Option<Bearer>,
     hang_up: Arc<Notify>,
     invitations: Arc<Invitations>,
@@ -113,6 +114,7 @@ async fn connection(
     seat: Seat,
 ) -> anyhow::Result<()> {
     tcp.set_nodelay(true)?;
+    let (tcp, activity) = Activity::track(tcp);
     let tls =
         timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(leader.authority.tls.clone()).accept(tcp)).await??;
     let session = tls.get_ref().1;
@@ -126,6 +128,7 @@ async fn connection(
     let caller = Caller {
         leader,
         binding: Binding::of(session)?,
+        activity,
         bearer,
         hang_up: hang_up.clone(),
         invitations,

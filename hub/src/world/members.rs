@@ -229,8 +229,13 @@ impl World {
             })
         });
         let silence = now.steady.saturating_duration_since(entry.last_well);
-        let (status, event) =
+        let (mut status, event) =
             member_status(&entry.stored, view, sighting, wall.checked_sub(silence).unwrap_or(wall), wall);
+        if view.link != Link::Awaited {
+            let heartbeat = entry.stream.as_ref().and_then(|stream| stream.heartbeat.as_ref());
+            status.other_agents =
+                heartbeat.map(|heartbeat| heartbeat.other_agents.clone()).unwrap_or_default();
+        }
         let until_lost = (view.link == Link::Awaited).then(|| lost_after.saturating_sub(silence));
         let until_steady = view
             .attendance

@@ -103,6 +103,12 @@ impl World {
         }
     }
 
+    /// Whether the cluster has opened a later stream than this one.
+    pub(crate) fn is_replaced(&self, id: &StreamId) -> bool {
+        let current = self.members.get(&id.cluster).and_then(|entry| entry.stream.as_ref());
+        current.is_some_and(|stream| stream.number != id.number)
+    }
+
     fn stream(&mut self, id: &StreamId) -> Option<&mut Stream> {
         self.members.get_mut(&id.cluster)?.stream.as_mut().filter(|stream| stream.number == id.number)
     }

@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MAX_ADDRESSES: usize = 8;
+const MAX_OTHER_AGENTS: usize = 4;
 
 fn required<T>(field: Option<T>, name: &str) -> Result<T, Malformed> {
     field.ok_or_else(|| Malformed(format!("the {name} is missing")))
@@ -230,14 +231,14 @@ impl TryFrom<wire::Report> for Report {
 }
 
 impl From<Heartbeat> for wire::Heartbeat {
-    fn from(Heartbeat { watching, member }: Heartbeat) -> Self {
+    fn from(Heartbeat { watching, member, other_agents }: Heartbeat) -> Self {
         let member = member.map(|member| wire::MemberFacts {
             kubernetes_version: member.kubernetes_version,
             nodes: member.nodes,
             allocatable_millicores: member.allocatable_millicores,
             allocatable_memory_bytes: member.allocatable_memory_bytes,
         });
-        Self { watching, member, clock_ms: None }
+        Self { watching, member, clock_ms: None, other_agents }
     }
 }
 
@@ -249,7 +250,9 @@ impl From<wire::Heartbeat> for Heartbeat {
             allocatable_millicores: member.allocatable_millicores,
             allocatable_memory_bytes: member.allocatable_memory_bytes,
         });
-        Self { watching: heartbeat.watching, member }
+        let other_agents =
+            heartbeat.other_agents.iter().take(MAX_OTHER_AGENTS).map(|agent| clip(agent)).collect();
+        Self { watching: heartbeat.watching, member, other_agents }
     }
 }
 

@@ -14,7 +14,7 @@ use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 
 use super::{
-    Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, tunnel,
+    Activity, Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, tunnel,
     wire::fleet_service_client::FleetServiceClient,
 };
 use crate::{Digest, FleetId, HubAddress};
@@ -36,6 +36,7 @@ pub struct Connection {
     pub client: FleetServiceClient<Transport>,
     pub address: HubAddress,
     pub binding: Binding,
+    pub activity: Activity,
     _driver: JoinSet<hyper::Result<()>>,
 }
 
@@ -98,6 +99,7 @@ fn tls_config(
 async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -> io::Result<Connection> {
     // The name is sent only so that a proxy can route by it.
     let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
+    let (tcp, activity) = Activity::track(tcp);
     let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
     let binding = Binding::of(tls.get_ref().1).map_err(io::Error::other)?;
 
@@ -110,5 +112,5 @@ async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -
     let origin = format!("https://{address}").parse().map_err(io::Error::other)?;
     let client =
         FleetServiceClient::with_origin(transport, origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Ok(Connection { client, address: address.clone(), binding, _driver: driver })
+    Ok(Connection { client, address: address.clone(), binding, activity, _driver: driver })
 }

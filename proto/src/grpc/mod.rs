@@ -1,11 +1,13 @@
 //! The protocol on the wire: gRPC over TLS 1.3, with trust anchored in a pinned CA key.
 
+mod activity;
 mod convert;
 mod dial;
 mod key;
 mod trust;
 mod tunnel;
 
+pub use activity::{Activity, TrackedSocket};
 pub use dial::{Connection, Credential, DialError, Transport, dial};
 pub use key::{Binding, PrivateKey, PublicKey};
 pub use trust::{hub_name, pin_of, verify_hub};
