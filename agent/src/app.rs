@@ -17,6 +17,7 @@ use jiff::Timestamp;
 
 use crate::{
     child::{self, Child, ChildId, Kind},
+    conditions::is_same_complaint,
     diagnosis::{Diagnosis, phase_of},
     health::Rollout,
     old_copies::{Schedule, Users},
@@ -315,15 +316,25 @@ impl App {
 
     /// Says whether that is news.
     pub(crate) fn note_complaint(&mut self, child: &ChildId, complaint: Option<Cause>) -> bool {
-        let earlier = self.complaints.remove(child);
-        self.complaints.extend(complaint.clone().map(|cause| (child.clone(), cause)));
-        earlier != complaint
+        match (self.complaints.get(child), complaint) {
+            (Some(earlier), Some(complaint)) if is_same_complaint(earlier, &complaint) => false,
+            (_, Some(complaint)) => {
+                self.complaints.insert(child.clone(), complaint);
+                true
+            }
+            (_, None) => self.complaints.remove(child).is_some(),
+        }
     }
 
-    /// The route's comes before the autoscaler's, since it keeps users out.
+    /// The one that matters most: a refused route keeps users out, and an unanswered one may mean nothing.
     fn complaint(&self) -> Option<Cause> {
         let is_wanted = |child: &ChildId| self.wanted().iter().any(|(wanted, _)| wanted == child);
-        self.complaints.iter().rev().find(|(child, _)| is_wanted(child)).map(|(_, cause)| cause.clone())
+        let current = self.complaints.iter().filter(|(child, _)| is_wanted(child)).map(|(_, cause)| cause);
+        current
+            .min_by_key(|cause| {
+                (cause.reason != Reason::RouteRefused, cause.reason == Reason::RouteUnanswered)
+            })
+            .cloned()
     }
 
     fn phase(&self, rollout: &Rollout) -> (Phase, Option<Cause>) {

@@ -38,9 +38,9 @@ impl Diagnosis {
     }
 }
 
-/// Probes fail while an app starts, and nodes may be on their way, so those two are not yet failures.
+/// Probes fail while an app starts, and nodes may be on their way, so these are not yet failures.
 pub fn phase_of(reason: Reason) -> Phase {
-    if matches!(reason, Reason::ProbeFailing | Reason::Unschedulable) {
+    if matches!(reason, Reason::ProbeFailing | Reason::Unschedulable | Reason::RollingOut) {
         Phase::Working
     } else {
         Phase::Failed
@@ -87,9 +87,9 @@ fn has_regressed(pod: &Value) -> bool {
     was_ready || containers().any(|container| container["restartCount"].as_u64() > Some(0))
 }
 
-/// The pod whose Events say the most: one that has regressed, if there is any.
+/// The pod that says the most: one whose status gives a cause, or else one that has regressed.
 pub fn most_telling<'a>(unready: &[&'a Value]) -> Option<&'a Value> {
-    unready.iter().find(|pod| has_regressed(pod)).or(unready.first()).copied()
+    unready.iter().min_by_key(|pod| (from_status(pod).is_none(), !has_regressed(pod))).copied()
 }
 
 /// Says whether the pod is still starting, and gives a pod that has regressed a cause even if nothing else has.
@@ -141,11 +141,31 @@ fn missing_secret_or(message: &str) -> Reason {
     if is_secret { Reason::MissingSecret } else { Reason::CannotStart }
 }
 
+/// The time of the latest Event with one of these reasons, as text that sorts by time.
+fn latest<'a>(events: &'a Value, reasons: &[&str]) -> Option<&'a str> {
+    let matching = items(&events["items"]).filter(|event| reasons.contains(&text(&event["reason"])));
+    matching.map(|event| text(&event["lastTimestamp"])).max()
+}
+
+/// The kubelet leaves a failed pull in the pod's status for as long as its next try takes.
+pub fn unless_pulling_again(failed_pull: Cause, events: &Value) -> Cause {
+    match (latest(events, &["Pulling"]), latest(events, &["Failed"])) {
+        (Some(tried), Some(failed)) if tried > failed => {
+            Cause::new(Reason::RollingOut, format!("pulling again after a failure; {}", failed_pull.message))
+        }
+        _ => failed_pull,
+    }
+}
+
 /// Failing probes and mounts show only in a pod's Events.
 pub fn from_events(pod: &Value, events: &Value) -> Option<Cause> {
-    let has_started = pod["status"]["phase"] == "Running";
+    // The kubelet turns to the images only once the volumes and the sandbox are there.
+    let moved_on = latest(events, &["Pulling", "Pulled", "Created", "Started"]);
+    let is_over = |event: &Value| {
+        pod["status"]["phase"] == "Running" || moved_on >= Some(text(&event["lastTimestamp"]))
+    };
     let of = |event: &Value| match (text(&event["reason"]), text(&event["message"])) {
-        ("FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox", message) if !has_started => {
+        ("FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox", message) if !is_over(event) => {
             Some(Cause::new(missing_secret_or(message), message))
         }
         ("Unhealthy", message) => {
@@ -197,6 +217,19 @@ mod tests {
             [("12:00:00", 0), ("12:09:00", 0), ("12:00:00", 1)].map(is_starting),
             [true, false, false]
         );
+    }
+
+    #[test]
+    fn a_failure_that_the_kubelet_has_moved_on_from_stops_nothing() {
+        let events = |failure: &str, pulled_at: &str| json!({"items": [{"reason": failure, "lastTimestamp": "12:00:05"}, {"reason": "Pulling", "lastTimestamp": pulled_at}]});
+        let pull = |at| {
+            phase_of(
+                unless_pulling_again(Cause::new(Reason::ImagePullBackOff, ""), &events("Failed", at)).reason,
+            )
+        };
+        assert_eq!(["12:00:05", "12:00:15"].map(pull), [Phase::Failed, Phase::Working]);
+        let mount = |at| from_events(&json!({}), &events("FailedMount", at)).map(|cause| cause.reason);
+        assert_eq!(["12:00:00", "12:00:06"].map(mount), [Some(Reason::CannotStart), None]);
     }
 
     #[test]

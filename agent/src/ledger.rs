@@ -97,11 +97,7 @@ impl Ledger {
     /// restart of the agent writes nothing.
     pub fn recognise(&mut self, kind: Kind, object: &DynamicObject, fleet: FleetId) -> Sighting {
         let sighting = Sighting::of(kind, object);
-        if let Some(app) = self.apps.get_mut(&sighting.app)
-            && app.note_complaint(&sighting.child, crate::conditions::complaint(kind, object))
-        {
-            self.wakes.push(sighting.app.clone());
-        }
+        self.note_conditions(&sighting, object);
         if ownership::claim_shared(object.managed_fields()).is_some() {
             self.app(&sighting.app).shared.insert(sighting.child.clone());
         } else if let Some(app) = self.apps.get_mut(&sighting.app) {
@@ -126,6 +122,23 @@ impl Ledger {
             }
         }
         sighting
+    }
+
+    /// Takes in what other controllers hold against a child, unless a later version of it has been seen.
+    pub(crate) fn note_conditions(
+        &mut self,
+        Sighting { app: id, child, seen }: &Sighting,
+        object: &DynamicObject,
+    ) {
+        let Some(app) = self.apps.get_mut(id) else { return };
+        let is_stale = self.whole.contains(&child.kind)
+            && app
+                .seen
+                .get(child)
+                .is_some_and(|known| is_older(seen.version.as_deref(), known.version.as_deref()));
+        if !is_stale && app.note_complaint(child, crate::conditions::complaint(child.kind, object)) {
+            self.wakes.push(id.clone());
+        }
     }
 
     fn resume_if_whole(&mut self) {

@@ -142,6 +142,9 @@ pub struct Progress {
     /// Some cluster has been seen without it.
     #[serde(skip_serializing_if = "is_default")]
     pub changes_something: bool,
+    /// It began when the hub already knew of the copies in `unknown`, so it is no rollout that a restore brought back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_unknown: bool,
     /// The stages that have had a cluster.
     #[serde(skip_serializing_if = "is_default")]
     pub manned: Vec<String>,

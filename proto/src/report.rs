@@ -112,6 +112,8 @@ pub enum Reason {
     RouteRefused,
     /// The app's autoscaler cannot work. It comes with `Phase::Done`.
     CannotScale,
+    /// No gateway has answered the HTTPRoute as it is now. It comes with `Phase::Done`, and status leaves it out.
+    RouteUnanswered,
 }
 
 /// A sign of life, which also says whether the reports before it can be trusted.

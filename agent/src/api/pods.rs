@@ -1,7 +1,7 @@
 //! Reads the pods of an app that is not ready, and their Events. Neither is watched.
 
 use flotilla_daemon::api;
-use flotilla_proto::{AppId, Cause, label};
+use flotilla_proto::{AppId, Cause, Reason, label};
 use kube::{api::ListParams, core::Request};
 use serde_json::Value;
 
@@ -23,12 +23,17 @@ pub(super) async fn look(
         list("pods", ListParams::default().labels(&format!("{}={}", label::APP, id.name)).limit(PODS_READ))
             .await?;
     let unready = diagnosis::unready(&pods, replica_set);
-    if let Some((pod, cause)) = unready.iter().find_map(|pod| Some((pod, diagnosis::from_status(pod)?))) {
-        return Ok(diagnosis::with_history(pod, Some(cause)));
-    }
     let Some(pod) = diagnosis::most_telling(&unready) else { return Ok(None) };
-    let about =
-        format!("type=Warning,involvedObject.uid={}", pod["metadata"]["uid"].as_str().unwrap_or_default());
-    let events = list("events", ListParams::default().fields(&about)).await?;
-    Ok(diagnosis::with_history(pod, diagnosis::from_events(pod, &events)))
+    let cause = match diagnosis::from_status(pod) {
+        Some(cause) if cause.reason != Reason::ImagePullBackOff => Some(cause),
+        failed_pull => {
+            let about = format!("involvedObject.uid={}", pod["metadata"]["uid"].as_str().unwrap_or_default());
+            let events = list("events", ListParams::default().fields(&about)).await?;
+            match failed_pull {
+                Some(cause) => Some(diagnosis::unless_pulling_again(cause, &events)),
+                None => diagnosis::from_events(pod, &events),
+            }
+        }
+    };
+    Ok(diagnosis::with_history(pod, cause))
 }

@@ -98,7 +98,10 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
     // When another controller has only added its own fields, the apply changes nothing.
     let changed = write.over.as_ref().is_none_or(|before| !before.has_content_of(&sighting.seen));
     agent.metrics.applies.inc();
-    agent.ledger(|ledger| ledger.wrote(sighting, child.digest, terms));
+    agent.ledger(|ledger| {
+        ledger.note_conditions(&sighting, &written);
+        ledger.wrote(sighting, child.digest, terms);
+    });
     if write.is_repair && changed {
         agent.metrics.repairs.inc();
         let what = write.over.as_ref().map_or("it was deleted, or its labels were", |seen| {

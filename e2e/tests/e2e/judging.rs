@@ -179,16 +179,14 @@ fn a_refused_route_and_an_autoscaler_that_cannot_scale_are_named() -> Result<()>
         let parents = json!([{"parentRef": {"name": gateway}, "conditions": [refusal]}]);
         b.cluster.patch(&format!("{path}/status"), &json!({"status": {"parents": parents}}))
     };
-    let rollout = json!({"stages": [{"name": "all", "soak": "1h"}]});
-    fleet.edit("shop", json!({"httpRoute": route("private"), "rollout": rollout}))?;
-    fleet.wait_for("shop", "Soaking")?;
+    fleet.edit("shop", json!({"httpRoute": route("private")}))?;
     refuse("private")?;
     fleet.wait_for_rows("shop", &["b Failed RouteRefused"])?;
     assert_says(&fleet.wait_for("shop", "RolledBack")?["rollout"]["message"], "NotAllowedByListeners");
 
     // A release that leaves the route alone is not to blame for it.
     refuse("edge")?;
-    fleet.edit("shop", json!({"image": "shop:2", "httpRoute": route("edge"), "rollout": null}))?;
+    fleet.edit("shop", json!({"image": "shop:2", "httpRoute": route("edge")}))?;
     wait::until_equal("the release", 3, || Ok(fleet.app("shop")?["status"]["stableRevision"].take()))?;
     fleet.wait_for_rows("shop", &["b Failed RouteRefused"])
 }

@@ -250,7 +250,7 @@ impl Decided<'_> {
         if !unknown.is_empty() {
             self.desk.offer(Request::Accept);
             let outcome = match self.blocked {
-                Blocked::TheirClusters => "it is left as it runs, while the other clusters carry on",
+                Blocked::TheirClusters => "it is left as it runs, while the other clusters take new edits",
                 Blocked::Moves => "it is left as it runs, and no other cluster gains or loses the app",
                 Blocked::Everything => "the app is left as it runs",
             };

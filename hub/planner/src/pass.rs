@@ -100,7 +100,7 @@ fn keep_running(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> R
         decided.placed.layout.assigned.contains_key(cluster)
     });
     let mut verdicts = decided.judge_copies(input, &swept.claimed);
-    let has_more_to_send = throttle::release(input, &decided, &mut verdicts);
+    let has_more_to_send = throttle::release(input, &mut decided, &mut verdicts);
     decided.drop_confirmed_removals(input, &verdicts);
 
     let rows = rows::rows(input, before, &decided, &verdicts);

@@ -23,7 +23,9 @@ pub(crate) fn undelivered(input: &Input, decided: &Decided, rows: &[ClusterRow])
     // A Secret that was never delivered is expected on the member, so only a member can say that it is a fault.
     let lacking = rows.iter().filter(|row| row.reason == flotilla_proto::Reason::MissingSecret.as_ref());
     let (name, cluster) = lacking
-        .filter_map(|row| Some((others.iter().find(|name| row.message.contains(name.as_str()))?, &row.name)))
+        .filter_map(|row| {
+            Some((others.iter().find(|name| row.message.contains(&format!("\"{name}\"")))?, &row.name))
+        })
         .next()?;
     let message = format!(
         "the hub does not deliver the Secret {name}, and {cluster} lacks it; make it there, or label it \

@@ -16,7 +16,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 32 * 1024 * 1024;
 /// answers bring the next pass. Returns whether more could go at once, were the pass allowed to render more.
 pub(crate) fn release(
     input: &Input,
-    decided: &Decided,
+    decided: &mut Decided,
     verdicts: &mut BTreeMap<ClusterName, Verdict>,
 ) -> bool {
     let bytes = |cluster: &ClusterName| match decided.orders.get(cluster) {
@@ -29,7 +29,7 @@ pub(crate) fn release(
     };
     let mut in_flight: usize = verdicts.keys().filter(is_unanswered).map(bytes).sum();
     let (catalogue, mut has_more) = (decided.catalogue(input), false);
-    for (cluster, verdict) in verdicts {
+    for (cluster, verdict) in verdicts.iter_mut() {
         let is_rendered = match verdict {
             Verdict::Send(instruction) if matches!(instruction.action, Action::Run(_)) => true,
             Verdict::Queued => false,
@@ -50,6 +50,14 @@ pub(crate) fn release(
             *verdict = decided.run_instruction(input, cluster, children);
         }
         in_flight += bytes(cluster);
+    }
+
+    // A cluster's deadline does not run while the hub holds its instruction back.
+    if let Some(progress) = &mut decided.decision.releases.progress {
+        progress.unready.retain_mut(|(_, clusters)| {
+            clusters.retain(|cluster| verdicts.get(cluster) != Some(&Verdict::Queued));
+            !clusters.is_empty()
+        });
     }
     has_more
 }

@@ -5,7 +5,7 @@ use flotilla_proto::{ClusterName, Phase, Reason};
 use jiff::Timestamp;
 
 use super::{Roll, failure};
-use crate::{Copy, Link, deliver::Order, lapses};
+use crate::{Copy, Link, deliver::Order};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Evidence {
@@ -92,13 +92,21 @@ impl Roll<'_> {
                 _ => otherwise(Evidence::Updating),
             };
         };
+        let replicas = copy.scaled_to().unwrap_or(share.replicas).unsigned_abs() as usize;
         match reason_of(copy) {
             // An autoscaler that meets a quota is no fault of the revision.
             Some(Reason::QuotaExceeded) if copy.lapses.is_up => Evidence::Ready,
             Some(Reason::RouteRefused) if self.keeps_routing(cluster) => Evidence::Ready,
-            _ if copy.lapses.count_since(self.progress.started) >= lapses::TOO_MANY => Evidence::Failed(
-                format!("its pods were Ready, and then stopped being so {} times", lapses::TOO_MANY),
-            ),
+            _ if let Some(count) = copy.lapses.too_many_since(self.progress.started, replicas) => {
+                Evidence::Failed(format!("its pods were Ready, and then stopped being so {count} times"))
+            }
+            _ if let Some(since) = copy.lapses.unanswered_since()
+                && self.stable.is_some()
+                && !self.keeps_routing(cluster)
+                && !self.alarm.has_come(failure::GATEWAY_PATIENCE.after(since)) =>
+            {
+                otherwise(Evidence::Updating)
+            }
             _ if let Some(since) = copy.lapses.stuck_since() => {
                 let grace = failure::grace(self.deadline());
                 if !self.alarm.has_come(grace.after(since.max(self.progress.started))) {

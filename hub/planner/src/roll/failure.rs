@@ -11,6 +11,9 @@ const DEFAULT_DEADLINE: Duration = Duration::from_secs(600);
 const SHORTEST_GRACE: Duration = Duration::from_secs(30);
 const LONGEST_GRACE: Duration = Duration::from_secs(120);
 
+/// How long a revision that changes the route waits for a gateway's answer before it goes on without one.
+pub(super) const GATEWAY_PATIENCE: Span = Span(Duration::from_secs(15));
+
 /// How long a cluster may take to become Ready.
 pub(super) fn deadline(spec: &WebAppSpec) -> Span {
     // The default strategy replaces the pods in up to four rounds, and each waits out minReadySeconds.

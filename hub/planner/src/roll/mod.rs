@@ -29,7 +29,7 @@ use crate::{
     layout::{Layout, Share, group},
     place::Placed,
     requests::Desk,
-    unknown::{Blocked, runs_known_copy},
+    unknown::{Blocked, is_sign_of_restore, runs_known_copy},
 };
 
 /// How many stable revisions, and how many failed ones, are remembered.
@@ -101,8 +101,12 @@ pub(crate) fn roll<'d>(
             || (blocked == Blocked::Moves && !runs_known_copy(input, decision, cluster))
     };
     let passed_over = placed.choice.wanted.keys().filter(is_passed_over).collect();
+    let may_be_restored = unknown.values().any(|slot| is_sign_of_restore(slot, decision));
     let releases = &mut decision.releases;
     let mut progress = resume(releases, revision, desk, input.now);
+    progress.follows_unknown &= may_be_restored;
+    // The decisions that a restore has lost may include an abort of this very rollout.
+    let is_frozen = blocked == Blocked::Everything || (may_be_restored && !progress.follows_unknown);
     let timers = std::mem::take(&mut progress.unready).into_iter();
     let unready =
         timers.flat_map(|(since, clusters)| clusters.into_iter().map(move |cluster| (cluster, since)));
@@ -143,10 +147,10 @@ pub(crate) fn roll<'d>(
     }
 
     let earlier = status.rollout.as_ref().filter(|earlier| earlier.revision == revision);
-    let shown = if blocked != Blocked::Everything {
+    let shown = if !is_frozen {
         Some(roll.step(releases, stable, earlier, &placed.frozen))
     } else {
-        // Nothing is sent while the hub is behind its fleet, so no deadline may run.
+        // Nothing new is sent meanwhile, so no deadline may run.
         roll.unready.clear();
         earlier.cloned()
     };
@@ -176,6 +180,7 @@ fn resume(releases: &mut Releases, revision: i64, desk: &mut Desk, now: Timestam
             Progress {
                 revision,
                 started: now,
+                follows_unknown: true,
                 is_return: releases.were_stable.contains(&revision),
                 changes_something: earlier.is_some(),
                 // Clusters that are still at work on the superseded revision count against maxConcurrent.

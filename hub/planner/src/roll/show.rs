@@ -54,7 +54,11 @@ impl Roll<'_> {
             format!("; {} will catch up", words::some_of(&skipped))
         };
         let message = format!("revision {} is rolled out{rest}", self.progress.revision);
-        self.progress = Progress { revision: self.progress.revision, ..Progress::default() };
+        self.progress = Progress {
+            revision: self.progress.revision,
+            follows_unknown: self.progress.follows_unknown,
+            ..Progress::default()
+        };
         self.finish(
             RolloutStatus { phase: RolloutPhase::Complete, message, skipped, ..self.blank(None) },
             earlier,

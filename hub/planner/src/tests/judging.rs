@@ -71,16 +71,18 @@ fn a_pause_stops_the_deadline() {
 }
 
 #[test]
-fn evictions_restart_a_soak_and_fail_nothing() {
+fn evictions_restart_a_soak_and_fail_nothing_unless_they_never_end() {
     let mut model = rolling(&["a"], "2", &json!({"stages": [{"name": "all", "soak": "10m"}]}));
     model.settle();
-    for _ in 0..5 {
+    for _ in 0..9 {
         let starting = Cause { pod_is_starting: true, ..Cause::new(Reason::ProbeFailing, "not yet") };
         report(&mut model, Phase::Working, starting, 0);
         recover(&mut model);
         model.wait(599);
         assert_eq!((model.settle(), model.reason()), (vec![], "Soaking"));
     }
+    report(&mut model, Phase::Working, Cause::new(Reason::RollingOut, "evicted again"), 0);
+    assert_eq!(model.reason(), "RolledBack");
 }
 
 #[test]
@@ -91,6 +93,13 @@ fn a_refused_route_fails_only_a_revision_that_changed_it() {
         model.apply(json!({"image": "shop:2", "httpRoute": route(gateway)}));
         model.stuck.insert(name("a"));
         model.settle();
+        report(&mut model, Phase::Done, Cause::new(Reason::RouteUnanswered, "not yet"), 1);
+        assert_eq!(model.status().stable_revision == Some(2), gateway == "edge");
+        let mut never_answered = model.clone();
+        never_answered.wait(15);
+        never_answered.settle();
+        assert_eq!((never_answered.reason(), never_answered.rows()), ("Ready", vec!["a Ready".into()]));
+
         report(&mut model, Phase::Done, Cause::new(Reason::RouteRefused, "no"), 1);
         model.settle_past_grace();
         assert_eq!(model.reason(), reason);

@@ -188,3 +188,26 @@ fn an_unknown_copy_stops_no_update_elsewhere_and_no_move_unless_it_may_mean_a_re
         );
     }
 }
+
+#[test]
+fn a_restored_hub_does_not_go_on_with_a_rollout_that_was_aborted() {
+    let mut model = super::rolling::rolling(
+        &["a", "b", "c"],
+        "2",
+        &json!({"stages": [{"name": "canary", "clusters": ["a"]}]}),
+    );
+    for cluster in ["b", "c"] {
+        super::picking::set_spec(
+            &mut model,
+            cluster,
+            json!({"updateWindows": [{"start": "13:00", "duration": "1h"}]}),
+        );
+    }
+    model.settle();
+    let snapshot = model.clone();
+    model.grant(Request::Abort);
+    model.settle();
+    restore(&mut model, &snapshot);
+    model.wait(3600);
+    assert_eq!((model.settle(), model.tags().as_str(), model.reason()), (vec![], "1 1 1", "HubBehindFleet"));
+}

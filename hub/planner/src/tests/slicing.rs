@@ -18,6 +18,12 @@ fn large_children_are_rendered_in_slices_and_sent_within_a_bound() {
         let Action::Run(children) = &instruction.action else { panic!("{instruction:?}") };
         assert!(std::str::from_utf8(children.json()).unwrap().contains(&format!("{cluster}xxx")));
     }
+    let progress = model.status().decision.as_ref().unwrap().releases.progress.as_ref().unwrap();
+    assert_eq!(
+        progress.unready.iter().map(|(_, clusters)| clusters.len()).sum::<usize>(),
+        66,
+        "only these have a deadline"
+    );
     model.settle();
     assert_eq!((model.holding(Intent::runs).len(), model.reason(), model.slices), (72, "Ready", 8));
 }
