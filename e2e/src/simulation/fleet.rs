@@ -70,7 +70,7 @@ impl Stream {
 }
 
 impl Fleet {
-    pub fn new(stage: Rc<Stage>) -> Self {
+    pub fn new(stage: Rc<Stage>, user: impl FnOnce(&Stage) -> User) -> Self {
         let member = |name: &&str| {
             stage.api.borrow_mut().members.put(user::member_cluster(name));
             let cluster = Cluster::new(&stage, ClusterName::new(name));
@@ -83,7 +83,7 @@ impl Fleet {
             }
         };
         let (members, hubs) = (CLUSTERS.iter().map(member).collect(), vec![hub::Process::start(&stage)]);
-        Self { user: User::new(&stage), stage, hubs, members, half_open: Vec::new(), snapshot: None }
+        Self { user: user(&stage), stage, hubs, members, half_open: Vec::new(), snapshot: None }
     }
 
     /// Lets one part, chosen by chance, take a step. False if none has one to take.

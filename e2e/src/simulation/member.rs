@@ -25,6 +25,7 @@ use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta};
 use serde_json::{Value, json};
 
 use super::{
+    oracle::Touch,
     stage::{Stage, refusal},
     tasks::Tasks,
 };
@@ -179,15 +180,17 @@ impl Agent {
         event.map(|(kind, change)| self.ledger(|ledger| ledger.observe(kind, change))).is_some()
     }
 
-    fn touch(&self, verb: &str, app: &AppId, child: &ChildId) {
-        let Cluster { stage, name, .. } = &*self.cluster;
-        stage.note(|| format!("{name} {verb} {child}"));
-        stage.oracle.borrow().child_touched(
-            app,
-            name,
-            verb == "deletes" && child.kind == Kind::Deployment,
-            stage.now().wall,
-        );
+    fn touch(&self, touch: Touch, app: &AppId, child: &ChildId) {
+        let Cluster { stage, name, children, .. } = &*self.cluster;
+        stage.note(|| format!("{name} does {touch:?} on {child}"));
+        let names_it = |deployment: &DynamicObject| {
+            deployment.data["spec"]["template"].to_string().contains(&format!("\"{}\"", child.name))
+        };
+        let is_in_use = child.kind != Kind::ConfigMap
+            || children.borrow().iter().any(|((owner, other), object)| {
+                owner == app && other.kind == Kind::Deployment && names_it(object)
+            });
+        stage.oracle.borrow().child_touched(app, name, touch, child.kind, is_in_use, stage.now().wall);
     }
 }
 
@@ -249,7 +252,7 @@ impl Member for Agent {
     async fn write_child(&self, app: &AppId, child: Child, write: &Write) -> Result<(), Cause> {
         let (cluster, key) = (&self.cluster, (app.clone(), child.id));
         let apply = || {
-            self.touch("applies", app, &key.1);
+            self.touch(Touch::Apply, app, &key.1);
             let mut object: DynamicObject =
                 serde_json::from_value(child.object).map_err(kube::Error::SerdeError)?;
             let ours = json!([{"manager": "flotilla-agent", "operation": "Apply", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
@@ -287,7 +290,7 @@ impl Member for Agent {
             if self.cluster.children.borrow().get(&key).is_some_and(|live| live.uid() != uid) {
                 return Err(refusal(409));
             }
-            self.touch("deletes", app, child);
+            self.touch(Touch::Delete, app, child);
             self.cluster.remove(&key)
         };
         self.cluster.stage.write(delete).await
@@ -296,7 +299,7 @@ impl Member for Agent {
     /// Without its labels, the object is no longer seen.
     async fn release_child(&self, app: &AppId, child: &ChildId, _: ObjectMeta) -> kube::Result<()> {
         let release = || {
-            self.touch("releases", app, child);
+            self.touch(Touch::Release, app, child);
             self.cluster.remove(&(app.clone(), child.clone()))
         };
         self.cluster.stage.write(release).await

@@ -7,26 +7,28 @@
 mod api;
 mod faults;
 mod fleet;
+mod history;
 mod hub;
 mod member;
 mod oracle;
+#[cfg(test)]
+mod scenarios;
 mod stage;
 mod tasks;
 mod user;
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    rc::Rc,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering},
-};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use fleet::Fleet;
-use stage::Stage;
+use history::History;
+use user::User;
 
 const STEPS: usize = 400;
 /// A run stops once it has shown this many failures.
 const FAILURES_SHOWN: usize = 5;
+/// One seed in so many is played twice even if it passes, to show that histories repeat.
+const REPEAT_EVERY: u64 = 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,14 +52,13 @@ pub fn run(&Options { seeds, from, trace }: &Options) -> Result<()> {
             && failures.load(Ordering::Relaxed) < FAILURES_SHOWN
         {
             let seed = from.wrapping_add(offset);
-            // Keeping a trace is slow, and a seed does the same again.
-            if play(seed, false).is_err()
-                && let Err((why, events)) = play(seed, true)
+            let must_repeat = offset.is_multiple_of(REPEAT_EVERY);
+            if let Some(failure) =
+                history::find_failure(|is_traced| play(seed, is_traced), must_repeat, trace)
             {
                 failures.fetch_add(1, Ordering::Relaxed);
-                let last = events[events.len().saturating_sub(trace)..].join("\n  ");
                 println!(
-                    "seed {seed} failed: {why}\n  {last}\nRepeat it with `cargo simulate --from {seed} --seeds 1`.\n"
+                    "seed {seed} failed: {failure}\nRepeat it with `cargo simulate --from {seed} --seeds 1`.\n"
                 );
             }
         }
@@ -69,11 +70,10 @@ pub fn run(&Options { seeds, from, trace }: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Gives the trace, which is empty unless `is_traced`, and on a failure its cause too.
-fn play(seed: u64, is_traced: bool) -> Result<Vec<String>, (String, Vec<String>)> {
-    let stage = Rc::new(Stage::new(seed, is_traced));
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        let mut fleet = Fleet::new(stage.clone());
+/// Lets chance choose every step.
+fn play(seed: u64, is_traced: bool) -> History {
+    History::record(seed, is_traced, |stage| {
+        let mut fleet = Fleet::new(stage.clone(), User::new);
         for _ in 0..STEPS {
             match stage.draw(100) {
                 0..7 => fleet.let_user_act(),
@@ -85,19 +85,7 @@ fn play(seed: u64, is_traced: bool) -> Result<Vec<String>, (String, Vec<String>)
         }
         fleet.mend_everything();
         fleet.check_at_rest();
-    }));
-    let trace = stage.take_trace();
-    match outcome {
-        Ok(()) => Ok(trace),
-        Err(panic) => Err((
-            panic
-                .downcast_ref::<&str>()
-                .map(ToString::to_string)
-                .or(panic.downcast_ref().cloned())
-                .unwrap_or_default(),
-            trace,
-        )),
-    }
+    })
 }
 
 #[cfg(test)]
@@ -110,15 +98,8 @@ mod tests {
     }
 
     #[test]
-    fn seeds_that_once_found_a_fault_pass() {
-        [6942, 21_341, 22_157, 29_406, 29_794, 57_715, 71_485]
-            .into_iter()
-            .for_each(|from| run(&Options { seeds: 1, from, trace: 40 }).unwrap());
-    }
-
-    #[test]
     fn a_seed_does_the_same_every_time() {
-        let trace = play(7, true).unwrap();
-        assert!(trace.len() > 100 && trace == play(7, true).unwrap());
+        let events = play(7, true).events;
+        assert!(events.len() > 100 && events == play(7, true).events);
     }
 }

@@ -1,5 +1,10 @@
 //! Knows what really happened, and panics as soon as the fleet breaks a guarantee. It shares no code with the
 //! planner, and does not read the decision's history, fence or arrivals.
+//!
+//! Wherever a check makes an exception, a comment that starts with "Exception" says why the guarantee allows it.
+
+mod removals;
+mod stages;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,7 +12,8 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{Orphan, RolloutPhase, State, WaitingFor, WebAppSpec, WebAppStatus, condition};
+use flotilla_agent::child::Kind;
+use flotilla_crds::{Orphan, State, WaitingFor, WebAppStatus, condition};
 use flotilla_planner::StoredRevision;
 use flotilla_proto::{Action, AppId, ClusterName, Digest, Instruction, Intent, Slot, Stamp};
 use jiff::Timestamp;
@@ -15,10 +21,7 @@ use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::ConfigMap};
 use kube::ResourceExt;
 use serde_json::Value;
 
-use super::{
-    api::{Api, App},
-    fleet::CLUSTERS,
-};
+use super::{api::App, fleet::CLUSTERS};
 
 pub const CANARY: &str = "a";
 pub const SOAK: Duration = Duration::from_secs(20);
@@ -28,6 +31,14 @@ type Place = (String, String);
 /// Stamps can be reused by a hub that is wrong about its past, so each commit also has a number.
 type Commit = usize;
 type Commits = Rc<BTreeSet<Commit>>;
+
+/// What an agent does to a child.
+#[derive(Clone, Copy, Debug)]
+pub enum Touch {
+    Apply,
+    Delete,
+    Release,
+}
 
 fn place(app: &str, cluster: &ClusterName) -> Place {
     (app.to_owned(), cluster.to_string())
@@ -50,7 +61,8 @@ pub struct Lineage {
 #[derive(Default)]
 pub struct Oracle {
     pub lineage: Lineage,
-    pub may_have_orphans: bool,
+    /// The clusters on which the hub may have lost track of a copy, because it was restored or they were removed.
+    may_have_orphans: BTreeSet<String>,
     /// The app of each commit so far.
     apps: Vec<String>,
     images: BTreeMap<Digest, String>,
@@ -97,7 +109,11 @@ fn leaving(status: &WebAppStatus, is_it: impl Fn(WaitingFor) -> bool) -> BTreeSe
 
 impl Oracle {
     pub fn restored(&mut self, lineage: Lineage) {
-        (self.lineage, self.may_have_orphans) = (lineage, true);
+        (self.lineage, self.may_have_orphans) = (lineage, CLUSTERS.map(String::from).into());
+    }
+
+    pub fn cluster_removed(&mut self, cluster: &str) {
+        self.may_have_orphans.insert(cluster.to_owned());
     }
 
     pub fn accepted(&mut self, app: &str) {
@@ -105,39 +121,13 @@ impl Oracle {
         Rc::make_mut(&mut self.lineage.known).extend(commits);
     }
 
-    pub fn condemn(&mut self, orphans: &[Orphan]) {
+    pub fn condemn(&mut self, cluster: &str, orphans: &[Orphan]) {
+        // Exception: a restored hub has forgotten apps, and a cluster that was removed is told of no deletion.
         assert!(
-            self.may_have_orphans,
-            "a deletion was lost: {orphans:?} run on, though no hub was restored and no cluster removed"
+            self.may_have_orphans.contains(cluster),
+            "a deletion was lost: {orphans:?} run on, though no hub was restored and {cluster} was never removed"
         );
         self.condemned.extend(orphans.iter().map(|orphan| orphan.id.clone()));
-    }
-
-    /// With `count` or `split` the hub chooses, so there any copy may be unwanted.
-    pub fn take_wishes(&mut self, api: &Api, is_heard: bool) {
-        if is_heard {
-            self.lineage.unwanted.retain(|(app, _)| {
-                api.apps
-                    .objects
-                    .get(app)
-                    .is_some_and(|app| app.status.as_ref().is_ok_and(|status| !status.leaving.is_empty()))
-            });
-        }
-        for (app, cluster) in api.apps.objects.values().flat_map(|app| CLUSTERS.map(|cluster| (app, cluster)))
-        {
-            let placement = app.spec.as_ref().ok().and_then(|spec| spec.placement.as_ref());
-            let is_labelled =
-                api.members.objects.get(cluster).is_some_and(|member| member.labels().contains_key("env"));
-            let is_wanted = placement.is_some_and(|own| {
-                own.count.is_none()
-                    && own.split.is_none()
-                    && own
-                        .clusters
-                        .as_ref()
-                        .map_or(is_labelled, |names| names.iter().any(|name| name.as_str() == cluster))
-            });
-            self.lineage.unwanted.extend((!is_wanted).then(|| (app.name_any(), cluster.to_owned())));
-        }
     }
 
     pub fn revision_written(&mut self, object: &ControllerRevision) {
@@ -176,10 +166,13 @@ impl Oracle {
     }
 
     pub fn status_written(&mut self, app: &App, after: &WebAppStatus, now: Duration) {
-        let (Ok(spec), Ok(before), Some(decision)) = (&app.spec, &app.status, &after.decision) else {
-            return;
-        };
         let name = app.name_any();
+        let (Ok(spec), Ok(before)) = (&app.spec, &app.status) else { panic!("{name} cannot be read") };
+        let Some(decision) = &after.decision else {
+            let is_unplaced =
+                before.decision.is_none() && after.assignments.is_empty() && after.leaving.is_empty();
+            return assert!(is_unplaced, "{name} has been placed, and its status has no decision");
+        };
         self.commit(&name, decision.stamp);
         let orders = shares(after).into_keys().map(|cluster| (cluster, true));
         let orders = orders.chain(
@@ -206,6 +199,7 @@ impl Oracle {
             let is_current = row.revision == after.revision
                 || !condition::is_true(&after.conditions, condition::Type::Ready);
             assert!(is_current, "a stale Ready: {} runs another revision", row.name);
+            // Exception: it need not be available at this moment, because the report of a crash may be on its way.
             assert!(self.well.contains_key(&claim), "a stale Ready: {claim:?} has never been available");
         }
         self.check_removals(&name, spec, before, after);
@@ -215,127 +209,11 @@ impl Oracle {
         self.were_stable.extend(after.stable_revision.and_then(|number| images.get(&number)).cloned());
     }
 
-    /// The most replicas that a place has ever had ready.
-    fn best(&self, place: &Place) -> u64 {
-        self.well
-            .keys()
-            .filter(|(other, ..)| other == place)
-            .map(|&(.., replicas)| replicas)
-            .max()
-            .unwrap_or(0)
-    }
-
-    fn check_removals(&mut self, app: &str, spec: &WebAppSpec, before: &WebAppStatus, after: &WebAppStatus) {
-        let (had, has, leavers) = (shares(before), shares(after), leaving(after, |_| true));
-        self.lineage
-            .arrivals
-            .retain(|(own, cluster)| own != app || had.keys().any(|name| name.as_str() == cluster));
-        let gained = has.keys().filter(|cluster| {
-            !had.contains_key(*cluster)
-                && had.keys().any(|old| has.contains_key(old) || leavers.contains(old))
-        });
-        self.lineage.arrivals.extend(gained.map(|cluster| place(app, cluster)));
-
-        let Some(removed) =
-            had.keys().find(|cluster| !has.contains_key(*cluster) && leavers.contains(*cluster))
-        else {
-            return;
-        };
-        assert!(
-            self.lineage.unwanted.contains(&place(app, removed)),
-            "{app} is taken off {removed}, which nobody asked for"
-        );
-        let staying = has.keys().filter(|cluster| !leavers.contains(*cluster));
-        match spec
-            .placement
-            .as_ref()
-            .and_then(|own| own.split.as_ref())
-            .map(|split| split.total_replicas as u64)
-        {
-            None => {
-                let unproven = staying
-                    .map(|cluster| place(app, cluster))
-                    .filter(|place| self.lineage.arrivals.contains(place) && self.best(place) == 0);
-                let (unproven, left) =
-                    (unproven.count(), has.keys().filter(|cluster| leavers.contains(*cluster)).count());
-                assert!(
-                    left >= unproven,
-                    "{app} is taken off {removed} before its replacement has been ready"
-                );
-            }
-            Some(total)
-                if staying.count() > 0
-                    && before
-                        .decision
-                        .as_ref()
-                        .and_then(|own| own.moves.total)
-                        .is_some_and(|earlier| earlier as u64 <= total) =>
-            {
-                let ready: u64 = has
-                    .iter()
-                    .map(|(cluster, &(_, replicas))| self.best(&place(app, cluster)).min(replicas as u64))
-                    .sum();
-                assert!(
-                    ready >= total,
-                    "{app} is taken off {removed} when at most {ready} of {total} replicas can be ready"
-                );
-            }
-            Some(_) => {}
-        }
-    }
-
-    fn check_revisions(
-        &mut self,
-        app: &str,
-        spec: &WebAppSpec,
-        [before, after]: [&WebAppStatus; 2],
-        image: &str,
-        now: Duration,
-    ) {
-        let (had, has, canary) = (shares(before), shares(after), ClusterName::new(CANARY));
-        if !has.contains_key(&canary) || leaving(after, |_| true).contains(&canary) {
-            self.unguarded.insert(image.to_owned());
-        }
-        let well_since = |cluster| {
-            let well =
-                self.well.iter().filter(|((at, own, _), _)| *at == place(app, cluster) && own == image);
-            well.map(|(_, &since)| since).min()
-        };
-        for (&cluster, &(revision, _)) in
-            has.iter().filter(|(cluster, share)| had.get(*cluster).is_none_or(|old| old.0 != share.0))
-        {
-            let is_allowed = [after.revision, before.stable_revision].contains(&Some(revision))
-                || (revision == 0 && !had.contains_key(cluster));
-            assert!(
-                is_allowed,
-                "{cluster} is given revision {revision} of {app}, which is neither the spec's nor the stable one"
-            );
-
-            let is_carried = before.stable_revision.is_none()
-                && after.rollout.as_ref().is_some_and(|own| own.phase == RolloutPhase::Halted);
-            let is_staged = spec.rollout.is_some()
-                && !self.unguarded.contains(image)
-                && !self.were_stable.contains(image)
-                && !is_carried;
-            if is_staged
-                && Some(revision) == after.revision
-                && *cluster != canary
-                && well_since(cluster).is_none()
-            {
-                let soaked = well_since(&canary).is_some_and(|since| now >= since + SOAK);
-                assert!(
-                    soaked,
-                    "a stage opened early: {cluster} gets {image}, which has been well on the canary since {:?}",
-                    well_since(&canary)
-                );
-            }
-        }
-    }
-
     pub fn sent(&mut self, cluster: &ClusterName, instruction: &Instruction) {
         let Instruction { app, stamp, replaces, action, .. } = instruction;
         let orders = |runs| self.lineage.orders.contains(&(*stamp, cluster.to_string(), runs));
         match action {
+            // Exception: an orphan has no decision or tombstone. The user's request, which names its stamp, is the order.
             Action::Remove
                 if replaces.is_some_and(|copy| self.condemned.contains(&copy.to_string()))
                     && !orders(false) =>
@@ -368,7 +246,8 @@ impl Oracle {
         }
         let (commit, known) =
             self.letters.get(&(place.clone(), slot.stamp)).expect("a slot holds only what a hub has sent");
-        // What an earlier app of the name left behind is anyone's to replace.
+        // Exceptions: a new stamp on the same intent changes nothing that runs. And the removal of an earlier app of
+        // this name protects nothing, so any hub may replace it with the later app.
         if let Some((held, its_commit)) = held
             .filter(|(held, _)| held.intent != slot.intent && (held.intent.runs() || held.born >= slot.born))
         {
@@ -388,16 +267,33 @@ impl Oracle {
         self.slots.insert(place, (slot, *commit));
     }
 
-    pub fn child_touched(&self, app: &AppId, cluster: &ClusterName, ends_it: bool, now: Timestamp) {
+    /// `is_in_use` says whether the app's pods or clients depend on this child.
+    pub fn child_touched(
+        &self,
+        app: &AppId,
+        cluster: &ClusterName,
+        touch: Touch,
+        kind: Kind,
+        is_in_use: bool,
+        now: Timestamp,
+    ) {
         let slot = self.slots.get(&place(&app.name, cluster)).map(|(slot, _)| slot);
-        assert!(
-            slot.is_some_and(|slot| slot.held_until.is_none_or(|until| until <= now)),
-            "{cluster} writes for {app}, which is held or not recorded"
-        );
-        assert!(
-            !ends_it || slot.is_some_and(|slot| slot.intent == Intent::Remove),
-            "{cluster} deletes {app} with no Remove"
-        );
+        let Some(slot) = slot.filter(|slot| slot.held_until.is_none_or(|until| until <= now)) else {
+            panic!("{cluster} writes for {app}, which is held or not recorded")
+        };
+        match touch {
+            // Exception: an agent goes on repairing until it learns that its Remove or Release was stored. Whatever it
+            // puts back then must be gone by the time the fleet is at rest.
+            Touch::Apply => {}
+            // Exception: a child that nothing uses any more is pruned while the app runs.
+            Touch::Delete => assert!(
+                slot.intent == Intent::Remove || (slot.intent.runs() && !is_in_use),
+                "{cluster} deletes a {kind:?} of {app} with no Remove"
+            ),
+            Touch::Release => {
+                assert!(slot.intent == Intent::Release, "{cluster} releases {app} with no Release")
+            }
+        }
     }
 
     pub fn became_well(

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::VecDeque,
     task::Poll,
     time::{Duration, Instant},
 };
@@ -15,11 +16,23 @@ use super::{api::Api, oracle::Oracle};
 
 const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
+/// What becomes of a request, or of an answer, on its way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trip {
+    #[cfg(test)]
+    Arrives,
+    /// Other parts of the fleet may take steps before it arrives.
+    Pauses,
+    IsLost,
+}
+
 pub struct Stage {
     pub api: RefCell<Api>,
     pub oracle: RefCell<Oracle>,
     /// While false, every call is answered at once.
     pub has_faults: Cell<bool>,
+    /// What becomes of the next requests and answers, in turn, whatever `has_faults` says.
+    pub script: RefCell<VecDeque<Trip>>,
     pub elapsed: Cell<Duration>,
     /// To any API server.
     pub writes: Cell<usize>,
@@ -34,6 +47,7 @@ impl Stage {
             api: RefCell::default(),
             oracle: RefCell::default(),
             has_faults: Cell::new(true),
+            script: RefCell::default(),
             elapsed: Cell::default(),
             writes: Cell::default(),
             chance: RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed)),
@@ -84,10 +98,14 @@ impl Stage {
     }
 
     async fn travel(&self) -> kube::Result<()> {
-        let mut pauses = self.has_faults.get() && self.one_in(4);
+        let scripted = self.script.borrow_mut().pop_front();
+        let happens = |trip, times| {
+            scripted.map_or_else(|| self.has_faults.get() && self.one_in(times), |scripted| scripted == trip)
+        };
+        let mut pauses = happens(Trip::Pauses, 4);
         std::future::poll_fn(|_| if std::mem::take(&mut pauses) { Poll::Pending } else { Poll::Ready(()) })
             .await;
-        if self.has_faults.get() && self.one_in(80) { Err(refusal(504)) } else { Ok(()) }
+        if happens(Trip::IsLost, 80) { Err(refusal(504)) } else { Ok(()) }
     }
 }
 

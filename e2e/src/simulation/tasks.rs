@@ -14,13 +14,15 @@ use super::stage::Stage;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Tasks<K> {
+    /// No pass starts or goes on, while the program's watches and streams still do.
+    pub is_stalled: bool,
     due: BTreeMap<K, Duration>,
     running: BTreeMap<K, LocalBoxFuture<'static, Next>>,
 }
 
 impl<K> Default for Tasks<K> {
     fn default() -> Self {
-        Self { due: BTreeMap::new(), running: BTreeMap::new() }
+        Self { is_stalled: false, due: BTreeMap::new(), running: BTreeMap::new() }
     }
 }
 
@@ -33,6 +35,11 @@ impl<K: Ord + Clone> Tasks<K> {
         self.running.is_empty()
     }
 
+    #[cfg(test)]
+    pub fn is_running(&self, key: &K) -> bool {
+        self.running.contains_key(key)
+    }
+
     pub fn next_timer(&self) -> Option<Duration> {
         self.due.values().min().copied()
     }
@@ -41,7 +48,7 @@ impl<K: Ord + Clone> Tasks<K> {
     pub fn step(&mut self, stage: &Stage, start: impl FnOnce(K) -> LocalBoxFuture<'static, Next>) -> bool {
         let due = self.due.iter().filter(|(_, at)| **at <= stage.elapsed.get()).map(|(key, _)| key);
         let ready: Vec<_> = self.running.keys().chain(due).collect();
-        if ready.is_empty() {
+        if self.is_stalled || ready.is_empty() {
             return false;
         }
         let key = ready[stage.draw(ready.len())].clone();

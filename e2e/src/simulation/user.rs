@@ -43,16 +43,21 @@ impl User {
             3 => json!({"stages": [canary], "onFailure": "Halt"}),
             _ => json!({"stages": [canary, {"name": "main", "approval": true}]}),
         };
-        Self { apps: &APPS[..if stage.one_in(5) { 2 } else { 1 }], rollout, images: Vec::new() }
+        Self::with(if stage.one_in(5) { 2 } else { 1 }, rollout)
     }
 
-    fn release(&mut self, is_bad: bool) -> String {
+    /// A user who has so many apps, and gives each this `spec.rollout`.
+    pub fn with(apps: usize, rollout: Value) -> Self {
+        Self { apps: &APPS[..apps], rollout, images: Vec::new() }
+    }
+
+    pub fn release(&mut self, is_bad: bool) -> String {
         self.images.push(format!("app:{}{}", self.images.len(), if is_bad { "-bad" } else { "" }));
         self.images[self.images.len() - 1].clone()
     }
 }
 
-fn typed<T: DeserializeOwned>(value: Value) -> T {
+pub fn typed<T: DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).expect("the simulated user writes valid objects")
 }
 
@@ -76,12 +81,49 @@ fn placement(stage: &Stage) -> Value {
 }
 
 /// An edit of the image also changes the config, so that there is a ConfigMap to prune.
-fn set_image(spec: &mut WebAppSpec, image: String) {
+pub fn set_image(spec: &mut WebAppSpec, image: String) {
     (spec.config, spec.image) = ([("IMAGE".into(), image.clone())].into(), image);
 }
 
 impl Fleet {
-    fn edit_spec(&mut self, name: &str, change: impl FnOnce(&mut WebAppSpec)) {
+    pub fn create_app(&mut self, name: &str, placement: Value, deletion_policy: &str) {
+        let mut spec = typed(
+            json!({"image": "", "placement": placement, "rollout": self.user.rollout, "deletionPolicy": deletion_policy}),
+        );
+        set_image(&mut spec, self.user.release(false));
+        self.stage.note(|| format!("USER creates {name}: {}", without_nulls(json!(spec))));
+        let uid = self.stage.random().to_string();
+        let metadata = typed(json!({"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}));
+        self.stage.api.borrow_mut().apps.put(App {
+            metadata,
+            spec: Ok(spec),
+            status: Ok(Default::default()),
+        });
+    }
+
+    pub fn delete_app(&mut self, name: &str) {
+        self.stage.note(|| format!("USER deletes {name}"));
+        let mut app = self.stage.api.borrow().apps.objects[name].clone();
+        app.metadata.deletion_timestamp.get_or_insert(Time(self.stage.now().wall));
+        self.stage.api.borrow_mut().put_app(app);
+    }
+
+    pub fn toggle_label(&mut self, cluster: &str) {
+        self.edit_member(cluster, "toggles the label of", |member| {
+            if member.labels_mut().remove("env").is_none() {
+                member.labels_mut().insert("env".into(), "prod".into());
+            }
+        })
+    }
+
+    pub fn remove_or_register(&mut self, cluster: &str) {
+        self.stage.note(|| format!("USER removes or registers {cluster}"));
+        self.stage.oracle.borrow_mut().cluster_removed(cluster);
+        let members = &mut self.stage.api.borrow_mut().members;
+        members.remove(cluster).unwrap_or_else(|_| members.put(member_cluster(cluster)));
+    }
+
+    pub fn edit_spec(&mut self, name: &str, change: impl FnOnce(&mut WebAppSpec)) {
         self.stage.api.borrow_mut().apps.edit(name, |app| {
             app.spec.as_mut().map(change).ok();
             app.metadata.generation = app.metadata.generation.map(|generation| generation + 1);
@@ -122,17 +164,7 @@ impl Fleet {
         match (stage.draw(30), app) {
             (_, None) => {
                 let policy = if stage.one_in(6) { "Keep" } else { "Delete" };
-                let mut spec = typed(
-                    json!({"image": "", "placement": placement(&stage), "rollout": self.user.rollout, "deletionPolicy": policy}),
-                );
-                set_image(&mut spec, self.user.release(false));
-                stage.note(|| format!("USER creates {name}: {}", without_nulls(json!(spec))));
-                let metadata = json!({"namespace": NAMESPACE, "name": name, "uid": stage.random().to_string(), "generation": 1});
-                stage.api.borrow_mut().apps.put(App {
-                    metadata: typed(metadata),
-                    spec: Ok(spec),
-                    status: Ok(Default::default()),
-                });
+                self.create_app(name, placement(&stage), policy);
             }
             (0..6, _) => {
                 let image = self.user.release(stage.one_in(4));
@@ -154,16 +186,8 @@ impl Fleet {
                     spec.holds = typed(json!([{"cluster": cluster, "until": until}]))
                 });
             }
-            (13..16, Some(mut app)) => {
-                stage.note(|| format!("USER deletes {name}"));
-                app.metadata.deletion_timestamp.get_or_insert(Time(stage.now().wall));
-                stage.api.borrow_mut().put_app(app);
-            }
-            (16..19, _) => self.edit_member(cluster, "toggles the label of", |member| {
-                if member.labels_mut().remove("env").is_none() {
-                    member.labels_mut().insert("env".into(), "prod".into());
-                }
-            }),
+            (13..16, _) => self.delete_app(name),
+            (16..19, _) => self.toggle_label(cluster),
             (19..21, _) => self.edit_member(cluster, "drains or uncordons", |member| {
                 for spec in member.spec.iter_mut() {
                     spec.scheduling = if spec.scheduling == Scheduling::Open {
@@ -173,12 +197,7 @@ impl Fleet {
                     };
                 }
             }),
-            (21, _) => {
-                stage.note(|| format!("USER removes or registers {cluster}"));
-                stage.oracle.borrow_mut().may_have_orphans = true;
-                let members = &mut stage.api.borrow_mut().members;
-                members.remove(cluster).unwrap_or_else(|_| members.put(member_cluster(cluster)));
-            }
+            (21, _) => self.remove_or_register(cluster),
             (22..25, _) => {
                 self.grant(name, [Request::Abort, Request::Retry, Request::Rebalance][stage.draw(3)])
             }
@@ -230,7 +249,7 @@ impl Fleet {
             .map(|status| status.orphans)
             .unwrap_or_default();
         if !orphans.is_empty() {
-            self.stage.oracle.borrow_mut().condemn(&orphans);
+            self.stage.oracle.borrow_mut().condemn(cluster, &orphans);
             let ids = orphans.into_iter().map(|orphan| orphan.id).collect::<Vec<_>>().join(",");
             self.edit_member(cluster, "deletes the orphans of", |member| {
                 _ = member.annotations_mut().insert(DELETE_ORPHANS.into(), ids)
