@@ -2750,21 +2750,27 @@ spec:
                       How many clusters may lose the app within 10 minutes before all such removals
                       wait for approval.
                     maxLength: 8
+                    maximum: 5000.0
+                    minimum: 0.0
                     nullable: true
+                    pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 5000, or a percentage such as 25%
-                      rule: "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                      rule: type(self) in [int] || self.endsWith('%')
                   maxUnreachable:
                     description: >-
                       How many clusters may be unreachable while the app counts as Ready. 0 when
                       absent.
                     maxLength: 8
+                    maximum: 5000.0
+                    minimum: 0.0
                     nullable: true
+                    pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 5000, or a percentage such as 25%
-                      rule: "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                      rule: type(self) in [int] || self.endsWith('%')
                   selector:
                     description: Every cluster that has joined and whose MemberCluster has these labels.
                     nullable: true
@@ -3258,21 +3264,27 @@ spec:
                       How many clusters may be updating at a time, and never fewer than 1. All when
                       absent.
                     maxLength: 8
+                    maximum: 5000.0
+                    minimum: 0.0
                     nullable: true
+                    pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 5000, or a percentage such as 25%
-                      rule: "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                      rule: type(self) in [int] || self.endsWith('%')
                   maxFailures:
                     description: >-
                       How many clusters may fail, or miss the deadline, before the rollout does. 0
                       when absent.
                     maxLength: 8
+                    maximum: 5000.0
+                    minimum: 0.0
                     nullable: true
+                    pattern: ^(100|[1-9]?[0-9])%$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 5000, or a percentage such as 25%
-                      rule: "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                      rule: type(self) in [int] || self.endsWith('%')
                   onFailure:
                     description: "Rollback when absent: the updated clusters return to the stable revision. Halt leaves them as they are."
                     enum:
@@ -3308,11 +3320,14 @@ spec:
                         maxConcurrent:
                           description: Takes the place of the rollout's maxConcurrent.
                           maxLength: 8
+                          maximum: 5000.0
+                          minimum: 0.0
                           nullable: true
+                          pattern: ^(100|[1-9]?[0-9])%$
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: must be a number from 0 to 5000, or a percentage such as 25%
-                            rule: "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')"
+                            rule: type(self) in [int] || self.endsWith('%')
                         name:
                           description: >-
                             The stage's name. With no clusters, selector or percent, it takes every cluster

@@ -53,11 +53,17 @@ impl JsonSchema for Amount {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // Before 1.34, Kubernetes ignores `maxLength` when it estimates the cost of a CEL rule on an int-or-string, and
+        // refuses one that calls `matches` or even uses `==`. So the bounds and the pattern decide. The rule explains
+        // the usual mistake, a quoted number, and keeps out a float such as 2.0, which the schema takes for an integer.
         json_schema!({
             "x-kubernetes-int-or-string": true,
+            "minimum": 0,
+            "maximum": 5000,
             "maxLength": 8,
+            "pattern": "^(100|[1-9]?[0-9])%$",
             "x-kubernetes-validations": [{
-                "rule": "type(self) == int ? self >= 0 && self <= 5000 : self.matches('^(100|[1-9]?[0-9])%$')",
+                "rule": "type(self) in [int] || self.endsWith('%')",
                 "message": "must be a number from 0 to 5000, or a percentage such as 25%"
             }]
         })

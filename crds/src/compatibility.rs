@@ -19,11 +19,38 @@ fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Spells out all that follows from a rule of the form `type(self) == int ? BOUNDS : self.matches('PATTERN')`, so that a
+/// schema which says the same with keywords is seen to take the same values.
+fn with_implied_keywords(schema: &Value) -> Value {
+    let parse = |rule: &Value| {
+        let rest = rule["rule"].as_str()?.strip_prefix("type(self) == int ? self >= ")?;
+        let (minimum, rest) = rest.split_once(" && self <= ")?;
+        let (maximum, rest) = rest.split_once(" : self.matches('")?;
+        Some((
+            minimum.parse::<i64>().ok()?,
+            maximum.parse::<i64>().ok()?,
+            rest.strip_suffix("')")?.to_owned(),
+        ))
+    };
+    let (mut schema, mut rules) = (schema.clone(), items(&schema["x-kubernetes-validations"]).to_vec());
+    if let Some((minimum, maximum, pattern)) = rules.iter().find_map(parse) {
+        let is_one_group = pattern.starts_with("^(") && pattern.matches('(').count() == 1;
+        if is_one_group && pattern.ends_with(")%$") {
+            rules.push(json!({"rule": "type(self) in [int] || self.endsWith('%')"}));
+        }
+        (schema["minimum"], schema["maximum"], schema["pattern"]) =
+            (json!(minimum), json!(maximum), json!(pattern));
+        schema["x-kubernetes-validations"] = rules.into();
+    }
+    schema
+}
+
 /// A new rule counts as a break even if it concerns only new fields, since that cannot be told from its text.
 fn compare(path: &str, old: &Value, new: &Value, breaks: &mut Vec<String>) {
     if new.is_null() {
         return breaks.push(format!("{path} is gone"));
     }
+    let old = &with_implied_keywords(old);
     let is_tighter = |key: &str, sign: f64| {
         new[key]
             .as_f64()
@@ -104,5 +131,23 @@ fn each_kind_of_break_is_seen_and_a_loosening_is_not() {
             &mut breaks,
         );
         assert_eq!(!breaks.is_empty(), is_break, "{a}");
+    }
+}
+
+#[test]
+fn a_rule_may_become_keywords_that_say_the_same_and_no_stricter_ones() {
+    let rule = |rule: &str| json!({"x-kubernetes-validations": [{"rule": rule}]});
+    let old = rule("type(self) == int ? self >= 0 && self <= 9 : self.matches('^(1|2)%$')");
+    for (new, is_break) in [
+        (json!({"minimum": 0, "maximum": 9, "pattern": "^(1|2)%$"}), false),
+        (rule("type(self) in [int] || self.endsWith('%')"), false),
+        (json!({"minimum": 1}), true),
+        (json!({"maximum": 8}), true),
+        (json!({"pattern": "^1%$"}), true),
+        (rule("type(self) == int"), true),
+    ] {
+        let mut breaks = Vec::new();
+        compare("", &old, &new, &mut breaks);
+        assert_eq!(!breaks.is_empty(), is_break, "{new}");
     }
 }

@@ -17,7 +17,9 @@ fn package(tool: Tool) -> String {
     let name = match tool {
         // Any release of it will do, and not every mirror has the latest.
         Tool::Etcd => return "etcd".into(),
-        Tool::ApiServer | Tool::ControllerManager | Tool::Scheduler => "kubernetes-server",
+        Tool::ApiServer | Tool::OldestApiServer | Tool::ControllerManager | Tool::Scheduler => {
+            "kubernetes-server"
+        }
         Tool::Kubelet | Tool::Proxy => "kubernetes-node",
         Tool::Kubectl => "kubernetes-client",
         Tool::Helm | Tool::Helm3 => "kubernetes-helm",

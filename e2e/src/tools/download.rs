@@ -77,7 +77,7 @@ impl Releases {
                 Asset { checksums: format!("{url}.sha256sum"), url }
             }
             _ => {
-                let url = format!("{}/v{version}/bin/linux/{arch}/{}", self.kubernetes, tool.name());
+                let url = format!("{}/v{version}/bin/linux/{arch}/{}", self.kubernetes, tool.upstream_name());
                 Asset { checksums: format!("{url}.sha256"), url }
             }
         }

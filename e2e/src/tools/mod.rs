@@ -14,11 +14,14 @@ use anyhow::{Context, Result, bail};
 
 const FOLDER_VARIABLE: &str = "FLOTILLA_KUBERNETES_BIN";
 const KUBERNETES_VERSION: &str = "1.34.3";
+/// Of the oldest minor release that the charts' `kubeVersion` admits.
+const OLDEST_KUBERNETES_VERSION: &str = "1.30.3";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Etcd,
     ApiServer,
+    OldestApiServer,
     ControllerManager,
     Kubectl,
     Helm,
@@ -38,6 +41,7 @@ impl Tool {
         match self {
             Self::Etcd => "etcd",
             Self::ApiServer => "kube-apiserver",
+            Self::OldestApiServer => "kube-apiserver-1.30",
             Self::ControllerManager => "kube-controller-manager",
             Self::Kubectl => "kubectl",
             Self::Helm => "helm",
@@ -50,7 +54,11 @@ impl Tool {
 
     /// Its name in its package or archive.
     fn upstream_name(self) -> &'static str {
-        if self == Self::Helm3 { "helm" } else { self.name() }
+        match self {
+            Self::Helm3 => Self::Helm.name(),
+            Self::OldestApiServer => Self::ApiServer.name(),
+            _ => self.name(),
+        }
     }
 
     fn version(self) -> &'static str {
@@ -58,6 +66,7 @@ impl Tool {
             Self::Etcd => "3.6.5",
             Self::Helm => "4.2.0",
             Self::Helm3 => "3.19.0",
+            Self::OldestApiServer => OLDEST_KUBERNETES_VERSION,
             _ => KUBERNETES_VERSION,
         }
     }

@@ -33,6 +33,7 @@ mod leading;
 mod load;
 mod monitoring;
 mod neighbours;
+mod oldest_kubernetes;
 mod placing;
 mod pruning;
 mod reachability;

@@ -1,0 +1,136 @@
+//! The charts and the CRDs on the oldest Kubernetes that they claim to support.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use flotilla_e2e::{
+    chart::helm,
+    cluster::Cluster,
+    port::Port,
+    programs::{self, Daemon},
+    sandbox::{Sandbox, run},
+    tools::Tool,
+    wait, workspace,
+};
+use serde_json::{Value, json};
+
+use crate::rig::{Fleet, HUB_NAMESPACE, assert_says, items, web_app};
+
+#[test]
+fn both_charts_install_the_programs_run_and_amounts_are_taken_as_the_release_took_them() -> Result<()> {
+    let sandbox = Arc::new(Sandbox::new()?);
+    let oldest = Cluster::start_oldest(&sandbox, "oldest")?;
+    install_the_charts(&sandbox, &oldest)?;
+    place_an_app(&sandbox, &oldest)?;
+    check_amounts(&oldest, "flotilla.dev");
+
+    let newest = Fleet::unstarted()?;
+    check_amounts(&newest.cluster, "flotilla.dev");
+    install_released_crd(&newest.cluster)?;
+    check_amounts(&newest.cluster, "released.test");
+    Ok(())
+}
+
+fn install_the_charts(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
+    let minor = cluster.get("/version")?["minor"].take();
+    for (chart, values) in [
+        ("flotilla-hub", "--set=advertise={hub:1},deliverSecrets=true,monitoring.grafana=true"),
+        ("flotilla-agent", "--set=token.value=a,acceptSecrets=true"),
+    ] {
+        let folder = workspace().join("charts").join(chart);
+        let claim = format!("kubeVersion: \">=1.{}.0-0\"", minor.as_str().unwrap());
+        assert_says(std::fs::read_to_string(folder.join("Chart.yaml"))?, &claim);
+        let mut helm = helm(sandbox, Tool::Helm)?;
+        helm.env("KUBECONFIG", &cluster.kubeconfig).args(["install", chart]).arg(folder);
+        run(helm.args(["-n", HUB_NAMESPACE, "--create-namespace", values]))?;
+    }
+    // No pod runs here, so the webhook's Service leads nowhere.
+    cluster.kubectl(&["delete", "validatingwebhookconfigurations", "--all"])?;
+    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).map(drop)
+}
+
+/// With no controllers, no Deployment gets ready, so this stops once the agent has applied the children.
+fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
+    let listen = Port::reserve()?;
+    let mut hub = Daemon::hub(sandbox, "hub", cluster, &listen)?;
+    hub.start()?;
+    let token = run(programs::cli(sandbox, cluster)?.args(["cluster", "invite", "own", "-o=token"]))?;
+    let mut agent = Daemon::agent(sandbox, "agent", cluster, HUB_NAMESPACE)?.with_token(token.trim());
+    agent.start()?;
+
+    cluster.kubectl(&["label", "namespace", "default", "flotilla.dev/allow=true"])?;
+    let app = web_app("shop", json!({"image": "shop:1", "placement": {"all": true}}));
+    cluster.kubectl_with(&["apply"], &app.to_string())?;
+    wait::until_equal("the agent's report", "RollingOut", || {
+        let app = cluster.get("/apis/flotilla.dev/v1alpha1/namespaces/default/webapps/shop")?;
+        Ok(app["status"]["clusters"][0]["reason"].clone())
+    })
+}
+
+/// The released WebApp CRD, in a group of its own so that it can stand beside the current one.
+fn install_released_crd(cluster: &Cluster) -> Result<()> {
+    let released: Value = serde_json::from_str(include_str!("../../../crds/fixtures/crds-1.json"))?;
+    let mut crd =
+        items(&released).iter().find(|crd| crd["spec"]["names"]["kind"] == "WebApp").unwrap().clone();
+    (crd["metadata"]["name"], crd["spec"]["group"]) =
+        (json!("webapps.released.test"), json!("released.test"));
+    cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd)?;
+    wait::until("the released CRD", || {
+        ensure!(cluster.get("/apis/released.test/v1alpha1/webapps")?.is_object(), "it is not served");
+        Ok(())
+    })
+}
+
+/// Tries a table of values in each field that takes a number of clusters or a percentage.
+fn check_amounts(cluster: &Cluster, group: &str) {
+    let taken = json!([0, 1, 100, 101, 5000, "0%", "1%", "9%", "10%", "99%", "100%", null]);
+    let refused = json!([
+        -1,
+        5001,
+        65_536,
+        1u64 << 32,
+        u64::MAX,
+        1.5,
+        2.0,
+        true,
+        [],
+        {},
+        "",
+        "2",
+        "%",
+        "101%",
+        "1000%",
+        "00%",
+        "05%",
+        "-1%",
+        "+1%",
+        "1.5%",
+        "1e1%",
+        " 5%",
+        "5% ",
+        "5 %",
+        "5%%",
+        "5%\n",
+        "\n5%",
+        "x5%",
+        "٥%",
+        "123456789%"
+    ]);
+    let specs: [fn(&Value) -> Value; 5] = [
+        |amount| json!({"rollout": {"maxConcurrent": amount}}),
+        |amount| json!({"rollout": {"maxFailures": amount}}),
+        |amount| json!({"rollout": {"stages": [{"name": "a", "maxConcurrent": amount}]}}),
+        |amount| json!({"placement": {"all": true, "maxRemovals": amount}}),
+        |amount| json!({"placement": {"all": true, "maxUnreachable": amount}}),
+    ];
+    let path = format!("/apis/{group}/v1alpha1/namespaces/default/webapps?dryRun=All");
+    for spec in specs {
+        let is_taken = |amount: &&Value| {
+            let mut app = web_app("amounts", spec(amount));
+            (app["apiVersion"], app["spec"]["image"]) = (json!(format!("{group}/v1alpha1")), json!("a"));
+            cluster.create(&path, &app).inspect_err(|refusal| assert_says(refusal, "is invalid")).is_ok()
+        };
+        let found: Value = items(&taken).iter().chain(items(&refused)).filter(is_taken).cloned().collect();
+        assert_eq!(found, taken, "{group} on {}: {}", cluster.name, spec(&json!("X")));
+    }
+}
