@@ -1,8 +1,9 @@
 //! The Helm charts, and the rights that they give.
 
-use std::process::Command;
+use std::{collections::BTreeMap, process::Command, sync::Mutex};
 
 use anyhow::{Context, Result, ensure};
+use flotilla_daemon::lock;
 use serde_json::{Value, json};
 
 use crate::{
@@ -32,6 +33,19 @@ pub fn render(sandbox: &Sandbox, version: Tool, chart: &str, args: &[&str]) -> R
     Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
+/// The objects of a chart's `rbac.yaml`. Every hub and agent needs them, so Helm runs once for each set of values.
+fn roles(sandbox: &Sandbox, chart: &str, namespace: &str, values: &[&str]) -> Result<Vec<Value>> {
+    const PLACEHOLDER: &str = "namespace-placeholder";
+    static RENDERED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+
+    let (mut rendered, key) = (lock(&RENDERED), format!("{chart} {values:?}"));
+    if !rendered.contains_key(&key) {
+        let args = [&["--namespace", PLACEHOLDER, "--show-only=templates/rbac.yaml"], values].concat();
+        rendered.insert(key.clone(), serde_json::to_string(&render(sandbox, Tool::Helm, chart, &args)?)?);
+    }
+    Ok(serde_json::from_str(&rendered[&key].replace(PLACEHOLDER, namespace))?)
+}
+
 /// Gives a chart's account the chart's rights and no others, and returns a kubeconfig that acts as it.
 pub fn grant(
     sandbox: &Sandbox,
@@ -42,12 +56,7 @@ pub fn grant(
 ) -> Result<Value> {
     let user = format!("system:serviceaccount:{namespace}:{chart}");
     let mut probes = vec![json!({"verb": "get", "resource": "namespaces", "name": namespace})];
-    for object in render(
-        sandbox,
-        Tool::Helm,
-        chart,
-        &[&["--namespace", namespace, "--show-only=templates/rbac.yaml"], values].concat(),
-    )? {
+    for object in roles(sandbox, chart, namespace, values)? {
         let [kind, name] =
             [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default());
         let scope = match kind {

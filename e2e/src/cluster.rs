@@ -1,11 +1,13 @@
 //! One local cluster: etcd and kube-apiserver, and for a member, the controllers and a stand-in kubelet.
 
+mod audit;
+
 use std::{
     fs,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     process::Command,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -33,7 +35,6 @@ const CONTROLLERS: &str =
     "deployment,replicaset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
 /// How many requests are made at a time, where there are many.
 pub const WIDTH: usize = 16;
-const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Where a control plane runs: on loopback, or in a node's network.
@@ -73,8 +74,11 @@ pub struct Cluster {
     sandbox: Arc<Sandbox>,
     secret: u128,
     pub site: Site,
+    api_server_program: Tool,
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
+    /// How many bytes of the audit log are passed over.
+    audit_start: AtomicUsize,
     others: Vec<Process>,
     tasks: JoinSet<()>,
 }
@@ -82,10 +86,15 @@ pub struct Cluster {
 impl Cluster {
     /// An API server alone, which is all that a hub needs.
     pub fn start(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
-        Self::start_at(sandbox, name, Site::on_loopback()?)
+        Self::start_at(sandbox, name, Site::on_loopback()?, Tool::ApiServer)
     }
 
-    fn start_at(sandbox: &Arc<Sandbox>, name: &str, site: Site) -> Result<Self> {
+    /// The same, of the oldest Kubernetes that Flotilla supports.
+    pub fn start_oldest(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
+        Self::start_at(sandbox, name, Site::on_loopback()?, Tool::OldestApiServer)
+    }
+
+    fn start_at(sandbox: &Arc<Sandbox>, name: &str, site: Site, api_server_program: Tool) -> Result<Self> {
         fs::create_dir_all(sandbox.path(name))?;
         let write = |file: &str, content: &str| sandbox.write(&format!("{name}/{file}"), content);
         let (secret, ports) = (rand::random(), &site.ports);
@@ -103,12 +112,7 @@ impl Cluster {
             "tokens.csv",
             &users.map(|user| format!("{user}-{secret:x},{user},{user},system:masters\n")).concat(),
         )?;
-        let writes = json!({"level": "Metadata", "verbs": WRITES});
-        let policy = json!({
-            "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
-            "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata", "users": ["flotilla"]}, writes],
-        });
-        write("audit.json", &policy.to_string())?;
+        write("audit.json", &audit::policy().to_string())?;
 
         let config =
             kubeconfig(sandbox, name, &format!("https://{}", ports[0]), &format!("admin-{secret:x}"));
@@ -119,8 +123,10 @@ impl Cluster {
             sandbox: sandbox.clone(),
             secret,
             site,
+            api_server_program,
             api_server: Mutex::default(),
             etcd: Mutex::default(),
+            audit_start: AtomicUsize::default(),
             others: Vec::new(),
             tasks: JoinSet::new(),
         };
@@ -167,14 +173,17 @@ impl Cluster {
         self.while_down(|data| Ok(fs::remove_dir_all(data).and_then(|()| fs::rename(snapshot, data))?))
     }
 
+    /// One call to etcd's JSON gateway, such as `kv/range`.
+    pub fn ask_etcd(&self, path: &str, body: Value) -> Result<Value> {
+        let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
+        let mut answer =
+            agent.post(format!("http://{}/v3/{path}", self.site.ports[1])).send(body.to_string())?;
+        Ok(serde_json::from_str(&answer.body_mut().read_to_string()?)?)
+    }
+
     /// The size of etcd's database, once its history and its gaps are gone.
     pub fn live_bytes(&self) -> Result<u64> {
-        let ask = |path: &str, body: Value| {
-            let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-            let mut answer =
-                agent.post(format!("http://{}/v3/{path}", self.site.ports[1])).send(body.to_string())?;
-            anyhow::Ok(serde_json::from_str::<Value>(&answer.body_mut().read_to_string()?)?)
-        };
+        let ask = |path, body| self.ask_etcd(path, body);
         let revision = ask("maintenance/status", json!({}))?["header"]["revision"].take();
         ask("kv/compaction", json!({"revision": revision, "physical": true}))?;
         ask("maintenance/defragment", json!({}))?;
@@ -205,7 +214,7 @@ impl Cluster {
 
     /// The control plane of a real node.
     pub(crate) fn start_for_node(sandbox: &Arc<Sandbox>, name: &str, site: Site) -> Result<Self> {
-        let mut cluster = Self::start_at(sandbox, name, site)?;
+        let mut cluster = Self::start_at(sandbox, name, site, Tool::ApiServer)?;
         let credentials = ["--service-account-private-key-file=accounts.key", "--root-ca-file=serving.crt"];
         // It would make this folder on the host.
         cluster.start_beside(
@@ -227,7 +236,7 @@ impl Cluster {
     }
 
     pub fn start_api_server(&self) -> Result<()> {
-        let mut command = self.site.command(&self.sandbox, Tool::ApiServer)?;
+        let mut command = self.site.command(&self.sandbox, self.api_server_program)?;
         match &self.site.node {
             Some((_, address)) => command.args([
                 &format!("--advertise-address={address}"),
@@ -251,11 +260,15 @@ impl Cluster {
             "--service-cluster-ip-range=10.96.0.0/16",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            "--feature-gates=MutatingAdmissionPolicy=true",
-            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
         ]);
+        if self.api_server_program == Tool::ApiServer {
+            command.args([
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            ]);
+        }
         let mut process = self.sandbox.spawn(&format!("{}/api-server", self.name), &mut command)?;
         process.wait_until_up(|| {
             ["/readyz", "/api/v1/namespaces/default"]
@@ -268,6 +281,11 @@ impl Cluster {
 
     pub fn kill_api_server(&self) {
         self.set_api_server(None);
+    }
+
+    /// Its process id, unless it has been killed.
+    pub fn api_server_id(&self) -> Option<u32> {
+        lock(&self.api_server).as_ref().map(Process::id)
     }
 
     fn set_api_server(&self, process: Option<Process>) {
@@ -354,19 +372,6 @@ impl Cluster {
 
     pub fn create_namespace(&self, name: &str) -> Result<()> {
         self.create("/api/v1/namespaces", &json!({"metadata": {"name": name}})).map(drop)
-    }
-
-    /// The audit log's entries for every write that was not the administrator's or Kubernetes' own.
-    pub fn audited_writes(&self) -> Result<Vec<Value>> {
-        let is_write = |entry: &Value| WRITES.iter().any(|verb| entry["verb"] == *verb);
-        Ok(self.audited_requests()?.into_iter().filter(is_write).collect())
-    }
-
-    /// The same, with Flotilla's reads, and with each of its watches as it ends.
-    pub fn audited_requests(&self) -> Result<Vec<Value>> {
-        let log = fs::read_to_string(self.sandbox.path(&self.name).join("audit.log"))?;
-        // The last line may be half written.
-        Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
     }
 }
 

@@ -26,9 +26,13 @@ use flotilla_proto::{
 };
 use kube::Api;
 use serde_json::json;
-use tokio::task::JoinHandle;
+use tokio::{runtime::Runtime, task::JoinHandle};
 
 use crate::{RUNTIME, cluster::Cluster, mirror::Mirror, wait};
+
+/// Agents past this many run on threads of their own, so that their handshakes hold up no other test's traffic.
+const SMALL_CROWD: usize = 100;
+static LARGE_CROWDS: LazyLock<Runtime> = LazyLock::new(crate::new_runtime);
 
 pub struct Crowd(pub Vec<StandIn>);
 
@@ -37,6 +41,7 @@ pub struct StandIn {
     key: PrivateKey,
     membership: Membership,
     member: Arc<Member>,
+    runtime: &'static Runtime,
     link: Option<JoinHandle<()>>,
 }
 
@@ -153,7 +158,7 @@ impl Host for Member {
 }
 
 impl StandIn {
-    fn new(name: String, profile: &Profile) -> Result<Self> {
+    fn new(name: String, profile: &Profile, runtime: &'static Runtime) -> Result<Self> {
         let membership = Membership {
             fleet: profile.fleet,
             cluster: ClusterName::new(&name),
@@ -165,14 +170,14 @@ impl StandIn {
             voucher: None,
         };
         let member = Arc::new(Member { name: name.clone(), line: Line::default(), state: Mutex::default() });
-        Ok(Self { name, key: PrivateKey::generate()?, membership, member, link: None })
+        Ok(Self { name, key: PrivateKey::generate()?, membership, member, runtime, link: None })
     }
 
     fn dial(&mut self) {
         self.disconnect();
         let (member, membership) = (self.member.clone(), self.membership.clone());
         let identity = Identity::unstored(self.key.clone(), self.name.clone());
-        self.link = Some(RUNTIME.spawn(async move {
+        self.link = Some(self.runtime.spawn(async move {
             tokio::join!(link::stay_linked(member.clone(), identity, membership), member.beat());
         }));
     }
@@ -244,7 +249,8 @@ impl Crowd {
         let profile = Profile::from_config_map(&serde_json::from_value(stored)?)?;
         let first = self.0.len();
         for number in first..first + by {
-            self.0.push(StandIn::new(name(number), &profile)?);
+            let runtime = if number < SMALL_CROWD { &RUNTIME } else { &LARGE_CROWDS };
+            self.0.push(StandIn::new(name(number), &profile, runtime)?);
         }
         let object = |(number, StandIn { name, key, .. }): (usize, &StandIn)| {
             json!({

@@ -31,7 +31,9 @@ use std::{path::Path, sync::LazyLock};
 use tokio::runtime::{Builder, Runtime};
 
 /// Runs the clients and the background tasks of all fleets in this process.
-pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(new_runtime);
+
+fn new_runtime() -> Runtime {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     Builder::new_multi_thread()
@@ -39,7 +41,7 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
         .enable_all()
         .build()
         .expect("the system can start two threads")
-});
+}
 
 /// The root of the checkout.
 pub fn workspace() -> &'static Path {

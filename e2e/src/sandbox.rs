@@ -11,7 +11,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use crate::wait;
 
@@ -34,6 +34,11 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
+        // Each simulated agent takes a file descriptor here and one in the hub, and the usual soft limit is 1,024.
+        // Where it cannot be raised, only the largest fleets fail.
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
         // Each is a group of its own, so that Ctrl-C reaches neither.
         let shell = |script: &str| {
             let mut command = Command::new("sh");
@@ -72,6 +77,9 @@ impl Sandbox {
         let mut command = self.command_with_environment(program);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.env("HOME", &self.folder).current_dir(&self.folder);
+        // With fewer garbage collections, Kubernetes' programs use a fifth less CPU. The benchmark, which is a release
+        // build, measures against their defaults.
+        command.envs(cfg!(debug_assertions).then_some(("GOGC", "300")));
         command
     }
 

@@ -6,6 +6,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -193,19 +194,16 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explaine
         ("huge", json!({"resources": {"requests": {"cpu": 9999}}}), "Unschedulable", "Insufficient cpu"),
     ];
     sick.iter().try_for_each(|(name, spec, ..)| create(name, "", spec.clone()).map(drop))?;
-    let started = std::time::Instant::now();
-    for (name, _, reason, words) in sick {
-        wait::until(&format!("{name} to be explained"), || {
-            let row = node.cluster.get(&format!("{apps}/{name}"))?["status"]["clusters"][0].clone();
-            ensure!(
-                row["reason"] == reason
-                    && row["message"].as_str().is_some_and(|message| message.contains(words)),
-                "{row}"
-            );
-            Ok(())
-        })?;
-        println!("{name} was explained within {:.1?}", started.elapsed());
-    }
+    wait::within(Duration::from_secs(15), "explaining every sick pod", || {
+        sick.iter().try_for_each(|(name, _, reason, words)| {
+            wait::until(&format!("{name} to be explained"), || {
+                let row = node.cluster.get(&format!("{apps}/{name}"))?["status"]["clusters"][0].clone();
+                let has_words = row["message"].as_str().is_some_and(|message| message.contains(words));
+                ensure!(row["reason"] == *reason && has_words, "{row}");
+                Ok(())
+            })
+        })
+    })?;
     assert_eq!(node.fetch("default", "site")?, "On own: sesame");
     Ok(())
 }

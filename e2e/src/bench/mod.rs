@@ -11,7 +11,6 @@ mod table;
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use table::Row;
 
 #[derive(Default, clap::Args)]
@@ -60,9 +59,6 @@ const FULL: Sizes =
 const TINY: Sizes = Sizes { apps: 10, rounds: 2, rest: Duration::from_secs(3), many: 20, widest: (20, 2) };
 
 pub fn run(options: &Options) -> Result<Vec<Row>> {
-    // Each simulated agent takes a file descriptor.
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let (sizes, mut rows) = (if options.tiny { &TINY } else { &FULL }, Vec::new());
     let wants = |part| options.only.is_none_or(|only| only == part);
     let mut curves = Vec::new();

@@ -23,7 +23,7 @@ fn revisions(fleet: &Fleet) -> Result<Vec<(Value, Value)>> {
 #[test]
 fn a_restore_takes_over_existing_revisions_and_accept_names_the_image_and_secrets_that_go_back() -> Result<()>
 {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
     fleet.hub.start()?;
     let mut a = fleet.join("a")?;

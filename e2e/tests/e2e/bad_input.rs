@@ -16,7 +16,7 @@ use crate::rig::{Fleet, HUB_NAMESPACE, assert_one_line, assert_says, condition, 
 
 #[test]
 fn the_crds_refuse_bad_fields_by_name_with_no_hub_running() -> Result<()> {
-    let fleet = Fleet::prepare(Cluster::start)?;
+    let fleet = Fleet::unstarted()?;
     let port = |port: Value| json!({"ports": [port]});
     let selector = |selector: Value| json!({"placement": {"selector": selector}});
     for (spec, expected) in [

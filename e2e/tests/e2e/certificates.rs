@@ -1,7 +1,7 @@
 //! Certificates and CAs come and go, with no restart and no visit to a member.
 
 use anyhow::{Result, ensure};
-use flotilla_e2e::{cluster::Cluster, relay::Wire, sandbox, wait};
+use flotilla_e2e::{relay::Wire, sandbox, wait};
 use flotilla_proto::{Digest, grpc::pin_of};
 use rcgen::{BasicConstraints, CertificateParams, IsCa, KeyPair};
 use serde_json::json;
@@ -14,7 +14,7 @@ fn wait_for_pin(member: &Member, pin: Digest) -> Result<()> {
 
 #[test]
 fn certificates_are_renewed_with_no_write_and_after_expiry() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.set("--cert-lifetime", "2s");
     fleet.hub.start()?;
     let a = fleet.join("a")?;
@@ -67,7 +67,7 @@ fn an_agent_and_a_token_outlast_two_rotations_that_they_miss() -> Result<()> {
 
 #[test]
 fn the_hub_follows_a_ca_in_a_secret_and_keeps_the_last_good_one() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let secrets = format!("/api/v1/namespaces/{HUB_NAMESPACE}/secrets");
     // Like cert-manager's renewals: a new key under the same subject.
     let issue = || {
@@ -124,7 +124,7 @@ fn lost_keys_are_put_back_by_a_running_hub_and_never_replaced_in_silence() -> Re
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it shifts the clock with LD_PRELOAD")]
 fn an_agent_whose_clock_is_ten_minutes_off_enrols_and_stays_connected() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.set("--cert-lifetime", "16s");
     fleet.hub.start()?;
     let (source, library) =

@@ -1,7 +1,9 @@
 //! Every kind of child, on a real API server.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use flotilla_e2e::{cluster::Cluster, wait, workspace};
+use flotilla_e2e::{wait, workspace};
 use serde_json::{Value, json};
 
 use crate::rig::{Fleet, Member, assert_says, items};
@@ -162,7 +164,7 @@ fn a_route_waits_for_its_crd_and_needs_no_restart() -> Result<()> {
 
 #[test]
 fn a_secret_is_delivered_rolls_the_pods_outlasts_its_source_and_shows_nowhere() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
     fleet.hub.set("--log-level", "debug");
     fleet.hub.start()?;
@@ -231,7 +233,8 @@ fn a_quota_and_an_admission_refusal_are_named_on_the_hub() -> Result<()> {
     let fleet = Fleet::start()?;
     let a = fleet.join("a")?;
     fleet.create("risky", json!({"securityContext": {"capabilities": {"add": ["SYS_ADMIN"]}}}))?;
-    fleet.wait_for_rows("risky", &["a Failed AdmissionRefused"])?;
+    let is_named = |app, row| wait::within(Duration::from_secs(15), row, || fleet.wait_for_rows(app, &[row]));
+    is_named("risky", "a Failed AdmissionRefused")?;
     assert_says(fleet.cli(&["status", "risky"])?, "violates PodSecurity");
 
     a.kubectl(&["create", "quota", "none", "--hard=pods=0"])?;
@@ -243,5 +246,5 @@ fn a_quota_and_an_admission_refusal_are_named_on_the_hub() -> Result<()> {
         r#"{"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}"#,
     ])?;
     fleet.create("shop", json!({}))?;
-    fleet.wait_for_rows("shop", &["a Failed QuotaExceeded"])
+    is_named("shop", "a Failed QuotaExceeded")
 }

@@ -4,7 +4,6 @@ use std::{fs, path::PathBuf, process::Command};
 
 use anyhow::Result;
 use flotilla_e2e::{
-    cluster::Cluster,
     relay::{Relay, Wire},
     sandbox::run,
 };
@@ -17,7 +16,7 @@ const REMOTE: &str = "0.0.0.0";
 
 #[test]
 fn the_command_line_finds_its_server_as_kubectl_does() -> Result<()> {
-    let fleet = Fleet::prepare(Cluster::start)?;
+    let fleet = Fleet::unstarted()?;
     check_file_lists(&fleet)?;
     check_plugins(&fleet)?;
     check_proxies(&fleet)

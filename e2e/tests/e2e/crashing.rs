@@ -34,7 +34,7 @@ const WHOLE: [&str; 4] = ["configmaps", "deployments", "pods", "services"];
 /// Each write lands and its answer never comes, so each in turn is the last that its process makes.
 #[test]
 fn an_app_is_made_updated_moved_and_deleted_though_each_write_kills_the_writer() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let hub_proxy = behind_a_proxy(&mut fleet.hub)?;
     fleet.hub.start()?;
     let mut members = Vec::new();

@@ -21,6 +21,7 @@ fn serve(fleet: &Fleet, port: &Port, kubeconfig: Value) -> Result<Process> {
 }
 
 #[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
 fn the_first_screen_follows_the_fleet_says_where_and_why_and_works_by_keyboard() -> Result<()> {
     let mut fleet = Fleet::start()?;
     fleet.namespace = "retail".into();
@@ -96,6 +97,7 @@ fn the_first_screen_follows_the_fleet_says_where_and_why_and_works_by_keyboard()
 }
 
 #[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
 fn a_tenant_sees_its_namespace_with_its_text_as_text_and_is_told_when_that_is_stale() -> Result<()> {
     let mut fleet = Fleet::start()?;
     let (_crowd, port) = (Crowd::join(&fleet, 2)?, Port::reserve()?);

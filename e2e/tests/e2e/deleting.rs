@@ -1,5 +1,7 @@
 //! A deletion is never lost, and nothing else is ever taken for one.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use flotilla_e2e::{cluster::Cluster, programs, relay::Wire, wait};
 use serde_json::{Value, json};
@@ -8,7 +10,7 @@ use crate::rig::{Fleet, assert_says};
 
 #[test]
 fn an_agent_that_was_down_catches_up_on_a_creation_an_edit_and_a_deletion() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     // So long that only the deletion's own limit can let it end.
     fleet.hub.set("--lost-after", "1h");
     fleet.hub.start()?;
@@ -19,7 +21,7 @@ fn an_agent_that_was_down_catches_up_on_a_creation_an_edit_and_a_deletion() -> R
     fleet.create("created", json!({}))?;
     fleet.edit("edited", json!({"image": "edited:2"}))?;
     fleet.wait_for_rows("edited", &["a Pending AwaitingAgent"])?;
-    fleet.delete("deleted")?;
+    wait::within(Duration::from_secs(10), "the deletion on the hub", || fleet.delete("deleted"))?;
     assert_eq!(fleet.tombstones()?, 1);
     fleet.hub.kill();
     fleet.hub.start()?;

@@ -1,6 +1,6 @@
 //! The demo does what it says, and leaves nothing behind.
 
-use std::{path::Path, process::Command};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use flotilla_e2e::{
@@ -13,7 +13,19 @@ use rustix::process::Signal;
 
 use crate::rig::assert_says;
 
+/// The id and the parent's id of each process that has not ended.
+fn processes() -> Result<Vec<(u32, u32)>> {
+    let read = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+        fields.next().filter(|&state| state != "Z")?;
+        Some((entry.file_name().to_str()?.parse().ok()?, fields.next()?.parse().ok()?))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(read).collect())
+}
+
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn the_demo_stays_up_to_play_with_and_leaves_no_process_even_when_killed() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut command = sandbox.command_with_environment(env!("CARGO_BIN_EXE_flotilla-dev"));
@@ -40,24 +52,13 @@ fn the_demo_stays_up_to_play_with_and_leaves_no_process_even_when_killed() -> Re
         "hello   3/3",
     );
 
-    // The id, the parent and the state of each process that has not ended.
-    let processes = || {
-        let table = run(Command::new("ps").args(["-A", "-o", "pid=,ppid=,stat="]))?;
-        let row = |line: &str| line.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
-        Ok::<_, anyhow::Error>(
-            table.lines().map(row).filter(|row| !row[2].starts_with('Z')).collect::<Vec<_>>(),
-        )
-    };
-    let children: Vec<_> = processes()?
-        .into_iter()
-        .filter(|row| row[1] == demo.id().to_string())
-        .map(|row| row[0].clone())
-        .collect();
+    let children: Vec<_> =
+        processes()?.into_iter().filter(|&(_, parent)| parent == demo.id()).map(|(id, _)| id).collect();
     assert!(children.len() >= 16, "four clusters of three programs, a hub and three agents: {children:?}");
 
     demo.signal(Signal::KILL)?;
     wait::until("the demo's processes and files to go", || {
-        ensure!(processes()?.iter().all(|row| !children.contains(&row[0])), "some still run");
+        ensure!(processes()?.iter().all(|(id, _)| !children.contains(id)), "some still run");
         ensure!(!kubeconfig.parent().unwrap().exists(), "the folder is still there");
         Ok(())
     })

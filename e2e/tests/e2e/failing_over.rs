@@ -1,11 +1,11 @@
 //! Failover: only when asked for, only to a spare cluster, never in an outage, and never back and forth.
 
 use anyhow::Result;
-use flotilla_e2e::{cluster::Cluster, crowd::StandIn, relay::Wire, wait};
+use flotilla_e2e::{crowd::StandIn, relay::Wire, wait};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::{Crowd, Fleet, HUB_NAMESPACE, condition, items};
+use crate::rig::{Crowd, Fleet, HUB_NAMESPACE, condition, items, take_turn_as_heavy_test};
 
 fn one_copy(failover: Value) -> Value {
     json!({"placement": {"all": true, "count": 1, "failover": failover}})
@@ -13,7 +13,7 @@ fn one_copy(failover: Value) -> Value {
 
 /// A cluster counts as lost after four seconds.
 fn hasty_fleet() -> Result<Fleet> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.set("--lost-after", "4s");
     fleet.hub.set("--failovers-per-minute", 6000);
     fleet.hub.start()?;
@@ -98,6 +98,7 @@ fn nothing_fails_over_while_most_of_the_fleet_is_away_or_after_the_hub_was_pause
 
 #[test]
 fn a_flapping_cluster_moves_each_of_a_thousand_apps_once_and_a_bad_image_moves_none() -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     let mut fleet = hasty_fleet()?;
     fleet.hub.set("--lease-duration", "60s");
     fleet.hub.restart()?;
@@ -160,13 +161,10 @@ fn a_flapping_cluster_moves_each_of_a_thousand_apps_once_and_a_bad_image_moves_n
     }
     crowd.0[0].disconnect();
     fleet.wait_for_cluster("c00", "Flapping")?;
-    wait::until_equal("every app to have been told", 900, || {
-        Ok(fleet
-            .kubectl(&["get", "webapps", "-o=jsonpath={..problems[*].reason}"])?
-            .matches("Flapping")
-            .count())
+    wait::until_none_left("every app to have been told", || {
+        let reasons = fleet.kubectl(&["get", "webapps", "-o=jsonpath={..problems[*].reason}"])?;
+        Ok(reasons.matches("Flapping").count().abs_diff(900))
     })?;
-
     wait::until_equal("the hub to rest", 0, || fleet.hub.metric("flotilla_hub_queue_depth{queue=\"apps\"}"))?;
     let before = status_writes()?;
     [true, false].repeat(4).into_iter().try_for_each(|is_up| toggle(&mut crowd.0[0], is_up))?;

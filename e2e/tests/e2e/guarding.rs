@@ -58,7 +58,7 @@ fn a_mistyped_selector_and_a_label_stripped_one_by_one_are_held_until_approved()
 
 #[test]
 fn a_tenant_reaches_no_cluster_secret_or_namespace_that_is_not_its_own() -> Result<()> {
-    let mut fleet = Fleet::prepare(flotilla_e2e::cluster::Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
     fleet.hub.start()?;
     let (a, mut b) = (fleet.join("a")?, fleet.join("b")?);

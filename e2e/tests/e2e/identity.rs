@@ -1,7 +1,9 @@
 //! Tokens, certificates, and what a member can and cannot claim.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use flotilla_e2e::cluster::Cluster;
+use flotilla_e2e::wait;
 use flotilla_proto::{
     AppId, Born, ChildSet, Digest, Health, Intent, JoinToken, Phase, Report, Slot,
     grpc::{PrivateKey, wire},
@@ -63,7 +65,7 @@ fn a_bad_token_gets_one_line_that_names_the_cause_and_a_padded_one_works() -> Re
 
 #[test]
 fn a_removed_cluster_loses_its_stream_and_cannot_renew() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     // No timer of the hub can end the stream within the test, so only the removal can.
     fleet.hub.set("--lost-after", "1h");
     fleet.hub.start()?;
@@ -72,8 +74,11 @@ fn a_removed_cluster_loses_its_stream_and_cannot_renew() -> Result<()> {
     let mut stream = agent.link(Some(&credential), vec![])?;
     fleet.wait_for_cluster("a", "Connected")?;
 
-    fleet.cli(&["cluster", "remove", "a"])?;
-    assert_says(stream.next()?.unwrap_err(), "the cluster was removed");
+    let ended = wait::within(Duration::from_secs(2), "ending the stream", || {
+        fleet.cli(&["cluster", "remove", "a"])?;
+        stream.next()
+    })?;
+    assert_says(ended.unwrap_err(), "the cluster was removed");
     let refusal = "the hub does not know this agent as a";
     assert_says(agent.certify("a").unwrap_err(), refusal);
     assert_says(agent.link(Some(&credential), vec![]).err().unwrap(), refusal);

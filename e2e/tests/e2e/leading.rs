@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use flotilla_e2e::{
     api_proxy::{ApiProxy, ListFault},
-    cluster::Cluster,
     port::Port,
     programs::{self, Daemon},
     relay::{Relay, Wire},
@@ -56,7 +55,7 @@ fn a_hub_whose_lists_hang_fail_or_break_is_unready_and_sends_nothing() -> Result
 
 /// Two replicas, each with a pod for the leader's label.
 fn replicas(lease_duration: &str) -> Result<(Fleet, Daemon, Port)> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let listen = Port::reserve()?;
     let mut second = Fleet::replica(&fleet.sandbox, "second", &fleet.cluster, &listen)?;
     fleet.cluster.kubectl(&["create", "serviceaccount", "default", "-n", HUB_NAMESPACE])?;

@@ -1,13 +1,16 @@
 //! Many apps, failing apps, large apps, and peers that are slow.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::{api_proxy::ApiProxy, cluster::Cluster, wait};
 use flotilla_proto::{Action, AppId, Born, ChildSet, Instruction, RunId, Stamp};
 use serde_json::json;
 
-use crate::rig::{FalseHub, Fleet, Impostor, Member, member_path};
+use crate::rig::{FalseHub, Fleet, Impostor, Member, member_path, take_turn_as_heavy_test};
 
 /// With a member of its own.
 fn patient_fleet() -> Result<(Fleet, Arc<Cluster>)> {
@@ -18,6 +21,7 @@ fn patient_fleet() -> Result<(Fleet, Arc<Cluster>)> {
 
 #[test]
 fn failing_apps_and_a_throttling_api_server_neither_storm_nor_hold_up_the_rest() -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     let (fleet, cluster) = patient_fleet()?;
     let mut own = Member::new(&fleet, "own", cluster, &fleet.invite("own")?)?;
     let proxy = ApiProxy::new(own.agent.kubeconfig.clone())?;
@@ -35,8 +39,10 @@ fn failing_apps_and_a_throttling_api_server_neither_storm_nor_hold_up_the_rest()
     fleet.wait_for_rows("app-0", &["own Failed Refused"])?;
 
     proxy.throttle_writes(3);
-    fleet.edit("app-20", json!({"image": "next:2"}))?;
-    fleet.wait_for("app-20", "Ready")?;
+    wait::within(Duration::from_secs(15), "a healthy app's update", || {
+        fleet.edit("app-20", json!({"image": "next:2"}))?;
+        fleet.wait_for("app-20", "Ready")
+    })?;
 
     let (mut since, mut before) = (Instant::now(), proxy.requests());
     wait::until("the agent to come to rest", || {
@@ -50,6 +56,7 @@ fn failing_apps_and_a_throttling_api_server_neither_storm_nor_hold_up_the_rest()
 
 #[test]
 fn fifty_mebibytes_converge_past_a_stalled_agent_and_an_undecodable_app() -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     let (fleet, cluster) = patient_fleet()?;
     let own = fleet.join_cluster("own", cluster)?;
     let stalled = Impostor::enrol(&fleet.invite("stalled")?, "uid")?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use flotilla_e2e::{RUNTIME, chart::render, cluster::Cluster, port::Port, tools::Tool, wait, workspace};
+use flotilla_e2e::{RUNTIME, chart::render, port::Port, tools::Tool, wait, workspace};
 use serde_json::{Value, json};
 
 use crate::rig::{Crowd, Fleet, Member, assert_says, items};
@@ -119,7 +119,7 @@ fn a_change_is_one_trace_from_the_hub_to_the_agent() -> Result<()> {
         axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(collect))).await
     });
 
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.set("--otlp-endpoint", format!("http://{port}"));
     fleet.hub.start()?;
     let mut member = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;

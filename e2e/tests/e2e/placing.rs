@@ -6,10 +6,11 @@ use anyhow::{Result, ensure};
 use flotilla_e2e::{cluster::Cluster, wait};
 use serde_json::{Value, json};
 
-use crate::rig::{Crowd, Fleet, assert_says, condition, member_path, web_app};
+use crate::rig::{Crowd, Fleet, assert_says, condition, member_path, take_turn_as_heavy_test, web_app};
 
 #[test]
 fn three_hundred_apps_fall_about_evenly_and_neither_a_restart_nor_a_new_cluster_moves_one() -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     let mut fleet = Fleet::patient()?;
     let mut crowd = Crowd::join(&fleet, 3)?;
     (0..300).try_for_each(|number| {

@@ -1,12 +1,15 @@
 //! A cluster that cannot be heard is unknown: not ready, and no reason to move anything.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use flotilla_e2e::{cluster::Cluster, relay::Wire};
+use flotilla_e2e::{cluster::Cluster, relay::Wire, wait};
 use serde_json::json;
 
 use crate::rig::Fleet;
+
+/// The limit is 45 s at the default `--lost-after` of 30 s. This is the same for the 9 s that tests use.
+const LIMIT: Duration = Duration::from_millis(13_500);
 
 #[test]
 fn a_dead_agent_a_dead_api_server_and_a_silent_network_each_read_unreachable() -> Result<()> {
@@ -17,7 +20,9 @@ fn a_dead_agent_a_dead_api_server_and_a_silent_network_each_read_unreachable() -
     let running = own.uids("shop")?;
 
     let is_unreachable = |reason: &str| {
-        fleet.wait_for_rows("shop", &[&format!("own Unreachable {reason}"), "a Ready"])?;
+        wait::within(LIMIT, "noticing the loss", || {
+            fleet.wait_for_rows("shop", &[&format!("own Unreachable {reason}"), "a Ready"])
+        })?;
         let status = fleet.wait_for("shop", "ClustersUnreachable")?;
         assert_eq!(
             json!([status["replicas"], status["readyReplicas"], status["summary"]["unreachable"]]),

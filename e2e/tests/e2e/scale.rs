@@ -4,9 +4,10 @@ use anyhow::Result;
 use flotilla_e2e::{bench, crowd::Crowd, wait};
 use serde_json::json;
 
-use crate::rig::{Fleet, assert_says, items};
+use crate::rig::{Fleet, assert_says, items, take_turn_as_heavy_test};
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
 fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [json, plot] = ["figures.json", "growth.svg"].map(|name| folder.path().join(name));
@@ -28,6 +29,7 @@ fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
 
 #[test]
 fn an_app_that_fails_on_five_thousand_clusters_has_a_status_that_names_them_all() -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     let mut fleet = Fleet::patient()?;
     fleet.hub.set("--lost-after", "10m");
     fleet.hub.restart()?;

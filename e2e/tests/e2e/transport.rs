@@ -7,7 +7,6 @@ use std::{
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::{
-    cluster::Cluster,
     port::Port,
     relay::{Relay, Wire},
     wait,
@@ -37,18 +36,20 @@ fn heartbeats_outlast_a_proxy_that_drops_idle_streams_and_the_agent_returns_afte
     // One that is quicker than the heartbeats.
     reconnects(Wire::DropsIdle(Duration::from_secs(1)), 5)?;
     for (version, wire) in [("shop-1", Wire::Cut), ("shop-2", Wire::Silent)] {
-        a.relay.set(wire);
-        a.wait_for_stream(false)?;
-        fleet.create(version, json!({}))?;
-        a.relay.set(Wire::Open);
-        fleet.wait_for(version, "Ready")?;
+        wait::within(Duration::from_secs(60), &format!("the return from {wire:?}"), || {
+            a.relay.set(wire);
+            a.wait_for_stream(false)?;
+            fleet.create(version, json!({}))?;
+            a.relay.set(Wire::Open);
+            fleet.wait_for(version, "Ready")
+        })?;
     }
     Ok(())
 }
 
 #[test]
 fn an_agent_joins_and_streams_through_a_connect_proxy_with_a_password() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     // Nothing resolves this name: the proxy takes every tunnel to the hub.
     fleet.hub.set("--advertise", "hub.invalid:7443");
     fleet.hub.start()?;
@@ -70,7 +71,7 @@ fn an_agent_joins_and_streams_through_a_connect_proxy_with_a_password() -> Resul
 
 #[test]
 fn agents_follow_the_hub_to_a_new_address_and_survive_a_wrong_one() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let (old, new, wrong) =
         (Relay::to(fleet.listen.address())?, Relay::to(fleet.listen.address())?, Port::reserve()?);
     fleet.hub.set("--advertise", old.address);

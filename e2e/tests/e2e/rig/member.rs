@@ -75,7 +75,7 @@ impl Member {
     /// `VERB PLURAL/NAME` for each write of the agent to this test's namespaces, from the audit log.
     pub fn writes(&self) -> Result<Vec<String>> {
         let word = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let entries = self.cluster.audited_writes()?;
+        let entries = self.cluster.audited_writes_with(&self.namespace)?;
         let ours = entries.iter().filter(|e| {
             [&self.namespace, &self.agent_namespace].contains(&&word(&e["objectRef"]["namespace"]))
         });

@@ -1,15 +1,16 @@
-//! A fleet for one test. Its hub has an API server of its own. Its members share three clusters with the other
+//! A fleet for one test. Its hub has an API server to itself. Its members share three clusters with the other
 //! tests, and keep apart from them by namespace.
 
 mod browser;
 mod false_hub;
 mod impostor;
 mod member;
+mod pool;
 
 use std::{
     process::Command,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Mutex, MutexGuard,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -42,6 +43,12 @@ fn start_shared() -> Arc<Cluster> {
     Arc::new(Cluster::start_member(&Arc::new(Sandbox::new().unwrap()), "member").unwrap())
 }
 
+/// A test that keeps both cores busy holds this throughout, so that two of them never starve each other and the rest.
+pub fn take_turn_as_heavy_test() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    flotilla_daemon::lock(&TURN)
+}
+
 pub struct Fleet {
     pub hub: Daemon,
     pub listen: Port,
@@ -50,18 +57,20 @@ pub struct Fleet {
     pub namespace: String,
     pub sandbox: Arc<Sandbox>,
     webhook_port: Option<Port>,
+    /// Keeps the first hub cluster from the next test, even if this one replaces `cluster`.
+    _first_cluster: Arc<Cluster>,
 }
 
 impl Fleet {
     pub fn start() -> Result<Self> {
-        let mut fleet = Self::prepare(Cluster::start)?;
+        let mut fleet = Self::unstarted()?;
         fleet.hub.start()?;
         Ok(fleet)
     }
 
     /// With timers that a busy machine cannot trip.
     pub fn patient() -> Result<Self> {
-        let mut fleet = Self::prepare(Cluster::start)?;
+        let mut fleet = Self::unstarted()?;
         ["--lost-after", "--lease-duration"].into_iter().for_each(|flag| fleet.hub.set(flag, "60s"));
         fleet.hub.start()?;
         Ok(fleet)
@@ -69,7 +78,7 @@ impl Fleet {
 
     /// A patient fleet whose API server calls the hub's webhook, as the chart configures it.
     pub fn with_webhook() -> Result<Self> {
-        let (mut fleet, port) = (Self::prepare(Cluster::start)?, Port::reserve()?);
+        let (mut fleet, port) = (Self::unstarted()?, Port::reserve()?);
         let objects = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &[])?;
         let mut configuration =
             objects.into_iter().find(|object| object["kind"] == "ValidatingWebhookConfiguration").unwrap();
@@ -83,16 +92,32 @@ impl Fleet {
     }
 
     /// All but starting the hub.
+    pub fn unstarted() -> Result<Self> {
+        Self::on(Arc::new(Sandbox::new()?), pool::hub_cluster()?)
+    }
+
+    /// The same, on a new cluster of the given kind rather than one from the pool.
     pub fn prepare(start: fn(&Arc<Sandbox>, &str) -> Result<Cluster>) -> Result<Self> {
+        let sandbox = Arc::new(Sandbox::new()?);
+        let cluster = pool::start_hub_cluster(&sandbox, start)?;
+        Self::on(sandbox, cluster)
+    }
+
+    fn on(sandbox: Arc<Sandbox>, cluster: Arc<Cluster>) -> Result<Self> {
         static TESTS: AtomicUsize = AtomicUsize::new(0);
         let namespace = format!("test-{}", TESTS.fetch_add(1, Ordering::SeqCst));
-        let sandbox = Arc::new(Sandbox::new()?);
-        let cluster = Arc::new(start(&sandbox, "management")?);
-        [HUB_NAMESPACE, &namespace].into_iter().try_for_each(|name| cluster.create_namespace(name))?;
-        programs::install_crds(&sandbox, &cluster)?;
+        cluster.create_namespace(&namespace)?;
         let listen = Port::reserve()?;
         let hub = Self::replica(&sandbox, "hub", &cluster, &listen)?;
-        Ok(Self { hub, listen, cluster, namespace, sandbox, webhook_port: None })
+        Ok(Self {
+            hub,
+            listen,
+            _first_cluster: cluster.clone(),
+            cluster,
+            namespace,
+            sandbox,
+            webhook_port: None,
+        })
     }
 
     pub fn replica(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &Port) -> Result<Daemon> {
@@ -187,7 +212,7 @@ impl Fleet {
     }
 
     pub fn wait_for_all(&self, reason: &str) -> Result<()> {
-        wait::until_equal(&format!("the apps that do not read {reason}"), 0, || {
+        wait::until_none_left(&format!("every app to read {reason}"), || {
             let table = self.kubectl(&["get", "webapps", "--no-headers"])?;
             Ok(table.lines().filter(|line| line.split_whitespace().all(|cell| cell != reason)).count())
         })
