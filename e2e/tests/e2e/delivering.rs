@@ -1,7 +1,7 @@
 //! Delivered Secrets: through a rollback, when they are withdrawn, and when they are new or too large.
 
 use anyhow::{Context, Result};
-use flotilla_e2e::{api_proxy::ApiProxy, cluster::Cluster, kubelet::UNPULLABLE, wait};
+use flotilla_e2e::{api_proxy::ApiProxy, kubelet::UNPULLABLE, wait};
 use serde_json::{Value, json};
 
 use crate::rig::{Fleet, Member, assert_says, condition};
@@ -33,7 +33,7 @@ fn join_with_secrets(fleet: &Fleet, name: &str) -> Result<Member> {
 #[test]
 fn a_secret_is_there_before_its_pods_and_after_a_rollback_and_status_says_when_it_is_not_delivered()
 -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     ["--lost-after", "--lease-duration"].into_iter().for_each(|flag| fleet.hub.set(flag, "60s"));
     fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
     let proxy = ApiProxy::new(fleet.hub.kubeconfig.clone())?;

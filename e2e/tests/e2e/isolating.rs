@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use flotilla_e2e::wait;
 use serde_json::{Value, json};
 
-use crate::rig::{Crowd, Fleet, member_path};
+use crate::rig::{Crowd, Fleet, member_path, take_turn_as_heavy_test};
 
 fn wait_for_images(crowd: &Crowd, expected: [&str; 3]) -> Result<()> {
     wait::until_equal("the images", expected, || {
@@ -50,6 +50,7 @@ fn a_copy_that_the_hub_does_not_know_stalls_only_its_cluster() -> Result<()> {
 #[test]
 fn an_app_with_large_children_of_its_own_on_each_cluster_holds_up_neither_the_lease_nor_another_app()
 -> Result<()> {
+    let _turn = take_turn_as_heavy_test();
     // Without optimisation, the 5,000 clusters that docs/performance.md reports on would take many minutes.
     let clusters = std::env::var("FLOTILLA_TEST_CLUSTERS").map_or(Ok(160), |given| given.parse())?;
     let fleet = Fleet::patient()?;

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::{
-    cluster::Cluster,
     programs::Daemon,
     relay::{Relay, Wire},
     wait,
@@ -13,7 +12,7 @@ use crate::rig::{Fleet, Member, items};
 
 /// The agents give each other half of `--lost-after` to answer, which a busy machine must not trip.
 fn fleet() -> Result<Fleet> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.set("--lost-after", "18s");
     fleet.hub.start()?;
     Ok(fleet)

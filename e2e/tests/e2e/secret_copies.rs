@@ -1,14 +1,14 @@
 //! The member's copy of a delivered Secret, when its source changes type or vanishes.
 
 use anyhow::{Result, ensure};
-use flotilla_e2e::{cluster::Cluster, wait};
+use flotilla_e2e::wait;
 use serde_json::{Value, json};
 
 use crate::rig::{Fleet, Member, assert_says};
 
 /// A fleet with one member, on which Secrets are delivered.
 pub fn delivering_fleet() -> Result<(Fleet, Member)> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
     fleet.hub.start()?;
     let mut a = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;

@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Result;
 use flotilla_e2e::{
     api_proxy::ApiProxy,
-    cluster::Cluster,
     relay::{Relay, Wire},
 };
 use flotilla_proto::{AppId, Born, Digest, Health, Intent, Report, RunId, Slot, Stamp, grpc::wire};
@@ -17,7 +16,7 @@ const SLOW: Wire = Wire::Slow { bytes_per_second: 20_000 };
 
 #[test]
 fn a_message_that_takes_longer_than_lost_after_arrives_in_either_direction() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let advertised = Relay::to(fleet.listen.address())?;
     advertised.set(SLOW);
     fleet.hub.set("--advertise", advertised.address);
@@ -59,7 +58,7 @@ fn a_message_that_takes_longer_than_lost_after_arrives_in_either_direction() -> 
 
 #[test]
 fn both_programs_wait_as_long_as_a_429_asks_before_they_repeat_the_request() -> Result<()> {
-    let mut fleet = Fleet::prepare(Cluster::start)?;
+    let mut fleet = Fleet::unstarted()?;
     let hub_proxy = ApiProxy::new(fleet.hub.kubeconfig.clone())?;
     fleet.hub.kubeconfig = hub_proxy.kubeconfig.clone();
     fleet.hub.start()?;
