@@ -6,6 +6,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use crate::{
+    api::probe::quantity,
     child::{ChildId, Kind},
     health::{REVISION_ANNOTATION, Rollout},
     ownership,
@@ -122,11 +123,54 @@ fn fingerprint(object: &DynamicObject) -> Digest {
 
 /// Whether `live` has all that `wanted` says, with anything else besides.
 pub fn contains(live: &Value, wanted: &Value) -> bool {
+    field_contains(["", ""], live, wanted)
+}
+
+/// The same, for a field with this name in an object with that name.
+fn field_contains([parent, name]: [&str; 2], live: &Value, wanted: &Value) -> bool {
     match wanted {
-        Value::Object(fields) => fields.iter().all(|(key, field)| contains(&live[key], field)),
+        Value::Object(fields) => {
+            fields.iter().all(|(key, field)| field_contains([name, key], &live[key], field))
+        }
         Value::Array(items) => live.as_array().is_some_and(|found| {
             found.len() == items.len() && found.iter().zip(items).all(|(found, item)| contains(found, item))
         }),
-        _ => live == wanted,
+        _ => live == wanted || (holds_quantity(parent, name) && is_same_quantity(live, wanted)),
+    }
+}
+
+/// The API server rewrites these fields, for example `0.5` as `500m`.
+fn holds_quantity(parent: &str, name: &str) -> bool {
+    matches!(
+        (parent, name),
+        ("limits" | "requests" | "overhead", _)
+            | ("emptyDir", "sizeLimit")
+            | ("resourceFieldRef", "divisor")
+            | ("target", "value" | "averageValue")
+    )
+}
+
+fn is_same_quantity(live: &Value, wanted: &Value) -> bool {
+    let [live, wanted] = [live, wanted].map(|value| value.as_f64().or_else(|| quantity(value.as_str()?)));
+    // The margin covers only the rounding of floating-point numbers.
+    live.zip(wanted).is_some_and(|(live, wanted)| (live - wanted).abs() <= wanted.abs() * 1e-14)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quantity_that_the_api_server_has_rewritten_is_the_same_and_other_text_is_not() {
+        for (parent, live, wanted, is_same) in [
+            ("requests", "100m", "0.1", true),
+            ("limits", "1536Mi", "1.5Gi", true),
+            ("limits", "1001m", "1", false),
+            ("limits", "1G", "1Gi", false),
+            ("data", "100m", "0.1", false),
+        ] {
+            let [live, wanted] = [live, wanted].map(|text| json!([{parent: {"cpu": text}}]));
+            assert_eq!(contains(&live, &wanted), is_same, "{live} and {wanted}");
+        }
     }
 }

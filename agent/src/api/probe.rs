@@ -102,7 +102,7 @@ async fn facts(client: &Client) -> kube::Result<MemberFacts> {
     Ok(MemberFacts { kubernetes_version, nodes, allocatable_millicores, allocatable_memory_bytes })
 }
 
-fn quantity(text: &str) -> Option<f64> {
+pub fn quantity(text: &str) -> Option<f64> {
     let number = text.trim_end_matches(char::is_alphabetic);
     let power = |suffixes: &[&str]| suffixes.iter().position(|suffix| *suffix == &text[number.len()..]);
     let binary = power(&["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]).map(|at| 1024f64.powi(at as i32));
