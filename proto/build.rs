@@ -6,6 +6,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")
+        // Health and Report were released with these traits, which prost leaves off any message that holds a map.
+        .btree_map(".flotilla.v1.Contents")
+        .message_attribute(".flotilla.v1.Contents", "#[derive(Eq, Hash)]")
+        .message_attribute(".flotilla.v1.Health", "#[derive(Eq, Hash)]")
+        .message_attribute(".flotilla.v1.Report", "#[derive(Eq, Hash)]")
         .skip_debug([".flotilla.v1.EnrolRequest", ".flotilla.v1.Instruction"])
         .compile_fds(protox::compile(["flotilla/v1/fleet.proto"], ["."])?)?;
     Ok(())
