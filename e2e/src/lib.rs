@@ -24,6 +24,7 @@ pub mod sandbox;
 pub mod shell;
 pub mod simulation;
 pub mod tools;
+pub mod upgrades;
 pub mod wait;
 
 use std::{path::Path, sync::LazyLock};

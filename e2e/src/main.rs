@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use flotilla_e2e::{bench, demo, generated, image, simulation};
+use flotilla_e2e::{bench, demo, generated, image, simulation, upgrades};
 
 /// Tasks for working on Flotilla.
 #[derive(Parser)]
@@ -20,6 +20,10 @@ enum Task {
     Simulate(simulation::Options),
     /// Measure speed and size, on release builds
     Benchmark(bench::Options),
+    /// Upgrade fleets of the last release's programs, and mix those programs with the checkout's
+    Upgrades(upgrades::Options),
+    /// Save what the last release's programs store, print and export, where there is no fixture yet
+    CaptureRelease,
     /// Write the generated files
     Generate {
         /// Write nothing, and fail if a file is out of date
@@ -33,6 +37,8 @@ fn main() -> ExitCode {
         Task::Demo(options) => demo::run(&options),
         Task::Simulate(options) => simulation::run(&options),
         Task::Benchmark(options) => bench::run(&options).map(drop),
+        Task::Upgrades(options) => upgrades::run(&options),
+        Task::CaptureRelease => upgrades::capture(),
         Task::Images { into } => image::build(&into),
         Task::Generate { check: true } => generated::check(),
         Task::Generate { check: false } => generated::write(),

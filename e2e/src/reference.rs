@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 /// Fields that have Kubernetes' own shape, which its documentation describes.
-const FROM_KUBERNETES: [&str; 12] = [
+pub(crate) const FROM_KUBERNETES: [&str; 12] = [
     "env",
     "envFrom",
     "resources",

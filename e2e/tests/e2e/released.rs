@@ -1,5 +1,7 @@
 //! The commands, flags, JSON and chart values that a release has had stay. Its metrics are checked with the others.
 
+mod captured;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
