@@ -28,7 +28,11 @@ impl Fleet {
                 say("a watch of a hub breaks");
                 self.hubs[hub].hub.observe(stage.draw(hub::WATCHES), true);
             }
-            7..10 => {
+            7 => {
+                say("a second agent starts on @, and the old one runs on");
+                self.start_second_agent(index);
+            }
+            8..10 => {
                 say("the agent of @ crashes");
                 member.process = member::Process::start(&member.cluster);
                 self.hang_up(index);
@@ -125,7 +129,7 @@ impl Fleet {
         self.stage.has_faults.set(false);
         self.end_deposed_hubs();
         for member in &mut self.members {
-            member.is_cut_off = false;
+            (member.is_cut_off, member.old_agent) = (false, None);
             member.cluster.is_jammed.set(false);
         }
     }

@@ -36,6 +36,8 @@ pub struct Fleet {
 pub struct Member {
     pub cluster: Rc<Cluster>,
     pub process: member::Process,
+    /// An earlier agent that still runs, as on a partitioned node.
+    pub old_agent: Option<Rc<member::Agent>>,
     pub stream: Option<Stream>,
     pub is_cut_off: bool,
     /// Instructions from streams that have ended, which may yet arrive.
@@ -77,6 +79,7 @@ impl Fleet {
             Member {
                 process: member::Process::start(&cluster),
                 cluster,
+                old_agent: None,
                 stream: None,
                 is_cut_off: false,
                 late: Vec::new(),
@@ -100,10 +103,14 @@ impl Fleet {
     }
 
     fn step_member(&mut self, index: usize, part: usize) -> bool {
-        let Member { cluster, process, stream, is_cut_off, .. } = &mut self.members[index];
+        let Member { cluster, process, old_agent, stream, is_cut_off, .. } = &mut self.members[index];
         match (part, stream) {
             (0, _) => process.work(),
-            (1, _) => process.agent.observe(),
+            (1, _) => {
+                let has_news = process.agent.observe();
+                old_agent.iter().filter(|_| has_news).for_each(|agent| agent.act_as_old_agent());
+                has_news
+            }
             (2, _) => cluster.control(),
             (3, None) if !*is_cut_off => self.connect(index, self.hubs.len() - 1),
             (3, Some(stream)) => process
@@ -159,6 +166,14 @@ impl Fleet {
         member.process.agent.ledger(|ledger| ledger.start_stream());
         member.stream = Some(Stream { hub, id, up: VecDeque::new(), down: VecDeque::new() });
         true
+    }
+
+    /// A new agent starts, and the old one loses its stream but runs on.
+    pub fn start_second_agent(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        member.old_agent =
+            Some(std::mem::replace(&mut member.process, member::Process::start(&member.cluster)).agent);
+        self.hang_up(index);
     }
 
     /// The agent's end of a stream closes. False if it had none.

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -13,11 +13,11 @@ use flotilla_agent::{
     child::{Child, ChildId, Kind},
     ledger::Ledger,
     member::Member,
-    record,
+    record::{self, Record},
     seen::Sighting,
 };
 use flotilla_daemon::watch::Change;
-use flotilla_proto::{AppId, Cause, ClusterName, FleetId, Reason, Slot};
+use flotilla_proto::{AppId, Cause, ClusterName, Digest, FleetId, Reason, Slot};
 use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -40,6 +40,8 @@ pub struct Cluster {
     /// No new pod gets ready.
     pub is_jammed: Cell<bool>,
     stage: Rc<Stage>,
+    /// The pod template of each app's ready pods. They stay until those of a later template are ready.
+    serving: RefCell<BTreeMap<AppId, Value>>,
     records: RefCell<BTreeMap<String, Secret>>,
     version: Cell<u64>,
     /// What the agent's watches have yet to hear.
@@ -63,8 +65,8 @@ pub fn image_of(deployment: &DynamicObject) -> &str {
 
 impl Cluster {
     pub fn new(stage: &Rc<Stage>, name: ClusterName) -> Rc<Self> {
-        let (children, is_jammed, records, version, events) = Default::default();
-        Rc::new(Self { name, children, is_jammed, stage: stage.clone(), records, version, events })
+        let (children, is_jammed, serving, records, version, events) = Default::default();
+        Rc::new(Self { name, children, is_jammed, stage: stage.clone(), serving, records, version, events })
     }
 
     fn next_version(&self) -> Option<String> {
@@ -82,6 +84,9 @@ impl Cluster {
 
     pub fn remove(&self, key: &(AppId, ChildId)) -> kube::Result<()> {
         let mut object = self.children.borrow_mut().remove(key).ok_or_else(|| refusal(404))?;
+        if key.1.kind == Kind::Deployment {
+            self.serving.borrow_mut().remove(&key.0);
+        }
         object.metadata.resource_version = self.next_version();
         self.events.borrow_mut().push_back((key.1.kind, Change::Deleted(Sighting::of(key.1.kind, &object))));
         Ok(())
@@ -95,35 +100,38 @@ impl Cluster {
 
     /// Takes one Deployment one step. Old pods stay ready until the new ones are, as with no pod unavailable.
     pub fn control(&self) -> bool {
-        let next =
-            self.children.borrow().iter().filter(|((_, child), _)| child.kind == Kind::Deployment).find_map(
-                |(key, object)| {
-                    let (status, image, generation) =
-                        (&object.data["status"], image_of(object), object.metadata.generation);
-                    let wanted = object.data["spec"]["replicas"].as_u64()?;
-                    let ready = status["readyReplicas"].as_u64().unwrap_or(0).min(wanted);
-                    let (updated, ready) = match status["observedGeneration"].as_i64() == generation {
-                        false => (0, ready),
-                        true if self.is_jammed.get() || image.ends_with("bad") => return None,
-                        true if status["updatedReplicas"] == wanted && ready == wanted => return None,
-                        true => (wanted, wanted),
-                    };
-                    if updated == wanted {
-                        self.stage.oracle.borrow_mut().became_well(
-                            &key.0,
-                            &self.name,
-                            image,
-                            wanted,
-                            self.stage.elapsed.get(),
-                        );
-                    }
-                    let status = json!({
-                        "observedGeneration": generation, "replicas": wanted, "updatedReplicas": updated,
-                        "readyReplicas": ready, "availableReplicas": ready,
-                    });
-                    Some((key.clone(), status))
-                },
-            );
+        let next = self
+            .children
+            .borrow()
+            .iter()
+            .filter(|((_, child), _)| child.kind == Kind::Deployment)
+            .find_map(|(key, object)| {
+                let (status, image, generation) =
+                    (&object.data["status"], image_of(object), object.metadata.generation);
+                let wanted = object.data["spec"]["replicas"].as_u64()?;
+                let ready = status["readyReplicas"].as_u64().unwrap_or(0).min(wanted);
+                let (updated, ready) = match status["observedGeneration"].as_i64() == generation {
+                    false => (0, ready),
+                    true if self.is_jammed.get() || image.ends_with("bad") => return None,
+                    true if status["updatedReplicas"] == wanted && ready == wanted => return None,
+                    true => (wanted, wanted),
+                };
+                if updated == wanted {
+                    self.serving.borrow_mut().insert(key.0.clone(), object.data["spec"]["template"].clone());
+                    self.stage.oracle.borrow_mut().became_well(
+                        &key.0,
+                        &self.name,
+                        image,
+                        wanted,
+                        self.stage.elapsed.get(),
+                    );
+                }
+                let status = json!({
+                    "observedGeneration": generation, "replicas": wanted, "updatedReplicas": updated,
+                    "readyReplicas": ready, "availableReplicas": ready,
+                });
+                Some((key.clone(), status))
+            });
         next.map(|(key, status)| self.set_status(&key, status)).is_some()
     }
 
@@ -133,6 +141,15 @@ impl Cluster {
             (status["readyReplicas"], status["availableReplicas"]) = (left.into(), left.into());
             self.set_status(key, status);
         }
+    }
+
+    /// Whether the stored record asks for exactly this child.
+    fn is_recorded(&self, app: &AppId, child: &ChildId, digest: Digest) -> bool {
+        let records = self.records.borrow();
+        let stored =
+            records.values().filter(|secret| Self::slot_in(secret).is_some_and(|(own, _)| own == *app));
+        let mut stored = stored.filter_map(|secret| Record::from_secret(secret.clone(), FLEET).ok());
+        stored.any(|(_, record)| record.wanted.contains(&(child.clone(), digest)))
     }
 
     fn slot_in(record: &Secret) -> Option<(AppId, Slot)> {
@@ -162,6 +179,22 @@ impl Agent {
     /// The watches break, and what they had yet to hear is lost.
     pub fn list_again(&self) {
         self.cluster.events.borrow_mut().clear();
+        self.list();
+    }
+
+    /// What an agent does that has been replaced, has no stream, and runs on: it sees the children as they are, and
+    /// makes its passes. They are not interrupted, and it never stands by, so only its records hold it back.
+    pub fn act_as_old_agent(&self) {
+        let stage = &self.cluster.stage;
+        let had_faults = stage.has_faults.replace(false);
+        self.ledger(Ledger::start_stream);
+        self.list();
+        let apps: BTreeSet<_> = self.wakes.take().into_iter().map(|(app, _)| app).collect();
+        apps.iter().for_each(|app| _ = apply::pass(self, app).now_or_never());
+        stage.has_faults.set(had_faults);
+    }
+
+    fn list(&self) {
         self.ledger(|ledger| {
             Kind::ALL.into_iter().for_each(|kind| ledger.observe(kind, Change::Broken));
             ledger.observe_autoscalers(Change::Listed(Vec::new()));
@@ -181,14 +214,13 @@ impl Agent {
     }
 
     fn touch(&self, touch: Touch, app: &AppId, child: &ChildId) {
-        let Cluster { stage, name, children, .. } = &*self.cluster;
+        let Cluster { stage, name, children, serving, .. } = &*self.cluster;
         stage.note(|| format!("{name} does {touch:?} on {child}"));
-        let names_it = |deployment: &DynamicObject| {
-            deployment.data["spec"]["template"].to_string().contains(&format!("\"{}\"", child.name))
-        };
+        let names_it = |template: &Value| template.to_string().contains(&format!("\"{}\"", child.name));
         let is_in_use = child.kind != Kind::ConfigMap
+            || serving.borrow().get(app).is_some_and(names_it)
             || children.borrow().iter().any(|((owner, other), object)| {
-                owner == app && other.kind == Kind::Deployment && names_it(object)
+                owner == app && other.kind == Kind::Deployment && names_it(&object.data["spec"]["template"])
             });
         stage.oracle.borrow().child_touched(app, name, touch, child.kind, is_in_use, stage.now().wall);
     }
@@ -253,6 +285,12 @@ impl Member for Agent {
         let (cluster, key) = (&self.cluster, (app.clone(), child.id));
         let apply = || {
             self.touch(Touch::Apply, app, &key.1);
+            assert!(
+                cluster.is_recorded(app, &key.1, child.digest),
+                "{} applies {} from a record that has been replaced",
+                cluster.name,
+                key.1
+            );
             let mut object: DynamicObject =
                 serde_json::from_value(child.object).map_err(kube::Error::SerdeError)?;
             let ours = json!([{"manager": "flotilla-agent", "operation": "Apply", "fieldsV1": {"f:spec": {"f:replicas": {}}}}]);
@@ -314,6 +352,21 @@ impl Member for Agent {
                 .iter()
                 .any(|((owner, _), object)| owner == app && image_of(object).ends_with("bad"));
             Ok(is_bad.then(|| Cause::new(Reason::ImagePullBackOff, "no such image")))
+        };
+        self.cluster.stage.call(read).await
+    }
+
+    async fn read_with_replica_sets(
+        &self,
+        app: &AppId,
+        children: &[ChildId],
+    ) -> kube::Result<Option<Vec<Value>>> {
+        let read = || {
+            let (live, serving) = (self.cluster.children.borrow(), self.cluster.serving.borrow());
+            let live = children.iter().filter_map(|child| live.get(&(app.clone(), child.clone())));
+            let replica_set =
+                |template| json!({"kind": "ReplicaSet", "spec": {"replicas": 1, "template": template}});
+            Ok(Some(live.map(|object| json!(object)).chain(serving.get(app).map(replica_set)).collect()))
         };
         self.cluster.stage.call(read).await
     }

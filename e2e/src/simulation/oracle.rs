@@ -282,9 +282,7 @@ impl Oracle {
             panic!("{cluster} writes for {app}, which is held or not recorded")
         };
         match touch {
-            // Exception: an agent goes on repairing until it learns that its Remove or Release was stored. Whatever it
-            // puts back then must be gone by the time the fleet is at rest.
-            Touch::Apply => {}
+            Touch::Apply => assert!(slot.intent.runs(), "{cluster} applies a {kind:?} of {app} with no Run"),
             // Exception: a child that nothing uses any more is pruned while the app runs.
             Touch::Delete => assert!(
                 slot.intent == Intent::Remove || (slot.intent.runs() && !is_in_use),

@@ -226,3 +226,31 @@ fn a_removal_that_was_planned_before_the_user_took_it_back_is_undone() {
         assert!(fleet.status().leaving.is_empty() && fleet.child(B, Kind::Deployment).is_some());
     });
 }
+
+#[test]
+fn an_old_agent_that_runs_on_undoes_neither_a_release_nor_a_removal() {
+    play(Value::Null, |fleet| {
+        fleet.start_app(json!({"clusters": ["a", "b"]}));
+        fleet.start_second_agent(B);
+        let image = fleet.release();
+        fleet.settle();
+        assert_eq!(image_of(&fleet.child(B, Kind::Deployment).unwrap()), image);
+        fleet.move_app(&["a"]);
+        fleet.settle();
+        assert!(fleet.child(B, Kind::Deployment).is_none());
+    });
+}
+
+#[test]
+fn a_rollout_that_never_ends_keeps_only_the_config_of_the_serving_and_the_newest_pods() {
+    play(Value::Null, |fleet| {
+        fleet.start_app(json!({"clusters": ["b"]}));
+        fleet.members[B].cluster.is_jammed.set(true);
+        for _ in 0..5 {
+            fleet.release();
+            fleet.settle();
+        }
+        let children = fleet.members[B].cluster.children.borrow();
+        assert_eq!(children.keys().filter(|(_, child)| child.kind == Kind::ConfigMap).count(), 2);
+    });
+}
