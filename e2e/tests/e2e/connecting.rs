@@ -25,7 +25,7 @@ fn the_command_line_finds_its_server_as_kubectl_does() -> Result<()> {
 /// kubectl and flotilla, each about to list the WebApps.
 fn both(fleet: &Fleet) -> Result<[Command; 2]> {
     let mut kubectl = fleet.cluster.kubectl_command()?;
-    kubectl.args(["get", "--raw", &fleet.apps_path()]);
+    kubectl.args(["get", "--raw", &fleet.apps_path()]).current_dir(fleet.sandbox.path(""));
     Ok([kubectl, fleet.command(&["status"])?])
 }
 
