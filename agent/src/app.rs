@@ -17,7 +17,7 @@ use jiff::Timestamp;
 
 use crate::{
     child::{self, Child, ChildId, Kind},
-    conditions::is_same_complaint,
+    conditions::Complaint,
     diagnosis::{Diagnosis, phase_of},
     health::Rollout,
     old_copies::{Schedule, Users},
@@ -61,7 +61,7 @@ pub struct App {
     held_until: Option<Timestamp>,
     diagnosis: Option<Diagnosis>,
     /// What other controllers hold against the route and the autoscaler.
-    complaints: BTreeMap<ChildId, Cause>,
+    complaints: BTreeMap<ChildId, Complaint>,
     repairs: Option<Pace>,
     /// What the record runs, kept so that a report need not decode its children.
     contents: Option<Arc<Contents>>,
@@ -315,9 +315,9 @@ impl App {
     }
 
     /// Says whether that is news.
-    pub(crate) fn note_complaint(&mut self, child: &ChildId, complaint: Option<Cause>) -> bool {
+    pub(crate) fn note_complaint(&mut self, child: &ChildId, complaint: Option<Complaint>) -> bool {
         match (self.complaints.get(child), complaint) {
-            (Some(earlier), Some(complaint)) if is_same_complaint(earlier, &complaint) => false,
+            (Some(earlier), Some(complaint)) if complaint.repeats(earlier) => false,
             (_, Some(complaint)) => {
                 self.complaints.insert(child.clone(), complaint);
                 true
@@ -326,15 +326,21 @@ impl App {
         }
     }
 
-    /// The one that matters most: a refused route keeps users out, and an unanswered one may mean nothing.
-    fn complaint(&self) -> Option<Cause> {
+    /// Those about the wanted children. The route's comes before the autoscaler's, since it keeps users out.
+    fn complaints(&self) -> impl Iterator<Item = &Complaint> {
         let is_wanted = |child: &ChildId| self.wanted().iter().any(|(wanted, _)| wanted == child);
-        let current = self.complaints.iter().filter(|(child, _)| is_wanted(child)).map(|(_, cause)| cause);
-        current
-            .min_by_key(|cause| {
-                (cause.reason != Reason::RouteRefused, cause.reason == Reason::RouteUnanswered)
-            })
-            .cloned()
+        self.complaints
+            .iter()
+            .rev()
+            .filter(move |(child, _)| is_wanted(child))
+            .map(|(_, complaint)| complaint)
+    }
+
+    fn first_fault(&self) -> Option<Cause> {
+        self.complaints().find_map(|complaint| match complaint {
+            Complaint::Fault(cause) => Some(cause.clone()),
+            Complaint::Unanswered => None,
+        })
     }
 
     fn phase(&self, rollout: &Rollout) -> (Phase, Option<Cause>) {
@@ -369,7 +375,7 @@ impl App {
                 .rollouts()
                 .map(|rollout| self.phase(rollout))
                 .find(|(phase, _)| *phase != Phase::Done)
-                .unwrap_or_else(|| (Phase::Done, self.complaint())),
+                .unwrap_or_else(|| (Phase::Done, self.first_fault())),
             (_, Some(cause)) if cause.reason == Reason::ApiError => (Phase::Working, Some(cause.clone())),
             (_, Some(cause)) => (Phase::Failed, Some(cause.clone())),
             (_, None) => match unfinished {
@@ -391,6 +397,7 @@ impl App {
                 .and_then(|rollout| rollout.wanted.try_into().ok()),
             phase,
             contents: self.contents.clone(),
+            awaits_gateway: self.complaints().any(|complaint| *complaint == Complaint::Unanswered),
             held_until: self.held_until,
             ready_replicas: self.rollouts().map(|rollout| rollout.ready).fold(0, u32::saturating_add),
             cause,

@@ -6,8 +6,15 @@ use serde_json::Value;
 
 use crate::{child::Kind, diagnosis::items};
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum Complaint {
+    Fault(Cause),
+    /// No gateway has answered the route as it is now.
+    Unanswered,
+}
+
 /// `None` while all is well.
-pub fn complaint(kind: Kind, object: &DynamicObject) -> Option<Cause> {
+pub fn complaint(kind: Kind, object: &DynamicObject) -> Option<Complaint> {
     let status = &object.data["status"];
     match kind {
         Kind::HttpRoute => {
@@ -18,31 +25,39 @@ pub fn complaint(kind: Kind, object: &DynamicObject) -> Option<Cause> {
             };
             let is_answer = |condition: &Value| is_current(condition) && condition["status"] != "Unknown";
             if !items(&status["parents"]).flat_map(|parent| items(&parent["conditions"])).any(is_answer) {
-                return Some(Cause::new(Reason::RouteUnanswered, "no gateway has answered the HTTPRoute"));
+                return Some(Complaint::Unanswered);
             }
             items(&status["parents"]).find_map(|parent| {
                 let refusal = false_conditions(parent, ["Accepted", "ResolvedRefs"])
                     .find(|refusal| is_current(refusal))?;
                 let gateway = parent["parentRef"]["name"].as_str().unwrap_or_default();
-                Some(Cause::new(
+                Some(fault(
                     Reason::RouteRefused,
-                    format!("the gateway {gateway} refuses the HTTPRoute: {}", describe(refusal)),
+                    &format!("the gateway {gateway} refuses the HTTPRoute"),
+                    refusal,
                 ))
             })
         }
         Kind::Autoscaler => {
             // An autoscaler turns itself off at zero replicas, which is no fault.
-            let fault = false_conditions(status, ["AbleToScale", "ScalingActive"])
+            let condition = false_conditions(status, ["AbleToScale", "ScalingActive"])
                 .find(|condition| condition["reason"] != "ScalingDisabled")?;
-            Some(Cause::new(Reason::CannotScale, format!("the autoscaler cannot scale: {}", describe(fault))))
+            Some(fault(Reason::CannotScale, "the autoscaler cannot scale", condition))
         }
         _ => None,
     }
 }
 
-/// Whether two complaints differ only in the controller's own message. An autoscaler's names another pod each time.
-pub fn is_same_complaint(one: &Cause, other: &Cause) -> bool {
-    one.message.split(": ").take(2).eq(other.message.split(": ").take(2))
+impl Complaint {
+    /// Whether the two differ at most in the controller's own message. An autoscaler's names another pod each time.
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::Fault(one), Self::Fault(other)) => {
+                one.message.split(": ").take(2).eq(other.message.split(": ").take(2))
+            }
+            _ => self == earlier,
+        }
+    }
 }
 
 fn false_conditions<'a>(holder: &'a Value, types: [&'static str; 2]) -> impl Iterator<Item = &'a Value> {
@@ -51,8 +66,9 @@ fn false_conditions<'a>(holder: &'a Value, types: [&'static str; 2]) -> impl Ite
     })
 }
 
-fn describe(condition: &Value) -> String {
-    ["reason", "message"].map(|key| condition[key].as_str().unwrap_or_default()).join(": ")
+fn fault(reason: Reason, what: &str, condition: &Value) -> Complaint {
+    let [why, message] = ["reason", "message"].map(|key| condition[key].as_str().unwrap_or_default());
+    Complaint::Fault(Cause::new(reason, format!("{what}: {why}: {message}")))
 }
 
 #[cfg(test)]
@@ -69,21 +85,23 @@ mod tests {
             complaint(Kind::Autoscaler, &serde_json::from_value(autoscaler).unwrap()).unwrap()
         };
         let [first, same, other] = [("NoMetric", "a"), ("NoMetric", "b"), ("NoSelector", "a")].map(of);
-        assert_eq!([is_same_complaint(&first, &same), is_same_complaint(&first, &other)], [true, false]);
+        assert_eq!([same.repeats(&first), other.repeats(&first)], [true, false]);
     }
 
     #[test]
-    fn only_a_refusal_of_the_current_route_counts() {
-        let reason = |(status, generation): (&str, i64)| {
-            let conditions =
-                json!([{"type": "Accepted", "status": status, "observedGeneration": generation}]);
-            let route =
-                json!({"metadata": {"generation": 2}, "status": {"parents": [{"conditions": conditions}]}});
-            complaint(Kind::HttpRoute, &serde_json::from_value(route).unwrap()).map(|cause| cause.reason)
+    fn only_an_answer_to_the_current_route_counts() {
+        let of = |(status, generation): (&str, i64)| {
+            let conditions = json!([{"type": "Accepted", "status": status, "observedGeneration": generation, "reason": "No", "message": "no"}]);
+            let route = json!({"metadata": {"generation": 2}, "status": {"parents": [{"parentRef": {"name": "edge"}, "conditions": conditions}]}});
+            complaint(Kind::HttpRoute, &serde_json::from_value(route).unwrap())
         };
+        let refused = Complaint::Fault(Cause::new(
+            Reason::RouteRefused,
+            "the gateway edge refuses the HTTPRoute: No: no",
+        ));
         assert_eq!(
-            [("False", 2), ("False", 1), ("Unknown", 2), ("True", 2)].map(reason),
-            [Some(Reason::RouteRefused), Some(Reason::RouteUnanswered), Some(Reason::RouteUnanswered), None]
+            [("False", 2), ("False", 1), ("Unknown", 2), ("True", 2)].map(of),
+            [Some(refused), Some(Complaint::Unanswered), Some(Complaint::Unanswered), None]
         );
     }
 }

@@ -24,6 +24,8 @@ pub struct Health {
     pub cause: Option<Cause>,
     /// What the slot runs. An earlier release of the agent does not say.
     pub contents: Option<Arc<Contents>>,
+    /// No gateway has answered the HTTPRoute as it is now.
+    pub awaits_gateway: bool,
     /// The replica count that an autoscaler has chosen, if one owns it.
     pub scaled_to: Option<u32>,
     /// Of load balancers and the Ingress.
@@ -112,8 +114,6 @@ pub enum Reason {
     RouteRefused,
     /// The app's autoscaler cannot work. It comes with `Phase::Done`.
     CannotScale,
-    /// No gateway has answered the HTTPRoute as it is now. It comes with `Phase::Done`, and status leaves it out.
-    RouteUnanswered,
 }
 
 /// A sign of life, which also says whether the reports before it can be trusted.

@@ -3,6 +3,7 @@
 //!
 //! Wherever a check makes an exception, a comment that starts with "Exception" says why the guarantee allows it.
 
+mod patience;
 mod removals;
 mod stages;
 
@@ -19,6 +20,7 @@ use flotilla_proto::{Action, AppId, ClusterName, Digest, Instruction, Intent, Sl
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::ConfigMap};
 use kube::ResourceExt;
+pub use patience::TYPO;
 use serde_json::Value;
 
 use super::{api::App, fleet::CLUSTERS};
@@ -71,6 +73,8 @@ pub struct Oracle {
     slots: BTreeMap<Place, (Slot, Commit)>,
     /// When an image was first available in a place with so many replicas.
     well: BTreeMap<(Place, String, u64), Duration>,
+    /// When a status first named each image as the spec's.
+    released: BTreeMap<String, Duration>,
     were_stable: BTreeSet<String>,
     /// Images whose rollout had no canary at some time.
     unguarded: BTreeSet<String>,
@@ -203,8 +207,10 @@ impl Oracle {
             assert!(self.well.contains_key(&claim), "a stale Ready: {claim:?} has never been available");
         }
         self.check_removals(&name, spec, before, after);
+        patience::check_typos(&name, spec, before, after);
         if let Some(image) = after.revision.and_then(|number| images.get(&number)) {
             self.check_revisions(&name, spec, [before, after], image, now);
+            self.check_failure(image, [before, after], now);
         }
         self.were_stable.extend(after.stable_revision.and_then(|number| images.get(&number)).cloned());
     }

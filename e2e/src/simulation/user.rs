@@ -18,7 +18,7 @@ use super::{
     api::App,
     fleet::{CLUSTERS, Fleet},
     member::image_of,
-    oracle::{self, CANARY, SOAK},
+    oracle::{self, CANARY, SOAK, TYPO},
     stage::Stage,
 };
 
@@ -73,7 +73,9 @@ fn placement(stage: &Stage) -> Value {
     match stage.draw(7) {
         0 | 1 => json!({"selector": prod}),
         2 | 3 => {
-            json!({"clusters": CLUSTERS.iter().zip(0..).filter(|(_, bit)| some >> bit & 1 == 1).map(|(name, _)| name).collect::<Vec<_>>()})
+            let named = CLUSTERS.iter().zip(0..).filter(|(_, bit)| some >> bit & 1 == 1);
+            let typo = stage.one_in(4).then(|| format!("{TYPO}{}", stage.random()));
+            json!({"clusters": named.map(|(name, _)| name.to_string()).chain(typo).collect::<Vec<_>>()})
         }
         4 | 5 => json!({"selector": prod, "count": 1 + stage.draw(2), "failover": failover}),
         _ => json!({"selector": prod, "split": {"totalReplicas": some}, "failover": failover}),
@@ -223,7 +225,11 @@ impl Fleet {
         }
         for name in self.user.apps {
             let image = self.user.release(false);
-            self.edit_spec(name, |spec| set_image(spec, image));
+            self.edit_spec(name, |spec| {
+                set_image(spec, image);
+                let named = spec.placement.iter_mut().flat_map(|placement| &mut placement.clusters);
+                named.for_each(|names| names.retain(|name| !name.as_str().starts_with(TYPO)));
+            });
         }
         for _ in 0..12 {
             self.user_changed_something();

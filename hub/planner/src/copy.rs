@@ -32,6 +32,7 @@ impl Copy {
             ready_replicas: 0,
             cause: None,
             contents: None,
+            awaits_gateway: false,
             scaled_to: None,
             addresses: Vec::new(),
             held_until: None,

@@ -46,8 +46,7 @@ impl Lapses {
             now.phase == Phase::Failed && !now.cause.as_ref().is_some_and(crate::roll::is_only_slow);
         let begins = self.is_up && now.phase != Phase::Done && lost_pods;
         self.is_up = now.phase == Phase::Done || (self.is_up && !begins);
-        let is_unanswered = now.cause.as_ref().is_some_and(|cause| cause.reason == Reason::RouteUnanswered);
-        if self.trouble.is_none() && !begins && !is_stuck && !is_unanswered {
+        if self.trouble.is_none() && !begins && !is_stuck && !now.awaits_gateway {
             return;
         }
 
@@ -61,7 +60,7 @@ impl Lapses {
             *is_blamed |= now.cause.as_ref().is_some_and(blames_the_pods);
             trouble.ended = self.is_up.then_some(at);
         }
-        trouble.unanswered_since = is_unanswered.then(|| trouble.unanswered_since.unwrap_or(at));
+        trouble.unanswered_since = now.awaits_gateway.then(|| trouble.unanswered_since.unwrap_or(at));
         let made_progress = now.ready_replicas > before.ready_replicas;
         trouble.stuck_since = is_stuck.then(|| trouble.stuck_since.filter(|_| !made_progress).unwrap_or(at));
     }

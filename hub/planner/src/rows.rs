@@ -145,9 +145,7 @@ fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Opt
             "its revision is gone, so it is left as it runs until a rollout reaches it",
         ),
         Some(Verdict::InStep) => match copy.health.phase {
-            Phase::Done if copy.health.cause.is_some() && copy.lapses.unanswered_since().is_none() => {
-                reported(State::Ready, copy.health.cause.as_ref())
-            }
+            Phase::Done if copy.health.cause.is_some() => reported(State::Ready, copy.health.cause.as_ref()),
             Phase::Done => (State::Ready, String::new(), String::new()),
             Phase::Failed
                 if copy.health.cause.as_ref().is_some_and(is_only_slow)

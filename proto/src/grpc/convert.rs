@@ -170,6 +170,7 @@ impl From<Health> for wire::Health {
         };
         Self {
             phase: phase.into(),
+            awaits_gateway: health.awaits_gateway,
             contents: health.contents.as_deref().map(Into::into),
             ready_replicas: health.ready_replicas,
             scaled_to: health.scaled_to,
@@ -189,6 +190,7 @@ impl From<wire::Health> for Health {
         };
         Self {
             phase,
+            awaits_gateway: health.awaits_gateway,
             contents: health.contents.and_then(checked_contents),
             held_until: health.held_until.map(time),
             scaled_to: health.scaled_to,
@@ -306,6 +308,7 @@ mod tests {
             health: Health {
                 held_until: Some(time(8)),
                 phase: Phase::Failed,
+                awaits_gateway: true,
                 contents: Some(Arc::new(Contents {
                     image: "shop:2".into(),
                     secrets: [("shop-db".into(), "0123abcd".into())].into(),

@@ -93,7 +93,10 @@ fn a_refused_route_fails_only_a_revision_that_changed_it() {
         model.apply(json!({"image": "shop:2", "httpRoute": route(gateway)}));
         model.stuck.insert(name("a"));
         model.settle();
-        report(&mut model, Phase::Done, Cause::new(Reason::RouteUnanswered, "not yet"), 1);
+        let unanswered =
+            Health { phase: Phase::Done, ready_replicas: 1, awaits_gateway: true, ..Health::default() };
+        model.report_health(&name("a"), unanswered);
+        model.settle();
         assert_eq!(model.status().stable_revision == Some(2), gateway == "edge");
         let mut never_answered = model.clone();
         never_answered.wait(15);
