@@ -60,7 +60,9 @@ pub(crate) fn decide<'a>(
     if decided.blocked == Blocked::Everything || found.keys().eq(assumed.keys()) {
         return Ok(decided);
     }
-    decide_as(input, app, before, found)
+    // A rollout that stops may not give a cluster its first revision, and then that cluster's copy would go unnoticed.
+    let again = decide_as(input, app, before, found)?;
+    Ok(if found.keys().all(|cluster| again.decision.unknown.contains_key(cluster)) { again } else { decided })
 }
 
 fn decide_as<'a>(
