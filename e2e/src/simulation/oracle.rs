@@ -73,7 +73,7 @@ pub struct Oracle {
     slots: BTreeMap<Place, (Slot, Commit)>,
     /// When an image was first available in a place with so many replicas.
     well: BTreeMap<(Place, String, u64), Duration>,
-    /// When a status first named each image as the spec's.
+    /// When the user first asked for each image.
     released: BTreeMap<String, Duration>,
     were_stable: BTreeSet<String>,
     /// Images whose rollout had no canary at some time.

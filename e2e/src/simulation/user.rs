@@ -93,6 +93,7 @@ impl Fleet {
             json!({"image": "", "placement": placement, "rollout": self.user.rollout, "deletionPolicy": deletion_policy}),
         );
         set_image(&mut spec, self.user.release(false));
+        self.stage.oracle.borrow_mut().user_wants(&spec.image, self.stage.elapsed.get());
         self.stage.note(|| format!("USER creates {name}: {}", without_nulls(json!(spec))));
         let uid = self.stage.random().to_string();
         let metadata = typed(json!({"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}));
@@ -127,7 +128,10 @@ impl Fleet {
 
     pub fn edit_spec(&mut self, name: &str, change: impl FnOnce(&mut WebAppSpec)) {
         self.stage.api.borrow_mut().apps.edit(name, |app| {
-            app.spec.as_mut().map(change).ok();
+            if let Ok(spec) = &mut app.spec {
+                change(spec);
+                self.stage.oracle.borrow_mut().user_wants(&spec.image, self.stage.elapsed.get());
+            }
             app.metadata.generation = app.metadata.generation.map(|generation| generation + 1);
             self.stage
                 .note(|| format!("USER edits {name}: {}", without_nulls(json!(app.spec.as_ref().ok()))));

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::rig::{Fleet, Member, assert_says};
 
-/// It leads to this machine's listeners, but is no loopback address, so a proxy applies to it.
-const REMOTE: &str = "0.0.0.0";
+/// Only a proxy of this test leads here. The first label is too long for DNS, so a direct attempt fails with no packet sent.
+const REMOTE: &str = "a-label-of-over-sixty-three-characters-which-no-resolver-will-look-up.corp.com";
 
 #[test]
 fn the_command_line_finds_its_server_as_kubectl_does() -> Result<()> {
@@ -116,22 +116,28 @@ fn check_proxies(fleet: &Fleet) -> Result<()> {
     let (url, mut port) = (format!("http://me:s3cret@{}", proxy.address), String::new());
     let remote = kubeconfig(fleet, "remote", |config| port = make_remote(config))?;
 
-    // The proxy refuses every tunnel, so a command succeeds only if it goes around it.
-    proxy.set(Wire::Connect("no request holds this"));
-    for (file, no_proxy, is_direct) in [
-        (&fleet.cluster.kubeconfig, "", true),
-        (&remote, "corp.com,", false),
-        (&remote, "*", true),
-        (&remote, &format!("corp.com, {REMOTE},"), true),
-        (&remote, &format!("{REMOTE}:{port}"), true),
-        (&remote, &format!("{REMOTE}:1"), false),
+    let succeeds = |file: &PathBuf, no_proxy: &str| {
+        let variables = [("HTTPS_PROXY", &*url), ("NO_PROXY", no_proxy)];
+        Ok::<_, anyhow::Error>(
+            both(fleet)?.map(|mut command| run(command.env("KUBECONFIG", file).envs(variables)).is_ok()),
+        )
+    };
+
+    proxy.set(Wire::Connect("CONNECT"));
+    for (no_proxy, uses_proxy) in [
+        ("other.com,", true),
+        ("*", false),
+        ("corp.com", false),
+        ("other.com, .corp.com,", false),
+        (&format!("{REMOTE}:{port}"), false),
+        (&format!("{REMOTE}:1"), true),
     ] {
-        for mut command in both(fleet)? {
-            let outcome =
-                run(command.env("KUBECONFIG", file).envs([("HTTPS_PROXY", &*url), ("NO_PROXY", no_proxy)]));
-            assert_eq!(outcome.is_ok(), is_direct, "NO_PROXY={no_proxy}: {command:?} gave {outcome:?}");
-        }
+        assert_eq!(succeeds(&remote, no_proxy)?, [uses_proxy; 2], "NO_PROXY={no_proxy}");
     }
+
+    // The proxy now refuses every tunnel, so a command succeeds only if it goes around it.
+    proxy.set(Wire::Connect("no request holds this"));
+    assert_eq!(succeeds(&fleet.cluster.kubeconfig, "")?, [true; 2], "a loopback server needs no proxy");
     for (url, expected) in [
         (url.clone(), format!("through the proxy {}", proxy.address)),
         (url.replace("http:", "socks5:"), "HTTPS_PROXY names a socks5 proxy".into()),
@@ -147,7 +153,7 @@ fn check_proxies(fleet: &Fleet) -> Result<()> {
         let without_scheme = url.trim_start_matches("http://");
         run(command
             .env("KUBECONFIG", &remote)
-            .envs([("https_proxy", without_scheme), ("no_proxy", "corp.com,")]))?;
+            .envs([("https_proxy", without_scheme), ("no_proxy", "other.com,")]))?;
     }
     Ok(())
 }
@@ -157,17 +163,18 @@ fn an_agent_reads_no_proxy_by_the_same_rules() -> Result<()> {
     let fleet = Fleet::start()?;
     let mut a = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;
     let proxy = Relay::to(fleet.listen.address())?;
-    proxy.set(Wire::Connect("no request holds this"));
-    let (hub, api_port) =
-        (format!("{REMOTE}:{}", a.relay.address.port()), make_remote(&mut a.agent.kubeconfig));
+    proxy.set(Wire::Connect("CONNECT"));
+    let hub = format!("{REMOTE}:7443");
     a.agent.set("--hub", &hub);
     a.agent.env.push(("HTTPS_PROXY", format!("http://{}", proxy.address)));
 
-    a.agent.env.push(("NO_PROXY", format!("{REMOTE}:{api_port},")));
-    a.agent.launch()?.wait_for_log("proxy authorization required")?;
-    a.agent.stop()?;
+    for no_proxy in ["corp.com,", "*", &hub] {
+        a.agent.env.push(("NO_PROXY", no_proxy.into()));
+        a.agent.launch()?.wait_for_log("failed to lookup address")?;
+        a.agent.stop()?;
+    }
 
-    a.agent.env.push(("NO_PROXY", format!("{REMOTE}:{api_port}, {hub},")));
+    a.agent.env.push(("NO_PROXY", format!("{REMOTE}:1, other.com,")));
     a.agent.start()?;
     fleet.wait_for_cluster("a", "Connected").map(drop)
 }

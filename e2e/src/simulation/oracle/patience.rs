@@ -28,8 +28,12 @@ pub(super) fn check_typos(app: &str, spec: &WebAppSpec, before: &WebAppStatus, a
 }
 
 impl Oracle {
-    pub(super) fn check_failure(&mut self, image: &str, [before, after]: [&WebAppStatus; 2], now: Duration) {
-        let released = *self.released.entry(image.to_owned()).or_insert(now);
+    pub fn user_wants(&mut self, image: &str, now: Duration) {
+        self.released.entry(image.to_owned()).or_insert(now);
+    }
+
+    pub(super) fn check_failure(&self, image: &str, [before, after]: [&WebAppStatus; 2], now: Duration) {
+        let released = self.released[image];
         let failure = |status: &WebAppStatus| {
             let mut failures = status.decision.iter().flat_map(|decision| &decision.releases.failed);
             failures
