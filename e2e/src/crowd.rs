@@ -266,6 +266,11 @@ impl Crowd {
         for from in (first..first + by).step_by(50) {
             let batch = self.0.iter().enumerate().skip(from).take(50);
             hub.create_all("/apis/flotilla.dev/v1alpha1/memberclusters", batch.map(object))?;
+            // Handshakes that queue for too long time out and are made again, which costs several times the CPU.
+            let earlier = self.0[first..from].iter().rev().skip(50).take(50);
+            wait::until_none_left("a batch to connect", || {
+                Ok(earlier.clone().filter(|member| !member.is_connected()).count())
+            })?;
             self.0.iter_mut().skip(from).take(50).for_each(StandIn::dial);
         }
         let size = self.0.len();

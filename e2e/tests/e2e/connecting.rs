@@ -163,18 +163,17 @@ fn an_agent_reads_no_proxy_by_the_same_rules() -> Result<()> {
     let fleet = Fleet::start()?;
     let mut a = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;
     let proxy = Relay::to(fleet.listen.address())?;
-    proxy.set(Wire::Connect("CONNECT"));
-    let hub = format!("{REMOTE}:7443");
+    proxy.set(Wire::Connect("no request holds this"));
+    // The resolver reads this as 127.0.0.1. To the rules it is a host name, so a proxy applies to it.
+    let hub = format!("0x7f000001:{}", a.relay.address.port());
     a.agent.set("--hub", &hub);
     a.agent.env.push(("HTTPS_PROXY", format!("http://{}", proxy.address)));
 
-    for no_proxy in ["corp.com,", "*", &hub] {
-        a.agent.env.push(("NO_PROXY", no_proxy.into()));
-        a.agent.launch()?.wait_for_log("failed to lookup address")?;
-        a.agent.stop()?;
-    }
+    a.agent.env.push(("NO_PROXY", "0x7f000001:1, corp.com,".into()));
+    a.agent.launch()?.wait_for_log("proxy authorization required")?;
+    a.agent.stop()?;
 
-    a.agent.env.push(("NO_PROXY", format!("{REMOTE}:1, other.com,")));
+    a.agent.env.push(("NO_PROXY", format!("corp.com, {hub},")));
     a.agent.start()?;
     fleet.wait_for_cluster("a", "Connected").map(drop)
 }

@@ -44,7 +44,7 @@ fn the_metrics_tell_what_happened_and_all_that_the_alerts_and_grafana_name_is_ex
         ("clusters{state=\"pending\"}", 1),
         ("apps{state=\"ready\"}", 1),
         ("apps{state=\"stalled\"}", 2),
-        ("change_applied_seconds_count", 3),
+        ("change_applied_seconds_count", 4),
         ("change_ready_seconds_count", 3),
         ("ca_expiry_timestamp_seconds", fleet.profile()?.ca_expires.as_second().try_into()?),
     ];
