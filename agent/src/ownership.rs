@@ -13,6 +13,10 @@ const RESTART: [&str; 5] =
 
 const HOLD: [&str; 3] = ["f:metadata", "f:annotations", "f:flotilla.dev/hold-until"];
 
+/// These tell the former tool of an adopted object not to delete it, so they stay with that tool.
+const KEEP_MARKS: [&str; 3] =
+    ["f:helm.sh/resource-policy", "f:argocd.argoproj.io/sync-options", "f:kustomize.toolkit.fluxcd.io/prune"];
+
 const REPLICAS: [&str; 2] = ["f:spec", "f:replicas"];
 
 pub fn is_our_entry(entry: &ManagedFieldsEntry) -> bool {
@@ -78,6 +82,11 @@ pub fn claim_content(entries: &[ManagedFieldsEntry], wanted: &Value) -> Option<V
                 {
                     claimed["f:metadata"][&key] = std::mem::replace(marks, json!({}));
                     take(fields, &["f:metadata", &key]);
+                    for path in KEEP_MARKS.map(|mark| ["f:metadata", &key, mark]) {
+                        if take(&mut claimed, &path) {
+                            merge(fields, &only(&path));
+                        }
+                    }
                 }
             }
         }
@@ -224,6 +233,20 @@ mod tests {
         let entry =
             json!({"manager": manager, "operation": operation, "fieldsType": "FieldsV1", "fieldsV1": fields});
         serde_json::from_value(entry).unwrap()
+    }
+
+    #[test]
+    fn adoption_leaves_the_former_tool_its_mark_against_deletion() {
+        let mark = json!({"f:helm.sh/resource-policy": {}});
+        let annotations = json!({"f:helm.sh/resource-policy": {}, "f:meta.helm.sh/release-name": {}});
+        let helm = json!([{"manager": "helm", "fieldsV1": {"f:metadata": {"f:annotations": annotations}, "f:spec": {"f:type": {}}}}]);
+        let entries: Vec<_> = serde_json::from_value(helm).unwrap();
+        let after = json!(claim_content(&entries, &json!({})).unwrap());
+        assert_eq!(after[0]["fieldsV1"], json!({"f:metadata": {"f:annotations": mark}}));
+        assert_eq!(
+            after[1]["fieldsV1"]["f:metadata"],
+            json!({"f:annotations": {"f:meta.helm.sh/release-name": {}}})
+        );
     }
 
     #[test]

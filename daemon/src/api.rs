@@ -23,9 +23,10 @@ pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
         Ok(path) if !path.is_empty() => {
             from_file.map_err(|error| anyhow!("cannot use KUBECONFIG={path}: {error:#}"))?
         }
-        _ => from_file
-            .or_else(|_| Config::incluster())
-            .map_err(|_| anyhow!("found no cluster; set KUBECONFIG, or run in a pod"))?,
+        _ => from_file.or_else(|error| {
+            Config::incluster()
+                .map_err(|_| anyhow!("found no cluster; set KUBECONFIG, or run in a pod ({error:#})"))
+        })?,
     };
     // The client's own retries outlast a Lease. Each caller retries in its own way instead.
     config.default_retry = false;

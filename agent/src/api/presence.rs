@@ -46,6 +46,7 @@ pub async fn keep(agent: &Agent) {
 
 async fn while_in_company(agent: &Agent, renewals: &mut u64) {
     let mut last_renewal: Option<(Instant, bool)> = None;
+    let mut is_renewed = false;
     loop {
         // It ends well before the hub gives the cluster up, so that a takeover does not read as an outage.
         let validity = *agent.line.lost_after.borrow() / 2;
@@ -54,10 +55,10 @@ async fn while_in_company(agent: &Agent, renewals: &mut u64) {
             .is_none_or(|(at, was_connected)| at.elapsed() >= validity / 3 || was_connected != connected)
         {
             (last_renewal, *renewals) = (Some((Instant::now(), connected)), *renewals + 1);
-            renew(agent, connected, *renewals, validity).await;
+            is_renewed = renew(agent, connected, *renewals, validity).await;
         }
-        // An agent whose own watches are down cannot tell that another has fallen silent.
-        if agent.ledger(|ledger| ledger.is_watching()) {
+        // An agent whose own watches or writes fail cannot tell that another has fallen silent.
+        if is_renewed && agent.ledger(|ledger| ledger.is_whole()) {
             for name in agent.peers(|peers| peers.expire(Instant::now())) {
                 delete(agent, &name).await;
             }
@@ -89,7 +90,8 @@ async fn take_over_if_due(agent: &Agent) {
     }
 }
 
-async fn renew(agent: &Agent, connected: bool, renewals: u64, validity: Duration) {
+/// Says whether that succeeded.
+async fn renew(agent: &Agent, connected: bool, renewals: u64, validity: Duration) -> bool {
     let (name, started) = agent.peers(|peers| (peers.own_name.clone(), peers.started));
     // In a pod, the host's name is the pod's.
     let host =
@@ -109,11 +111,12 @@ async fn renew(agent: &Agent, connected: bool, renewals: u64, validity: Duration
         "data": {HOLDS: json!(presence).to_string()},
     }));
     let params = PatchParams::apply(MANAGER).force();
-    if let Err(error) =
-        api::call_within(validity / 2, config_maps(agent).patch(&name, &params, &object)).await
-    {
-        warn!(name, error = api::cause(&error), "cannot renew this agent's presence ConfigMap");
-    }
+    let outcome = api::call_within(validity / 2, config_maps(agent).patch(&name, &params, &object)).await;
+    outcome
+        .inspect_err(|error| {
+            warn!(name, error = api::cause(error), "cannot renew this agent's presence ConfigMap")
+        })
+        .is_ok()
 }
 
 /// One that stays behind does no harm, and the next agent to list it deletes it.
