@@ -10,8 +10,8 @@ use std::{
 
 use flotilla_daemon::{api::is_older, pace::Pace};
 use flotilla_proto::{
-    Action, AppId, Cause, ChildSet, Contents, Digest, FleetId, Health, Instruction, Intent, Phase, Reason,
-    Refusal, Report, Slot,
+    Action, AgentReason, AppId, Cause, ChildSet, Contents, Digest, FleetId, Health, Instruction, Intent,
+    Phase, Refusal, Report, Slot,
 };
 use jiff::Timestamp;
 
@@ -376,14 +376,17 @@ impl App {
                 .map(|rollout| self.phase(rollout))
                 .find(|(phase, _)| *phase != Phase::Done)
                 .unwrap_or_else(|| (Phase::Done, self.first_fault())),
-            (_, Some(cause)) if cause.reason == Reason::ApiError => (Phase::Working, Some(cause.clone())),
+            (_, Some(cause)) if cause.reason == AgentReason::ApiError => {
+                (Phase::Working, Some(cause.clone()))
+            }
             (_, Some(cause)) => (Phase::Failed, Some(cause.clone())),
             (_, None) => match unfinished {
-                Some(child) if self.seen.get(child).is_some_and(|seen| seen.terminating) => {
-                    working(Reason::Applying, format!("waiting for the old {child} to finish terminating"))
-                }
-                Some(child) => working(Reason::Applying, format!("applying {child}")),
-                None => working(Reason::Removing, "waiting for the children to go".into()),
+                Some(child) if self.seen.get(child).is_some_and(|seen| seen.terminating) => working(
+                    AgentReason::Applying,
+                    format!("waiting for the old {child} to finish terminating"),
+                ),
+                Some(child) => working(AgentReason::Applying, format!("applying {child}")),
+                None => working(AgentReason::Removing, "waiting for the children to go".into()),
             },
         };
         let current = self.wanted().iter().filter_map(|(child, _)| self.seen.get(child));

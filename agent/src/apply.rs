@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flotilla_daemon::{api, queue::Next};
-use flotilla_proto::{AppId, Cause, Intent, Reason, Refusal, Slot, annotation::HOLD_UNTIL};
+use flotilla_proto::{AgentReason, AppId, Cause, Intent, Refusal, Slot, annotation::HOLD_UNTIL};
 use tracing::{debug, info, warn};
 
 use crate::{
@@ -23,7 +23,8 @@ pub async fn pass(member: &impl Member, id: &AppId) -> Next {
     // A pass that only repeats a refused write need not read the record each time.
     member.ledger(|ledger| {
         let app = ledger.app(id);
-        app.record_is_confirmed &= app.failure.as_ref().is_some_and(|cause| cause.reason != Reason::ApiError);
+        app.record_is_confirmed &=
+            app.failure.as_ref().is_some_and(|cause| cause.reason != AgentReason::ApiError);
     });
     // An instruction that cannot be recorded must not stop the repair of what was.
     let recorded = take_instruction(member, id).await;
@@ -144,7 +145,10 @@ async fn run(member: &impl Member, id: &AppId) -> Result<Next, Cause> {
                 .as_ref()
                 .and_then(|seen| seen.last_edit.as_deref())
                 .unwrap_or("it or a field was deleted");
-            return Err(Cause::new(Reason::Fight, format!("{} keeps being undone; last, {by}", first.child)));
+            return Err(Cause::new(
+                AgentReason::Fight,
+                format!("{} keeps being undone; last, {by}", first.child),
+            ));
         }
         if !is_current(member, id).await? {
             return Ok(START_OVER);

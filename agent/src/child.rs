@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, Reason, annotation, label};
+use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, Digest, FleetId, annotation, label};
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
@@ -87,7 +87,8 @@ pub struct Child {
 
 /// Reads a child set, and confines each child to the app: its namespace, its labels, and no owner.
 pub fn decode(children: &ChildSet, app: &AppId, fleet: FleetId) -> Result<Vec<Child>, Cause> {
-    let unsupported = |what: String| Cause::new(Reason::Unsupported, format!("{what}; upgrade the agent"));
+    let unsupported =
+        |what: String| Cause::new(AgentReason::Unsupported, format!("{what}; upgrade the agent"));
     let objects = children.decode().map_err(|_| unsupported("the child set is not a JSON array".into()))?;
     objects.into_iter().map(|object| confine(object, app, fleet).map_err(unsupported)).collect()
 }

@@ -1,6 +1,6 @@
 //! Reads what the controllers of an app's route and autoscaler hold against them.
 
-use flotilla_proto::{Cause, Reason};
+use flotilla_proto::{AgentReason, Cause};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ pub fn complaint(kind: Kind, object: &DynamicObject) -> Option<Complaint> {
                     .find(|refusal| is_current(refusal))?;
                 let gateway = parent["parentRef"]["name"].as_str().unwrap_or_default();
                 Some(fault(
-                    Reason::RouteRefused,
+                    AgentReason::RouteRefused,
                     &format!("the gateway {gateway} refuses the HTTPRoute"),
                     refusal,
                 ))
@@ -42,7 +42,7 @@ pub fn complaint(kind: Kind, object: &DynamicObject) -> Option<Complaint> {
             // An autoscaler turns itself off at zero replicas, which is no fault.
             let condition = false_conditions(status, ["AbleToScale", "ScalingActive"])
                 .find(|condition| condition["reason"] != "ScalingDisabled")?;
-            Some(fault(Reason::CannotScale, "the autoscaler cannot scale", condition))
+            Some(fault(AgentReason::CannotScale, "the autoscaler cannot scale", condition))
         }
         _ => None,
     }
@@ -66,7 +66,7 @@ fn false_conditions<'a>(holder: &'a Value, types: [&'static str; 2]) -> impl Ite
     })
 }
 
-fn fault(reason: Reason, what: &str, condition: &Value) -> Complaint {
+fn fault(reason: AgentReason, what: &str, condition: &Value) -> Complaint {
     let [why, message] = ["reason", "message"].map(|key| condition[key].as_str().unwrap_or_default());
     Complaint::Fault(Cause::new(reason, format!("{what}: {why}: {message}")))
 }
@@ -96,7 +96,7 @@ mod tests {
             complaint(Kind::HttpRoute, &serde_json::from_value(route).unwrap())
         };
         let refused = Complaint::Fault(Cause::new(
-            Reason::RouteRefused,
+            AgentReason::RouteRefused,
             "the gateway edge refuses the HTTPRoute: No: no",
         ));
         assert_eq!(

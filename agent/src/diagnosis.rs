@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flotilla_proto::{Cause, Phase, Reason};
+use flotilla_proto::{AgentReason, Cause, Phase};
 use serde_json::Value;
 
 /// A rollout that ends sooner than this costs no look at its pods.
@@ -30,7 +30,7 @@ impl Diagnosis {
         // The kubelet words one failing pull in two ways by turns, and the first says more.
         let is_same_pull = [&self.cause, &cause]
             .iter()
-            .all(|cause| cause.as_ref().is_some_and(|c| c.reason == Reason::ImagePullBackOff));
+            .all(|cause| cause.as_ref().is_some_and(|c| c.reason == AgentReason::ImagePullBackOff));
         if !is_same_pull {
             self.cause = cause;
         }
@@ -39,8 +39,8 @@ impl Diagnosis {
 }
 
 /// Probes fail while an app starts, and nodes may be on their way, so these are not yet failures.
-pub fn phase_of(reason: Reason) -> Phase {
-    if matches!(reason, Reason::ProbeFailing | Reason::Unschedulable | Reason::RollingOut) {
+pub fn phase_of(reason: AgentReason) -> Phase {
+    if matches!(reason, AgentReason::ProbeFailing | AgentReason::Unschedulable | AgentReason::RollingOut) {
         Phase::Working
     } else {
         Phase::Failed
@@ -97,7 +97,9 @@ pub fn with_history(pod: &Value, cause: Option<Cause>) -> Option<Cause> {
     if !has_regressed(pod) {
         return cause.map(|cause| Cause { pod_is_starting: true, ..cause });
     }
-    cause.or_else(|| Some(Cause::new(Reason::ProbeFailing, "a pod has restarted or has stopped being ready")))
+    cause.or_else(|| {
+        Some(Cause::new(AgentReason::ProbeFailing, "a pod has restarted or has stopped being ready"))
+    })
 }
 
 pub fn from_status(pod: &Value) -> Option<Cause> {
@@ -105,7 +107,7 @@ pub fn from_status(pod: &Value) -> Option<Cause> {
     if let Some(condition) =
         items(&status["conditions"]).find(|condition| condition["reason"] == "Unschedulable")
     {
-        return Some(Cause::new(Reason::Unschedulable, text(&condition["message"])));
+        return Some(Cause::new(AgentReason::Unschedulable, text(&condition["message"])));
     }
     items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"])).find_map(of_container)
 }
@@ -116,7 +118,7 @@ fn of_container(container: &Value) -> Option<Cause> {
     let cause = |reason, message: &str| Some(Cause::new(reason, format!("container {name}: {message}")));
     match waiting {
         "ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull" => {
-            return cause(Reason::ImagePullBackOff, message);
+            return cause(AgentReason::ImagePullBackOff, message);
         }
         "CreateContainerConfigError" | "CreateContainerError" => {
             return cause(missing_secret_or(message), message);
@@ -130,15 +132,15 @@ fn of_container(container: &Value) -> Option<Cause> {
         && state["running"].is_null()
         && container["restartCount"].as_u64() > Some(0);
     cause(
-        Reason::CrashLoopBackOff,
+        AgentReason::CrashLoopBackOff,
         &format!("it keeps ending with exit code {} ({})", last["exitCode"], text(&last["reason"])),
     )
     .filter(|_| keeps_exiting)
 }
 
-fn missing_secret_or(message: &str) -> Reason {
+fn missing_secret_or(message: &str) -> AgentReason {
     let is_secret = ["secret \"", "in Secret ", "secret key"].iter().any(|sign| message.contains(sign));
-    if is_secret { Reason::MissingSecret } else { Reason::CannotStart }
+    if is_secret { AgentReason::MissingSecret } else { AgentReason::CannotStart }
 }
 
 /// The time of the latest Event with one of these reasons, as text that sorts by time.
@@ -150,9 +152,10 @@ fn latest<'a>(events: &'a Value, reasons: &[&str]) -> Option<&'a str> {
 /// The kubelet leaves a failed pull in the pod's status for as long as its next try takes.
 pub fn unless_pulling_again(failed_pull: Cause, events: &Value) -> Cause {
     match (latest(events, &["Pulling"]), latest(events, &["Failed"])) {
-        (Some(tried), Some(failed)) if tried > failed => {
-            Cause::new(Reason::RollingOut, format!("pulling again after a failure; {}", failed_pull.message))
-        }
+        (Some(tried), Some(failed)) if tried > failed => Cause::new(
+            AgentReason::RollingOut,
+            format!("pulling again after a failure; {}", failed_pull.message),
+        ),
         _ => failed_pull,
     }
 }
@@ -173,7 +176,10 @@ pub fn from_events(pod: &Value, events: &Value) -> Option<Cause> {
             let is_kubelets = ["dial tcp", "Get \"", "HTTP probe failed with statuscode"]
                 .iter()
                 .any(|start| why.starts_with(start));
-            Some(Cause::new(Reason::ProbeFailing, if is_kubelets { message.lines().next()? } else { what }))
+            Some(Cause::new(
+                AgentReason::ProbeFailing,
+                if is_kubelets { message.lines().next()? } else { what },
+            ))
         }
         _ => None,
     };
@@ -199,7 +205,7 @@ mod tests {
         assert_eq!(
             from_status(&pod),
             Some(Cause::new(
-                Reason::CrashLoopBackOff,
+                AgentReason::CrashLoopBackOff,
                 "container app: it keeps ending with exit code 3 (Error)"
             ))
         );
@@ -211,7 +217,7 @@ mod tests {
             let container = json!({"restartCount": restarts, "state": {"running": {"startedAt": "2027-01-05T12:00:05Z"}}});
             let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": format!("2027-01-05T{unready_since}Z")});
             let pod = json!({"status": {"phase": "Running", "conditions": [ready], "containerStatuses": [container]}});
-            with_history(&pod, Some(Cause::new(Reason::ProbeFailing, ""))).unwrap().pod_is_starting
+            with_history(&pod, Some(Cause::new(AgentReason::ProbeFailing, ""))).unwrap().pod_is_starting
         };
         assert_eq!(
             [("12:00:00", 0), ("12:09:00", 0), ("12:00:00", 1)].map(is_starting),
@@ -224,12 +230,13 @@ mod tests {
         let events = |failure: &str, pulled_at: &str| json!({"items": [{"reason": failure, "lastTimestamp": "12:00:05"}, {"reason": "Pulling", "lastTimestamp": pulled_at}]});
         let pull = |at| {
             phase_of(
-                unless_pulling_again(Cause::new(Reason::ImagePullBackOff, ""), &events("Failed", at)).reason,
+                unless_pulling_again(Cause::new(AgentReason::ImagePullBackOff, ""), &events("Failed", at))
+                    .reason,
             )
         };
         assert_eq!(["12:00:05", "12:00:15"].map(pull), [Phase::Failed, Phase::Working]);
         let mount = |at| from_events(&json!({}), &events("FailedMount", at)).map(|cause| cause.reason);
-        assert_eq!(["12:00:00", "12:00:06"].map(mount), [Some(Reason::CannotStart), None]);
+        assert_eq!(["12:00:00", "12:00:06"].map(mount), [Some(AgentReason::CannotStart), None]);
     }
 
     #[test]
@@ -237,7 +244,7 @@ mod tests {
         let events = json!({"items": [{"reason": "Unhealthy", "message": "Readiness probe failed: password is hunter2"}]});
         assert_eq!(
             from_events(&json!({}), &events),
-            Some(Cause::new(Reason::ProbeFailing, "Readiness probe failed"))
+            Some(Cause::new(AgentReason::ProbeFailing, "Readiness probe failed"))
         );
     }
 

@@ -1,6 +1,6 @@
 //! Reads a Deployment's status as health.
 
-use flotilla_proto::{Cause, Phase, Reason};
+use flotilla_proto::{AgentReason, Cause, Phase};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
@@ -58,15 +58,17 @@ impl Rollout {
             Some(Cause::new(reason, condition["message"].as_str().unwrap_or_default()))
         };
         let refused =
-            cause(Reason::AdmissionRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True").map(
-                |cause| {
+            cause(AgentReason::AdmissionRefused, |c| c["type"] == "ReplicaFailure" && c["status"] == "True")
+                .map(|cause| {
                     let is_quota =
                         ["exceeded quota", "failed quota"].iter().any(|sign| cause.message.contains(sign));
-                    Cause { reason: if is_quota { Reason::QuotaExceeded } else { cause.reason }, ..cause }
-                },
-            );
+                    Cause {
+                        reason: if is_quota { AgentReason::QuotaExceeded } else { cause.reason },
+                        ..cause
+                    }
+                });
         // The controller names it only in this message.
-        let progress = cause(Reason::RollingOut, |c| c["type"] == "Progressing");
+        let progress = cause(AgentReason::RollingOut, |c| c["type"] == "Progressing");
         let replica_set = progress.and_then(|progress| Some(progress.message.split('"').nth(1)?.to_owned()));
         // The controller also passes on an old ReplicaSet's trouble, which the new one may be there to mend.
         let refused = refused.filter(|cause| {
@@ -85,7 +87,7 @@ impl Rollout {
             ready: count("readyReplicas").try_into().unwrap_or(u32::MAX),
             // Until the current template has a pod, a missed deadline is that of the template before it.
             failure: refused.or_else(|| {
-                cause(Reason::ProgressDeadlineExceeded, |c| c["reason"] == "ProgressDeadlineExceeded")
+                cause(AgentReason::ProgressDeadlineExceeded, |c| c["reason"] == "ProgressDeadlineExceeded")
                     .filter(|_| count("updatedReplicas") > 0)
             }),
             is_replacing_pods: false,
@@ -98,7 +100,7 @@ impl Rollout {
     fn goes_on_despite(&self, refusal: &Cause) -> bool {
         let is_making_room =
             self.is_replacing_pods && self.total < self.wanted && refusal.message.contains("exceeded quota");
-        refusal.reason == Reason::QuotaExceeded
+        refusal.reason == AgentReason::QuotaExceeded
             && (is_making_room || (self.updated > 0 && self.available < self.total))
     }
 
@@ -113,7 +115,7 @@ impl Rollout {
         self.observed
             && !self.is_stopped_by_pause()
             && (phase == Phase::Working
-                || cause.is_some_and(|cause| cause.reason == Reason::ProgressDeadlineExceeded))
+                || cause.is_some_and(|cause| cause.reason == AgentReason::ProgressDeadlineExceeded))
     }
 
     fn is_stopped_by_pause(&self) -> bool {
@@ -129,7 +131,7 @@ impl Rollout {
         {
             let message =
                 format!("{manager} has paused the Deployment; run `kubectl rollout resume` on the member");
-            return (Phase::Working, Some(Cause::new(Reason::DeploymentPaused, message)));
+            return (Phase::Working, Some(Cause::new(AgentReason::DeploymentPaused, message)));
         }
         if let Some(failure) = self.failure.clone().filter(|_| self.observed) {
             return (
@@ -146,7 +148,7 @@ impl Rollout {
         } else {
             format!("{available} of {wanted} replicas are available")
         };
-        (Phase::Working, Some(Cause::new(Reason::RollingOut, message)))
+        (Phase::Working, Some(Cause::new(AgentReason::RollingOut, message)))
     }
 }
 

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use flotilla_daemon::api;
 use flotilla_proto::{
-    ClusterName, Digest, FleetId, Format, HubAddress,
+    ClusterName, Digest, FleetId, FormatVersion, HubAddress,
     grpc::{Binding, PrivateKey, wire},
 };
 use k8s_openapi::{
@@ -18,7 +18,7 @@ const KEY: &str = "identity";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
-    format: Format<1>,
+    format: FormatVersion<1>,
     /// PKCS #8, in base64.
     key: ByteString,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,7 +80,7 @@ impl Identity {
             anyhow::ensure!(same_key, "another agent has stored its key there; run one agent in a namespace");
 
             let form = Stored {
-                format: Format,
+                format: FormatVersion,
                 key: ByteString(self.key.pkcs8().into()),
                 membership: self.membership.clone(),
             };

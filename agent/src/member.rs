@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use flotilla_daemon::api;
-use flotilla_proto::{AppId, Cause, FleetId, Reason};
+use flotilla_proto::{AgentReason, AppId, Cause, FleetId};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::{ObjectMeta, Status};
@@ -58,23 +58,23 @@ pub trait Member {
 pub fn failed(action: &str, error: &kube::Error) -> Cause {
     let reason = match error {
         kube::Error::Api(status) => reason_of(status),
-        _ => Reason::ApiError,
+        _ => AgentReason::ApiError,
     };
     Cause::new(reason, format!("cannot {action}: {}", api::cause(error)))
 }
 
-fn reason_of(status: &Status) -> Reason {
+fn reason_of(status: &Status) -> AgentReason {
     // Validation gives each of its causes a reason. An admission policy adds a cause that has only a message.
     let mut causes = status.details.iter().flat_map(|details| &details.causes);
     let is_from_policy = causes.any(|cause| cause.reason.is_empty() && cause.field.is_empty());
     // A webhook chooses its own code, reason and causes, so only the API server's prefix marks its refusal.
     let is_from_webhook = status.message.starts_with("admission webhook ");
     match status.code {
-        400 | 403 | 413 | 422 if is_from_policy || is_from_webhook => Reason::AdmissionRefused,
-        400 | 403 | 413 | 422 => Reason::Refused,
+        400 | 403 | 413 | 422 if is_from_policy || is_from_webhook => AgentReason::AdmissionRefused,
+        400 | 403 | 413 | 422 => AgentReason::Refused,
         // A field that the member does not know is answered like a failure of etcd: no reason, and no cause.
-        500 if status.message.contains("failed to create typed patch object") => Reason::Refused,
-        _ => Reason::ApiError,
+        500 if status.message.contains("failed to create typed patch object") => AgentReason::Refused,
+        _ => AgentReason::ApiError,
     }
 }
 
@@ -91,13 +91,13 @@ mod tests {
             reason_of(&serde_json::from_value(status).unwrap())
         };
         let invalid = json!([{"reason": "FieldValueInvalid", "field": "metadata.labels"}]);
-        assert_eq!(judge(422, "Invalid value: \"denied the request\"", invalid), Reason::Refused);
-        assert_eq!(judge(422, "in any words", json!([{"message": "no"}])), Reason::AdmissionRefused);
+        assert_eq!(judge(422, "Invalid value: \"denied the request\"", invalid), AgentReason::Refused);
+        assert_eq!(judge(422, "in any words", json!([{"message": "no"}])), AgentReason::AdmissionRefused);
         assert_eq!(
             judge(400, "admission webhook \"x\" denied the request", json!([])),
-            Reason::AdmissionRefused
+            AgentReason::AdmissionRefused
         );
-        assert_eq!(judge(500, "failed to create typed patch object (a/b)", json!([])), Reason::Refused);
-        assert_eq!(judge(500, "etcdserver: leader changed", json!([])), Reason::ApiError);
+        assert_eq!(judge(500, "failed to create typed patch object (a/b)", json!([])), AgentReason::Refused);
+        assert_eq!(judge(500, "etcdserver: leader changed", json!([])), AgentReason::ApiError);
     }
 }

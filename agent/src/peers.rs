@@ -12,7 +12,7 @@ use std::{
 };
 
 use flotilla_daemon::watch::Change;
-use flotilla_proto::Format;
+use flotilla_proto::FormatVersion;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ const LONGEST_VALIDITY: Duration = Duration::from_secs(3600);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Presence {
-    pub format: Format<1>,
+    pub format: FormatVersion<1>,
     /// How a person can find the process.
     pub description: String,
     pub started: Timestamp,
@@ -127,8 +127,14 @@ mod tests {
 
     fn presence(of: &Peers, connected: bool, renewals: u64) -> (String, Presence) {
         let (description, started) = (of.own_name.clone(), of.started);
-        let presence =
-            Presence { format: Format, description, started, connected, renewals, valid_for_ms: 15_000 };
+        let presence = Presence {
+            format: FormatVersion,
+            description,
+            started,
+            connected,
+            renewals,
+            valid_for_ms: 15_000,
+        };
         (of.own_name.clone(), presence)
     }
 

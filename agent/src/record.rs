@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use flotilla_daemon::api;
-use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, Format, Intent, Slot, label};
+use flotilla_proto::{AppId, Cause, ChildSet, Digest, FleetId, FormatVersion, Intent, Slot, label};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{ResourceExt, core::ObjectMeta};
@@ -41,7 +41,7 @@ pub struct Record {
 /// Under the key `slot`. The child set is under `children`, as it came.
 #[derive(Serialize, Deserialize)]
 struct Header {
-    format: Format<1>,
+    format: FormatVersion<1>,
     app: AppId,
     slot: Slot,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -66,7 +66,8 @@ impl Record {
     }
 
     pub fn to_secret(&self, app: &AppId, fleet: FleetId) -> Secret {
-        let header = Header { format: Format, app: app.clone(), slot: self.slot, finished: self.finished };
+        let header =
+            Header { format: FormatVersion, app: app.clone(), slot: self.slot, finished: self.finished };
         let header = ("slot".into(), ByteString(serde_json::json!(header).to_string().into()));
         let children =
             self.children.iter().map(|children| ("children".into(), ByteString(children.json().to_vec())));

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_proto::{AppId, Cause, ChildSet, FleetId, Reason, annotation, label};
+use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, FleetId, annotation, label};
 use serde_json::Value;
 
 use crate::{
@@ -98,7 +98,7 @@ impl Retained {
              values; make its source again on the hub, with the label {}=true",
             label::DELIVER
         );
-        Some(Cause::new(Reason::MissingSecret, message))
+        Some(Cause::new(AgentReason::MissingSecret, message))
     }
 }
 
@@ -159,7 +159,7 @@ mod tests {
             let retained = Retained::attach(None, &mut record(uses, &[stub("a")]), &shop(), FLEET);
             retained.loss(|_| exists).map(|cause| cause.reason)
         };
-        assert_eq!(loss(json!([{"name": "a"}]), false), Some(Reason::MissingSecret));
+        assert_eq!(loss(json!([{"name": "a"}]), false), Some(AgentReason::MissingSecret));
         assert_eq!(loss(json!([{"name": "a"}]), true), None);
         assert_eq!(loss(json!([{"name": "a", "optional": true}]), false), None);
         assert_eq!(loss(json!([]), false), None);

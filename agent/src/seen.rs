@@ -81,7 +81,7 @@ impl Sighting {
                     .annotations()
                     .get(HOLD_UNTIL)
                     .filter(|_| kind == Kind::Deployment)
-                    .map(|text| text.trim().parse().map_err(|_| flotilla_proto::clip(text))),
+                    .map(|text| text.trim().parse().map_err(|_| flotilla_proto::truncate_message(text))),
                 addresses: addresses(&object.data["status"]["loadBalancer"]["ingress"]),
                 node_ports: node_ports(&object.data),
                 terminating: metadata.deletion_timestamp.is_some(),

@@ -1,7 +1,7 @@
 //! The agent's choices, played on its ledger with no API server.
 
 use flotilla_daemon::watch::Change;
-use flotilla_proto::{Action, AppId, Born, ChildSet, FleetId, Instruction, Phase, Reason, RunId, Stamp};
+use flotilla_proto::{Action, AgentReason, AppId, Born, ChildSet, FleetId, Instruction, Phase, RunId, Stamp};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde_json::{Value, json};
 
@@ -149,7 +149,7 @@ fn a_child_is_confined_to_its_app_and_an_unknown_kind_is_refused() {
         json!({"apiVersion": "v1", "kind": "Service", "metadata": 5}),
         json!("text"),
     ] {
-        assert_eq!(decode(bad).unwrap_err().reason, Reason::Unsupported);
+        assert_eq!(decode(bad).unwrap_err().reason, AgentReason::Unsupported);
     }
 }
 

@@ -53,7 +53,7 @@ pub async fn run(
     let now = Timestamp::now();
     let hold = length.map(|length| Hold {
         cluster: cluster.clone(),
-        until: condition::time(duration::Span(length).after(now)),
+        until: condition::time(duration::HumanDuration(length).after(now)),
         reason,
     });
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use flotilla_crds::{MemberCluster, Stored, blocks::Strings};
+use flotilla_crds::{MemberCluster, Stored, blocks::StringMap};
 use flotilla_planner::{Fleet, Member, StoredRevision, preview::Setting};
 use flotilla_proto::{AppId, ClusterName};
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::{app::App, cluster, connect::Session};
 #[derive(Clone)]
 pub struct Survey {
     pub fleet: Fleet,
-    namespaces: BTreeMap<String, Strings>,
+    namespaces: BTreeMap<String, StringMap>,
     now: Timestamp,
 }
 

@@ -18,13 +18,16 @@ use serde_json::{Map, Value};
 
 use crate::Protocol;
 
-pub type Strings = BTreeMap<String, String>;
+#[doc(hidden)]
+pub use crate::compat::blocks::*;
+
+pub type StringMap = BTreeMap<String, String>;
 
 /// Kept whole, with fields that this release does not know, for the member to judge.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Opaque(pub Map<String, Value>);
+pub struct RawObject(pub Map<String, Value>);
 
-impl JsonSchema for Opaque {
+impl JsonSchema for RawObject {
     fn schema_name() -> std::borrow::Cow<'static, str> {
         "Opaque".into()
     }
@@ -38,9 +41,9 @@ impl JsonSchema for Opaque {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Deployment {
     /// Labels for the Deployment alone.
-    pub labels: Option<Strings>,
+    pub labels: Option<StringMap>,
     /// Annotations for the Deployment alone.
-    pub annotations: Option<Strings>,
+    pub annotations: Option<StringMap>,
     /// How pods are replaced. When absent: a rolling update with 25% surge and none unavailable.
     pub strategy: Option<DeploymentStrategy>,
     /// How long a pod must be ready before it counts as available.
@@ -60,7 +63,7 @@ pub struct ServiceAccount {
     #[schemars(length(max = 63), regex(pattern = crate::DNS_LABEL))]
     pub name: Option<String>,
     /// Annotations for the account, such as a cloud role.
-    pub annotations: Option<Strings>,
+    pub annotations: Option<StringMap>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,16 +77,16 @@ pub struct Service {
     /// ClusterIP, NodePort or LoadBalancer. ClusterIP when absent.
     pub r#type: Option<ServiceType>,
     /// Labels for the Service alone.
-    pub labels: Option<Strings>,
+    pub labels: Option<StringMap>,
     /// Annotations for the Service alone.
-    pub annotations: Option<Strings>,
+    pub annotations: Option<StringMap>,
     /// When absent: every port of the app, at its own number.
     #[schemars(length(max = 64))]
     pub ports: Option<Vec<ServicePort>>,
     /// True gives no cluster IP. Kubernetes cannot change this on a Service that exists.
     pub headless: Option<bool>,
     /// The pods to lead to. When absent: the app's own.
-    pub selector: Option<Strings>,
+    pub selector: Option<StringMap>,
     /// Cluster or Local.
     #[schemars(regex(pattern = "^(Cluster|Local)$"))]
     pub external_traffic_policy: Option<String>,
@@ -138,7 +141,7 @@ pub struct Ingress {
     /// The host names. Any host when absent.
     pub hosts: Option<Vec<String>>,
     /// Annotations for the Ingress.
-    pub annotations: Option<Strings>,
+    pub annotations: Option<StringMap>,
     /// The paths on each host, all leading to the main Service. When absent: everything, to its first port.
     pub paths: Option<Vec<IngressPath>>,
     /// Certificates, by host.
@@ -173,7 +176,7 @@ pub struct HttpRoute {
     /// Whether to make the HTTPRoute. The member needs the Gateway API's CRDs.
     pub enabled: Option<bool>,
     /// The Gateways to attach to, as in an HTTPRoute.
-    pub parent_refs: Option<Vec<Opaque>>,
+    pub parent_refs: Option<Vec<RawObject>>,
     /// The host names.
     pub hostnames: Option<Vec<String>>,
     /// The rules, all leading to the main Service. When absent: everything, to its first port.
@@ -184,9 +187,9 @@ pub struct HttpRoute {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct HttpRouteRule {
     /// As in an HTTPRoute.
-    pub matches: Option<Vec<Opaque>>,
+    pub matches: Option<Vec<RawObject>>,
     /// As in an HTTPRoute. A rule with a RequestRedirect filter gets no backend.
-    pub filters: Option<Vec<Opaque>>,
+    pub filters: Option<Vec<RawObject>>,
     /// The main Service's port, by name or number. Its first when absent.
     pub port: Option<IntOrString>,
 }

@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
+#[doc(hidden)]
+pub use crate::compat::condition::*;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr)]
 pub enum Type {
     Ready,
@@ -132,13 +135,13 @@ pub fn is_true(conditions: &[Condition], kind: Type) -> bool {
 }
 
 /// Makes conditions whose transition time moves only when their truth does.
-pub struct Maker<'a> {
+pub struct ConditionBuilder<'a> {
     pub before: &'a [Condition],
     pub generation: Option<i64>,
     pub now: Timestamp,
 }
 
-impl Maker<'_> {
+impl ConditionBuilder<'_> {
     pub fn make(&self, kind: Type, truth: bool, reason: Reason, message: &str) -> Condition {
         let status = if truth { "True" } else { "False" };
         let unchanged = find(self.before, kind).filter(|before| before.status == status);

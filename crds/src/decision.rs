@@ -2,23 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_proto::{Born, ClusterName, Contents, Digest, Format, History, Slot, Stamp};
+use flotilla_proto::{Born, ClusterName, Contents, Digest, FormatVersion, Slot, Stamp, StampHistory};
 use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::Hold;
 
+#[doc(hidden)]
+pub use crate::compat::decision::*;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Decision {
-    pub format: Format<1>,
+    pub format: FormatVersion<1>,
     pub born: Born,
     pub stamp: Stamp,
     /// A copy stamped before this is restamped, so that a late instruction no longer fits its slot.
     pub fence: Stamp,
     /// The stamps of the copies that this hub may replace or remove.
-    pub history: History,
+    pub history: StampHistory,
     /// The revisions in use, so that a number never comes to mean other content.
     pub revisions: Vec<RevisionRef>,
     /// The highest revision number so far.
@@ -41,13 +44,13 @@ pub struct Decision {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_contents: Vec<UnknownContents>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub moves: Moves,
+    pub moves: PlacementMemory,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub removals: Removals,
+    pub removals: RemovalBudget,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub unmatched: Unmatched,
+    pub unmatched: UnmatchedTerms,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub releases: Releases,
+    pub releases: RolloutHistory,
     /// From the last valid spec, so that an invalid one lifts none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holds: Vec<Hold>,
@@ -67,7 +70,7 @@ pub struct UnknownContents {
 /// Why the app is where it is, rather than where a fresh placement would put it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Moves {
+pub struct PlacementMemory {
     /// The clusters that it has failed over from.
     #[serde(skip_serializing_if = "is_default")]
     pub displaced: BTreeSet<ClusterName>,
@@ -96,7 +99,7 @@ pub struct Moves {
 
 /// What counts against `maxRemovals`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Removals {
+pub struct RemovalBudget {
     /// How many clusters the app was on before these.
     pub of: usize,
     /// When, and how many.
@@ -106,7 +109,7 @@ pub struct Removals {
 /// The names and labels in the placement that no member has. An edit that adds one may hold a typo.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Unmatched {
+pub struct UnmatchedTerms {
     /// A short hash of each one that no removal waits for.
     #[serde(skip_serializing_if = "is_default")]
     pub accepted: BTreeSet<String>,
@@ -118,21 +121,21 @@ pub struct Unmatched {
 /// What has become of the app's revisions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Releases {
+pub struct RolloutHistory {
     #[serde(skip_serializing_if = "is_default")]
-    pub progress: Option<Progress>,
+    pub progress: Option<RolloutProgress>,
     /// Oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub were_stable: Vec<i64>,
     /// None of these is rolled out again without a retry.
     #[serde(skip_serializing_if = "is_default")]
-    pub failed: Vec<Failure>,
+    pub failed: Vec<FailedRevision>,
 }
 
 /// The rollout of the spec's revision.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Progress {
+pub struct RolloutProgress {
     pub revision: i64,
     #[serde(skip_serializing_if = "is_default")]
     pub started: Timestamp,
@@ -166,7 +169,7 @@ pub struct Progress {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Failure {
+pub struct FailedRevision {
     pub revision: i64,
     pub why: String,
     #[serde(skip_serializing_if = "is_default")]

@@ -6,6 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+#[doc(hidden)]
+pub use crate::compat::duration::*;
+
 /// Ten years. A longer one could overflow a clock.
 const LONGEST: Duration = Duration::from_secs(87_600 * 3600);
 
@@ -19,15 +22,15 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 /// A duration in a spec, in whole seconds. It may be zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
-impl Span {
+impl HumanDuration {
     pub fn after(self, start: Timestamp) -> Timestamp {
         start.checked_add(self.0).unwrap_or(Timestamp::MAX)
     }
 }
 
-impl TryFrom<String> for Span {
+impl TryFrom<String> for HumanDuration {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -38,13 +41,13 @@ impl TryFrom<String> for Span {
     }
 }
 
-impl From<Span> for String {
-    fn from(span: Span) -> Self {
+impl From<HumanDuration> for String {
+    fn from(span: HumanDuration) -> Self {
         span.to_string()
     }
 }
 
-impl std::fmt::Display for Span {
+impl std::fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let seconds = self.0.as_secs();
         let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
@@ -53,7 +56,7 @@ impl std::fmt::Display for Span {
     }
 }
 
-impl JsonSchema for Span {
+impl JsonSchema for HumanDuration {
     fn schema_name() -> Cow<'static, str> {
         "Span".into()
     }
@@ -81,8 +84,8 @@ mod tests {
 
     #[test]
     fn a_span_is_written_as_it_would_be_typed() {
-        let written =
-            ["0m", "90s", "10m", "1h30m"].map(|text| Span::try_from(text.to_owned()).unwrap().to_string());
+        let written = ["0m", "90s", "10m", "1h30m"]
+            .map(|text| HumanDuration::try_from(text.to_owned()).unwrap().to_string());
         assert_eq!(written, ["0s", "1m30s", "10m", "1h30m"]);
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_proto::{ClusterName, Digest, FleetId, Format, HubAddress, label};
+use flotilla_proto::{ClusterName, Digest, FleetId, FormatVersion, HubAddress, label};
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
@@ -31,7 +31,7 @@ pub const COMMIT_FAILING_EVERY: std::time::Duration = std::time::Duration::from_
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Profile {
-    pub format: Format<1>,
+    pub format: FormatVersion<1>,
     pub fleet: FleetId,
     pub pin: Digest,
     pub advertise: Vec<HubAddress>,
@@ -65,7 +65,7 @@ impl Profile {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invitation {
-    pub format: Format<1>,
+    pub format: FormatVersion<1>,
     /// The hash of the token's secret.
     pub hash: Digest,
     pub admits: Admits,

@@ -2,9 +2,9 @@
 //!
 //! Doc comments on the resources' fields are the descriptions that `kubectl explain` shows.
 
-mod amount;
 mod backup;
 pub mod blocks;
+mod compat;
 #[cfg(test)]
 mod compatibility;
 pub mod condition;
@@ -12,6 +12,7 @@ pub mod decision;
 mod definitions;
 pub mod duration;
 pub mod hub;
+mod int_or_percent;
 mod member_cluster;
 mod overrides;
 mod placement;
@@ -24,10 +25,12 @@ mod web_app;
 mod web_app_status;
 mod window;
 
-pub use amount::Amount;
 pub use backup::Backup;
+#[doc(hidden)]
+pub use compat::{Amount, Comparison};
 pub use decision::{Decision, RevisionRef};
 pub use definitions::{VERSION_ANNOTATION, definitions, definitions_yaml};
+pub use int_or_percent::IntOrPercent;
 pub use member_cluster::{
     Allocatable, Identity, MemberCluster, MemberClusterSpec, MemberClusterStatus, Namespaces, Orphan,
     Scheduling,
@@ -38,7 +41,7 @@ pub use request::{DELETE_ORPHANS, Request, Requests};
 pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
 pub use selector::{Operator, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};
-pub use taint::{Comparison, Effect, Taint, Toleration};
+pub use taint::{Effect, Taint, Toleration, TolerationOperator};
 pub use web_app::{DeletionPolicy, Port, Protocol, WebApp, WebAppSpec, without_nulls};
 pub use web_app_status::{
     Assignment, ClusterRow, Columns, Leaving, Problem, State, Summary, WaitingFor, WebAppStatus,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Selector,
-    blocks::{Autoscaling, HttpRoute, Ingress, Opaque, Service, ServiceAccount, Strings},
+    blocks::{Autoscaling, HttpRoute, Ingress, RawObject, Service, ServiceAccount, StringMap},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,9 +34,9 @@ pub struct Override {
     /// Replaces spec.args.
     pub args: Option<Vec<String>>,
     /// Merged into spec.config.
-    pub config: Option<Strings>,
+    pub config: Option<StringMap>,
     /// Merged into spec.files.
-    pub files: Option<Strings>,
+    pub files: Option<StringMap>,
     /// Merged into spec.env by name.
     pub env: Option<Vec<EnvVar>>,
     /// Merged into spec.resources.
@@ -52,9 +52,9 @@ pub struct Override {
     /// Merged into spec.autoscaling.
     pub autoscaling: Option<Autoscaling>,
     /// Merged into spec.podAnnotations.
-    pub pod_annotations: Option<Strings>,
+    pub pod_annotations: Option<StringMap>,
     /// Merged into spec.podSpec, by Kubernetes' list keys.
-    pub pod_spec: Option<Opaque>,
+    pub pod_spec: Option<RawObject>,
     /// What to take away, before the rest of this override is merged.
     pub unset: Option<Unset>,
 }
@@ -71,7 +71,7 @@ pub struct Unset {
 }
 
 impl Override {
-    pub fn applies_to(&self, cluster: &ClusterName, labels: &Strings) -> bool {
+    pub fn applies_to(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
         crate::selector::takes(&self.clusters, &self.selector, cluster, labels)
     }
 }

@@ -4,7 +4,7 @@ use flotilla_proto::ClusterName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Selector, blocks::Strings, duration::Span, taint::Toleration};
+use crate::{IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, taint::Toleration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -62,10 +62,10 @@ pub struct Placement {
     /// How many clusters may lose the app within 10 minutes before all such removals wait for approval. When
     /// absent: 33% and at least 2, but none for an edit that adds a name or a label that no member has. Drain,
     /// failover and rebalance do not count.
-    pub max_removals: Option<Amount>,
+    pub max_removals: Option<IntOrPercent>,
 
     /// How many clusters may be unreachable while the app counts as Ready. 0 when absent.
-    pub max_unreachable: Option<Amount>,
+    pub max_unreachable: Option<IntOrPercent>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +80,7 @@ pub struct Split {
     pub weights: Option<Vec<Weight>>,
 
     /// Replicas that a cluster cannot schedule for this long move to the others. Off when absent.
-    pub spill_after: Option<Span>,
+    pub spill_after: Option<HumanDuration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -101,7 +101,7 @@ pub struct Weight {
 }
 
 impl Split {
-    pub fn weight_of(&self, cluster: &ClusterName, labels: &Strings) -> u32 {
+    pub fn weight_of(&self, cluster: &ClusterName, labels: &StringMap) -> u32 {
         let matches = |own: &&Weight| crate::selector::takes(&own.clusters, &own.selector, cluster, labels);
         self.weights.iter().flatten().find(matches).map_or(1, |own| own.weight)
     }
@@ -111,7 +111,7 @@ impl Split {
 #[serde(deny_unknown_fields)]
 pub struct Failover {
     /// How long a cluster must have read Unreachable.
-    pub after: Span,
+    pub after: HumanDuration,
     /// Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
     /// the cluster has been steady.
     pub failback: Option<Failback>,

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Amount, Selector, blocks::Strings, duration::Span};
+use crate::{IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -18,14 +18,14 @@ pub struct Rollout {
     pub stages: Option<Vec<Stage>>,
 
     /// How many clusters may be updating at a time, and never fewer than 1. All when absent.
-    pub max_concurrent: Option<Amount>,
+    pub max_concurrent: Option<IntOrPercent>,
 
     /// How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
     /// deployment.minReadySeconds if that is longer.
-    pub deadline: Option<Span>,
+    pub deadline: Option<HumanDuration>,
 
     /// How many clusters may fail, or miss the deadline, before the rollout does. 0 when absent.
-    pub max_failures: Option<Amount>,
+    pub max_failures: Option<IntOrPercent>,
 
     /// Rollback when absent: the updated clusters return to the stable revision. Halt leaves them as they are.
     pub on_failure: Option<OnFailure>,
@@ -53,16 +53,16 @@ pub struct Stage {
     #[schemars(range(min = 1, max = 100))]
     pub percent: Option<u8>,
     /// Takes the place of the rollout's maxConcurrent.
-    pub max_concurrent: Option<Amount>,
+    pub max_concurrent: Option<IntOrPercent>,
     /// How long its clusters must stay healthy, without a break, before the next stage opens.
-    pub soak: Option<Span>,
+    pub soak: Option<HumanDuration>,
     /// Wait for `flotilla rollout promote` before it starts.
     pub approval: Option<bool>,
 }
 
 impl Stage {
     /// Whether it takes the cluster by name or by label.
-    pub fn names(&self, cluster: &ClusterName, labels: &Strings) -> bool {
+    pub fn names(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
         crate::selector::takes(&self.clusters, &self.selector, cluster, labels)
     }
 }

@@ -100,7 +100,7 @@ impl From<MemberCluster> for Stored<MemberCluster> {
 fn read<T: DeserializeOwned>(part: &str, value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = format!("{part}.{}", error.path());
-        flotilla_proto::clip(&format!("{}: {}", path.trim_end_matches('.'), error.inner()))
+        flotilla_proto::truncate_message(&format!("{}: {}", path.trim_end_matches('.'), error.inner()))
     })
 }
 

@@ -40,7 +40,7 @@ pub struct Toleration {
     #[schemars(length(max = 317), regex(pattern = LABEL_KEY))]
     pub key: Option<String>,
     /// Equal when absent. Exists tolerates any value.
-    pub operator: Option<Comparison>,
+    pub operator: Option<TolerationOperator>,
     /// The taint's value, for Equal.
     #[schemars(length(max = 63))]
     pub value: Option<String>,
@@ -49,7 +49,7 @@ pub struct Toleration {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Comparison {
+pub enum TolerationOperator {
     Equal,
     Exists,
 }
@@ -58,7 +58,7 @@ impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
         self.key.as_ref().is_none_or(|key| *key == taint.key)
             && self.effect.is_none_or(|effect| effect == taint.effect)
-            && (self.operator == Some(Comparison::Exists)
+            && (self.operator == Some(TolerationOperator::Exists)
                 || self.value.as_deref().unwrap_or_default() == taint.value)
     }
 }

@@ -14,8 +14,8 @@ use serde_json::Value;
 use crate::{
     Hold, Override, Placement, Rollout, WebAppStatus,
     blocks::{
-        Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, Opaque, Service, ServiceAccount,
-        Strings,
+        Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
+        StringMap,
     },
 };
 
@@ -121,7 +121,7 @@ pub struct WebAppSpec {
         "rule": "self.all(k, k.startsWith('/') && !k.endsWith('/'))",
         "message": "each key must be the absolute path of a file"
     }]))]
-    pub files: Option<Strings>,
+    pub files: Option<StringMap>,
 
     /// The container's requests and limits.
     pub resources: Option<ResourceRequirements>,
@@ -141,13 +141,13 @@ pub struct WebAppSpec {
     /// Secrets for pulling the images.
     pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
     /// Labels for every child and pod. They never enter a selector.
-    pub common_labels: Option<Strings>,
+    pub common_labels: Option<StringMap>,
     /// Labels for the pods alone.
-    pub pod_labels: Option<Strings>,
+    pub pod_labels: Option<StringMap>,
     /// Annotations for the pods alone.
-    pub pod_annotations: Option<Strings>,
+    pub pod_annotations: Option<StringMap>,
     /// A partial PodSpec, merged in last by Kubernetes' list keys. The app's own container is named app.
-    pub pod_spec: Option<Opaque>,
+    pub pod_spec: Option<RawObject>,
     /// Settings of the Deployment.
     pub deployment: Option<Deployment>,
     /// Changing this time restarts the pods.

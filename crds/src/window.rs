@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::duration::Span;
+use crate::duration::HumanDuration;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct Window {
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
     /// How long it stays open, in time elapsed, whatever the clocks do meanwhile.
-    pub duration: Span,
+    pub duration: HumanDuration,
     /// An IANA time zone, such as Europe/Berlin. UTC when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), regex(pattern = "^[A-Z][A-Za-z0-9_+/-]*$"), extend("x-kubernetes-validations" = [{

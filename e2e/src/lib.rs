@@ -12,6 +12,8 @@ pub mod crowd;
 pub mod demo;
 pub mod generated;
 pub mod image;
+#[cfg(test)]
+mod import_cycles;
 pub mod kubelet;
 pub mod mirror;
 pub mod nodes;

@@ -1,7 +1,7 @@
 //! Feeds bytes to everything in Flotilla that parses. The fuzz target and the seeded property tests share it.
 
 use flotilla_agent::record::Record;
-use flotilla_crds::{Backup, Stored, WebApp, duration::Span};
+use flotilla_crds::{Backup, Stored, WebApp, duration::HumanDuration};
 use flotilla_planner::{Revision, Tombstone, escape, preview};
 use flotilla_proto::{
     AppId, ClusterName, FleetId, HubAddress, Instruction, JoinToken, Report, Stamp, grpc::wire,
@@ -17,7 +17,9 @@ pub fn feed(bytes: &[u8]) {
     assert!(text.parse().ok().is_none_or(|address: HubAddress| address.to_string().parse() == Ok(address)));
     assert!(text.parse().ok().is_none_or(|stamp: Stamp| stamp.to_string().parse() == Ok(stamp)));
     assert!(
-        Span::try_from(text.to_string()).ok().is_none_or(|span| Span::try_from(span.to_string()) == Ok(span))
+        HumanDuration::try_from(text.to_string())
+            .ok()
+            .is_none_or(|span| HumanDuration::try_from(span.to_string()) == Ok(span))
     );
     assert!(
         Backup::parse(bytes)

@@ -7,7 +7,7 @@ use std::{
 
 use flotilla_crds::{condition::Reason, hub::COMMIT_FAILING_EVERY};
 use flotilla_planner::Event;
-use flotilla_proto::{AppId, clip};
+use flotilla_proto::{AppId, truncate_message};
 
 /// Conflicts and short outages pass sooner than this.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ impl FailingCommits {
         }
         *failing = Failing { due: now + COMMIT_FAILING_EVERY, is_announced: true };
         let note = format!("The hub cannot store its decision, so nothing changes for this app: {error}");
-        Some(Event::warning(Reason::CommitFailing.as_ref(), clip(&note)))
+        Some(Event::warning(Reason::CommitFailing.as_ref(), truncate_message(&note)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use flotilla_crds::blocks::Strings;
+use flotilla_crds::blocks::StringMap;
 use flotilla_daemon::{
     api,
     watch::{Change, Only, follow},
@@ -88,6 +88,6 @@ fn take(leader: &Leader, change: impl FnOnce(&mut World)) {
     });
 }
 
-pub fn read_namespace(namespace: PartialObjectMeta<Namespace>) -> (String, Strings) {
+pub fn read_namespace(namespace: PartialObjectMeta<Namespace>) -> (String, StringMap) {
     (namespace.name_any(), namespace.metadata.labels.unwrap_or_default())
 }

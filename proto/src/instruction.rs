@@ -71,7 +71,7 @@ impl Instruction {
 
 impl Slot {
     /// Whether it only records the end of an earlier app of the same name.
-    pub fn is_left_by_one_before(self, born: Born) -> bool {
+    pub fn is_removal_of_earlier_app(self, born: Born) -> bool {
         !self.intent.runs() && self.born < born
     }
 }

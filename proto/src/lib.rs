@@ -6,9 +6,10 @@ mod address;
 pub mod annotation;
 pub mod capability;
 mod child_set;
+mod compat;
 mod contents;
 mod digest;
-mod format;
+mod format_version;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 mod id;
@@ -21,13 +22,17 @@ mod token;
 
 pub use address::HubAddress;
 pub use child_set::{ChildSet, MAX_CHILD_SET_BYTES};
+#[doc(hidden)]
+pub use compat::{Format, History, Reason, clip};
 pub use contents::Contents;
 pub use digest::Digest;
-pub use format::Format;
+pub use format_version::FormatVersion;
 pub use id::{AppId, ClusterName, FleetId};
 pub use instruction::{Action, Born, Instruction, Intent, Slot};
-pub use report::{Cause, Health, Heartbeat, MemberFacts, Phase, Reason, Refusal, Report, clip};
-pub use stamp::{History, RunId, Stamp};
+pub use report::{
+    AgentReason, Cause, Health, Heartbeat, MemberFacts, Phase, Refusal, Report, truncate_message,
+};
+pub use stamp::{RunId, Stamp, StampHistory};
 pub use token::{JoinToken, TokenError, TokenSecret};
 
 /// Text or bytes that do not spell the value they should.

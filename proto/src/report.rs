@@ -53,21 +53,21 @@ pub struct Refusal {
 /// Why something is not done, in a word and in a sentence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
-    pub reason: Reason,
+    pub reason: AgentReason,
     pub message: String,
     /// The pod that it is about has never been ready, nor restarted. An earlier agent never says so.
     pub pod_is_starting: bool,
 }
 
 impl Cause {
-    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: clip(message.as_ref()), pod_is_starting: false }
+    pub fn new(reason: AgentReason, message: impl AsRef<str>) -> Self {
+        Self { reason, message: truncate_message(message.as_ref()), pod_is_starting: false }
     }
 }
 
 /// Every reason that an agent gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::AsRefStr, strum::Display, strum::EnumString)]
-pub enum Reason {
+pub enum AgentReason {
     /// The children are being written.
     Applying,
     /// The Deployment has not finished rolling, or some pods are not available.
@@ -135,7 +135,7 @@ pub struct MemberFacts {
 }
 
 /// Cuts a message to 512 bytes, at a character's edge.
-pub fn clip(message: &str) -> String {
+pub fn truncate_message(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();
     }
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_long_message_is_cut_between_characters() {
-        assert_eq!(clip(&"語".repeat(400)), format!("{}...", "語".repeat(169)));
-        assert_eq!(clip(&"a".repeat(512)), "a".repeat(512));
+        assert_eq!(truncate_message(&"語".repeat(400)), format!("{}...", "語".repeat(169)));
+        assert_eq!(truncate_message(&"a".repeat(512)), "a".repeat(512));
     }
 }

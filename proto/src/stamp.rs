@@ -30,7 +30,7 @@ impl Stamp {
     }
 
     /// Whether this is `other`, or comes before it in the same run.
-    pub fn leads_to(self, other: Self) -> bool {
+    pub fn is_at_or_before(self, other: Self) -> bool {
         self.run == other.run && self.sequence <= other.sequence
     }
 }
@@ -61,11 +61,11 @@ impl fmt::Debug for Stamp {
 
 /// How far each known run got, oldest run first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History(Vec<Stamp>);
+pub struct StampHistory(Vec<Stamp>);
 
-impl History {
+impl StampHistory {
     pub fn contains(&self, stamp: Stamp) -> bool {
-        self.0.iter().any(|&end| stamp.leads_to(end))
+        self.0.iter().any(|&end| stamp.is_at_or_before(end))
     }
 
     /// Takes in a stamp, and with it all that came before it in its run.
@@ -86,7 +86,7 @@ impl History {
     }
 }
 
-impl Extend<Stamp> for History {
+impl Extend<Stamp> for StampHistory {
     fn extend<I: IntoIterator<Item = Stamp>>(&mut self, stamps: I) {
         stamps.into_iter().for_each(|stamp| self.add(stamp));
     }
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_history_holds_a_run_only_as_far_as_it_got() {
-        let mut history = History::default();
+        let mut history = StampHistory::default();
         history.extend([stamp(1, 5), stamp(2, 1), stamp(1, 3)]);
         let known =
             [stamp(1, 1), stamp(1, 5), stamp(1, 6), stamp(2, 1), stamp(3, 1)].map(|s| history.contains(s));
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn the_oldest_runs_are_forgotten_first() {
-        let mut history = History::default();
+        let mut history = StampHistory::default();
         history.extend([stamp(9, 1), stamp(1, 1), stamp(5, 1)]);
         history.keep_last(2);
         assert_eq!(history.ends().collect::<Vec<_>>(), [stamp(1, 1), stamp(5, 1)]);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use flotilla_daemon::{api, lock};
-use flotilla_proto::{Cause, Reason, label};
+use flotilla_proto::{AgentReason, Cause, label};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt, api::PostParams, core::ObjectMeta};
 use wildmatch::WildMatch;
@@ -64,7 +64,7 @@ impl Namespaces {
             let message = format!(
                 "the namespace {name} is reserved for Kubernetes or Flotilla; move the WebApp to another"
             );
-            return Err(Cause::new(Reason::NamespaceNotAllowed, message));
+            return Err(Cause::new(AgentReason::NamespaceNotAllowed, message));
         }
         Ok(())
     }
@@ -79,7 +79,7 @@ impl Namespaces {
             "the member has its own namespace {name}; to share it, run `kubectl label namespace {name} {}=true` there, and allow 30 s",
             label::ALLOW
         );
-        Err(Cause::new(Reason::NamespaceNotAllowed, message))
+        Err(Cause::new(AgentReason::NamespaceNotAllowed, message))
     }
 
     async fn read_or_make(&self, client: &Client, name: &str) -> kube::Result<Namespace> {

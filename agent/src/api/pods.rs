@@ -1,7 +1,7 @@
 //! Reads the pods of an app that is not ready, and their Events. Neither is watched.
 
 use flotilla_daemon::api;
-use flotilla_proto::{AppId, Cause, Reason, label};
+use flotilla_proto::{AgentReason, AppId, Cause, label};
 use kube::{api::ListParams, core::Request};
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ pub(super) async fn look(
     let unready = diagnosis::unready(&pods, replica_set);
     let Some(pod) = diagnosis::most_telling(&unready) else { return Ok(None) };
     let cause = match diagnosis::from_status(pod) {
-        Some(cause) if cause.reason != Reason::ImagePullBackOff => Some(cause),
+        Some(cause) if cause.reason != AgentReason::ImagePullBackOff => Some(cause),
         failed_pull => {
             let about = format!("involvedObject.uid={}", pod["metadata"]["uid"].as_str().unwrap_or_default());
             let events = list("events", ListParams::default().fields(&about)).await?;

@@ -5,7 +5,7 @@
 use std::time::{Duration, Instant};
 
 use flotilla_daemon::{api, log::describe};
-use flotilla_proto::{Format, grpc::millis, label};
+use flotilla_proto::{FormatVersion, grpc::millis, label};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
     Api, ResourceExt,
@@ -98,7 +98,7 @@ async fn renew(agent: &Agent, connected: bool, renewals: u64, validity: Duration
         std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "an unknown host".into());
     let description = format!("{} (process {}), started at {started:.0}", host.trim(), std::process::id());
     let presence = Presence {
-        format: Format,
+        format: FormatVersion,
         description,
         started,
         connected,

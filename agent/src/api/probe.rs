@@ -33,7 +33,10 @@ pub async fn probe(agent: &Agent) {
                 has_failed = false;
             }
             Err(error) if !has_failed => {
-                warn!(error = flotilla_proto::clip(&api::cause(&error)), "the API server is not ready");
+                warn!(
+                    error = flotilla_proto::truncate_message(&api::cause(&error)),
+                    "the API server is not ready"
+                );
                 has_failed = true;
             }
             _ => {}

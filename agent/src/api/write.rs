@@ -4,7 +4,7 @@
 //! out-of-date record cannot undo what another has written since.
 
 use flotilla_daemon::api;
-use flotilla_proto::{AppId, Cause, Reason};
+use flotilla_proto::{AgentReason, AppId, Cause};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Event, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::{
@@ -56,7 +56,7 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
     let id = &child.id;
     if !agent.kinds().any(|kind| kind == id.kind) {
         return Err(Cause::new(
-            Reason::Unsupported,
+            AgentReason::Unsupported,
             "this agent takes no Secrets; start it with --accept-secrets",
         ));
     }
@@ -80,18 +80,20 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
                     "set spec.adopt to take it over"
                 };
                 Cause::new(
-                    Reason::Conflict,
+                    AgentReason::Conflict,
                     format!("{id} exists and is not this app's, so it is left alone; {fix}"),
                 )
             }
-            Skipped::RecordChanged => Cause::new(Reason::Applying, format!("{id} has a later instruction")),
+            Skipped::RecordChanged => {
+                Cause::new(AgentReason::Applying, format!("{id} has a later instruction"))
+            }
         })?;
     // The API server keeps a cluster IP that an apply leaves out, even the one that means "none".
     if written.data["spec"]["clusterIP"] == "None" && child.object["spec"]["clusterIP"].is_null() {
         let message = format!(
             "cannot apply {id}: spec.clusterIP: a headless Service cannot get one; rename it, or delete it on the member"
         );
-        return Err(Cause::new(Reason::Refused, message));
+        return Err(Cause::new(AgentReason::Refused, message));
     }
 
     let sighting = Sighting::of(id.kind, &written);
@@ -116,7 +118,7 @@ pub(super) async fn write(agent: &Agent, app: &AppId, child: Child, write: &Writ
 fn explain(id: &ChildId, error: &kube::Error) -> Cause {
     match error {
         kube::Error::Api(status) if status.code == 404 && id.kind.may_be_missing() => Cause::new(
-            Reason::KindMissing,
+            AgentReason::KindMissing,
             format!(
                 "the member has no {} kind; install the Gateway API's CRDs there",
                 id.kind.resource().kind
@@ -145,7 +147,7 @@ async fn announce(agent: &Agent, id: &ChildId, object: &DynamicObject, message: 
     let event = json!({
         "metadata": {"name": format!("{}.{:x}", &id.name[..id.name.len().min(63)].trim_end_matches(['.', '-']), now.as_nanosecond())},
         "involvedObject": object.object_ref(&id.kind.resource()),
-        "type": "Warning", "reason": "Repaired", "message": flotilla_proto::clip(message), "source": {"component": MANAGER},
+        "type": "Warning", "reason": "Repaired", "message": flotilla_proto::truncate_message(message), "source": {"component": MANAGER},
         "count": 1, "firstTimestamp": format!("{now:.0}"), "lastTimestamp": format!("{now:.0}"),
     });
     let request = Request::new(Event::url_path(&(), object.namespace().as_deref()))

@@ -10,8 +10,9 @@ use std::{fmt, sync::Arc, time::Duration};
 pub use enrol::join;
 use flotilla_daemon::{log::describe, retry::Retry};
 use flotilla_proto::{
-    Digest, clip,
+    Digest,
     grpc::{Connection, Credential, PrivateKey, wire},
+    truncate_message,
 };
 pub use host::{Host, Line};
 use route::Route;
@@ -49,7 +50,7 @@ impl fmt::Display for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        let why = clip(status.message());
+        let why = truncate_message(status.message());
         match status.code() {
             Code::PermissionDenied => Self::Refused(why),
             Code::AlreadyExists => Self::Replaced(why),

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_proto::{
-    AppId, Cause, HubAddress, Instruction, Reason, Refusal, capability,
+    AgentReason, AppId, Cause, HubAddress, Instruction, Refusal, capability,
     grpc::{
         Activity, Connection,
         wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
@@ -115,7 +115,7 @@ fn receive(host: &dyn Host, instruction: wire::Instruction) {
         Err(error) => {
             warn!(%error, "cannot read an instruction");
             if let Some((app, stamp)) = app.and_then(|app| AppId::try_from(app).ok()).zip(stamp) {
-                let cause = Cause::new(Reason::Unsupported, format!("{error}; upgrade the agent"));
+                let cause = Cause::new(AgentReason::Unsupported, format!("{error}; upgrade the agent"));
                 host.refuse(&app, Refusal { stamp: stamp.into(), cause });
             }
         }

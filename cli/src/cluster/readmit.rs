@@ -37,7 +37,7 @@ pub async fn run(
     session: &Session,
     Options { name, key, cluster_uid, labels, output }: Options,
 ) -> Result<()> {
-    let labels: flotilla_crds::blocks::Strings = labels.into_iter().collect();
+    let labels: flotilla_crds::blocks::StringMap = labels.into_iter().collect();
     let member = json!({
         "apiVersion": "flotilla.dev/v1alpha1", "kind": "MemberCluster",
         "metadata": {"name": name, "labels": labels}, "spec": {"identity": Identity { key, cluster_uid }},

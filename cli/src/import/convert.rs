@@ -192,7 +192,7 @@ impl Importer {
         let mut services: Vec<_> = std::iter::from_fn(|| self.pick(app, "Service", is_ours)).collect();
         // Routes can lead only to the main Service.
         let is_routed = |service: &Value| {
-            self.others.iter().any(|route| routes::leads_to(route, &service["metadata"]["name"]))
+            self.others.iter().any(|route| routes::is_at_or_before(route, &service["metadata"]["name"]))
         };
         services.sort_by_key(|service| (!is_routed(service), service["metadata"]["name"] != app["name"]));
         let mut blocks: Vec<_> = services.into_iter().map(|service| self.service(service)).collect();
@@ -205,7 +205,8 @@ impl Importer {
 
         let main = spec["service"]["name"].clone();
         for (kind, field, convert) in routes::KINDS {
-            while let Some(mut route) = self.pick(app, kind, |object| routes::leads_to(object, &main)) {
+            while let Some(mut route) = self.pick(app, kind, |object| routes::is_at_or_before(object, &main))
+            {
                 match convert(&mut route, &main).filter(|_| spec[field].is_null()) {
                     Some(block) => {
                         spec[field] = block;

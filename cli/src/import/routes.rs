@@ -11,7 +11,7 @@ type Convert = fn(&mut Value, &Value) -> Option<Value>;
 pub const KINDS: [(&str, &str, Convert); 2] =
     [("Ingress", "ingress", ingress), ("HTTPRoute", "httpRoute", http_route)];
 
-pub fn leads_to(route: &Value, service: &Value) -> bool {
+pub fn is_at_or_before(route: &Value, service: &Value) -> bool {
     let of_rule = |rule| {
         let rule: &Value = rule;
         items(&rule["http"]["paths"])

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use flotilla_crds::{Stage, duration::Span};
+use flotilla_crds::{Stage, duration::HumanDuration};
 use flotilla_planner::{
     preview::{Outlook, Part},
     words::some_of,
@@ -46,7 +46,7 @@ struct Step {
     name: String,
     clusters: Names,
     approval: bool,
-    soak: Option<Span>,
+    soak: Option<HumanDuration>,
 }
 
 #[derive(Serialize)]

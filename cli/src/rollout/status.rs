@@ -154,7 +154,7 @@ pub async fn run(
         Outcome::Done(skipped) => (skipped, None),
         Outcome::Failed(why) => (Vec::new(), Some(why)),
         Outcome::Waiting(what) => {
-            (Vec::new(), Some(format!("not done within {}: {what}", duration::Span(timeout))))
+            (Vec::new(), Some(format!("not done within {}: {what}", duration::HumanDuration(timeout))))
         }
     };
     let mut lines: Vec<_> = followed

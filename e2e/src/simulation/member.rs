@@ -17,7 +17,7 @@ use flotilla_agent::{
     seen::Sighting,
 };
 use flotilla_daemon::watch::Change;
-use flotilla_proto::{AppId, Cause, ClusterName, Digest, FleetId, Reason, Slot};
+use flotilla_proto::{AgentReason, AppId, Cause, ClusterName, Digest, FleetId, Slot};
 use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -308,7 +308,7 @@ impl Member for Agent {
             .stage
             .write(apply)
             .await
-            .map_err(|error| Cause::new(Reason::ApiError, error.to_string()))?;
+            .map_err(|error| Cause::new(AgentReason::ApiError, error.to_string()))?;
         self.ledger(|ledger| ledger.wrote(written, child.digest, write.terms.clone()));
         Ok(())
     }
@@ -351,7 +351,7 @@ impl Member for Agent {
                 .borrow()
                 .iter()
                 .any(|((owner, _), object)| owner == app && image_of(object).ends_with("bad"));
-            Ok(is_bad.then(|| Cause::new(Reason::ImagePullBackOff, "no such image")))
+            Ok(is_bad.then(|| Cause::new(AgentReason::ImagePullBackOff, "no such image")))
         };
         self.cluster.stage.call(read).await
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{Decision, blocks::Strings};
+use flotilla_crds::{Decision, blocks::StringMap};
 use flotilla_proto::{ChildSet, ClusterName, Intent};
 
 use crate::{
@@ -61,7 +61,7 @@ impl<'a> Catalogue<'a> {
         share: Share,
         act: impl FnOnce(Target) -> T,
     ) -> Option<T> {
-        static NONE: Strings = Strings::new();
+        static NONE: StringMap = StringMap::new();
         let labels = self.input.fleet.get(cluster).map_or(&NONE, |member| &member.labels);
         let revision = self.revision(share.revision)?;
         let fallback = self.fallback.filter(|&stable| stable != share.revision);

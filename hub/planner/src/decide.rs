@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_crds::{
     Decision, Request, RolloutPhase, Stored, WebApp, WebAppSpec, WebAppStatus,
-    blocks::Strings,
+    blocks::StringMap,
     condition::{self, Reason},
 };
 use flotilla_proto::{Born, ClusterName, Digest, Format, Slot, Stamp};
@@ -190,7 +190,7 @@ impl Decided<'_> {
     fn give_orders(&mut self, input: &Input) {
         let (catalogue, mut orders, mut unrendered) =
             (self.catalogue(input), BTreeMap::new(), BTreeMap::new());
-        let (mut content, mut secrets, layout) = (Vec::new(), Strings::new(), &self.placed.layout);
+        let (mut content, mut secrets, layout) = (Vec::new(), StringMap::new(), &self.placed.layout);
         for (cluster, &share) in &layout.assigned {
             match catalogue.render(cluster, share) {
                 Some(Ok(rendered)) => {
@@ -233,7 +233,7 @@ impl Decided<'_> {
                 |slot: Slot| slot.held_until > holds.ordered(cluster).max(Some(input.now));
             match copy.slot.filter(|slot| !known(slot.stamp)) {
                 None => {}
-                Some(slot) if slot.is_left_by_one_before(self.decision.born) => {}
+                Some(slot) if slot.is_removal_of_earlier_app(self.decision.born) => {}
                 Some(slot) if slot.intent == order.intent() && !outlasts_our_hold(slot) => {
                     to_restamp |= copy.sent.is_none()
                 }
@@ -295,7 +295,7 @@ pub(crate) fn first_decision(input: &Input) -> Decision {
         revisions: Vec::new(),
         last_revision: 0,
         content: None,
-        secrets: Strings::new(),
+        secrets: StringMap::new(),
         adopt: false,
         arriving: Vec::new(),
         unknown: BTreeMap::new(),

@@ -71,8 +71,8 @@ impl Authority<'_> {
         // An older stamp will do. Otherwise every added cluster would cost a write on all the others.
         let will_do = |slot: Slot| {
             (slot.intent, slot.held_until) == (wanted, held_until)
-                && self.fence.leads_to(slot.stamp)
-                && slot.stamp.leads_to(self.stamp)
+                && self.fence.is_at_or_before(slot.stamp)
+                && slot.stamp.is_at_or_before(self.stamp)
         };
         let agrees = copy.slot.is_some_and(|slot| slot.intent == wanted);
         match copy.sent {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use flotilla_crds::{WebAppSpec, blocks::Opaque};
+use flotilla_crds::{WebAppSpec, blocks::RawObject};
 use serde_json::{Value, json};
 
 /// The place and the name of each `$(NAME)` that a kubelet would try to expand in a variable's value.
@@ -55,7 +55,7 @@ fn app_layer(path: &str, env: Value) -> Layer {
     Layer { path: format!("{path}.env"), container: "app".into(), entries: list(&env).to_vec() }
 }
 
-fn pod_layers(path: &str, pod_spec: &Option<Opaque>) -> Vec<Layer> {
+fn pod_layers(path: &str, pod_spec: &Option<RawObject>) -> Vec<Layer> {
     let pod_spec = json!(pod_spec);
     let mut layers = Vec::new();
     for field in ["containers", "initContainers"] {

@@ -1,6 +1,6 @@
 //! What goes into a pass over one app.
 
-use flotilla_crds::{Stored, WebApp, blocks::Strings};
+use flotilla_crds::{Stored, WebApp, blocks::StringMap};
 use flotilla_proto::{AppId, ClusterName, Phase, RunId, Stamp};
 use jiff::Timestamp;
 
@@ -16,7 +16,7 @@ pub struct Input<'a> {
     /// The Secrets on offer in the app's namespace.
     pub secrets: &'a Deliverables,
     /// Of the app's namespace, if that has been seen.
-    pub namespace_labels: Option<&'a Strings>,
+    pub namespace_labels: Option<&'a StringMap>,
     pub fleet: &'a Fleet,
     pub turnout: &'a Turnout,
     /// Apps fail over at a limited rate, and it is this one's turn.

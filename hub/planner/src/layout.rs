@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
     Assignment, Leaving, Override, WaitingFor, WebAppSpec, WebAppStatus,
-    blocks::{Autoscaling, Strings},
+    blocks::{Autoscaling, StringMap},
 };
 use flotilla_proto::ClusterName;
 
@@ -20,7 +20,7 @@ pub struct Share {
 fn latest_first<'a>(
     spec: &'a WebAppSpec,
     cluster: &'a ClusterName,
-    labels: &'a Strings,
+    labels: &'a StringMap,
 ) -> impl Iterator<Item = &'a Override> {
     spec.overrides.iter().flatten().rev().filter(|change| change.applies_to(cluster, labels))
 }
@@ -28,7 +28,7 @@ fn latest_first<'a>(
 fn scalings<'a>(
     spec: &'a WebAppSpec,
     cluster: &'a ClusterName,
-    labels: &'a Strings,
+    labels: &'a StringMap,
 ) -> impl Iterator<Item = &'a Autoscaling> {
     latest_first(spec, cluster, labels)
         .filter_map(|change| change.autoscaling.as_ref())
@@ -39,12 +39,12 @@ impl Share {
     /// The cluster is chosen, but the app's first revision has not reached its stage.
     pub(crate) const NO_REVISION: i64 = 0;
 
-    pub(crate) fn is_autoscaled(spec: &WebAppSpec, cluster: &ClusterName, labels: &Strings) -> bool {
+    pub(crate) fn is_autoscaled(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> bool {
         scalings(spec, cluster, labels).find_map(|own| own.enabled) == Some(true)
     }
 
     /// Counts come from the spec, never from a revision, so that they take effect at once.
-    pub(crate) fn of(spec: &WebAppSpec, revision: i64, cluster: &ClusterName, labels: &Strings) -> Self {
+    pub(crate) fn of(spec: &WebAppSpec, revision: i64, cluster: &ClusterName, labels: &StringMap) -> Self {
         let scaling = || scalings(spec, cluster, labels);
         if Self::is_autoscaled(spec, cluster, labels) {
             let replicas = scaling().find_map(|own| own.min_replicas).unwrap_or(1);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flotilla_crds::{
     Allocatable, MemberCluster, MemberClusterStatus, Orphan, Stored,
-    condition::{self, Maker, Reason, Type},
+    condition::{self, ConditionBuilder, Reason, Type},
 };
 use flotilla_proto::{AppId, MemberFacts, Stamp};
 use jiff::Timestamp;
@@ -36,7 +36,7 @@ pub fn member_status(
     now: Timestamp,
 ) -> (MemberClusterStatus, Option<Event>) {
     let before = member.status.clone().unwrap_or_default();
-    let maker = Maker { before: &before.conditions, generation: member.metadata.generation, now };
+    let maker = ConditionBuilder { before: &before.conditions, generation: member.metadata.generation, now };
     let both = |reason, message: &str| {
         [Type::Joined, Type::Ready].map(|kind| maker.make(kind, false, reason, message))
     };

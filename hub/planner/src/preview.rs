@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{Stage, Stored, WaitingFor, WebApp, WebAppSpec, blocks::Strings};
+use flotilla_crds::{Stage, Stored, WaitingFor, WebApp, WebAppSpec, blocks::StringMap};
 use flotilla_proto::{AppId, ChildSet, ClusterName};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -29,9 +29,9 @@ use crate::{
 pub fn children(
     app: &AppId,
     spec: &WebAppSpec,
-    delivered: Strings,
+    delivered: StringMap,
     cluster: &ClusterName,
-    labels: &Strings,
+    labels: &StringMap,
 ) -> Result<Vec<Value>, String> {
     check_spec(spec)?;
     let (none, memo) = (Deliverables::new(), Memo::default());
@@ -52,7 +52,7 @@ pub struct Setting<'a> {
     pub app: &'a Stored<WebApp>,
     pub revisions: &'a [StoredRevision],
     pub fleet: &'a Fleet,
-    pub namespace_labels: Option<&'a Strings>,
+    pub namespace_labels: Option<&'a StringMap>,
     pub now: Timestamp,
 }
 

@@ -32,7 +32,7 @@ impl<'a> Desk<'a> {
 
     /// For a request whose id the user makes up.
     pub fn take_unprompted(&mut self, request: Request) -> bool {
-        let named = request.named_in(self.metadata).map(|id| flotilla_proto::clip(id));
+        let named = request.named_in(self.metadata).map(|id| flotilla_proto::truncate_message(id));
         named.is_some() && std::mem::replace(self.handled.id(request), named.clone()) != named
     }
 

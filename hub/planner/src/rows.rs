@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use flotilla_crds::{ClusterRow, State, WaitingFor, WebAppStatus, condition::Reason};
-use flotilla_proto::{Cause, ClusterName, Phase, clip};
+use flotilla_proto::{Cause, ClusterName, Phase, truncate_message};
 
 use crate::{
     Copy, Input, Loss, Member,
@@ -63,7 +63,7 @@ pub(crate) fn rows(
                 as_leaving((row.state, row.reason, row.message), waiting_for);
         }
         if let Some(until) = holds.until(input, name).filter(|_| is_quiet) {
-            let held = clip(&holds.describe(name, until));
+            let held = truncate_message(&holds.describe(name, until));
             (row.state, row.reason, row.message) = match row.state {
                 State::Leaving if row.reason != Reason::Removing.as_ref() => {
                     (row.state, row.reason, row.message)
@@ -137,7 +137,7 @@ fn inheritable(before: &WebAppStatus, decided: &Decided) -> BTreeMap<ClusterName
 fn of_live_copy(decided: &Decided, name: &ClusterName, copy: &Copy, verdict: Option<&Verdict>) -> Finding {
     match verdict {
         None if let Some(error) = decided.unrendered.get(name) => {
-            finding(State::Failed, Reason::RenderFailed, &clip(error))
+            finding(State::Failed, Reason::RenderFailed, &truncate_message(error))
         }
         None => finding(
             State::Pending,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use flotilla_crds::{
     ClusterRow, Columns, Gate, Problem, RolloutPhase, RolloutStatus, State, Stored, Summary, WebApp,
     WebAppStatus,
-    condition::{Maker, Reason, Type},
+    condition::{ConditionBuilder, Reason, Type},
 };
-use flotilla_proto::clip;
+use flotilla_proto::truncate_message;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -46,7 +46,8 @@ pub(crate) fn roll_up(
         }
         _ => false,
     };
-    let maker = Maker { before: &before.conditions, generation: app.metadata.generation, now: input.now };
+    let maker =
+        ConditionBuilder { before: &before.conditions, generation: app.metadata.generation, now: input.now };
     // A cluster that only waits for its turn says less about the app than one that is at work.
     let unsettled = || rows.iter().filter(|row| !is_settled(row));
     let is_queued =
@@ -78,17 +79,17 @@ pub(crate) fn roll_up(
                 "Ready on {}{away}{remark}{amiss}",
                 words::count(summary.ready + summary.held, "cluster")
             );
-            vec![maker.make(Type::Ready, true, Reason::Ready, &clip(&message))]
+            vec![maker.make(Type::Ready, true, Reason::Ready, &truncate_message(&message))]
         }
     };
-    conditions
-        .extend(remark.map(|(reason, message)| maker.make(Type::Placed, false, *reason, &clip(message))));
+    conditions.extend(
+        remark.map(|(reason, message)| maker.make(Type::Placed, false, *reason, &truncate_message(message))),
+    );
 
     let undelivered = secret_status::undelivered(input, decided, &rows);
-    conditions.extend(
-        undelivered
-            .map(|(reason, message)| maker.make(Type::SecretsDelivered, false, reason, &clip(&message))),
-    );
+    conditions.extend(undelivered.map(|(reason, message)| {
+        maker.make(Type::SecretsDelivered, false, reason, &truncate_message(&message))
+    }));
 
     let revision = decided.revision.or(before.revision);
     let complete = rollout.filter(|rollout| rollout.phase == RolloutPhase::Complete);
@@ -137,11 +138,12 @@ pub(crate) fn stalled(
     why: &(Reason, String),
     now: Timestamp,
 ) -> Vec<Condition> {
-    not_ready(&Maker { before, generation: app.metadata.generation, now }, Type::Stalled, why)
+    not_ready(&ConditionBuilder { before, generation: app.metadata.generation, now }, Type::Stalled, why)
 }
 
 pub(crate) fn deleting(input: &Input, app: &Stored<WebApp>, before: &WebAppStatus) -> WebAppStatus {
-    let maker = Maker { before: &before.conditions, generation: app.metadata.generation, now: input.now };
+    let maker =
+        ConditionBuilder { before: &before.conditions, generation: app.metadata.generation, now: input.now };
     let why = (Reason::Deleting, "waiting for its clusters to confirm the deletion".to_owned());
     WebAppStatus {
         observed_generation: app.metadata.generation.unwrap_or_default(),
@@ -150,8 +152,12 @@ pub(crate) fn deleting(input: &Input, app: &Stored<WebApp>, before: &WebAppStatu
     }
 }
 
-fn not_ready(maker: &Maker, because: Type, (reason, message): &(Reason, String)) -> Vec<Condition> {
-    let message = clip(message);
+fn not_ready(
+    maker: &ConditionBuilder,
+    because: Type,
+    (reason, message): &(Reason, String),
+) -> Vec<Condition> {
+    let message = truncate_message(message);
     vec![maker.make(Type::Ready, false, *reason, &message), maker.make(because, true, *reason, &message)]
 }
 

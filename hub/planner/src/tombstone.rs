@@ -116,7 +116,7 @@ pub(crate) fn sweep(
     for Grave { policy, born, stamp, history, clusters, .. } in &mut tombstone.graves {
         let authority = Authority { app: input.id, born: *born, stamp: *stamp, fence: *stamp };
         let order = if *policy == DeletionPolicy::Keep { Order::Release } else { Order::Remove };
-        let is_earlier = |slot: Slot| slot.is_left_by_one_before(*born);
+        let is_earlier = |slot: Slot| slot.is_removal_of_earlier_app(*born);
         clusters.retain(|cluster, uid| {
             if !is_same_member(input, cluster, uid.as_deref()) {
                 return false;

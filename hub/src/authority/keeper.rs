@@ -10,7 +10,7 @@ use flotilla_daemon::{
     retry::Retry,
     watch::{Change, Only, follow},
 };
-use flotilla_proto::Format;
+use flotilla_proto::FormatVersion;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{
@@ -178,7 +178,7 @@ impl<'a> Keeper<'a> {
 
     async fn publish(&self, keys: &Keys) -> Result<()> {
         let profile = Profile {
-            format: Format,
+            format: FormatVersion,
             fleet: keys.fleet,
             pin: keys.ca.pin()?,
             advertise: self.hub.advertise.clone(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_crds::hub::NAME;
-use flotilla_proto::{Digest, FleetId, Format, grpc::pin_of};
+use flotilla_proto::{Digest, FleetId, FormatVersion, grpc::pin_of};
 use jiff::Timestamp;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use rcgen::{
@@ -34,7 +34,7 @@ pub(super) struct Ca {
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Keys {
-    format: Format<1>,
+    format: FormatVersion<1>,
     pub fleet: FleetId,
     /// Keys the hashes of delivered Secrets. It never rotates, or every pod that reads one would restart.
     #[serde(rename = "hashKey")]
@@ -120,7 +120,7 @@ impl Ca {
 impl Keys {
     pub fn new(ca: Ca) -> Self {
         Self {
-            format: Format,
+            format: FormatVersion,
             fleet: FleetId(rand::random()),
             hash_key: Digest(rand::random()),
             ca,

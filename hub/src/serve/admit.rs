@@ -99,7 +99,7 @@ pub fn not_a_member(name: &ClusterName) -> String {
 
 #[cfg(test)]
 mod tests {
-    use flotilla_proto::{Digest, Format};
+    use flotilla_proto::{Digest, FormatVersion};
 
     use super::*;
 
@@ -110,7 +110,7 @@ mod tests {
     fn invitation(admits: Admits, used_by: &[&Identity]) -> Invitation {
         let used_by = used_by.iter().map(|identity| identity.fingerprint()).collect();
         Invitation {
-            format: Format,
+            format: FormatVersion,
             hash: Digest::of("secret"),
             admits,
             expires: Timestamp::from_second(200).unwrap(),

@@ -5,11 +5,12 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_proto::{
-    Report, capability, clip,
+    Report, capability,
     grpc::{
         Activity, millis,
         wire::{self, link_request::Message as Inbound, link_response::Message as Outbound},
     },
+    truncate_message,
 };
 use futures::{
     StreamExt,
@@ -48,7 +49,7 @@ pub(super) async fn open(
     let capabilities =
         Arc::new(hello.capabilities.into_iter().filter(is_short).take(MAX_CAPABILITIES).collect());
     let agent = Introduction {
-        version: clip(&hello.agent_version),
+        version: truncate_message(&hello.agent_version),
         capabilities,
         by_former_address: hello.by_former_address,
     };
@@ -122,7 +123,7 @@ async fn listen(
         let message = match activity.unless_silent(patience, inbound.message()).await {
             Some(Ok(Some(request))) => request.message,
             Some(Ok(None)) => return "it closed the stream".into(),
-            Some(Err(status)) => return clip(status.message()),
+            Some(Err(status)) => return truncate_message(status.message()),
             None => return format!("it was silent for {patience:?}"),
         };
         let taken = leader.world(|world| match message {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use axum::{Router, body::Bytes, extract::DefaultBodyLimit, http::StatusCode, routing::post};
-use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::Strings};
+use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
 use flotilla_daemon::{
     lock,
     watch::{Change, Only, follow},
@@ -39,7 +39,7 @@ const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
 struct Sight {
     /// `None` while the watch is broken.
     fleet: Option<Fleet>,
-    namespaces: BTreeMap<String, Strings>,
+    namespaces: BTreeMap<String, StringMap>,
 }
 
 type View = Arc<Mutex<Sight>>;
@@ -82,7 +82,7 @@ fn observe_members(fleet: &mut Option<Fleet>, change: Change<(ClusterName, Membe
     }
 }
 
-fn observe_namespaces(known: &mut BTreeMap<String, Strings>, change: Change<(String, Strings)>) {
+fn observe_namespaces(known: &mut BTreeMap<String, StringMap>, change: Change<(String, StringMap)>) {
     match change {
         Change::Listed(namespaces) => *known = namespaces.into_iter().collect(),
         Change::Applied(namespace) => known.extend([namespace]),

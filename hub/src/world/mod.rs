@@ -18,7 +18,7 @@ use std::{
 pub use apps::{Pass, StoredTombstone};
 use budget::Budget;
 pub use census::{Census, Milestone};
-use flotilla_crds::blocks::Strings;
+use flotilla_crds::blocks::StringMap;
 use flotilla_planner::{Deliverables, Fleet, Turnout};
 use flotilla_proto::{AppId, ClusterName};
 use jiff::Timestamp;
@@ -82,7 +82,7 @@ pub struct World {
     /// By namespace.
     secrets: BTreeMap<String, Deliverables>,
     /// Each namespace's labels.
-    namespaces: BTreeMap<String, Strings>,
+    namespaces: BTreeMap<String, StringMap>,
     streams_opened: u64,
     wakes: Vec<Wake>,
 }

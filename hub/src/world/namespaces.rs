@@ -1,12 +1,12 @@
 //! The labels of the hub's namespaces, by which clusters admit them.
 
-use flotilla_crds::blocks::Strings;
+use flotilla_crds::blocks::StringMap;
 use flotilla_daemon::watch::Change;
 
 use super::{Cache, World};
 
 impl World {
-    pub fn observe_namespaces(&mut self, change: Change<(String, Strings)>) {
+    pub fn observe_namespaces(&mut self, change: Change<(String, StringMap)>) {
         match change {
             Change::Broken => self.distrust(Cache::Namespaces),
             Change::Listed(namespaces) => {

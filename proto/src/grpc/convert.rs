@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::wire;
 use crate::{
-    Action, AppId, Born, Cause, ChildSet, Contents, Digest, Health, Heartbeat, Instruction, Intent,
-    Malformed, MemberFacts, Phase, Reason, Refusal, Report, RunId, Slot, Stamp, clip,
+    Action, AgentReason, AppId, Born, Cause, ChildSet, Contents, Digest, Health, Heartbeat, Instruction,
+    Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, truncate_message,
 };
 
 const MAX_ADDRESSES: usize = 8;
@@ -146,7 +146,7 @@ impl From<Cause> for wire::Cause {
 
 impl From<wire::Cause> for Cause {
     fn from(cause: wire::Cause) -> Self {
-        let reason = cause.reason.parse().unwrap_or(Reason::Unknown);
+        let reason = cause.reason.parse().unwrap_or(AgentReason::Unknown);
         Self { pod_is_starting: cause.pod_is_starting, ..Self::new(reason, cause.message) }
     }
 }
@@ -247,13 +247,17 @@ impl From<Heartbeat> for wire::Heartbeat {
 impl From<wire::Heartbeat> for Heartbeat {
     fn from(heartbeat: wire::Heartbeat) -> Self {
         let member = heartbeat.member.map(|member| MemberFacts {
-            kubernetes_version: clip(&member.kubernetes_version),
+            kubernetes_version: truncate_message(&member.kubernetes_version),
             nodes: member.nodes,
             allocatable_millicores: member.allocatable_millicores,
             allocatable_memory_bytes: member.allocatable_memory_bytes,
         });
-        let other_agents =
-            heartbeat.other_agents.iter().take(MAX_OTHER_AGENTS).map(|agent| clip(agent)).collect();
+        let other_agents = heartbeat
+            .other_agents
+            .iter()
+            .take(MAX_OTHER_AGENTS)
+            .map(|agent| truncate_message(agent))
+            .collect();
         Self { watching: heartbeat.watching, member, other_agents }
     }
 }
@@ -296,7 +300,7 @@ mod tests {
 
     #[test]
     fn a_report_survives_the_wire() {
-        let cause = Cause::new(Reason::Conflict, "taken");
+        let cause = Cause::new(AgentReason::Conflict, "taken");
         let report = Report {
             app: AppId::new("team", "shop"),
             slot: Some(Slot {
@@ -330,6 +334,6 @@ mod tests {
             message: "x".repeat(9999),
             ..Default::default()
         });
-        assert_eq!((cause.reason, cause.message.len()), (Reason::Unknown, 512));
+        assert_eq!((cause.reason, cause.message.len()), (AgentReason::Unknown, 512));
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::Strings};
+use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{
     Attendance, Copies, Deliverable, Deliverables, Fleet, Input, Link, Member, Memo, StoredRevision,
     Tombstone, Turnout, Verified, Write,
@@ -36,7 +36,7 @@ pub struct Hub {
     turnout: Turnout,
     /// Both are by namespace.
     secrets: BTreeMap<String, Deliverables>,
-    labels: BTreeMap<String, Strings>,
+    labels: BTreeMap<String, StringMap>,
     now: Timestamp,
     random: u64,
 }

@@ -4,8 +4,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use flotilla_crds::{
-    Amount, Request, WaitingFor,
-    decision::{Removals, Unmatched},
+    IntOrPercent, Request, WaitingFor,
+    decision::{RemovalBudget, UnmatchedTerms},
     duration::Span,
 };
 use flotilla_proto::ClusterName;
@@ -14,7 +14,7 @@ use super::{Choice, Scene, typos};
 use crate::{requests::Desk, words::some_of};
 
 const WINDOW: Span = Span(Duration::from_secs(600));
-const DEFAULT_LIMIT: Amount = Amount::Percent(33);
+const DEFAULT_LIMIT: IntOrPercent = IntOrPercent::Percent(33);
 const LEAST_DEFAULT_LIMIT: usize = 2;
 
 #[derive(Default)]
@@ -29,8 +29,8 @@ pub(super) struct Ruling<'a> {
 pub(super) fn rule<'a>(
     scene: &Scene<'a>,
     choice: &Choice,
-    removals: &mut Removals,
-    unmatched: &mut Unmatched,
+    removals: &mut RemovalBudget,
+    unmatched: &mut UnmatchedTerms,
     desk: &mut Desk,
     edited: bool,
 ) -> Ruling<'a> {
@@ -80,7 +80,7 @@ pub(super) fn rule<'a>(
         ruling.cleared.extend(std::mem::take(&mut ruling.held));
     }
     if ruling.held.is_empty() && removals.recent.is_empty() {
-        *removals = Removals::default();
+        *removals = RemovalBudget::default();
     }
 
     // An id stands for the clusters that were listed with it, and for no later one.

@@ -1,12 +1,12 @@
 //! Whether a cluster may run an app at all, whatever the other clusters do.
 
-use flotilla_crds::{Effect, Placement, Scheduling, Taint, WebAppSpec, blocks::Strings, condition::Reason};
+use flotilla_crds::{Effect, Placement, Scheduling, Taint, WebAppSpec, blocks::StringMap, condition::Reason};
 use flotilla_proto::{ClusterName, label};
 
 use crate::{Input, Link, Loss, Member, Standing};
 
 /// Whether a spec's placement matches a cluster, joined or not.
-pub fn asks_for(spec: &WebAppSpec, cluster: &ClusterName, labels: &Strings) -> bool {
+pub fn asks_for(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> bool {
     match &spec.placement {
         None => labels.get(label::DEFAULT).is_some_and(|value| value == "true"),
         Some(Placement { clusters: Some(names), .. }) => names.contains(cluster),

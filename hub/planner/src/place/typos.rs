@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::{Placement, Selector, decision::Unmatched};
+use flotilla_crds::{Placement, Selector, decision::UnmatchedTerms};
 use flotilla_proto::Digest;
 
 use crate::Fleet;
@@ -63,14 +63,14 @@ fn short_hash(term: &str) -> String {
 
 /// The unmatched terms that an edit has just brought in, or that removals are already held for. A term that stops
 /// matching because the fleet changed is no typo.
-pub(super) fn suspects(terms: &BTreeSet<String>, memory: &Unmatched, edited: bool) -> Vec<String> {
+pub(super) fn suspects(terms: &BTreeSet<String>, memory: &UnmatchedTerms, edited: bool) -> Vec<String> {
     let is_new = |term: &&String| !memory.accepted.contains(&short_hash(term));
     terms.iter().filter(|term| (edited || memory.holds_removals) && is_new(term)).cloned().collect()
 }
 
 /// What to remember once no removal waits because of these terms.
-pub(super) fn accept(terms: &BTreeSet<String>) -> Unmatched {
-    Unmatched {
+pub(super) fn accept(terms: &BTreeSet<String>) -> UnmatchedTerms {
+    UnmatchedTerms {
         accepted: terms.iter().take(REMEMBERED).map(|term| short_hash(term)).collect(),
         holds_removals: false,
     }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_crds::blocks::Strings;
+use flotilla_crds::blocks::StringMap;
 use flotilla_proto::{ClusterName, Digest};
 
 use super::{Rendered, Rendering};
@@ -25,7 +25,7 @@ pub(super) struct Key {
     /// A hash for each Secret that the revision names, if that one is delivered.
     pub secrets: Vec<Option<Digest>>,
     /// The Secrets to keep for a rollback: the names of their copies, and the short hash of each source.
-    pub spared: Option<(Vec<String>, Strings)>,
+    pub spared: Option<(Vec<String>, StringMap)>,
     pub adopt: bool,
 }
 

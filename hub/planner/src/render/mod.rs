@@ -15,7 +15,7 @@ use std::{cell::RefCell, collections::BTreeSet, sync::Arc};
 
 use cache::Key;
 pub(crate) use cache::RenderCache;
-use flotilla_crds::{WebAppSpec, blocks::Strings, without_nulls};
+use flotilla_crds::{WebAppSpec, blocks::StringMap, without_nulls};
 use flotilla_proto::{
     AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation, capability, label,
 };
@@ -39,7 +39,7 @@ pub(crate) struct Rendered {
     /// The capabilities that an agent must have to run them.
     pub needs: BTreeSet<String>,
     /// The short hash of each Secret that they deliver or keep.
-    pub secrets: Strings,
+    pub secrets: StringMap,
     /// The names of the copies that they deliver.
     secret_copies: Vec<String>,
     /// The hash of the HTTPRoute and the Services, which are all that a gateway judges.
@@ -60,7 +60,7 @@ pub(crate) struct Target<'a> {
     pub revision: &'a Revision,
     pub share: Share,
     pub cluster: &'a ClusterName,
-    pub labels: &'a Strings,
+    pub labels: &'a StringMap,
     /// What a rollback would return the cluster to. Its Secrets must stay, since the hub may lose their sources.
     pub fallback: Option<&'a Rendered>,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Renderer<'a> {
     adopt: bool,
     at_hand: &'a Deliverables,
     /// The short hash of each Secret that was delivered before.
-    remembered: Strings,
+    remembered: StringMap,
     cache: &'a RefCell<RenderCache>,
 }
 
@@ -80,7 +80,7 @@ impl<'a> Renderer<'a> {
         app: &'a AppId,
         adopt: bool,
         at_hand: &'a Deliverables,
-        remembered: Strings,
+        remembered: StringMap,
         memo: &'a Memo,
     ) -> Self {
         Self { app, adopt, at_hand, remembered, cache: &memo.renderings }
@@ -237,9 +237,9 @@ impl Parts<'_> {
             .collect())
     }
 
-    fn labels(&self, own: &Option<Strings>) -> Strings {
-        let mut labels = Strings::from([(label::NAME.into(), self.app.name.to_string())]);
-        labels.extend([&self.spec.common_labels, own].into_iter().flatten().flat_map(Strings::clone));
+    fn labels(&self, own: &Option<StringMap>) -> StringMap {
+        let mut labels = StringMap::from([(label::NAME.into(), self.app.name.to_string())]);
+        labels.extend([&self.spec.common_labels, own].into_iter().flatten().flat_map(StringMap::clone));
         labels.extend([
             (label::APP.into(), self.app.name.to_string()),
             (label::MANAGED_BY.into(), "flotilla".into()),
@@ -252,8 +252,8 @@ impl Parts<'_> {
         api_version: &str,
         kind: &str,
         name: &str,
-        labels: &Option<Strings>,
-        annotations: &Option<Strings>,
+        labels: &Option<StringMap>,
+        annotations: &Option<StringMap>,
     ) -> Value {
         let metadata = json!({"name": name, "namespace": self.app.namespace, "labels": self.labels(labels), "annotations": annotations});
         json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})

@@ -2,7 +2,7 @@
 
 use flotilla_crds::{
     Port,
-    blocks::{Opaque, Strings},
+    blocks::{RawObject, StringMap},
     without_nulls,
 };
 use flotilla_proto::Digest;
@@ -14,7 +14,7 @@ use super::{Parts, merge::merge_pod};
 const FILES_VOLUME: &str = "flotilla-files";
 
 /// Checks the types of the fields that this release knows. The member judges the rest.
-pub(crate) fn check_pod_spec(field: &str, partial: &Opaque) -> Result<(), String> {
+pub(crate) fn check_pod_spec(field: &str, partial: &RawObject) -> Result<(), String> {
     serde_path_to_error::deserialize::<_, PodSpec>(json!(partial))
         .map(drop)
         .map_err(|error| format!("{field}.{}: {}", error.path(), error.inner()))
@@ -95,7 +95,7 @@ impl Parts<'_> {
     }
 
     /// Named for its content, so that a change rolls the pods and old pods keep their old values.
-    fn config_map(&self, purpose: &str, data: Strings) -> Value {
+    fn config_map(&self, purpose: &str, data: StringMap) -> Value {
         let name = format!("{}-{purpose}-{}", self.app.name, Digest::of(json!(data).to_string()).short(8));
         let mut child = self.child("v1", "ConfigMap", &name, &None, &None);
         child["data"] = json!(data);
@@ -104,7 +104,7 @@ impl Parts<'_> {
 }
 
 /// The CRD checks these for the spec itself, but cannot afford to for every override.
-fn check_keys(config: &Strings, files: &Strings) -> Result<(), String> {
+fn check_keys(config: &StringMap, files: &StringMap) -> Result<(), String> {
     if let Some(key) = config.keys().find(|key| key.is_empty() || !key.chars().all(is_key_character)) {
         return Err(format!("the config key {key:?} may hold only letters, digits, '-', '_' and '.'"));
     }

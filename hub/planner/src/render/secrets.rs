@@ -5,7 +5,7 @@ use std::{
     fmt,
 };
 
-use flotilla_crds::{WebAppSpec, blocks::Strings};
+use flotilla_crds::{WebAppSpec, blocks::StringMap};
 use flotilla_proto::{AppId, Digest, MAX_CHILD_SET_BYTES, annotation};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
@@ -32,14 +32,14 @@ impl fmt::Debug for Deliverable {
 pub(crate) struct Delivery<'a> {
     at_hand: &'a Deliverables,
     /// The short hash of each Secret that was delivered before.
-    remembered: &'a Strings,
+    remembered: &'a StringMap,
     /// The same, for the child set that is being rendered.
-    pub used: Strings,
+    pub used: StringMap,
 }
 
 impl<'a> Delivery<'a> {
-    pub(super) fn new(at_hand: &'a Deliverables, remembered: &'a Strings) -> Self {
-        Self { at_hand, remembered, used: Strings::new() }
+    pub(super) fn new(at_hand: &'a Deliverables, remembered: &'a StringMap) -> Self {
+        Self { at_hand, remembered, used: StringMap::new() }
     }
 
     /// Points each reference at the app's own copy, and gives those copies.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{WebAppSpec, blocks::Strings, without_nulls};
+use flotilla_crds::{WebAppSpec, blocks::StringMap, without_nulls};
 use flotilla_proto::ClusterName;
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ pub(super) fn tailor(
     spec: &WebAppSpec,
     applying: &[usize],
     cluster: &ClusterName,
-    labels: &Strings,
+    labels: &StringMap,
 ) -> Result<(WebAppSpec, Option<String>), String> {
     let (mut tailored, mut registry) =
         (without_nulls(json!(WebAppSpec { overrides: None, ..spec.clone() })), None);

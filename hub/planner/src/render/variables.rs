@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::blocks::Strings;
+use flotilla_crds::blocks::StringMap;
 use flotilla_proto::ClusterName;
 
 const OPENING: &str = "$(cluster.";
@@ -18,11 +18,11 @@ pub(super) fn named_in(text: &str) -> BTreeSet<String> {
     text.split(OPENING).skip(1).filter_map(name_at).map(str::to_owned).collect()
 }
 
-pub(super) fn value<'a>(name: &str, cluster: &'a ClusterName, labels: &'a Strings) -> Option<&'a str> {
+pub(super) fn value<'a>(name: &str, cluster: &'a ClusterName, labels: &'a StringMap) -> Option<&'a str> {
     name.strip_prefix("labels.").map_or(Some(cluster.as_str()), |key| labels.get(key).map(String::as_str))
 }
 
-pub(super) fn expand(mut text: &str, cluster: &ClusterName, labels: &Strings) -> Result<String, String> {
+pub(super) fn expand(mut text: &str, cluster: &ClusterName, labels: &StringMap) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, rest)) = text.split_once(OPENING) {
         let escaped = before.strip_suffix('$');

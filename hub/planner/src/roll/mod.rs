@@ -18,7 +18,7 @@ use flotilla_crds::{
     condition::Reason,
     decision::{Failure, Progress, Releases},
 };
-use flotilla_proto::{ClusterName, Slot, clip};
+use flotilla_proto::{ClusterName, Slot, truncate_message};
 use jiff::Timestamp;
 
 use crate::{
@@ -232,7 +232,8 @@ impl Roll<'_> {
                 Stop::Fail { clusters, why } => {
                     let rolls_back = self.rollout.on_failure != Some(OnFailure::Halt);
                     let clusters = if stable.is_none() { clusters } else { Vec::new() };
-                    failure = Some(Failure { revision, stage, why: clip(&why), rolls_back, clusters });
+                    failure =
+                        Some(Failure { revision, stage, why: truncate_message(&why), rolls_back, clusters });
                 }
             }
         }

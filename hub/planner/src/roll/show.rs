@@ -4,7 +4,7 @@ use flotilla_crds::{
     Gate, Request, RolloutPhase, RolloutStatus, condition,
     decision::{Failure, Progress},
 };
-use flotilla_proto::clip;
+use flotilla_proto::truncate_message;
 
 use super::{Roll, advance::Wait};
 use crate::words;
@@ -38,7 +38,7 @@ impl Roll<'_> {
         if let Some(earlier) = earlier.filter(|earlier| state(earlier) == state(&shown)) {
             shown.since = earlier.since.clone();
         }
-        RolloutStatus { message: clip(&shown.message), ..shown }
+        RolloutStatus { message: truncate_message(&shown.message), ..shown }
     }
 
     pub(super) fn complete(&mut self, earlier: Option<&RolloutStatus>) -> RolloutStatus {

@@ -1,7 +1,7 @@
 //! Gives one cluster a revision, if nothing stands in the way, and otherwise notes what does.
 
 use flotilla_crds::{
-    Amount,
+    IntOrPercent,
     condition::{self, Reason},
 };
 use flotilla_proto::ClusterName;
@@ -27,7 +27,7 @@ impl Roll<'_> {
         share.is_some_and(|share| self.catalogue.copy_keeping(cluster, share).is_some())
     }
 
-    pub(super) fn limit(&self, own: Option<Amount>) -> usize {
+    pub(super) fn limit(&self, own: Option<IntOrPercent>) -> usize {
         own.or(self.rollout.max_concurrent).map_or(usize::MAX, |amount| amount.of(self.targets.len()).max(1))
     }
 

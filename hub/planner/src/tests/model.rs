@@ -6,7 +6,7 @@ use std::{
 };
 
 use flotilla_crds::{
-    FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::Strings, condition,
+    FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::StringMap, condition,
 };
 use flotilla_proto::{
     Action, AppId, Cause, ClusterName, Health, Instruction, Intent, Phase, Reason, Report, Slot, Stamp,
@@ -32,7 +32,7 @@ pub struct Model {
     pub secrets: crate::Deliverables,
     pub fleet: Fleet,
     pub turnout: Turnout,
-    pub namespace_labels: Option<Strings>,
+    pub namespace_labels: Option<StringMap>,
     pub has_failover_turn: bool,
     pub copies: Copies,
     pub committed: Option<Stamp>,

@@ -4,15 +4,15 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
 /// Written as the number `N`. Any other number fails to read, so a later form is never half understood.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Format<const N: u32>;
+pub struct FormatVersion<const N: u32>;
 
-impl<const N: u32> Serialize for Format<N> {
+impl<const N: u32> Serialize for FormatVersion<N> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_u32(N)
     }
 }
 
-impl<'de, const N: u32> Deserialize<'de> for Format<N> {
+impl<'de, const N: u32> Deserialize<'de> for FormatVersion<N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match u32::deserialize(deserializer)? {
             found if found == N => Ok(Self),

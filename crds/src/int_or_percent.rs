@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "IntOrString", into = "IntOrString")]
-pub enum Amount {
+pub enum IntOrPercent {
     Count(u16),
     Percent(u8),
 }
 
-impl Amount {
+impl IntOrPercent {
     /// A percentage is rounded down, so that a limit is never looser than it reads.
     pub fn of(self, all: usize) -> usize {
         match self {
@@ -23,7 +23,7 @@ impl Amount {
     }
 }
 
-impl TryFrom<IntOrString> for Amount {
+impl TryFrom<IntOrString> for IntOrPercent {
     type Error = &'static str;
 
     fn try_from(written: IntOrString) -> Result<Self, Self::Error> {
@@ -38,16 +38,16 @@ impl TryFrom<IntOrString> for Amount {
     }
 }
 
-impl From<Amount> for IntOrString {
-    fn from(amount: Amount) -> Self {
+impl From<IntOrPercent> for IntOrString {
+    fn from(amount: IntOrPercent) -> Self {
         match amount {
-            Amount::Count(count) => Self::Int(count.into()),
-            Amount::Percent(percent) => Self::String(format!("{percent}%")),
+            IntOrPercent::Count(count) => Self::Int(count.into()),
+            IntOrPercent::Percent(percent) => Self::String(format!("{percent}%")),
         }
     }
 }
 
-impl JsonSchema for Amount {
+impl JsonSchema for IntOrPercent {
     fn schema_name() -> Cow<'static, str> {
         "Amount".into()
     }
