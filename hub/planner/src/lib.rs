@@ -1,64 +1,53 @@
 //! Every decision of the hub, as pure functions: no I/O, no clock and no randomness of its own.
 //!
-//! [`plan`] takes all that is known about one app and says what to write and what to send. The caller does
-//! the writes in order, and sends only if they all succeed.
+//! [`reconcile`] takes all that is known about one app, and returns what to write and what to send. Start reading in
+//! `reconcile.rs`, which calls the stages below in order. Each module imports only from the rows beneath it.
 //!
-//! Start at `pass`. It has `decide` run `place`, `roll` and `render`, `judge` compare the result with the copies, and
-//! `rows` and `status` say how that stands. A deleted app goes to `bury` instead.
+//! | Module | Job |
+//! | --- | --- |
+//! | `slicing`, `preview` | Other ways to run a reconcile: in short steps, or as a dry run |
+//! | `reconcile` | The order of the stages |
+//! | `status` | Builds the status and the Events |
+//! | `deletion` | Finalizes a deleted app, works off its tombstone and finds orphans |
+//! | `delivery` | Compares the decision with the copies, and makes the instructions |
+//! | `decision` | Builds the next decision from the previous one, and stamps it |
+//! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
+//! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
+//! | `render` | Turns a revision into one cluster's child set |
+//! | `model` | The input, the plan and the state that the stages share |
+//! | `revision`, `format` | Revisions and their stored form; phrases for messages |
 
-mod alarm;
-mod attendance;
-mod bury;
-mod catalogue;
-mod check;
-mod copy;
-mod decide;
-mod deliver;
-mod env_order;
-mod events;
-mod fleet;
-mod holds;
-mod input;
-mod judge;
-mod lapses;
-mod layout;
-mod member_status;
-mod memo;
-mod orphans;
-mod pass;
-mod place;
-mod plan;
+mod compat;
+mod decision;
+mod deletion;
+mod delivery;
+pub mod format;
+mod model;
+mod placement;
 pub mod preview;
+mod reconcile;
 mod render;
-mod requests;
 mod revision;
-mod roll;
-mod rows;
-mod secret_status;
+mod rollout;
+mod slicing;
 mod status;
 #[cfg(test)]
 mod tests;
-mod throttle;
-mod tombstone;
-mod unknown;
-mod unknown_contents;
-mod urgency;
-mod warnings;
-pub mod words;
+mod validation;
 
-pub use attendance::{Attendance, Turnout};
-pub use bury::plan_without_caches;
-pub use copy::{Copies, Copy};
-pub use env_order::env_references;
-pub use events::Event;
-pub use fleet::{Fleet, Link, Loss, Member, Standing};
-pub use input::{Input, NeedsLiveRead, Verified};
-pub use member_status::{Sighting, member_status};
-pub use memo::Memo;
-pub use pass::{SLICE_PAUSE, plan, plan_in_slices};
-pub use place::asks_for;
-pub use plan::{Plan, Write};
-pub use render::{Deliverable, Deliverables, escape, is_copy_of_secret, secrets_named_in};
-pub use revision::{Revision, StoredRevision};
-pub use tombstone::Tombstone;
-pub use urgency::Urgency;
+#[doc(hidden)]
+pub use compat::root::*;
+pub use decision::ReconcileCache;
+pub use deletion::reconcile_before_sync;
+pub use model::{
+    AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
+    DeliverableSecrets, Event, FleetAvailability, FleetState, JoinState, LiveRead, MemberState,
+    NeedsLiveRead, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
+};
+pub use placement::placement_matches;
+pub use reconcile::reconcile;
+pub use render::is_copy_of_secret;
+pub use revision::{Revision, StoredRevision, escape_variables, secrets_named_in};
+pub use slicing::{SLICE_PAUSE, reconcile_in_slices};
+pub use status::{AgentDetails, RolloutCompletion, build_member_status, rollout_completion};
+pub use validation::env_references;

@@ -1,73 +1,106 @@
-//! Remembers what an app's revisions render to, within bounds on memory and on the work of one pass.
+//! Caches what an app's revisions render to, and limits both its memory and the rendering done in one call.
 //!
-//! With cluster variables, every cluster can have a child set of its own, and 5,000 large ones take gigabytes and
-//! many seconds. So only the digest of each is sure to be kept, and the work is spread over several passes.
+//! With cluster variables, every cluster can have a different child set, and 5,000 large ones take gigabytes and many
+//! seconds. So only the digest of each is sure to be kept, and rendering can be spread over several calls.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    sync::Arc,
+};
 
 use flotilla_crds::blocks::StringMap;
 use flotilla_proto::{ClusterName, Digest};
 
-use super::{Rendered, Rendering};
-use crate::layout::Share;
+use super::rendered::{RenderResult, Rendered};
+use crate::model::Share;
 
 /// How many bytes of one app's child sets are kept. The others are rendered again when they are sent.
-const KEPT_BYTES: usize = 4 * 1024 * 1024;
+const MAX_KEPT_BYTES: usize = 4 * 1024 * 1024;
 
-/// All that a rendering depends on.
+/// Everything that a child set depends on. Clusters with the same key share one result.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct RenderKey {
     pub revision: Digest,
-    pub counts: (i32, Option<i32>),
+    pub replicas: i32,
+    pub max_replicas: Option<i32>,
     /// The indices of the overrides that apply.
     pub overrides: Vec<usize>,
+    /// The value of each variable that the revision mentions.
     pub variables: Vec<Option<String>>,
-    /// A hash for each Secret that the revision names, if that one is delivered.
+    /// The hash of each Secret that the revision refers to, if that Secret is delivered.
     pub secrets: Vec<Option<Digest>>,
-    /// The Secrets to keep for a rollback: the names of their copies, and the short hash of each source.
-    pub spared: Option<(Vec<String>, StringMap)>,
+    /// The `secret_copies` and `secrets` of the child set that a rollback would return to.
+    pub rollback_secrets: Option<(Vec<String>, StringMap)>,
     pub adopt: bool,
+}
+
+struct CachedResult {
+    result: RenderResult,
+    /// Whether it has been asked for since the last eviction.
+    is_used: bool,
 }
 
 #[derive(Default)]
 pub(crate) struct RenderCache {
-    /// Each result, and whether it has been asked for since the last sweep.
-    results: BTreeMap<Key, (Rendering, bool)>,
-    kept_bytes: usize,
-    /// How many more bytes this pass may render. `None` for no limit.
-    pub allowance: Option<usize>,
-    /// What a pass asked for after its allowance was spent.
-    pub postponed: Vec<(ClusterName, Share)>,
+    results: RefCell<BTreeMap<RenderKey, CachedResult>>,
+    kept_bytes: Cell<usize>,
+    /// How many more bytes may be rendered in this call. `None` means no limit.
+    allowance: Cell<Option<usize>>,
+    /// What was asked for after the allowance was spent.
+    postponed: RefCell<Vec<(ClusterName, Share)>>,
 }
 
 impl RenderCache {
-    pub(super) fn get(&mut self, key: &Key) -> Option<Rendering> {
-        let (result, is_used) = self.results.get_mut(key)?;
-        *is_used = true;
-        Some(result.clone())
+    pub(super) fn get(&self, key: &RenderKey) -> Option<RenderResult> {
+        let mut results = self.results.borrow_mut();
+        let cached = results.get_mut(key)?;
+        cached.is_used = true;
+        Some(cached.result.clone())
     }
 
-    pub(super) fn insert(&mut self, key: Key, result: Result<Rendered, String>) -> Rendering {
+    pub(super) fn insert(&self, key: RenderKey, result: Result<Rendered, String>) -> RenderResult {
         let result = result.map(|mut rendered| {
-            rendered.children.take_if(|_| self.kept_bytes + rendered.bytes > KEPT_BYTES);
-            self.kept_bytes += rendered.kept_bytes();
+            match self.kept_bytes.get() + rendered.bytes {
+                total if total <= MAX_KEPT_BYTES => self.kept_bytes.set(total),
+                _ => rendered.children = None,
+            }
             Arc::new(rendered)
         });
-        self.results.insert(key, (result.clone(), true));
+        self.results.borrow_mut().insert(key, CachedResult { result: result.clone(), is_used: true });
         result
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.allowance == Some(0)
+    /// Drops the results that nothing has asked for since the last call.
+    pub fn evict_unused(&mut self) {
+        let results = self.results.get_mut();
+        results.retain(|_, cached| std::mem::take(&mut cached.is_used));
+        let kept =
+            results.values().flat_map(|cached| &cached.result).filter(|rendered| rendered.children.is_some());
+        self.kept_bytes.set(kept.map(|rendered| rendered.bytes).sum());
     }
 
-    pub(super) fn spend(&mut self, bytes: usize) {
-        self.allowance = self.allowance.map(|left| left.saturating_sub(bytes));
+    pub fn set_allowance(&self, bytes: Option<usize>) {
+        self.allowance.set(bytes);
     }
 
-    /// Drops the results that nothing has asked for since the last sweep.
-    pub fn sweep(&mut self) {
-        self.results.retain(|_, (_, is_used)| std::mem::take(is_used));
-        self.kept_bytes = self.results.values().flat_map(|(result, _)| result).map(|r| r.kept_bytes()).sum();
+    pub fn is_allowance_spent(&self) -> bool {
+        self.allowance.get() == Some(0)
+    }
+
+    pub(super) fn spend(&self, bytes: usize) {
+        self.allowance.set(self.allowance.get().map(|left| left.saturating_sub(bytes)));
+    }
+
+    pub fn postpone(&self, targets: impl IntoIterator<Item = (ClusterName, Share)>) {
+        self.postponed.borrow_mut().extend(targets);
+    }
+
+    pub fn has_postponed(&self) -> bool {
+        !self.postponed.borrow().is_empty()
+    }
+
+    pub fn take_postponed(&self) -> Vec<(ClusterName, Share)> {
+        self.postponed.take()
     }
 }

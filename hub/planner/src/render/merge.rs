@@ -1,15 +1,15 @@
-//! Merges partial objects. It works on JSON, so that fields of later Kubernetes releases come through.
+//! Merges a partial object into another. This works on JSON, so that fields of later Kubernetes releases are kept.
 
 use serde_json::Value;
 
-/// Maps merge, and all else is replaced.
-pub(super) fn merge(into: &mut Value, change: Value) {
-    merge_with(into, change, |_| None);
+/// Merges maps key by key, and replaces everything else.
+pub(super) fn merge(target: &mut Value, patch: Value) {
+    merge_with_keys(target, patch, |_| None);
 }
 
-/// The same, but lists merge by the keys that Kubernetes gives them in a PodSpec.
-pub(super) fn merge_pod(into: &mut Value, change: Value) {
-    merge_with(into, change, |list| match list {
+/// Works like `merge`, but also merges a PodSpec's lists by their keys, as a strategic merge patch does.
+pub(super) fn merge_pod_spec(target: &mut Value, patch: Value) {
+    merge_with_keys(target, patch, |list| match list {
         "containers" | "initContainers" | "volumes" | "env" | "imagePullSecrets" | "resourceClaims"
         | "schedulingGates" => Some(&["name"]),
         "volumeMounts" => Some(&["mountPath"]),
@@ -21,35 +21,40 @@ pub(super) fn merge_pod(into: &mut Value, change: Value) {
     });
 }
 
-type Keys = fn(&str) -> Option<&'static [&'static str]>;
+/// Given a list's name, returns the fields that identify its items, or `None` if the list is replaced as a whole.
+type ListKeys = fn(&str) -> Option<&'static [&'static str]>;
 
-fn merge_with(into: &mut Value, change: Value, keys: Keys) {
-    let (Value::Object(fields), Value::Object(_)) = (&mut *into, &change) else { return *into = change };
-    let Value::Object(changes) = change else { return };
-    for (name, change) in changes {
-        match (keys(&name), fields.entry(&name).or_insert(Value::Null), change) {
-            (Some(by), Value::Array(items), Value::Array(changes)) => {
-                for change in changes {
-                    match items
-                        .iter_mut()
-                        .find(|item| by.iter().all(|key| key_of(item, key) == key_of(&change, key)))
-                    {
-                        // A variable has a value or a source, never both.
-                        Some(item) if name == "env" => *item = change,
-                        // Nor has a volume two sources.
-                        Some(item) if name == "volumes" && brings_new(item, &change, |_| true) => {
-                            *item = change
+fn merge_with_keys(target: &mut Value, patch: Value, list_keys: ListKeys) {
+    let (fields, patches) = match (target, patch) {
+        (Value::Object(fields), Value::Object(patches)) => (fields, patches),
+        (target, patch) => return *target = patch,
+    };
+    for (name, patch) in patches {
+        match (list_keys(&name), fields.entry(&name).or_insert(Value::Null), patch) {
+            (Some(keys), Value::Array(items), Value::Array(patches)) => {
+                for patch in patches {
+                    let is_same =
+                        |item: &&mut Value| keys.iter().all(|key| key_of(item, key) == key_of(&patch, key));
+                    match items.iter_mut().find(is_same) {
+                        // A variable cannot have both `value` and `valueFrom`, and a volume cannot have two sources.
+                        Some(item) if name == "env" => *item = patch,
+                        Some(item) if name == "volumes" && adds_field(item, &patch, |_| true) => {
+                            *item = patch
                         }
-                        Some(item) => merge_with(item, change, keys),
-                        None => items.push(change),
+                        Some(item) => merge_with_keys(item, patch, list_keys),
+                        None => items.push(patch),
                     }
                 }
             }
-            (_, field, change) if name.ends_with("Probe") && brings_new(field, &change, is_handler) => {
-                field.as_object_mut().into_iter().for_each(|probe| probe.retain(|key, _| !is_handler(key)));
-                merge_with(field, change, keys);
+            // A probe cannot have two handlers.
+            (_, probe, patch) if name.ends_with("Probe") && adds_field(probe, &patch, is_probe_handler) => {
+                probe
+                    .as_object_mut()
+                    .into_iter()
+                    .for_each(|probe| probe.retain(|key, _| !is_probe_handler(key)));
+                merge_with_keys(probe, patch, list_keys);
             }
-            (_, field, change) => merge_with(field, change, keys),
+            (_, field, patch) => merge_with_keys(field, patch, list_keys),
         }
     }
 }
@@ -61,10 +66,11 @@ fn key_of(item: &Value, key: &str) -> Value {
     }
 }
 
-fn is_handler(key: &str) -> bool {
+fn is_probe_handler(key: &str) -> bool {
     ["exec", "grpc", "httpGet", "tcpSocket"].contains(&key)
 }
 
-fn brings_new(before: &Value, change: &Value, counts: fn(&str) -> bool) -> bool {
-    change.as_object().into_iter().flatten().any(|(key, _)| counts(key) && before.get(key).is_none())
+/// Returns whether the patch has a relevant field that the target lacks.
+fn adds_field(target: &Value, patch: &Value, is_relevant: fn(&str) -> bool) -> bool {
+    patch.as_object().into_iter().flatten().any(|(key, _)| is_relevant(key) && target.get(key).is_none())
 }

@@ -1,20 +1,22 @@
-//! Scenarios and properties, played on a model of the hub's surroundings.
+//! Scenarios and properties, played on a model of the hub and its agents.
 
-mod deleting;
-mod failing_over;
-mod guarding;
+mod cluster_gates;
+mod convergence;
+mod deletion;
+mod failover;
+mod failure_detection;
+mod hub_model;
 mod invariants;
-mod judging;
-mod model;
-mod moving;
-mod picking;
-mod placing;
-mod properties;
+mod moves;
+mod placement;
+mod preview;
+mod removal_guard;
 mod rendering;
-mod reporting;
-mod restoring;
-mod rolling;
+mod restore;
+mod rollout;
+mod selection;
 mod slicing;
+mod status;
 mod stored_forms;
 mod typos;
-mod waiting;
+mod write_types;

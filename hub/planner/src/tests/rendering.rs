@@ -1,9 +1,11 @@
+//! What a spec renders to on a cluster.
+
 use flotilla_proto::{AppId, Digest};
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 
-use super::model::{Model, NOTHING, name};
-use crate::{Deliverable, preview};
+use super::hub_model::{HubModel, NOTHING, cluster_name, new_stamp};
+use crate::{DeliverableSecret, preview};
 
 fn render(mut spec: Value) -> Result<Vec<Value>, String> {
     spec["image"] = json!("nginx:1");
@@ -12,7 +14,7 @@ fn render(mut spec: Value) -> Result<Vec<Value>, String> {
         &AppId::new("team", "shop"),
         &serde_json::from_value(spec).unwrap(),
         [].into(),
-        &name("sha-1"),
+        &cluster_name("sha-1"),
         &labels,
     )
 }
@@ -48,7 +50,7 @@ fn every_matching_override_applies_in_order() {
 }
 
 #[test]
-fn no_label_of_a_users_reaches_a_selector_or_displaces_ours() {
+fn user_labels_neither_reach_the_selector_nor_replace_flotillas() {
     let deployment = of_kind(
         json!({"commonLabels": {"team": "a"}, "podLabels": {"flotilla.dev/app": "other"}}),
         "Deployment",
@@ -88,7 +90,7 @@ fn what_cannot_be_rendered_names_the_field() {
 
 #[test]
 fn a_label_is_committed_before_it_is_sent_and_a_missing_one_fails_only_its_cluster() {
-    let mut model = Model::new(&["a", "b"]);
+    let mut model = HubModel::new(&["a", "b"]);
     model.member("a").labels.insert("region".into(), "eu".into());
     model.apply(json!({"config": {"REGION": "$(cluster.labels.region)"}}));
     assert_eq!(
@@ -98,13 +100,13 @@ fn a_label_is_committed_before_it_is_sent_and_a_missing_one_fails_only_its_clust
 
     model.member("a").labels.insert("region".into(), "us".into());
     let plan = model.plan();
-    assert!(plan.commits.is_some() && Some(plan.sends[0].1.stamp) == plan.commits);
+    assert!(Some(plan.instructions[0].1.stamp) == new_stamp(&plan));
     assert_eq!((model.settle(), model.status().revision), (vec!["a Run".into()], Some(1)));
 }
 
 #[test]
 fn counts_and_bounds_make_no_revision() {
-    let mut model = Model::running(&["a"], json!({"autoscaling": {"enabled": true, "maxReplicas": 3}}));
+    let mut model = HubModel::running(&["a"], json!({"autoscaling": {"enabled": true, "maxReplicas": 3}}));
     model.apply(json!({"autoscaling": {"enabled": true, "maxReplicas": 9}, "overrides": [{"clusters": ["a"], "replicas": 2, "autoscaling": {"minReplicas": 4}}]}));
     model.settle();
     let assignment = &model.status().assignments[0];
@@ -113,17 +115,17 @@ fn counts_and_bounds_make_no_revision() {
 
 #[test]
 fn a_secret_that_vanishes_is_kept_under_its_name() {
-    let mut model = Model::new(&["a"]);
+    let mut model = HubModel::new(&["a"]);
     std::sync::Arc::make_mut(&mut model.member("a").capabilities).insert("v1/Secret".into());
-    let secret = Deliverable {
+    let secret = DeliverableSecret {
         kind: None,
         data: [("key".into(), ByteString(b"value".into()))].into(),
         hash: Digest([0xab; 32]),
     };
     model.secrets.extend([("db".into(), secret.clone()), ("pull".into(), secret)]);
     model.apply(json!({"envFrom": [{"secretRef": {"name": "db"}}, {"secretRef": {"name": "local"}}], "imagePullSecrets": [{"name": "pull"}]}));
-    let sent = |model: &mut Model| {
-        let flotilla_proto::Action::Run(children) = model.plan().sends.remove(0).1.action else {
+    let sent = |model: &mut HubModel| {
+        let flotilla_proto::Action::Run(children) = model.plan().instructions.remove(0).1.action else {
             panic!("no Run")
         };
         model.settle();

@@ -3,16 +3,16 @@
 use flotilla_proto::{Action, Intent};
 use serde_json::json;
 
-use super::model::Model;
+use super::hub_model::HubModel;
 
 #[test]
 fn large_children_are_rendered_in_slices_and_sent_within_a_bound() {
     let names: Vec<_> = (0..72).map(|number| format!("c{number:02}")).collect();
-    let mut model = Model::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut model = HubModel::new(&names.iter().map(String::as_str).collect::<Vec<_>>());
     model.apply(json!({"files": {"/large": format!("$(cluster.name){}", "x".repeat(500 * 1024))}}));
 
-    // No agent answers, so all that is sent stays on its way.
-    while model.pass() {}
+    // No agent answers, so all that is sent stays in flight.
+    while model.reconcile() {}
     assert_eq!((model.slices, model.in_flight.len()), (8, 66));
     for (cluster, instruction) in &model.in_flight {
         let Action::Run(children) = &instruction.action else { panic!("{instruction:?}") };
@@ -25,5 +25,5 @@ fn large_children_are_rendered_in_slices_and_sent_within_a_bound() {
         "only these have a deadline"
     );
     model.settle();
-    assert_eq!((model.holding(Intent::runs).len(), model.reason(), model.slices), (72, "Ready", 8));
+    assert_eq!((model.clusters_where(Intent::runs).len(), model.reason(), model.slices), (72, "Ready", 8));
 }

@@ -1,14 +1,14 @@
-//! What a release has stored or rendered must hold in every later one. Never edit these fixtures: add new ones.
+//! What a release has stored or rendered must stay valid in every later one. Never edit these fixtures: add new ones.
 
 use flotilla_crds::WebAppStatus;
 use flotilla_proto::{AppId, ChildSet, ClusterName};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::model::Model;
-use crate::{Revision, Tombstone, Write, preview};
+use super::hub_model::HubModel;
+use crate::{RequiredWrite, Revision, Tombstone, preview};
 
-fn opens_whole<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
+fn read_losslessly<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
     let stored: Value = serde_json::from_str(fixture).unwrap();
     let opened: T = serde_json::from_value(stored.clone()).unwrap();
     assert_eq!(json!(opened), stored);
@@ -17,7 +17,7 @@ fn opens_whole<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
 
 #[test]
 fn a_revision_of_format_1_keeps_its_hash_and_renders_the_same_children() {
-    let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1.json"));
+    let revision: Revision = read_losslessly(include_str!("../../fixtures/revision-1.json"));
     let children: Value = serde_json::from_str(include_str!("../../fixtures/children-1.json")).unwrap();
     let spec = flotilla_crds::WebAppSpec { replicas: Some(3), ..revision.spec.clone() };
     let rendered =
@@ -30,10 +30,12 @@ fn a_revision_of_format_1_keeps_its_hash_and_renders_the_same_children() {
     );
 }
 
-/// On a cluster that no override matches and on one that all do, with three Secrets delivered.
+/// Renders on a cluster that no override matches and on one that all do, with three Secrets delivered.
 fn render_in_full(revision: &Revision) -> Value {
     let mut spec = revision.spec.clone();
-    spec.autoscaling.iter_mut().for_each(|own| (own.min_replicas, own.max_replicas) = (Some(2), Some(5)));
+    spec.autoscaling
+        .iter_mut()
+        .for_each(|autoscaling| (autoscaling.min_replicas, autoscaling.max_replicas) = (Some(2), Some(5)));
     let render = |(cluster, region): (&str, &str)| {
         let delivered = ["db", "pull", "tls"].map(|name| (name.into(), "1f3a9c20".into())).into();
         let (cluster, labels) = (ClusterName::new(cluster), [("region".into(), region.into())].into());
@@ -44,35 +46,38 @@ fn render_in_full(revision: &Revision) -> Value {
 
 #[test]
 fn renderer_1_gives_the_same_for_every_field() {
-    let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1-full.json"));
+    let revision: Revision = read_losslessly(include_str!("../../fixtures/revision-1-full.json"));
     let rendered: Value = serde_json::from_str(include_str!("../../fixtures/children-1-full.json")).unwrap();
     assert_eq!(render_in_full(&revision), rendered);
 }
 
 #[test]
-fn a_tombstone_of_format_1_opens_whole_under_its_name() {
-    let tombstone: Tombstone = opens_whole(include_str!("../../fixtures/tombstone-1.json"));
+fn a_tombstone_of_format_1_is_read_losslessly_and_keeps_its_name() {
+    let tombstone: Tombstone = read_losslessly(include_str!("../../fixtures/tombstone-1.json"));
     assert_eq!(Tombstone::object_name(&tombstone.app), "flotilla-tombstone-shop-9b4be56421a879d5");
 }
 
 #[test]
-fn a_status_with_a_decision_of_format_1_opens_whole() {
-    opens_whole::<WebAppStatus>(include_str!("../../fixtures/status-1.json"));
+fn a_status_with_a_decision_of_format_1_read_losslessly() {
+    read_losslessly::<WebAppStatus>(include_str!("../../fixtures/status-1.json"));
 }
 
 #[test]
 fn a_spec_keeps_its_revision_of_renderer_1_and_an_edit_gets_renderer_2() {
     let mirrored =
         |image: &str| json!({"image": image, "overrides": [{"clusters": ["a"], "registry": "mirror.test"}]});
-    let image_on_a = |model: &Model| model.images["a"].clone();
+    let image_on_a = |model: &HubModel| model.images["a"].clone();
     for image in ["nginx", "docker.io/nginx", "index.docker.io/nginx", "docker.io/library/nginx"] {
-        assert_eq!(image_on_a(&Model::running(&["a"], mirrored(image))), "mirror.test/library/nginx");
+        assert_eq!(image_on_a(&HubModel::running(&["a"], mirrored(image))), "mirror.test/library/nginx");
     }
 
-    let mut model = Model::new(&["a"]);
+    let mut model = HubModel::new(&["a"]);
     model.apply(mirrored("docker.io/nginx"));
     let stored = json!({"format": 1, "renderer": 1, "spec": mirrored("docker.io/nginx")});
-    model.write(Write::SaveRevision { number: 1, revision: serde_json::from_value(stored).unwrap() });
+    model.write_required(RequiredWrite::SaveRevision {
+        number: 1,
+        revision: serde_json::from_value(stored).unwrap(),
+    });
     model.settle();
     assert_eq!((image_on_a(&model).as_str(), model.revisions.len()), ("mirror.test/nginx", 1));
     model.apply(mirrored("docker.io/nginx:2"));
@@ -82,7 +87,7 @@ fn a_spec_keeps_its_revision_of_renderer_1_and_an_edit_gets_renderer_2() {
 
 #[test]
 fn a_revision_of_renderer_2_keeps_its_hash_and_renders_the_same_deployment() {
-    let revision: Revision = opens_whole(include_str!("../../fixtures/revision-1-renderer-2.json"));
+    let revision: Revision = read_losslessly(include_str!("../../fixtures/revision-1-renderer-2.json"));
     let children = preview::children(
         &AppId::new("team", "shop"),
         &revision.spec,

@@ -1,18 +1,18 @@
-//! Edits that bring in a name or a label that no member has.
+//! Edits that add a name, a label or a variable that does not exist.
 
 use flotilla_crds::Request;
 use flotilla_proto::ClusterName;
 use serde_json::{Value, json};
 
-use super::model::{Model, NOTHING, name};
-use crate::{render::unexpanded_variables, warnings};
+use super::hub_model::{HubModel, NOTHING, cluster_name};
+use crate::validation::{removal_warnings, spec_warnings};
 
 fn in_environments(values: &[&str]) -> Value {
     json!({"placement": {"selector": {"matchExpressions": [{"key": "env", "operator": "In", "values": values}]}}})
 }
 
-fn running_in(values: &[&str]) -> Model {
-    let mut model = Model::new(&["a", "b", "c"]);
+fn running_in(values: &[&str]) -> HubModel {
+    let mut model = HubModel::new(&["a", "b", "c"]);
     for (cluster, env) in [("a", "staging"), ("b", "prod"), ("c", "prod")] {
         model.member(cluster).labels = [("env".into(), env.into())].into();
     }
@@ -41,7 +41,7 @@ fn removals_after_a_typo_wait_through_time_restarts_and_other_edits() {
 }
 
 #[test]
-fn a_value_that_was_there_before_a_relabelling_and_an_own_limit_hold_nothing() {
+fn an_old_unmatched_value_a_relabelled_cluster_and_an_explicit_max_removals_hold_nothing() {
     let mut planned_ahead = running_in(&["staging", "prod", "dr"]);
     planned_ahead.apply(in_environments(&["staging", "dr"]));
 
@@ -58,9 +58,9 @@ fn a_value_that_was_there_before_a_relabelling_and_an_own_limit_hold_nothing() {
 }
 
 #[test]
-fn every_cluster_that_loses_the_app_is_named_or_counted_within_what_kubernetes_passes_on() {
-    let clusters: Vec<ClusterName> = (0..5000).map(|number| name(&format!("c{number:04}"))).collect();
-    let warnings = warnings::of_removals(&clusters);
+fn every_cluster_that_loses_the_app_is_named_or_counted_within_the_api_servers_limit_on_warnings() {
+    let clusters: Vec<ClusterName> = (0..5000).map(|number| cluster_name(&format!("c{number:04}"))).collect();
+    let warnings = removal_warnings(&clusters);
     let named = warnings.concat().matches(" c0").count();
     assert!(warnings.iter().all(|warning| warning.len() <= 256) && warnings.concat().len() < 3000);
     assert!(warnings.last().unwrap().contains(&format!("off {} more", 5000 - named)), "{warnings:?}");
@@ -73,7 +73,7 @@ fn text_that_looks_like_a_variable_and_stays_as_typed_is_warned_of() {
         "overrides": [{"clusters": ["a"], "config": {"A": "$(cluster.name) $(cluster.lables.x) and more"}}],
     });
     assert_eq!(
-        unexpanded_variables(&serde_json::from_value(spec).unwrap()),
+        spec_warnings(&serde_json::from_value(spec).unwrap(), &[].into(), &[].into()),
         [
             "spec.command: $(cluster.name) stays as typed, since variables do not work in this field",
             "spec.overrides[0].config: $(cluster.lables.x) stays as typed, since it is no variable; the two forms are \

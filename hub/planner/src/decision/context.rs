@@ -1,0 +1,23 @@
+//! What every step of a decision reads.
+
+use flotilla_crds::{Stored, WebApp, WebAppSpec, WebAppStatus};
+
+use crate::{model::ReconcileInput, render::RenderCache, revision::Revision};
+
+/// An app that exists, and whose status can be read.
+#[derive(Clone, Copy)]
+pub(crate) struct AppContext<'a> {
+    pub input: &'a ReconcileInput<'a>,
+    pub app: &'a Stored<WebApp>,
+    /// The stored status, which holds the previous decision.
+    pub previous: &'a WebAppStatus,
+    /// The error says why the spec is invalid.
+    pub spec: Result<ValidSpec<'a>, &'a str>,
+    pub render_cache: &'a RenderCache,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ValidSpec<'a> {
+    pub spec: &'a WebAppSpec,
+    pub revision: &'a Revision,
+}

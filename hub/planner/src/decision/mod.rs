@@ -1,0 +1,15 @@
+//! Builds the next decision from the previous one: which revision and how many replicas each cluster is to run, who is
+//! leaving, and the stamp that instructions will carry.
+
+mod cache;
+mod context;
+mod desired;
+mod next;
+mod stamp;
+mod steps;
+mod unknown_copies;
+
+pub use cache::ReconcileCache;
+pub(crate) use context::AppContext;
+pub(crate) use desired::DesiredSlot;
+pub(crate) use next::NextDecision;

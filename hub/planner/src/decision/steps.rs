@@ -1,0 +1,152 @@
+//! The steps that apply a spec to the next decision. `reconcile::decide` calls them in the order of this file.
+
+use std::collections::BTreeMap;
+
+use flotilla_crds::{
+    Hold, RevisionRef, RolloutPhase,
+    blocks::StringMap,
+    condition::{self, Reason},
+};
+use flotilla_proto::{ClusterName, Digest, Slot};
+
+use super::{
+    context::{AppContext, ValidSpec},
+    desired::DesiredSlot,
+    next::NextDecision,
+};
+use crate::{
+    model::{Explanation, Holds, Restriction, Share},
+    placement::{self, PlacementContext},
+    render::RevisionSet,
+    revision,
+    rollout::{self, RolloutContext},
+};
+
+impl<'a> NextDecision<'a> {
+    /// Numbers the spec's revision, and copies the settings that must outlast an invalid edit. Returns the number.
+    pub fn record_spec(&mut self, ValidSpec { spec, revision }: ValidSpec<'a>) -> i64 {
+        let AppContext { input, app, .. } = self.context;
+        let decision = &mut self.decision;
+        let numbered = revision::number(input.revisions, app, decision, revision);
+        let reference = RevisionRef { number: numbered.number, hash: revision.hash() };
+        if !decision.revisions.contains(&reference) {
+            decision.revisions.push(reference);
+        }
+        decision.last_revision = decision.last_revision.max(numbered.number);
+        decision.adopt = spec.adopt == Some(true);
+        let to_whole_seconds = |hold: &Hold| Hold { until: condition::time(hold.until.0), ..hold.clone() };
+        decision.holds = spec.holds.iter().flatten().map(to_whole_seconds).collect();
+
+        self.spec_revision = Some(numbered);
+        self.reload_revisions();
+        numbered.number
+    }
+
+    /// Chooses the clusters and their replica counts.
+    pub fn place(&mut self, ValidSpec { spec, .. }: ValidSpec) {
+        let AppContext { input, app, previous: status, .. } = self.context;
+        // A new cluster starts on the stable revision, so that a move never waits for a rollout.
+        let initial_revision = self.stored_stable_revision().unwrap_or(Share::NO_REVISION);
+        let is_edited = app.metadata.generation != Some(status.observed_generation);
+        let context = PlacementContext::new(
+            input,
+            spec,
+            &self.previous,
+            &self.revisions,
+            &self.requeue,
+            initial_revision,
+            is_edited,
+        );
+        self.placement =
+            placement::place(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);
+        self.stall.clone_from(&self.placement.stall);
+    }
+
+    /// Chooses each cluster's revision.
+    pub fn roll_out(
+        &mut self,
+        ValidSpec { spec, .. }: ValidSpec,
+        revision: i64,
+        unknown_copies: &BTreeMap<ClusterName, Slot>,
+    ) {
+        let AppContext { input, previous: previous_status, .. } = self.context;
+        let context = RolloutContext {
+            input,
+            spec,
+            strategy: spec.rollout.clone().unwrap_or_default(),
+            previous_status,
+            previous: &self.previous,
+            revisions: &self.revisions,
+            holds: Holds::of(&self.decision),
+            requeue: &self.requeue,
+            revision,
+            stable_revision: self.stored_stable_revision(),
+            wanted: &self.placement.selection.wanted,
+            disqualified: &self.placement.disqualified,
+            unknown_copies,
+            restriction: Restriction::of(input, &self.decision, unknown_copies),
+        };
+        self.rollout =
+            rollout::roll_out(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);
+        if self.rollout_phase() == Some(RolloutPhase::Complete) && self.stable_revision != Some(revision) {
+            self.stable_revision = Some(revision);
+            self.reload_revisions();
+        }
+    }
+
+    /// Takes the place of the three steps above when the spec is invalid. Every cluster keeps its share.
+    pub fn keep_previous(&mut self, error: &str) {
+        self.stall = Some(Explanation::new(Reason::InvalidSpec, error));
+    }
+
+    /// Drops the revisions that nothing refers to any more, which lets their ControllerRevisions expire.
+    pub fn forget_unused_revisions(&mut self) {
+        let current = [self.latest_revision(), self.stable_revision];
+        let (failed, shares) = (&self.decision.releases.failed, &self.assignments.shares);
+        self.decision.revisions.retain(|used| {
+            current.contains(&Some(used.number))
+                || failed.iter().any(|failure| failure.revision == used.number)
+                || shares.values().any(|share| share.revision == used.number)
+        });
+    }
+
+    /// Renders each cluster's children, and hashes all that is to be sent. A change of a cluster's label or of a Secret
+    /// changes that hash, and so is committed like any other decision.
+    pub fn render(&mut self) {
+        let (mut content, mut secrets) = (Vec::new(), StringMap::new());
+        for (cluster, &share) in &self.assignments.shares {
+            match self.revisions.render(cluster, share) {
+                Some(Ok(rendered)) => {
+                    content.extend(cluster.as_str().bytes().chain(rendered.digest.0));
+                    secrets.extend(rendered.secrets.clone());
+                    self.desired.insert(cluster.clone(), DesiredSlot::Run(rendered));
+                }
+                Some(Err(error)) => _ = self.render_errors.insert(cluster.clone(), error),
+                None => {}
+            }
+        }
+        for hold in &self.decision.holds {
+            content.extend(format!("{}{}", hold.cluster, hold.until.0).into_bytes());
+            self.requeue.schedule(hold.until.0);
+        }
+        self.decision.content = Some(Digest::of(content));
+
+        // A cluster that could not be rendered may still use a Secret that no other does.
+        if self.desired.len() == self.assignments.shares.len() {
+            self.decision.secrets.clear();
+        }
+        self.decision.secrets.extend(secrets);
+        self.desired
+            .extend(self.assignments.removing().map(|cluster| (cluster.clone(), DesiredSlot::Remove)));
+    }
+
+    fn stored_stable_revision(&self) -> Option<i64> {
+        self.stable_revision.filter(|&number| self.revisions.get(number).is_some())
+    }
+
+    fn reload_revisions(&mut self) {
+        let AppContext { input, render_cache, .. } = self.context;
+        self.revisions =
+            RevisionSet::new(input, render_cache, &self.decision, self.spec_revision, self.stable_revision);
+    }
+}

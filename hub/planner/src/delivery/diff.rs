@@ -1,0 +1,61 @@
+//! Compares every copy with the decision, and withholds the instructions that would not be safe yet.
+
+use std::collections::BTreeSet;
+
+use flotilla_proto::{Action, ClusterName};
+
+use super::issuer::{Issuer, SyncState, SyncStates};
+use crate::{
+    decision::{DesiredSlot, NextDecision},
+    model::{Holds, Restriction, runs_known_copy},
+};
+
+/// `claimed` holds the clusters whose slot an earlier app's tombstone is still clearing.
+pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> SyncStates {
+    let (input, decision, shares) = (next.context.input, &next.decision, &next.assignments.shares);
+    let (issuer, holds) = (Issuer::for_decision(input.id, decision), Holds::of(decision));
+    let is_serving = |cluster: &ClusterName| input.is_serving(cluster) == Some(true);
+    let is_served_elsewhere = shares.is_empty() || shares.keys().any(is_serving);
+
+    let sync_state = |cluster: &ClusterName, desired: &DesiredSlot| {
+        let (copy, member) = (input.live_copy(cluster)?, input.member(cluster)?);
+        if claimed.contains(cluster) || decision.unknown.contains_key(cluster) {
+            return Some(SyncState::Withheld);
+        }
+        let held_until = holds.in_spec(cluster);
+        let state = issuer.compare(desired, held_until, copy);
+        if matches!(state, SyncState::InSync | SyncState::InFlight) {
+            return Some(state);
+        }
+
+        // A new stamp changes no child, so it is always safe.
+        if !matches!(&state, SyncState::Send(instruction) if instruction.action == Action::Restamp) {
+            let updates_known_copy =
+                desired.rendered().is_some() && runs_known_copy(input, decision, cluster);
+            if next.restriction != Restriction::UnknownCopiesOnly && !updates_known_copy {
+                return Some(SyncState::Withheld);
+            }
+            let must_wait = match desired {
+                DesiredSlot::Run(_) => {
+                    next.placement.disqualified.contains(cluster)
+                        || input.is_admitted_by(member) != Some(true)
+                }
+                // A removal can wait a long time for its cluster to reconnect, and by then no other copy may be serving.
+                DesiredSlot::Remove | DesiredSlot::Release => is_serving(cluster) && !is_served_elsewhere,
+            };
+            if must_wait {
+                return issuer.update_hold(held_until, copy).or(Some(SyncState::Withheld));
+            }
+        }
+        match desired.rendered().and_then(|rendered| rendered.missing_capability(member)) {
+            Some(capability) => issuer
+                .update_hold(held_until, copy)
+                .or(Some(SyncState::MissingCapability(capability.clone()))),
+            None => Some(state),
+        }
+    };
+    next.desired
+        .iter()
+        .filter_map(|(cluster, desired)| Some((cluster.clone(), sync_state(cluster, desired)?)))
+        .collect()
+}

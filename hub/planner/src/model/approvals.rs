@@ -1,0 +1,61 @@
+//! One-time requests from the user, such as promoting a stage or approving removals.
+//!
+//! The hub offers a random id in `status.awaiting`. The user copies it into an annotation. The hub then acts and moves
+//! the id to `status.handled`, so that an old or reapplied annotation has no effect.
+
+use flotilla_crds::{Request, Requests, WebAppStatus};
+use flotilla_proto::{Digest, truncate_message};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub(crate) struct Approvals {
+    /// The ids in the WebApp's annotations.
+    annotated: Requests,
+    random: u64,
+    pub awaiting: Requests,
+    pub handled: Requests,
+}
+
+impl Approvals {
+    pub fn new(metadata: &ObjectMeta, previous: &WebAppStatus, random: u64) -> Self {
+        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry};
+        let mut annotated = Requests::default();
+        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry] {
+            *annotated.id(request) = request.named_in(metadata).cloned();
+        }
+        let mut approvals = Self {
+            annotated,
+            random,
+            awaiting: previous.awaiting.clone(),
+            handled: previous.handled.clone(),
+        };
+        // A WebApp that was exported and applied again still has its old annotations, which ask for nothing.
+        if previous.decision.is_none() {
+            approvals.consume_any_new(Rebalance);
+        }
+        approvals
+    }
+
+    /// Returns whether the annotation holds the offered id, and if so marks that id as handled.
+    pub fn consume(&mut self, request: Request) -> bool {
+        let annotated = self.annotated.id(request).as_ref();
+        let Some(id) = self.awaiting.id(request).take_if(|id| annotated == Some(id)) else { return false };
+        *self.handled.id(request) = Some(id);
+        true
+    }
+
+    /// Works like `consume`, for a request whose id the user makes up. Any id but the last one handled counts.
+    pub fn consume_any_new(&mut self, request: Request) -> bool {
+        let Some(id) = self.annotated.id(request).as_deref().map(truncate_message) else { return false };
+        self.handled.id(request).replace(id.clone()) != Some(id)
+    }
+
+    /// Offers an id for the request. The id stays the same until it is consumed or withdrawn.
+    pub fn offer(&mut self, request: Request) {
+        let new_id = || Digest::of(format!("{request:?}{}", self.random)).short(8);
+        self.awaiting.id(request).get_or_insert_with(new_id);
+    }
+
+    pub fn withdraw(&mut self, request: Request) {
+        *self.awaiting.id(request) = None;
+    }
+}

@@ -1,0 +1,116 @@
+//! One app on one cluster: what the agent last reported, and what the hub has sent since.
+
+use std::collections::BTreeMap;
+
+use flotilla_proto::{
+    AgentReason, Cause, ClusterName, Health, Instruction, Intent, Phase, Refusal, Report, Slot, Stamp,
+};
+use jiff::Timestamp;
+
+use super::flaps::ReadinessHistory;
+
+/// What the current streams say about one app. A connected cluster that is not listed has an empty slot.
+pub type AppCopies = BTreeMap<ClusterName, AppCopy>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AppCopy {
+    /// The instruction that the agent has recorded.
+    pub(crate) slot: Option<Slot>,
+    /// What the slot will hold once the instruction that is in flight arrives.
+    pub(crate) in_flight: Option<Slot>,
+    pub(crate) health: Health,
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) readiness: ReadinessHistory,
+}
+
+impl AppCopy {
+    pub(crate) const EMPTY: &Self = &Self {
+        slot: None,
+        in_flight: None,
+        health: Health {
+            phase: Phase::Working,
+            ready_replicas: 0,
+            cause: None,
+            contents: None,
+            awaits_gateway: false,
+            scaled_to: None,
+            addresses: Vec::new(),
+            held_until: None,
+        },
+        refusal: None,
+        readiness: ReadinessHistory::EMPTY,
+    };
+
+    /// Makes a report share its `contents` with another copy that has the same. Most copies of an app do, so a large
+    /// fleet then holds them in memory once.
+    pub fn share_contents<'a>(report: &mut Report, others: impl Iterator<Item = &'a Self>) {
+        let mut candidates = others.take(8).map(|copy| &copy.health.contents);
+        if let Some(same) = candidates.find(|contents| **contents == report.health.contents) {
+            report.health.contents = same.clone();
+        }
+    }
+
+    pub fn record_report(&mut self, mut report: Report, now: Timestamp) {
+        if self.slot.map(|slot| slot.intent) != report.slot.map(|slot| slot.intent) {
+            self.readiness = ReadinessHistory::EMPTY;
+        }
+        // The agent reports a refused route as Done, so that an older hub, which cannot tell whether the revision is at
+        // fault, rolls nothing back.
+        if report.health.cause.as_ref().is_some_and(|cause| cause.reason == AgentReason::RouteRefused) {
+            report.health.phase = Phase::Failed;
+        }
+        self.readiness.record(&self.health, &report.health, now);
+        // If the slot has changed, the instruction in flight has either arrived or will be refused.
+        if self.slot != report.slot {
+            self.in_flight = None;
+        }
+        (self.slot, self.health, self.refusal) = (report.slot, report.health, report.refusal);
+    }
+
+    /// Records an instruction as sent. Returns false if the slot has changed since it was planned, in which case the
+    /// agent would refuse it.
+    pub fn record_sent(&mut self, instruction: &Instruction) -> bool {
+        instruction.applied_to(self.slot).map(|slot| self.in_flight = Some(slot)).is_some()
+    }
+
+    /// Returns whether the slot tells the agent to run the app.
+    pub fn runs(&self) -> bool {
+        self.slot.is_some_and(|slot| slot.intent.runs())
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.slot.map(|slot| slot.stamp)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slot.is_none() && self.in_flight.is_none()
+    }
+
+    /// Returns why the agent refused the instruction in flight, unless that was an API error, which the agent retries.
+    pub(crate) fn refusal_cause(&self) -> Option<&Cause> {
+        let refusal =
+            self.refusal.as_ref().filter(|refusal| refusal.cause.reason != AgentReason::ApiError)?;
+        self.in_flight.filter(|sent| sent.stamp == refusal.stamp).map(|_| &refusal.cause)
+    }
+
+    /// Returns the reason that the agent gives for the copy's health.
+    pub(crate) fn reason(&self) -> Option<AgentReason> {
+        self.health.cause.as_ref().map(|cause| cause.reason)
+    }
+
+    pub(crate) fn ready_replicas(&self) -> i32 {
+        self.health.ready_replicas.try_into().unwrap_or(i32::MAX)
+    }
+
+    /// Returns the replica count that an autoscaler has chosen.
+    pub(crate) fn scaled_to(&self) -> Option<i32> {
+        self.health.scaled_to.map(|count| count.try_into().unwrap_or(i32::MAX))
+    }
+
+    /// Returns whether the agent has carried out exactly this intent, with no other instruction in flight.
+    pub(crate) fn has_completed(&self, intent: Intent) -> bool {
+        self.slot.is_some_and(|slot| slot.intent == intent)
+            && self.in_flight.is_none()
+            && self.health.phase == Phase::Done
+    }
+}

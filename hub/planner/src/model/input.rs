@@ -1,0 +1,90 @@
+//! The input of one reconcile.
+
+use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use flotilla_proto::{AppId, ClusterName, Phase, RunId, Stamp};
+use jiff::Timestamp;
+
+use super::{
+    availability::FleetAvailability,
+    connection::ConnectionState,
+    copy::{AppCopies, AppCopy},
+    member::{FleetState, MemberState},
+    secrets::DeliverableSecrets,
+    tombstone::Tombstone,
+};
+use crate::revision::StoredRevision;
+
+/// All that a reconcile of one app may read. The caches that it comes from must be synced.
+#[derive(Clone, Copy)]
+pub struct ReconcileInput<'a> {
+    pub id: &'a AppId,
+    /// `None` if the WebApp does not exist. There may still be a tombstone or orphans.
+    pub app: Option<&'a Stored<WebApp>>,
+    pub revisions: &'a [StoredRevision],
+    pub tombstone: Option<&'a Tombstone>,
+    /// The Secrets in the app's namespace that are labelled for delivery.
+    pub secrets: &'a DeliverableSecrets,
+    /// `None` if the hub has not seen the app's namespace.
+    pub namespace_labels: Option<&'a StringMap>,
+    pub fleet: &'a FleetState,
+    pub availability: &'a FleetAvailability,
+    /// Failovers are rate limited across apps. This is true when the app may fail over now.
+    pub has_failover_turn: bool,
+    pub copies: &'a AppCopies,
+    /// The stamp of the last decision that this process committed for the app.
+    pub last_committed: Option<Stamp>,
+    /// Set when the caller has done the reads that [`NeedsLiveRead`] asks for.
+    pub live_read: Option<LiveRead>,
+    /// A new random number for each reconcile.
+    pub random: u64,
+    pub now: Timestamp,
+}
+
+/// The next step is too risky to base on caches. Read the WebApp, its CRD and the Lease from the API server, and
+/// reconcile again with a [`LiveRead`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NeedsLiveRead;
+
+/// Confirms that the WebApp in the input is current and that this hub is still the leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LiveRead {
+    /// Whether the WebApp is being deleted only because its CRD is, or was.
+    pub deleted_with_crd: bool,
+}
+
+impl<'a> ReconcileInput<'a> {
+    pub(crate) fn member(&self, cluster: &ClusterName) -> Option<&'a MemberState> {
+        self.fleet.get(cluster).map(|member| &**member)
+    }
+
+    /// Returns the cluster's copy, or `None` if the cluster is not connected and its copy is therefore not known.
+    pub(crate) fn live_copy(&self, cluster: &ClusterName) -> Option<&'a AppCopy> {
+        let is_connected = self.member(cluster)?.connection == ConnectionState::Connected;
+        is_connected.then(|| self.copies.get(cluster).unwrap_or(AppCopy::EMPTY))
+    }
+
+    /// Returns whether the app can take traffic on the cluster, or `None` if the cluster is not connected.
+    pub(crate) fn is_serving(&self, cluster: &ClusterName) -> Option<bool> {
+        let copy = self.live_copy(cluster)?;
+        Some(copy.runs() && (copy.health.phase == Phase::Done || copy.health.ready_replicas > 0))
+    }
+
+    /// Returns whether the member's `spec.namespaces` admits the app's namespace.
+    ///
+    /// Returns `None` if that depends on labels that are not known. Assuming no labels would satisfy a `NotIn` selector.
+    pub(crate) fn is_admitted_by(&self, member: &MemberState) -> Option<bool> {
+        let Some(namespaces) = &member.spec.namespaces else { return Some(true) };
+        if namespaces.names.iter().flatten().any(|name| **name == *self.id.namespace) {
+            return Some(true);
+        }
+        match namespaces.selector.as_ref().filter(|selector| !selector.is_empty()) {
+            Some(selector) => self.namespace_labels.map(|labels| selector.matches(labels)),
+            None => Some(false),
+        }
+    }
+
+    /// Returns the first stamp of a new, random run.
+    pub(crate) fn new_run_stamp(&self) -> Stamp {
+        Stamp::first(RunId(self.random))
+    }
+}

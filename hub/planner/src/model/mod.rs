@@ -1,0 +1,44 @@
+//! The input of a reconcile, the plan that it returns, and the state that its stages share.
+
+mod affinity;
+mod approvals;
+mod assignments;
+mod availability;
+mod connection;
+mod copy;
+mod event;
+mod explanation;
+mod flaps;
+mod holds;
+mod input;
+mod member;
+mod plan;
+mod priority;
+mod removal;
+mod requeue;
+mod restriction;
+mod secrets;
+mod share;
+mod tombstone;
+
+pub(crate) use affinity::affinity;
+pub(crate) use approvals::Approvals;
+pub(crate) use assignments::{Assignments, group_by_value};
+pub use availability::FleetAvailability;
+pub use connection::{ConnectionHistory, ConnectionState, UnreachableCause};
+pub use copy::{AppCopies, AppCopy};
+pub use event::Event;
+pub(crate) use explanation::Explanation;
+pub(crate) use flaps::is_only_slow;
+pub(crate) use holds::Holds;
+pub use input::{LiveRead, NeedsLiveRead, ReconcileInput};
+pub use member::{FleetState, JoinState, MemberState};
+pub use plan::{AppPlan, DeferrableWrite, RequiredWrite, StatusUpdate};
+pub use priority::StatusPriority;
+pub(crate) use removal::{RemovalEvent, RemovalState};
+pub(crate) use requeue::RequeueAt;
+pub(crate) use restriction::{Restriction, runs_known_copy, suggests_restore};
+pub use secrets::{DeliverableSecret, DeliverableSecrets};
+pub use share::Share;
+pub(crate) use tombstone::PendingDeletion;
+pub use tombstone::Tombstone;

@@ -1,0 +1,80 @@
+//! Keeps an autoscaled app's capacity while it moves.
+//!
+//! An autoscaler on a new cluster sees no load yet, and would stay at its minimum. So while old copies wait to be
+//! replaced, the new minimums are raised to what the old copies had been scaled to. `PlacementMemory::floor` holds that
+//! number until the move ends.
+
+use std::collections::BTreeMap;
+
+use flotilla_crds::decision::PlacementMemory;
+use flotilla_proto::ClusterName;
+
+use super::{
+    apportion::{Recipient, apportion},
+    context::PlacementContext,
+};
+use crate::model::{AppCopy, Share, affinity};
+
+pub(super) fn raise_minimums(
+    context: &PlacementContext,
+    memory: &mut PlacementMemory,
+    leaving: &[&ClusterName],
+    wanted: &mut BTreeMap<ClusterName, Share>,
+) {
+    let PlacementContext { input, previous, .. } = context;
+    let is_split = context.placement.split.is_some();
+    let current_scale = |cluster: &ClusterName| {
+        let scaled_to = input.live_copy(cluster).and_then(AppCopy::scaled_to);
+        scaled_to.or(previous.shares.get(cluster).map(|share| share.replicas)).unwrap_or(0)
+    };
+    // Replicas also move when a split lowers one cluster's maximum below its scale, as long as the new maximums can hold
+    // them all. Once the floor is set, the new replicas count in the sum too, so it is no longer checked.
+    let is_shifting_replicas = || {
+        let max_total: i64 = wanted.values().filter_map(|share| share.max_replicas).map(i64::from).sum();
+        let fits = memory.floor.is_some()
+            || max_total >= previous.shares.keys().map(current_scale).map(i64::from).sum();
+        fits && wanted
+            .iter()
+            .any(|(cluster, share)| share.max_replicas.is_some_and(|max| current_scale(cluster) > max))
+    };
+    let is_autoscaled = wanted.values().any(|share| share.max_replicas.is_some());
+    if !is_autoscaled || (leaving.is_empty() && !(is_split && is_shifting_replicas())) {
+        memory.floor = None;
+    } else if is_split {
+        let total = || previous.shares.keys().map(current_scale).fold(0, i32::saturating_add);
+        raise_total(context, *memory.floor.get_or_insert_with(total), wanted);
+    } else {
+        let largest = || leaving.iter().copied().map(current_scale).max().unwrap_or(0);
+        raise_each_new_cluster(context, *memory.floor.get_or_insert_with(largest), wanted);
+    }
+}
+
+fn raise_each_new_cluster(context: &PlacementContext, floor: i32, wanted: &mut BTreeMap<ClusterName, Share>) {
+    let previous = context.previous;
+    for (cluster, share) in wanted {
+        let raised = floor.min(share.max_replicas.unwrap_or(0)).max(share.replicas);
+        // A raised minimum stays raised after the cluster is Ready, because the old copy may still wait for approval.
+        let is_new_or_raised =
+            previous.shares.get(cluster).is_none_or(|previous| previous.replicas == raised);
+        if is_new_or_raised || previous.arriving.contains(cluster) {
+            share.replicas = raised;
+        }
+    }
+}
+
+/// Raises the minimums of a split until they add up to `floor`, in proportion to the maximums.
+fn raise_total(context: &PlacementContext, floor: i32, wanted: &mut BTreeMap<ClusterName, Share>) {
+    let headroom = |share: &Share| share.max_replicas.unwrap_or(share.replicas) - share.replicas;
+    let recipient = |(cluster, share): (&ClusterName, &Share)| Recipient {
+        weight: share.max_replicas.unwrap_or(1).max(1).unsigned_abs(),
+        needs_one: false,
+        current: 0,
+        affinity: affinity(context.input.id, cluster),
+        capacity: Some(headroom(share)),
+    };
+    let missing = floor.saturating_sub(wanted.values().map(|share| share.replicas).sum());
+    let total_headroom = wanted.values().map(headroom).fold(0, i32::saturating_add);
+    let extras =
+        apportion(missing.clamp(0, total_headroom), &wanted.iter().map(recipient).collect::<Vec<_>>());
+    wanted.values_mut().zip(extras).for_each(|(share, extra)| share.replicas += extra);
+}

@@ -1,0 +1,113 @@
+//! What every step of a placement reads.
+
+use std::collections::BTreeMap;
+
+use flotilla_crds::{Placement, WebAppSpec, duration::HumanDuration};
+use flotilla_proto::ClusterName;
+
+use super::filter::{self, Exclusion};
+use crate::{
+    model::{Assignments, ConnectionState, MemberState, ReconcileInput, RequeueAt, UnreachableCause},
+    render::RevisionSet,
+};
+
+pub(crate) struct PlacementContext<'a> {
+    pub(super) input: &'a ReconcileInput<'a>,
+    pub(super) spec: &'a WebAppSpec,
+    pub(super) placement: Placement,
+    pub(super) previous: &'a Assignments,
+    pub(super) revisions: &'a RevisionSet<'a>,
+    pub(super) requeue: &'a RequeueAt,
+    /// The revision that a newly added cluster starts with. Updating it from there is the rollout's job.
+    pub(super) initial_revision: i64,
+    /// Whether the spec has changed since the previous decision.
+    pub(super) is_edited: bool,
+    /// The members, and the clusters that the placement names, that cannot gain the app.
+    pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
+}
+
+/// How likely a cluster's copy is to be taking traffic. The most likely comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum ServingRank {
+    Serving,
+    DisconnectedAfterReady,
+    DisconnectedBeforeReady,
+    NotServing,
+}
+
+impl<'a> PlacementContext<'a> {
+    pub fn new(
+        input: &'a ReconcileInput<'a>,
+        spec: &'a WebAppSpec,
+        previous: &'a Assignments,
+        revisions: &'a RevisionSet<'a>,
+        requeue: &'a RequeueAt,
+        initial_revision: i64,
+        is_edited: bool,
+    ) -> Self {
+        let named = spec.placement.iter().flat_map(|placement| placement.clusters.iter().flatten());
+        let clusters = input.fleet.keys().chain(named.filter(|cluster| !input.fleet.contains_key(*cluster)));
+        let exclusions = clusters
+            .filter_map(|cluster| Some((cluster, filter::exclusion(input, spec, cluster)?)))
+            .collect();
+        let placement = spec.placement.clone().unwrap_or_default();
+        Self { input, spec, placement, previous, revisions, requeue, initial_revision, is_edited, exclusions }
+    }
+
+    pub(super) fn may_keep_copy(&self, cluster: &ClusterName) -> bool {
+        self.exclusions.get(cluster).is_none_or(Exclusion::may_keep_copy)
+    }
+
+    pub(super) fn evicts(&self, cluster: &ClusterName) -> bool {
+        self.exclusions.get(cluster).is_some_and(Exclusion::evicts)
+    }
+
+    /// Returns the replicas that a split divides. With autoscaling, that is `minReplicas`.
+    pub(super) fn split_total(&self) -> Option<i32> {
+        let split = self.placement.split.as_ref()?;
+        let autoscaling = self.spec.enabled_autoscaling();
+        Some(autoscaling.map_or(split.total_replicas, |autoscaling| autoscaling.min_replicas.unwrap_or(1)))
+    }
+
+    /// Returns how many clusters to pick. A split cannot use more clusters than it has replicas.
+    pub(super) fn count(&self) -> Option<usize> {
+        let count = self.placement.count?;
+        Some(self.split_total().map_or(count, |total| count.min(total.unsigned_abs())) as usize)
+    }
+
+    /// Returns whether what one cluster gets depends on which other clusters there are.
+    pub(super) fn has_count_or_split(&self) -> bool {
+        self.placement.count.is_some() || self.placement.split.is_some()
+    }
+
+    pub(super) fn spread_by(&self) -> &[String] {
+        self.placement.spread_by.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn serving_rank(&self, cluster: &ClusterName) -> ServingRank {
+        match self.input.is_serving(cluster) {
+            Some(true) => ServingRank::Serving,
+            None if !self.previous.arriving.contains(cluster) => ServingRank::DisconnectedAfterReady,
+            None => ServingRank::DisconnectedBeforeReady,
+            Some(false) => ServingRank::NotServing,
+        }
+    }
+
+    /// Returns whether a choice made now could skip a cluster only because its agent has not reached this leader yet.
+    pub(super) fn should_await_agents(&self) -> bool {
+        let availability = self.input.availability;
+        // Agents may find a restored hub late and one by one, as its new address spreads through DNS.
+        let timeout = HumanDuration(availability.lost_after * if availability.is_outage { 10 } else { 1 });
+        let may_still_connect = |member: &MemberState| match member.connection {
+            ConnectionState::Reconnecting => true,
+            ConnectionState::Unreachable(UnreachableCause::Agent) if self.previous.shares.is_empty() => {
+                availability.first_connection.is_some_and(|first| !self.requeue.is_due(timeout.after(first)))
+            }
+            _ => false,
+        };
+        self.has_count_or_split()
+            && self.input.fleet.iter().any(|(cluster, member)| {
+                !member.history.has_connected && self.may_keep_copy(cluster) && may_still_connect(member)
+            })
+    }
+}

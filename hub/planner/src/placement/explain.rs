@@ -1,0 +1,164 @@
+//! The messages about a placement: why it is stalled, why it differs from the spec, and why each cluster was chosen or not.
+
+use flotilla_crds::{Failback, Placement, condition::Reason, decision::PlacementMemory};
+use flotilla_proto::{ClusterName, label};
+
+use super::{
+    context::PlacementContext,
+    filter::{Exclusion, worst_untolerated_taint},
+    selection::Selection,
+};
+use crate::{
+    format::{command, plural, short_list},
+    model::{Assignments, Explanation},
+};
+
+pub(super) fn stall(
+    context: &PlacementContext,
+    selection: &Selection,
+    assignments: &Assignments,
+    why_held: &str,
+) -> Option<Explanation> {
+    let held = assignments.awaiting_approval().next().map(|_| short_list(assignments.awaiting_approval()));
+    let approve = || command("approve-removals", context.input.id);
+    let (reason, message) = match (selection.wanted.is_empty(), held) {
+        (false, None) => return None,
+        (false, Some(held)) => (
+            Reason::RemovalsHeld,
+            format!("taking the app off {held} {why_held}; undo the change, or run {}", approve()),
+        ),
+        (true, None) => (Reason::NoClusters, why_no_clusters(context)),
+        (true, Some(held)) => {
+            let why = why_no_clusters(context);
+            (
+                Reason::NoClusters,
+                format!("{why}; the app keeps running on {held} until you mend that or run {}", approve()),
+            )
+        }
+    };
+    Some(Explanation::new(reason, message))
+}
+
+fn why_no_clusters(context: &PlacementContext) -> String {
+    if context.split_total() == Some(0) {
+        return "placement.split.totalReplicas is 0".into();
+    }
+    let is_match = |cluster: &&ClusterName| {
+        let exclusion = context.exclusions.get(cluster);
+        !matches!(exclusion, Some(Exclusion::NotSelected | Exclusion::NotJoined | Exclusion::NoSuchCluster))
+    };
+    if let Some(cluster) = context.input.fleet.keys().find(is_match) {
+        let why = context
+            .exclusions
+            .get(cluster)
+            .map_or("it is unreachable".into(), |exclusion| exclusion.explain().message);
+        let explain = command("explain", context.input.id);
+        return format!("no matching cluster can take the app ({cluster}: {why}); see {explain}");
+    }
+    match &context.spec.placement {
+        None => format!(
+            "no joined cluster is labelled {0}=true; run `kubectl label membercluster NAME {0}=true`, or set \
+             spec.placement",
+            label::DEFAULT
+        ),
+        Some(Placement { selector: Some(selector), .. }) => {
+            format!(
+                "no joined cluster matches the selector {selector}; compare it with `flotilla cluster list`"
+            )
+        }
+        Some(Placement { clusters: Some(names), .. }) => format!(
+            "no cluster that the placement names ({}) has joined; compare it with `flotilla cluster list`",
+            short_list(names)
+        ),
+        Some(_) => "no cluster has joined; run `flotilla cluster invite NAME`".into(),
+    }
+}
+
+/// Returns the most important way in which the app is not where its placement asks.
+pub(super) fn deviation(
+    context: &PlacementContext,
+    selection: &Selection,
+    memory: &PlacementMemory,
+) -> Option<Explanation> {
+    let (found, count) = (selection.wanted.len(), context.count().unwrap_or(0));
+    let command = |subcommand| command(subcommand, context.input.id);
+    let (reason, message) = if found == 0 {
+        return None;
+    } else if selection.is_failover_paused {
+        (Reason::FailoverPaused, "failover is paused, because over half of the fleet is away".into())
+    } else if !selection.stuck.is_empty() {
+        (
+            Reason::CannotMove,
+            format!("it cannot move off {}: {}", short_list(&selection.stuck), why_stuck(context)),
+        )
+    } else if !memory.displaced.is_empty() {
+        let failback = match context.placement.failover.as_ref().and_then(|failover| failover.failback) {
+            Some(Failback::Automatic) => ", and moves back once that has been steady".into(),
+            _ => format!("; {} moves it back", command("rebalance")),
+        };
+        (Reason::FailedOver, format!("it has failed over from {}{failback}", short_list(&memory.displaced)))
+    } else if found < count {
+        let (found, explain) = (plural(found, "cluster"), command("explain"));
+        (
+            Reason::TooFewClusters,
+            format!("count asks for {count}, but only {found} can take the app; see {explain}"),
+        )
+    } else if !memory.room.is_empty() {
+        let (full, rebalance) = (short_list(memory.room.keys()), command("rebalance"));
+        (Reason::Spilled, format!("{full} could not schedule a whole share; {rebalance} tries again"))
+    } else {
+        return None;
+    };
+    Some(Explanation::new(reason, message))
+}
+
+/// Says why the app cannot move off a cluster that it should leave.
+pub(crate) fn why_stuck(context: &PlacementContext) -> &'static str {
+    if context.has_count_or_split() {
+        "no other cluster can take its place"
+    } else {
+        "without count or split it has nowhere else to go; change its placement"
+    }
+}
+
+/// Says why a cluster was or was not chosen.
+pub(crate) fn explain_cluster(
+    context: &PlacementContext,
+    selection: &Selection,
+    memory: &PlacementMemory,
+    cluster: &ClusterName,
+) -> String {
+    let member = context.input.member(cluster);
+    if selection.wanted.contains_key(cluster) {
+        let split = context.placement.split.as_ref();
+        let facts = [
+            Some(context.count().map_or("the placement matches it".into(), |count| {
+                format!("it is among the {count} picked")
+            })),
+            split
+                .zip(member)
+                .map(|(split, member)| format!("its weight is {}", split.weight_of(cluster, &member.labels))),
+            memory
+                .room
+                .get(cluster)
+                .map(|capacity| format!("it has room for {}", plural(capacity, "replica"))),
+            memory.stand_ins.contains(cluster).then(|| "it stands in for another".into()),
+            selection
+                .stuck
+                .contains(cluster)
+                .then(|| format!("the app should leave it, but {}", why_stuck(context))),
+        ];
+        return facts.into_iter().flatten().collect::<Vec<String>>().join("; ");
+    }
+    match (context.exclusions.get(cluster), member) {
+        (Some(exclusion), _) => exclusion.explain().message,
+        _ if memory.displaced.contains(cluster) => "the app has failed over from it".into(),
+        _ if memory.room.get(cluster) == Some(&0) => "it could schedule none of its replicas".into(),
+        (_, Some(member)) if !member.is_available() => "it is unreachable, so it is not picked".into(),
+        _ if context.count().is_none() => "its share of the split is 0".into(),
+        (_, Some(member)) if let Some(taint) = worst_untolerated_taint(context.spec, member) => {
+            format!("its taint {taint} makes it the last pick")
+        }
+        _ => format!("it qualifies, but count is met by {}", short_list(selection.wanted.keys())),
+    }
+}

@@ -1,0 +1,68 @@
+//! Finds the clusters that an app is due to fail over from, or to fail back to.
+//!
+//! Only an unreachable cluster causes a failover. An app that fails on a reachable cluster would fail on the next too.
+
+use std::collections::BTreeSet;
+
+use flotilla_crds::{Failback, decision::PlacementMemory};
+use flotilla_proto::ClusterName;
+
+use super::context::PlacementContext;
+
+#[derive(Default)]
+pub(super) struct DueFailovers {
+    /// Clusters that have been unreachable for `failover.after`.
+    pub from: BTreeSet<ClusterName>,
+    /// Clusters that the app failed over from, and that have since been stable for long enough.
+    pub back_to: BTreeSet<ClusterName>,
+    /// Whether one of the app's clusters is unreachable, for however long.
+    pub has_unreachable_cluster: bool,
+    /// Whether that is part of an outage of most of the fleet, during which nothing fails over.
+    pub is_paused: bool,
+}
+
+/// Forgets earlier failovers from clusters that the app can no longer return to. A rebalance also forgets those from
+/// clusters that are available again.
+pub(super) fn forget_finished(context: &PlacementContext, memory: &mut PlacementMemory, is_rebalance: bool) {
+    memory.displaced.retain(|cluster| {
+        context.placement.failover.is_some()
+            && context.may_keep_copy(cluster)
+            && context.input.member(cluster).is_some_and(|member| !(is_rebalance && member.is_available()))
+    });
+}
+
+pub(super) fn due(context: &PlacementContext, memory: &PlacementMemory) -> DueFailovers {
+    let PlacementContext { input, previous, requeue, .. } = context;
+    let mut due = DueFailovers::default();
+    let Some(failover) = &context.placement.failover else { return due };
+
+    // A leaving cluster matters only if the placement could still choose it again.
+    let is_leaving_for_good = |cluster: &ClusterName| {
+        previous.is_leaving(cluster) && (context.evicts(cluster) || memory.displaced.contains(cluster))
+    };
+    for cluster in previous.shares.keys().filter(|cluster| !is_leaving_for_good(cluster)) {
+        let Some(member) = input.member(cluster).filter(|member| member.connection.is_unreachable()) else {
+            continue;
+        };
+        due.has_unreachable_cluster = true;
+        match input.availability.mostly_connected_since {
+            // After an outage, every cluster gets the full time to reconnect.
+            Some(since) if requeue.is_due(failover.after.after(since.max(member.history.since))) => {
+                due.from.insert(cluster.clone());
+            }
+            Some(_) => {}
+            None => due.is_paused = input.availability.is_outage,
+        }
+    }
+
+    if failover.failback == Some(Failback::Automatic) {
+        let base_wait = failover.after.0.max(input.availability.lost_after);
+        let is_stable = |cluster: &&ClusterName| {
+            input.member(cluster).is_some_and(|member| {
+                member.is_available() && requeue.is_due(member.history.stable_at(base_wait))
+            })
+        };
+        due.back_to = memory.displaced.iter().filter(is_stable).cloned().collect();
+    }
+    due
+}

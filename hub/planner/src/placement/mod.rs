@@ -1,0 +1,89 @@
+//! Decides which clusters run an app, and with how many replicas.
+
+mod apportion;
+mod autoscaling;
+mod context;
+mod explain;
+mod failover;
+mod filter;
+mod pick;
+mod removal_guard;
+mod replicas;
+mod selection;
+mod spill;
+mod spread;
+mod transition;
+mod typos;
+
+use std::collections::BTreeSet;
+
+pub(crate) use context::PlacementContext;
+pub(crate) use explain::{explain_cluster, why_stuck};
+pub use filter::placement_matches;
+use flotilla_crds::{Decision, Request};
+use flotilla_proto::ClusterName;
+use pick::PickMode;
+use selection::Selection;
+
+use crate::model::{Approvals, Assignments, Explanation};
+
+#[derive(Default)]
+pub(crate) struct PlacementOutcome {
+    pub selection: Selection,
+    /// Clusters that still have a share, but no longer qualify. Their copies are not updated while they wait to leave.
+    pub disqualified: BTreeSet<ClusterName>,
+    /// Nothing is placed yet, because agents that have not connected may already run the app.
+    pub awaits_agents: bool,
+    /// Why the placement needs the user to act.
+    pub stall: Option<Explanation>,
+    /// Why the app is not where its placement asks. This becomes the `Placed` condition.
+    pub deviation: Option<Explanation>,
+}
+
+/// Selects the clusters where the app is to end up, and moves `assignments` one safe step towards them.
+pub(crate) fn place(
+    context: &PlacementContext,
+    assignments: &mut Assignments,
+    decision: &mut Decision,
+    approvals: &mut Approvals,
+) -> PlacementOutcome {
+    let is_first_placement = context.previous.shares.is_empty();
+    let awaits_agents = context.should_await_agents();
+    if awaits_agents && is_first_placement {
+        let selection = Selection { watches_fleet: true, ..Selection::default() };
+        return PlacementOutcome { selection, awaits_agents, ..PlacementOutcome::default() };
+    }
+
+    let memory = &mut decision.moves;
+    let mut mode = PickMode::Sticky;
+    if !awaits_agents {
+        if approvals.consume_any_new(Request::Rebalance) {
+            mode = PickMode::Rebalance;
+        } else if memory.spread_by != context.spread_by() && !is_first_placement {
+            mode = PickMode::Respread;
+        }
+        memory.spread_by = context.spread_by().to_vec();
+    }
+    let mut selection = selection::select(context, memory, mode);
+    selection.watches_fleet |= awaits_agents;
+
+    let removals = removal_guard::review(
+        context,
+        &selection,
+        &mut decision.removals,
+        &mut decision.unmatched,
+        approvals,
+    );
+    let leaving: Vec<_> = removals.approved.iter().chain(&removals.held).copied().collect();
+    autoscaling::raise_minimums(context, memory, &leaving, &mut selection.wanted);
+    transition::step(context, &selection, &removals, memory, assignments);
+
+    let is_disqualified = |cluster: &&ClusterName| !context.may_keep_copy(cluster);
+    PlacementOutcome {
+        disqualified: assignments.shares.keys().filter(is_disqualified).cloned().collect(),
+        awaits_agents: false,
+        stall: explain::stall(context, &selection, assignments, &removals.why_held),
+        deviation: explain::deviation(context, &selection, memory),
+        selection,
+    }
+}

@@ -1,0 +1,148 @@
+//! Picks an app's clusters from those that pass the filter, and moves nothing unless it has to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_crds::decision::PlacementMemory;
+use flotilla_proto::ClusterName;
+
+use super::{
+    context::PlacementContext,
+    failover::DueFailovers,
+    filter::{Exclusion, worst_untolerated_taint},
+    spread,
+};
+use crate::model::{ConnectionState, MemberState, affinity};
+
+/// Clusters are picked in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    /// The app is returning to this cluster, because it fails back or because a move was undone.
+    Original,
+    Current,
+    /// The cluster replaced an original one, or has not been Ready yet. It is dropped first when that one returns.
+    Substitute,
+    /// The cluster has a copy that is leaving, or that is an orphan.
+    HasCopy,
+    New,
+    /// The cluster has a PreferNoSchedule taint that the app does not tolerate.
+    Tainted,
+    /// The app failed over from this cluster, which has reconnected but is not due for failback.
+    Recovered,
+    /// The app should leave this cluster, and stays only if no other can take it.
+    LastResort,
+}
+
+/// How much of the previous pick may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum PickMode {
+    /// Current clusters are kept.
+    Sticky,
+    /// `spreadBy` has changed, so an even spread matters more than keeping current clusters.
+    Respread,
+    /// The user asked for the pick that a new app would get.
+    Rebalance,
+}
+
+pub(super) struct Pick<'a> {
+    pub chosen: BTreeSet<&'a ClusterName>,
+    /// Every cluster that could have been chosen.
+    pub ranks: BTreeMap<&'a ClusterName, Rank>,
+}
+
+pub(super) fn pick<'a>(
+    context: &PlacementContext<'a>,
+    memory: &PlacementMemory,
+    due: &DueFailovers,
+    mode: PickMode,
+) -> Pick<'a> {
+    let input = context.input;
+    let ranks: BTreeMap<_, _> = input
+        .fleet
+        .iter()
+        .filter_map(|(cluster, member)| Some((cluster, rank(context, memory, due, mode, cluster, member)?)))
+        .collect();
+    let mut tiers = BTreeMap::<Rank, Vec<_>>::new();
+    for (&cluster, &rank) in &ranks {
+        let tier = if mode == PickMode::Sticky { rank } else { rank.max(Rank::New) };
+        tiers.entry(tier).or_default().push(cluster);
+    }
+
+    let mut chosen = Vec::new();
+    for (tier, mut candidates) in tiers {
+        // In a split, the clusters chosen so far can take the replicas of one that the app should avoid.
+        let can_be_covered = |cluster: &ClusterName| match tier {
+            Rank::Recovered => !chosen.is_empty(),
+            Rank::LastResort if context.previous.is_leaving(cluster) => !chosen.is_empty(),
+            Rank::LastResort => {
+                chosen.iter().any(|&other| input.member(other).is_some_and(MemberState::is_available))
+            }
+            _ => false,
+        };
+        candidates.retain(|cluster| context.placement.split.is_none() || !can_be_covered(cluster));
+
+        let needed = context.count().unwrap_or(usize::MAX).saturating_sub(chosen.len());
+        if needed > 0 && candidates.len() > needed {
+            candidates.sort_by_cached_key(|&cluster| {
+                let stickiness = (mode != PickMode::Rebalance)
+                    .then(|| (ranks.get(cluster), context.serving_rank(cluster)));
+                (stickiness, affinity(input.id, cluster))
+            });
+            candidates = spread::interleave(input.fleet, context.spread_by(), &chosen, candidates);
+        }
+        chosen.extend(candidates.into_iter().take(needed));
+    }
+    Pick { chosen: chosen.into_iter().collect(), ranks }
+}
+
+/// Returns `None` if the cluster cannot be picked.
+fn rank(
+    context: &PlacementContext,
+    memory: &PlacementMemory,
+    due: &DueFailovers,
+    mode: PickMode,
+    cluster: &ClusterName,
+    member: &MemberState,
+) -> Option<Rank> {
+    let PlacementContext { input, previous, .. } = context;
+    let (is_assigned, is_leaving) = (previous.shares.contains_key(cluster), previous.is_leaving(cluster));
+    let has_copy = is_assigned || (!is_leaving && input.live_copy(cluster).is_some_and(|copy| copy.runs()));
+    let exclusion = context.exclusions.get(cluster);
+    if exclusion.is_some_and(|exclusion| !has_copy || !exclusion.may_keep_copy()) {
+        return None;
+    }
+
+    let is_failed_over = memory.displaced.contains(cluster) && !due.back_to.contains(cluster);
+    let is_full = memory.room.get(cluster) == Some(&0);
+    let is_rebalanced_away = mode == PickMode::Rebalance && member.connection.is_unreachable();
+    let should_leave = exclusion == Some(&Exclusion::Draining)
+        || due.from.contains(cluster)
+        || (is_failed_over && !member.is_available())
+        || (context.count().is_some() && (is_full || is_rebalanced_away));
+    if should_leave {
+        return has_copy.then_some(Rank::LastResort);
+    }
+    if is_failed_over {
+        return Some(Rank::Recovered);
+    }
+    if due.back_to.contains(cluster) || memory.ousted.contains(cluster) {
+        return Some(Rank::Original);
+    }
+
+    // A pick is sticky, so it must not fall on an unavailable cluster. But a brief reconnect should not decide where a
+    // new app lives.
+    let is_reconnecting = member.connection == ConnectionState::Reconnecting && !member.history.is_flapping;
+    let can_start = member.is_available() || (previous.shares.is_empty() && is_reconnecting);
+    if context.has_count_or_split() && !has_copy && !can_start {
+        return None;
+    }
+    if (mode == PickMode::Rebalance || !has_copy) && worst_untolerated_taint(context.spec, member).is_some() {
+        return Some(Rank::Tainted);
+    }
+    let is_substitute = memory.stand_ins.contains(cluster) || previous.arriving.contains(cluster);
+    Some(match (is_assigned && !is_leaving, has_copy) {
+        (true, _) if is_substitute => Rank::Substitute,
+        (true, _) => Rank::Current,
+        (false, true) => Rank::HasCopy,
+        (false, false) => Rank::New,
+    })
+}

@@ -1,0 +1,244 @@
+//! Runs `reconcile::decide` on what a client of the API can see, and reports the result.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use flotilla_crds::{
+    RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap, decision::RolloutProgress,
+};
+use flotilla_proto::{AppId, ChildSet, ClusterName};
+use jiff::Timestamp;
+
+use super::{copies, warnings};
+use crate::{
+    decision::{NextDecision, ReconcileCache},
+    model::{
+        AppCopies, Assignments, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, ReconcileInput,
+        Share,
+    },
+    placement::{self, PlacementContext},
+    reconcile::decide,
+    render::{RenderCache, RevisionSet},
+    revision::{NumberedRevision, StoredRevision},
+    rollout::{self, ClusterWait, StagePlan},
+    validation::removal_warnings,
+};
+
+/// How many bytes of children a review renders, so that the webhook answers in time. An error in the rest shows in
+/// the status instead.
+const REVIEW_BYTES: usize = 16 * 1024 * 1024;
+
+/// An app and its surroundings, as a client of the API can see them.
+#[derive(Clone, Copy)]
+pub struct PreviewInput<'a> {
+    pub id: &'a AppId,
+    pub app: &'a Stored<WebApp>,
+    pub revisions: &'a [StoredRevision],
+    pub fleet: &'a FleetState,
+    pub namespace_labels: Option<&'a StringMap>,
+    pub now: Timestamp,
+}
+
+/// What one cluster runs, or is to run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClusterPreview {
+    pub share: Share,
+    /// Delivered Secrets appear without their values.
+    pub children: Result<ChildSet, String>,
+}
+
+/// What the hub would decide next, and where the app would end up.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The spec's revision.
+    pub revision: i64,
+    /// Whether that revision was stable before, and so skips approvals, soaks and windows.
+    pub is_return: bool,
+    /// What each cluster runs once the rollout and any move have finished.
+    pub clusters: BTreeMap<ClusterName, ClusterPreview>,
+    /// Why each cluster of the fleet was or was not chosen.
+    pub reasons: BTreeMap<ClusterName, String>,
+    /// The clusters whose removal would wait for approval.
+    pub held_removals: Vec<ClusterName>,
+    /// The clusters that the app should leave but cannot, and why.
+    pub stuck: BTreeMap<ClusterName, &'static str>,
+    pub stages: Vec<StagePlan>,
+    /// The `status.rollout` that the hub would write next.
+    pub rollout: Option<RolloutStatus>,
+    /// What each cluster that would not get the revision at once would wait for.
+    pub waits: BTreeMap<ClusterName, ClusterWait>,
+    pub warnings: Vec<String>,
+}
+
+impl PreviewInput<'_> {
+    /// Returns what the stored decision has each cluster run.
+    pub fn current(&self) -> BTreeMap<ClusterName, ClusterPreview> {
+        let Ok(status) = &self.app.status else { return BTreeMap::new() };
+        let Some(decision) = &status.decision else { return BTreeMap::new() };
+        let shares = Assignments::from_status(status).shares.into_iter();
+        let shares = shares.filter(|(_, share)| share.revision != Share::NO_REVISION);
+        self.with_input(|input| {
+            render_all(&RevisionSet::new(&input, &RenderCache::default(), decision, None, None), shares)
+        })
+    }
+
+    /// Returns an error if the WebApp cannot be read or its spec is invalid.
+    pub fn preview(&self) -> Result<Preview, String> {
+        self.dry_run(None, |run| {
+            let DryRun { next, spec, revision, .. } = run;
+            let (input, selection) = (next.context.input, &next.placement.selection);
+            let context = PlacementContext::new(
+                input,
+                spec,
+                &next.previous,
+                &next.revisions,
+                &next.requeue,
+                revision.number,
+                false,
+            );
+            let explain = |cluster: &ClusterName| {
+                placement::explain_cluster(&context, selection, &next.decision.moves, cluster)
+            };
+            let clusters = self.fleet.keys().chain(selection.excluded.keys());
+            let stages = run.stages();
+            Ok(Preview {
+                revision: revision.number,
+                is_return: run.is_return(),
+                clusters: render_all(&run.final_revisions(), run.final_shares()),
+                reasons: clusters.map(|cluster| (cluster.clone(), explain(cluster))).collect(),
+                held_removals: next.assignments.awaiting_approval().cloned().collect(),
+                stuck: selection
+                    .stuck
+                    .iter()
+                    .map(|cluster| (cluster.clone(), placement::why_stuck(&context)))
+                    .collect(),
+                rollout: next.rollout.status.clone(),
+                waits: next.rollout.waits.clone(),
+                warnings: warnings::collect(next, spec, *revision, &stages),
+                stages,
+            })
+        })
+    }
+
+    /// Returns the warnings for `kubectl apply`, or an error if the spec cannot be rendered for one of its clusters.
+    pub fn review(&self) -> Result<Vec<String>, String> {
+        // The warnings depend on no rendering, so the whole allowance is kept for checking the new revision.
+        self.dry_run(Some(0), |run| {
+            let DryRun { next, spec, revision } = run;
+            next.context.render_cache.set_allowance(None);
+            let (revisions, mut digests, mut bytes) = (run.final_revisions(), BTreeSet::new(), 0);
+            for (cluster, share) in run.final_shares() {
+                let rendered = revisions
+                    .render(&cluster, share)
+                    .transpose()
+                    .map_err(|error| format!("for {cluster}: {error}"))?;
+                bytes += rendered
+                    .filter(|rendered| digests.insert(rendered.digest))
+                    .map_or(0, |rendered| rendered.bytes);
+                if bytes > REVIEW_BYTES {
+                    break;
+                }
+            }
+            let newly_leaving =
+                next.assignments.leaving().filter(|cluster| !next.previous.is_leaving(cluster));
+            Ok([warnings::collect(next, spec, *revision, &run.stages()), removal_warnings(newly_leaving)]
+                .concat())
+        })
+    }
+
+    fn dry_run<T>(
+        &self,
+        render_allowance: Option<usize>,
+        report: impl FnOnce(&DryRun) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let spec = self.app.spec.as_ref().map_err(|error| format!("cannot read {error}"))?;
+        let status =
+            self.app.status.as_ref().map_err(|unreadable| format!("cannot read {}", unreadable.error))?;
+        let mut cache = ReconcileCache::default();
+        cache.render_cache.set_allowance(render_allowance);
+        self.with_input(|input| {
+            let copies = copies::from_status(&input, status, &cache.render_cache);
+            let input = ReconcileInput { copies: &copies, ..input };
+            let context = cache.context(&input, self.app, status);
+            context.spec?;
+            let next = decide(context).ok();
+            let run = next.and_then(|next| Some(DryRun { revision: next.spec_revision?, spec, next }));
+            report(&run.ok_or("the planner made no decision")?)
+        })
+    }
+
+    fn with_input<T>(&self, act: impl FnOnce(ReconcileInput) -> T) -> T {
+        let Self { id, app, revisions, fleet, namespace_labels, now } = *self;
+        act(ReconcileInput {
+            id,
+            app: Some(app),
+            revisions,
+            tombstone: None,
+            secrets: &DeliverableSecrets::new(),
+            namespace_labels,
+            fleet,
+            // Only the leader knows how long a cluster has been in its state, so no failover or failback is foreseen.
+            availability: &FleetAvailability::new(Duration::from_secs(30)),
+            has_failover_turn: false,
+            copies: &AppCopies::new(),
+            last_committed: None,
+            live_read: Some(LiveRead { deleted_with_crd: false }),
+            random: 0,
+            now,
+        })
+    }
+}
+
+/// A decision that was made for a valid spec, and that is not committed.
+struct DryRun<'a> {
+    next: NextDecision<'a>,
+    spec: &'a WebAppSpec,
+    revision: NumberedRevision<'a>,
+}
+
+impl DryRun<'_> {
+    fn is_return(&self) -> bool {
+        let previous = self.next.context.previous.decision.as_ref();
+        previous.is_some_and(|decision| decision.releases.were_stable.contains(&self.revision.number))
+    }
+
+    fn stages(&self) -> Vec<StagePlan> {
+        let next = &self.next;
+        let progress = next.decision.releases.progress.clone().unwrap_or_default();
+        let progress = RolloutProgress { is_return: self.is_return(), ..progress };
+        rollout::plan_stages(
+            next.context.input,
+            self.spec,
+            &next.placement.selection.wanted,
+            &next.assignments,
+            progress,
+        )
+    }
+
+    /// Returns each cluster's share once the rollout and any move have finished.
+    fn final_shares(&self) -> impl Iterator<Item = (ClusterName, Share)> {
+        let wanted = self.next.placement.selection.wanted.iter();
+        wanted.map(|(cluster, &share)| (cluster.clone(), Share { revision: self.revision.number, ..share }))
+    }
+
+    /// Returns the revisions as they render once the spec's is stable, with no Secrets kept for a rollback.
+    fn final_revisions(&self) -> RevisionSet<'_> {
+        let context = self.next.context;
+        RevisionSet::new(context.input, context.render_cache, &self.next.decision, Some(self.revision), None)
+    }
+}
+
+fn render_all(
+    revisions: &RevisionSet,
+    shares: impl Iterator<Item = (ClusterName, Share)>,
+) -> BTreeMap<ClusterName, ClusterPreview> {
+    let render = |(cluster, share)| {
+        let children =
+            revisions.children(&cluster, share).unwrap_or_else(|| Err("its revision is not stored".into()));
+        (cluster, ClusterPreview { share, children })
+    };
+    shares.map(render).collect()
+}

@@ -1,0 +1,41 @@
+//! A dry run of the hub's decision, for the admission webhook and the command line.
+
+mod copies;
+mod dry_run;
+mod warnings;
+
+pub use dry_run::{ClusterPreview, Preview, PreviewInput};
+use flotilla_crds::{WebAppSpec, blocks::StringMap};
+use flotilla_proto::{AppId, ClusterName};
+use serde_json::Value;
+
+#[doc(hidden)]
+pub use crate::compat::preview::{Outlook, Part, Setting};
+use crate::{
+    model::DeliverableSecrets,
+    render::{RenderCache, RenderTarget, Renderer},
+    revision::Revision,
+    validation::check_spec,
+};
+pub use crate::{
+    model::Share,
+    rollout::{ClusterWait, StagePlan},
+};
+
+/// Renders a spec for one cluster, with no fleet. `delivered` has the short hashes of the Secrets that the hub
+/// delivers. Those appear without their values.
+pub fn children(
+    app: &AppId,
+    spec: &WebAppSpec,
+    delivered: StringMap,
+    cluster: &ClusterName,
+    labels: &StringMap,
+) -> Result<Vec<Value>, String> {
+    check_spec(spec)?;
+    let (secrets, cache) = (&DeliverableSecrets::new(), &RenderCache::default());
+    let renderer = Renderer { app, adopt: spec.adopt == Some(true), secrets, delivered, cache };
+    let (revision, share) =
+        (&Revision::of(spec), Share::from_spec(spec, Share::NO_REVISION, cluster, labels));
+    let children = renderer.children(RenderTarget { revision, share, cluster, labels, rollback: None })?;
+    children.decode().map_err(|error| error.to_string())
+}

@@ -1,0 +1,58 @@
+//! The warnings about a decision that a preview shows.
+
+use flotilla_crds::WebAppSpec;
+
+use crate::{
+    decision::NextDecision,
+    format::{command, short_list},
+    revision::{NumberedRevision, RendererVersion, Revision},
+    rollout::StagePlan,
+    validation::spec_warnings,
+};
+
+pub(super) fn collect(
+    next: &NextDecision,
+    spec: &WebAppSpec,
+    revision: NumberedRevision,
+    stages: &[StagePlan],
+) -> Vec<String> {
+    let (input, placement, number) = (next.context.input, &next.placement, revision.number);
+    let (wanted, excluded) = (&placement.selection.wanted, &placement.selection.excluded);
+    let mut warnings: Vec<_> =
+        placement.stall.iter().chain(&placement.deviation).map(|why| why.message.clone()).collect();
+
+    // If the app has no cluster at all, the stall says so already.
+    if !wanted.is_empty() {
+        if let Some((first, exclusion)) = excluded.first_key_value() {
+            let (all, why) = (short_list(excluded.keys()), exclusion.explain().message);
+            warnings.push(format!("the placement names {all}, which cannot take the app ({first}: {why})"));
+        }
+        for StagePlan { stage, clusters, .. } in stages {
+            if clusters.is_empty() && (stage.clusters.is_some() || stage.selector.is_some()) {
+                warnings.push(format!(
+                    "the stage {} takes none of the app's clusters, so it guards nothing",
+                    stage.name
+                ));
+            }
+        }
+    }
+
+    let mut failures = next.context.previous.decision.iter().flat_map(|decision| &decision.releases.failed);
+    if let Some(failure) = failures.find(|failure| failure.revision == number && failure.clusters.is_empty())
+    {
+        let retry = command("rollout retry", input.id);
+        warnings
+            .push(format!("this is revision {number}, which {}; only {retry} starts it again", failure.why));
+    }
+    if revision.content.renderer == RendererVersion::First
+        && Revision::of(spec).hash() != revision.content.hash()
+    {
+        let restart = command("rollout restart", input.id);
+        warnings.push(format!(
+            "revision {number} is from an earlier release, which renders its mirrored image or its minReadySeconds \
+             wrongly; {restart} makes a new one"
+        ));
+    }
+    warnings.extend(spec_warnings(spec, input.fleet, wanted));
+    warnings
+}

@@ -1,0 +1,87 @@
+//! Customises a spec for one cluster: first its overrides, in order, and then its variables.
+
+use flotilla_crds::{WebAppSpec, blocks::StringMap, without_nulls};
+use flotilla_proto::ClusterName;
+use serde_json::{Value, json};
+
+use super::merge::{merge, merge_pod_spec};
+use crate::revision::variables;
+
+/// The paths at which variables are expanded. A star stands for every item of a list, or every value of a map.
+pub(crate) const VARIABLE_FIELDS: [&str; 13] = [
+    "config/*",
+    "files/*",
+    "env/*/value",
+    "args/*",
+    "podAnnotations/*",
+    "deployment/annotations/*",
+    "serviceAccount/annotations/*",
+    "service/annotations/*",
+    "extraServices/*/annotations/*",
+    "ingress/annotations/*",
+    "ingress/hosts/*",
+    "ingress/tls/*/hosts/*",
+    "httpRoute/hostnames/*",
+];
+
+/// Applies the overrides with these indices. Returns the cluster's spec, and the registry that the overrides ask for.
+pub(super) fn apply(
+    spec: &WebAppSpec,
+    indices: &[usize],
+    cluster: &ClusterName,
+    labels: &StringMap,
+) -> Result<(WebAppSpec, Option<String>), String> {
+    let mut merged = without_nulls(json!(WebAppSpec { overrides: None, ..spec.clone() }));
+    let mut registry = None;
+    for entry in indices.iter().filter_map(|&index| spec.overrides.as_ref()?.get(index)) {
+        registry = entry.registry.clone().or(registry);
+        let Value::Object(fields) = without_nulls(json!(entry)) else { continue };
+        apply_unset(&mut merged, fields.get("unset").unwrap_or(&Value::Null));
+        for (name, value) in fields {
+            match name.as_str() {
+                "clusters" | "selector" | "registry" | "unset" => {}
+                "env" | "podSpec" => merge_pod_spec(&mut merged, json!({name: value})),
+                _ => merge(&mut merged, json!({name: value})),
+            }
+        }
+    }
+    for path in VARIABLE_FIELDS {
+        for_each_string(&mut merged, path, &mut |text| {
+            variables::expand(text, cluster, labels).map(|expanded| *text = expanded)
+        })?;
+    }
+    let merged = serde_json::from_value(merged)
+        .map_err(|error| format!("the overrides give no valid spec: {error}"))?;
+    Ok((merged, registry))
+}
+
+/// Removes the map keys and the named list items that an override's `unset` lists.
+fn apply_unset(spec: &mut Value, unset: &Value) {
+    for (field, names) in unset.as_object().into_iter().flatten() {
+        let is_listed = |name: &Value| names.as_array().is_some_and(|names| names.contains(name));
+        match spec.get_mut(field) {
+            Some(Value::Object(entries)) => entries.retain(|key, _| !is_listed(&json!(key))),
+            Some(Value::Array(items)) => items.retain(|item| !is_listed(&item["name"])),
+            _ => {}
+        }
+    }
+}
+
+/// Visits each string at one of the [`VARIABLE_FIELDS`], and stops at the first error.
+pub(crate) fn for_each_string(
+    value: &mut Value,
+    path: &str,
+    visit: &mut impl FnMut(&mut String) -> Result<(), String>,
+) -> Result<(), String> {
+    let (step, rest) = path.split_once('/').unwrap_or((path, ""));
+    match (step, value) {
+        ("", Value::String(text)) => visit(text),
+        ("*", Value::Array(items)) => {
+            items.iter_mut().try_for_each(|item| for_each_string(item, rest, visit))
+        }
+        ("*", Value::Object(fields)) => {
+            fields.values_mut().try_for_each(|field| for_each_string(field, rest, visit))
+        }
+        (name, value) => value.get_mut(name).map_or(Ok(()), |field| for_each_string(field, rest, visit)),
+    }
+}

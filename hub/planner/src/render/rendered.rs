@@ -1,0 +1,34 @@
+//! A rendered child set, with the facts about it that the planner needs.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_crds::blocks::StringMap;
+use flotilla_proto::{ChildSet, Digest};
+
+use crate::model::MemberState;
+
+/// The error is a message for the user.
+pub(crate) type RenderResult = Result<Arc<Rendered>, String>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Rendered {
+    pub digest: Digest,
+    pub bytes: usize,
+    /// `None` if the cache had no room to keep them.
+    pub children: Option<ChildSet>,
+    /// The capabilities that an agent needs in order to apply the children.
+    pub capabilities: BTreeSet<String>,
+    /// The short hash of each source Secret that the children deliver or keep.
+    pub secrets: StringMap,
+    /// The names of the delivered Secrets on the member.
+    pub secret_copies: Vec<String>,
+    /// A hash of the HTTPRoute and the Services, which are all that a gateway looks at. `None` without a route.
+    pub routing: Option<Digest>,
+}
+
+impl Rendered {
+    /// Returns a capability that the children need and the member's agent lacks.
+    pub fn missing_capability(&self, member: &MemberState) -> Option<&String> {
+        self.capabilities.iter().find(|capability| !member.capabilities.contains(*capability))
+    }
+}

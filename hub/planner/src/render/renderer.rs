@@ -1,0 +1,169 @@
+//! Renders each distinct child set once, however many clusters and reconciles use it.
+
+use flotilla_crds::{blocks::StringMap, without_nulls};
+use flotilla_proto::{AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation, capability};
+use serde_json::{Value, json};
+
+use super::{
+    builder::ChildBuilder,
+    cache::{RenderCache, RenderKey},
+    overrides,
+    rendered::{RenderResult, Rendered},
+    secrets::SecretDelivery,
+};
+use crate::{
+    format,
+    model::{DeliverableSecrets, Share},
+    revision::{Revision, variables},
+};
+
+/// What to render: one revision for one cluster.
+#[derive(Clone, Copy)]
+pub(crate) struct RenderTarget<'a> {
+    pub revision: &'a Revision,
+    pub share: Share,
+    pub cluster: &'a ClusterName,
+    pub labels: &'a StringMap,
+    /// The child set that a rollback would return to. Its Secrets stay on the member, because the hub may lose their
+    /// sources in the meantime.
+    pub rollback: Option<&'a Rendered>,
+}
+
+pub(crate) struct Renderer<'a> {
+    pub app: &'a AppId,
+    pub adopt: bool,
+    pub secrets: &'a DeliverableSecrets,
+    /// The short hash of each Secret that has been delivered before.
+    pub delivered: StringMap,
+    pub cache: &'a RenderCache,
+}
+
+impl Renderer<'_> {
+    /// Once the cache's allowance is spent, this postpones the target and returns an error.
+    pub fn render(&self, target: RenderTarget) -> RenderResult {
+        let key = self.key(target);
+        if let Some(result) = self.cache.get(&key) {
+            return result;
+        }
+        if self.cache.is_allowance_spent() {
+            self.cache.postpone([(target.cluster.clone(), target.share)]);
+            return Err("it is not rendered yet".into());
+        }
+        let result = self.build(target, &key.overrides).map(|(rendered, _)| rendered);
+        self.cache.insert(key, result)
+    }
+
+    /// Returns the children from the cache if it kept them, and otherwise renders them regardless of the allowance.
+    pub fn children(&self, target: RenderTarget) -> Result<ChildSet, String> {
+        let key = self.key(target);
+        let cached = self.cache.get(&key).transpose()?;
+        if let Some(children) = cached.as_ref().and_then(|rendered| rendered.children.clone()) {
+            return Ok(children);
+        }
+        let (rendered, children) = self.build(target, &key.overrides)?;
+        if cached.is_none() {
+            self.cache.insert(key, Ok(rendered))?;
+        }
+        Ok(children)
+    }
+
+    fn key(&self, RenderTarget { revision, share, cluster, labels, rollback }: RenderTarget) -> RenderKey {
+        let overrides = revision.spec.overrides.iter().flatten().enumerate();
+        let overrides =
+            overrides.filter(|(_, entry)| entry.applies_to(cluster, labels)).map(|(index, _)| index);
+        let value = |name: &String| variables::value(name, cluster, labels).map(str::to_owned);
+        let hash = |name| match self.secrets.get(name) {
+            Some(secret) => Some(secret.hash),
+            None => self.delivered.get(name).map(Digest::of),
+        };
+        RenderKey {
+            revision: revision.hash(),
+            replicas: share.replicas,
+            max_replicas: share.max_replicas,
+            overrides: overrides.collect(),
+            variables: revision.variables.iter().map(value).collect(),
+            secrets: revision.secrets.iter().map(hash).collect(),
+            rollback_secrets: rollback
+                .map(|rollback| (rollback.secret_copies.clone(), rollback.secrets.clone())),
+            adopt: self.adopt,
+        }
+    }
+
+    fn build(&self, target: RenderTarget, overrides: &[usize]) -> Result<(Rendered, ChildSet), String> {
+        let RenderTarget { revision, share, cluster, labels, rollback } = target;
+        // A rendering that fails has taken time too, so the revision's size is charged first.
+        self.cache.spend(revision.bytes);
+        let (spec, registry) = overrides::apply(&revision.spec, overrides, cluster, labels)?;
+        let builder = ChildBuilder { app: self.app, spec, registry, share, version: revision.renderer };
+        let mut delivery = SecretDelivery::new(self.secrets, &self.delivered);
+        let mut children = builder.children(&mut delivery)?;
+
+        let capabilities = children.iter().filter_map(required_capability).collect();
+        let routing = routing_hash(&children);
+        let secret_copies: Vec<_> = of_kind(&children, "Secret")
+            .filter_map(|secret| secret["metadata"]["name"].as_str().map(str::to_owned))
+            .collect();
+        let mut secrets = rollback.map(|rollback| rollback.secrets.clone()).unwrap_or_default();
+        secrets.extend(delivery.used.clone());
+        let for_rollback = rollback.iter().flat_map(|rollback| &rollback.secret_copies);
+        children.extend(
+            for_rollback.filter(|name| !secret_copies.contains(name)).map(|name| builder.kept_secret(name)),
+        );
+
+        for child in &mut children {
+            if self.adopt {
+                child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
+            }
+            *child = without_nulls(child.take());
+            drop_empty_lists(child);
+        }
+
+        let children = ChildSet::new(children);
+        let (digest, bytes) = (children.digest(), children.json().len());
+        self.cache.spend(bytes.saturating_sub(revision.bytes));
+        if bytes > MAX_CHILD_SET_BYTES {
+            let error = delivery.explain_size(bytes);
+            return Err(
+                error.unwrap_or_else(|| format::too_large("the child set", bytes, MAX_CHILD_SET_BYTES))
+            );
+        }
+        let rendered = Rendered {
+            digest,
+            bytes,
+            children: Some(children.clone()),
+            capabilities,
+            secrets,
+            secret_copies,
+            routing,
+        };
+        Ok((rendered, children))
+    }
+}
+
+fn of_kind<'a>(children: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    children.iter().filter(move |child| child["kind"] == kind)
+}
+
+fn required_capability(child: &Value) -> Option<String> {
+    Some(capability::for_kind(child["apiVersion"].as_str()?, child["kind"].as_str()?))
+}
+
+fn routing_hash(children: &[Value]) -> Option<Digest> {
+    let route = of_kind(children, "HTTPRoute").next()?;
+    let services: Value = of_kind(children, "Service")
+        .map(|service| json!([service["metadata"]["name"], service["spec"]]))
+        .collect();
+    Some(Digest::of(json!([route["spec"], services]).to_string()))
+}
+
+/// In a server-side apply, an empty list would take ownership of the field from other managers.
+fn drop_empty_lists(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| field.as_array().is_none_or(|items| !items.is_empty()));
+            fields.values_mut().for_each(drop_empty_lists);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_lists),
+        _ => {}
+    }
+}

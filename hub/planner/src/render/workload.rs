@@ -1,0 +1,77 @@
+//! The Deployment, with its ServiceAccount, HorizontalPodAutoscaler and PodDisruptionBudget.
+
+use serde_json::{Value, json};
+
+use super::{builder::ChildBuilder, merge::merge};
+
+impl ChildBuilder<'_> {
+    pub(super) fn deployment(&self, pod_spec: Value) -> Value {
+        let settings = self.spec.deployment.clone().unwrap_or_default();
+        // Setting every field of `rollingUpdate` makes Flotilla their manager, so it can remove them for Recreate.
+        let mut strategy =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}});
+        match &settings.strategy {
+            Some(given) if given.type_.as_deref() == Some("Recreate") => {
+                strategy = json!({"type": "Recreate"})
+            }
+            Some(given) => merge(&mut strategy, json!(given)),
+            None => {}
+        }
+        let mut annotations = json!(self.spec.pod_annotations);
+        if let Some(time) = &self.spec.restarted_at {
+            annotations["flotilla.dev/restarted-at"] = json!(time);
+        }
+        let progress_deadline =
+            settings.min_ready_seconds.and_then(|seconds| self.version.progress_deadline(seconds.into()));
+
+        let mut deployment =
+            self.object("apps/v1", "Deployment", &self.app.name, &settings.labels, &settings.annotations);
+        deployment["spec"] = json!({
+            "replicas": self.share.replicas,
+            "selector": {"matchLabels": self.selector()},
+            "strategy": strategy,
+            "minReadySeconds": settings.min_ready_seconds,
+            "progressDeadlineSeconds": progress_deadline,
+            "revisionHistoryLimit": settings.revision_history_limit,
+            "template": {
+                "metadata": {"labels": self.labels(&self.spec.pod_labels), "annotations": annotations},
+                "spec": pod_spec,
+            },
+        });
+        deployment
+    }
+
+    pub(super) fn service_account(&self) -> Option<Value> {
+        let account = self.spec.service_account.as_ref().filter(|account| account.create == Some(true))?;
+        let name = account.name.as_deref().unwrap_or(&self.app.name);
+        Some(self.object("v1", "ServiceAccount", name, &None, &account.annotations))
+    }
+
+    pub(super) fn autoscaler(&self) -> Result<Option<Value>, String> {
+        let Some(autoscaling) = self.spec.enabled_autoscaling() else { return Ok(None) };
+        let max_replicas = self.share.max_replicas.filter(|&max| max >= self.share.replicas);
+        let max_replicas =
+            max_replicas.ok_or("autoscaling.maxReplicas must be given, and be at least minReplicas")?;
+        let metrics = match &autoscaling.metrics {
+            Some(metrics) if !metrics.is_empty() => json!(metrics),
+            _ => json!([{
+                "type": "Resource",
+                "resource": {"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}},
+            }]),
+        };
+        let spec = json!({
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": self.app.name},
+            "minReplicas": self.share.replicas,
+            "maxReplicas": max_replicas,
+            "metrics": metrics,
+            "behavior": autoscaling.behavior,
+        });
+        Ok(Some(self.object_with_spec("autoscaling/v2", "HorizontalPodAutoscaler", spec)))
+    }
+
+    pub(super) fn disruption_budget(&self) -> Option<Value> {
+        let mut spec = json!(self.spec.disruption_budget.as_ref()?);
+        spec["selector"] = json!({"matchLabels": self.selector()});
+        Some(self.object_with_spec("policy/v1", "PodDisruptionBudget", spec))
+    }
+}

@@ -1,0 +1,215 @@
+//! What a revision contains, and how it is derived from a spec.
+
+use std::collections::BTreeSet;
+
+use flotilla_crds::{
+    Override, WebAppSpec,
+    blocks::{Autoscaling, ServiceType},
+    without_nulls,
+};
+use flotilla_proto::{AppId, Digest, FormatVersion, label};
+use k8s_openapi::{
+    api::apps::v1::ControllerRevision,
+    apimachinery::pkg::{
+        apis::meta::v1::{ObjectMeta, OwnerReference},
+        runtime::RawExtension,
+    },
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{renderer_version::RendererVersion, secret_refs, variables};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "RevisionData", into = "RevisionData")]
+pub struct Revision {
+    pub(crate) spec: WebAppSpec,
+    /// The cluster variables that the spec mentions.
+    pub(crate) variables: BTreeSet<String>,
+    /// The Secrets that the spec refers to, on any cluster.
+    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) renderer: RendererVersion,
+    /// The size of the stored form.
+    pub(crate) bytes: usize,
+    hash: Digest,
+}
+
+/// The stored form, which is also what is hashed. Absent and default values are left out, so that the hash changes
+/// neither when a user spells out a default nor when a release adds a field.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RevisionData {
+    format: FormatVersion<1>,
+    /// A renderer version's output never changes, so an upgrade of the hub restarts no pod.
+    renderer: RendererVersion,
+    spec: Value,
+}
+
+impl RevisionData {
+    fn of(spec: &WebAppSpec) -> Self {
+        let mut spec = without_nulls(json!(spec));
+        if let Some(fields) = spec.as_object_mut() {
+            // An empty list of ports is kept, because an absent one means the default port.
+            fields.retain(|key, field| *field != json!({}) && (*field != json!([]) || key == "ports"));
+        }
+        spec.sort_all_objects();
+        Self { format: FormatVersion, renderer: RendererVersion::for_spec(&spec), spec }
+    }
+}
+
+impl From<Revision> for RevisionData {
+    fn from(revision: Revision) -> Self {
+        Self { renderer: revision.renderer, ..Self::of(&revision.spec) }
+    }
+}
+
+impl TryFrom<RevisionData> for Revision {
+    type Error = serde_json::Error;
+
+    fn try_from(data: RevisionData) -> serde_json::Result<Self> {
+        serde_json::from_value(data.spec).map(|spec| Self::new(spec, Some(data.renderer)))
+    }
+}
+
+impl Revision {
+    /// Returns the revision of a spec: the spec without its counts, placement, rollout settings and default values.
+    pub fn of(spec: &WebAppSpec) -> Self {
+        let mut spec = WebAppSpec {
+            replicas: None,
+            placement: None,
+            deletion_policy: None,
+            adopt: None,
+            rollout: None,
+            holds: None,
+            ..spec.clone()
+        };
+        clear_replica_bounds(&mut spec.autoscaling);
+        if let Some(overrides) = &mut spec.overrides {
+            for entry in overrides.iter_mut() {
+                entry.replicas = None;
+                clear_replica_bounds(&mut entry.autoscaling);
+            }
+            overrides.retain(|entry| {
+                Override { clusters: None, selector: None, ..entry.clone() } != Override::default()
+            });
+        }
+
+        clear_default(&mut spec.ports, WebAppSpec::default().ports_or_default());
+        clear_default(&mut spec.default_readiness_probe, true);
+        spec.env.iter_mut().for_each(|variable| clear_default(&mut variable.value, String::new()));
+        for service in spec.service.iter_mut().chain(spec.extra_services.iter_mut().flatten()) {
+            clear_default(&mut service.enabled, true);
+            clear_default(&mut service.headless, false);
+            clear_default(&mut service.r#type, ServiceType::ClusterIp);
+        }
+        if let Some(deployment) = &mut spec.deployment {
+            clear_default(&mut deployment.min_ready_seconds, 0);
+            clear_default(&mut deployment.revision_history_limit, 10);
+        }
+        // The stored form has no empty blocks, and a revision must render the same before and after it is stored.
+        Self::new(serde_json::from_value(RevisionData::of(&spec).spec).unwrap_or(spec), None)
+    }
+
+    fn new(spec: WebAppSpec, renderer: Option<RendererVersion>) -> Self {
+        let mut data = RevisionData::of(&spec);
+        data.renderer = renderer.unwrap_or(data.renderer);
+        let text = json!(data).to_string();
+        Self {
+            spec,
+            variables: variables::named_in(&text),
+            secrets: secret_refs::named_in_json(&data.spec),
+            renderer: data.renderer,
+            bytes: text.len(),
+            hash: Digest::of(text),
+        }
+    }
+
+    /// Returns the revision that an earlier release made from the same spec, if `is_known` accepts its hash, and
+    /// otherwise this one. That way an upgrade of the hub starts no rollout.
+    pub fn or_earlier(self, is_known: impl Fn(Digest) -> bool) -> Self {
+        if self.renderer == RendererVersion::First {
+            return self;
+        }
+        let earlier = Self::new(self.spec.clone(), Some(RendererVersion::First));
+        if is_known(earlier.hash) { earlier } else { self }
+    }
+
+    /// Returns the part of the spec that this revision holds, with no empty or default field.
+    pub fn content(&self) -> Value {
+        RevisionData::of(&self.spec).spec
+    }
+
+    /// Returns a spec that has this revision. The fields that revisions leave out are taken from `current`.
+    pub fn restore(&self, current: &WebAppSpec) -> WebAppSpec {
+        let overrides = if Self::of(current).spec.overrides == self.spec.overrides {
+            current.overrides.clone()
+        } else {
+            let counts = current.overrides.iter().flatten().filter_map(counts_only);
+            let overrides: Vec<_> = self.spec.overrides.iter().flatten().cloned().chain(counts).collect();
+            (!overrides.is_empty()).then_some(overrides)
+        };
+        WebAppSpec {
+            autoscaling: self
+                .spec
+                .autoscaling
+                .clone()
+                .and_then(|base| with_bounds_of(base, &current.autoscaling)),
+            overrides,
+            replicas: current.replicas,
+            placement: current.placement.clone(),
+            deletion_policy: current.deletion_policy,
+            adopt: current.adopt,
+            rollout: current.rollout.clone(),
+            holds: current.holds.clone(),
+            ..self.spec.clone()
+        }
+    }
+
+    pub fn hash(&self) -> Digest {
+        self.hash
+    }
+
+    /// Returns the ControllerRevision to store. The garbage collector deletes it along with `owner`.
+    pub fn to_object(&self, app: &AppId, number: i64, owner: Option<OwnerReference>) -> ControllerRevision {
+        let labels = [(label::APP, &*app.name), (label::MANAGED_BY, "flotilla")];
+        ControllerRevision {
+            metadata: ObjectMeta {
+                name: Some(format!("{}-{}", app.name, self.hash().short(16))),
+                namespace: Some(app.namespace.to_string()),
+                labels: Some(labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into()),
+                owner_references: owner.map(|owner| vec![owner]),
+                ..ObjectMeta::default()
+            },
+            data: Some(RawExtension(json!(self))),
+            revision: number,
+        }
+    }
+}
+
+fn clear_default<T: PartialEq>(field: &mut Option<T>, default: T) {
+    field.take_if(|value| *value == default);
+}
+
+fn clear_replica_bounds(autoscaling: &mut Option<Autoscaling>) {
+    *autoscaling = autoscaling.take().and_then(|base| with_bounds_of(base, &None));
+}
+
+/// Returns `base` with the `minReplicas` and `maxReplicas` of `source`, or `None` if that leaves it empty.
+fn with_bounds_of(base: Autoscaling, source: &Option<Autoscaling>) -> Option<Autoscaling> {
+    let (min_replicas, max_replicas) =
+        source.as_ref().map_or((None, None), |source| (source.min_replicas, source.max_replicas));
+    Some(Autoscaling { min_replicas, max_replicas, ..base })
+        .filter(|merged| *merged != Autoscaling::default())
+}
+
+/// Reduces an override to the replica counts that it sets, or returns `None` if it sets none.
+fn counts_only(entry: &Override) -> Option<Override> {
+    let autoscaling = with_bounds_of(Autoscaling::default(), &entry.autoscaling);
+    (entry.replicas.is_some() || autoscaling.is_some()).then(|| Override {
+        clusters: entry.clusters.clone(),
+        selector: entry.selector.clone(),
+        replicas: entry.replicas,
+        autoscaling,
+        ..Override::default()
+    })
+}

@@ -1,0 +1,17 @@
+//! Revisions. A revision holds all that shapes an app's children except their replica counts, and is stored as a
+//! ControllerRevision under the hash of that content.
+
+mod content;
+mod history;
+mod renderer_version;
+mod secret_refs;
+mod stored;
+pub(crate) mod variables;
+
+pub use content::Revision;
+pub(crate) use history::{NumberedRevision, are_orphaned, expired, find, for_spec, number};
+pub(crate) use renderer_version::RendererVersion;
+pub(crate) use secret_refs::for_each_pod_secret_ref;
+pub use secret_refs::secrets_named_in;
+pub use stored::StoredRevision;
+pub use variables::escape_variables;

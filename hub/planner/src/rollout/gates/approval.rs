@@ -1,0 +1,39 @@
+//! A stage with `approval: true` waits for `flotilla rollout promote`.
+
+use flotilla_crds::{Gate, Request, Stage};
+
+use crate::{
+    format::command,
+    rollout::{
+        active::ActiveRollout,
+        answer::Answer,
+        stages::{CurrentStage, clusters_of},
+    },
+};
+
+pub(in crate::rollout) fn is_required(stage: &Stage, is_expedited: bool) -> bool {
+    stage.approval == Some(true) && !is_expedited
+}
+
+pub(super) fn check(rollout: &mut ActiveRollout, current: &CurrentStage) -> Answer {
+    let name = &current.stage.name;
+    let mut remaining = current.clusters.iter().copied().chain(clusters_of(current.later));
+    if !is_required(current.stage, current.is_expedited)
+        || current.has_passed
+        || rollout.progress.approved.contains(name)
+        || remaining.all(|cluster| rollout.is_updated(cluster))
+    {
+        return Answer::Open;
+    }
+
+    // An id that was offered for another stage must not approve this one.
+    if rollout.progress.asked_for.replace(name.clone()).as_ref() != Some(name) {
+        rollout.approvals.withdraw(Request::Promote);
+    }
+    if rollout.approvals.consume(Request::Promote) {
+        rollout.progress.approved.push(name.clone());
+        return Answer::Open;
+    }
+    let promote = command("rollout promote", rollout.context.input.id);
+    Answer::wait(Gate::Approval, None, format!("waits for approval; run {promote}"))
+}

@@ -1,0 +1,49 @@
+//! The gates that a rollout passes through, one to a file.
+//!
+//! Each list is asked in order, and the first gate that is not open decides. Its answer goes into the status, from
+//! where `flotilla explain`, `flotilla rollout status` and the dashboard show it. To add a gate, write its function in a
+//! new file here and add it to a list.
+
+pub(super) mod approval;
+mod concurrency;
+mod connection;
+mod earlier_stages;
+mod failures;
+mod health;
+mod hold;
+mod pause;
+mod scheduled;
+pub(super) mod soak;
+pub(super) mod some_ready;
+mod window;
+
+use super::{
+    active::ActiveRollout,
+    answer::{Answer, ClusterWait},
+    stages::CurrentStage,
+    update_state::ClusterUpdate,
+};
+
+pub(super) type StageGate = fn(&mut ActiveRollout, &CurrentStage) -> Answer;
+/// Answers `None` for open. A cluster gate cannot fail: a cluster fails through its `UpdateState`.
+pub(super) type ClusterGate = fn(&ActiveRollout, &ClusterUpdate) -> Option<ClusterWait>;
+
+/// These must be open before any cluster of a stage is updated.
+pub(super) const BEFORE_STAGE: &[StageGate] = &[failures::check, approval::check, earlier_stages::check];
+
+/// These must be open before one cluster is updated.
+pub(super) const BEFORE_CLUSTER: &[ClusterGate] =
+    &[pause::check_cluster, connection::check, hold::check, window::check, concurrency::check];
+
+/// These must be open before a stage has passed and the next may start.
+pub(super) const AFTER_STAGE: &[StageGate] =
+    &[failures::check, pause::check_stage, health::check, scheduled::check, some_ready::check, soak::check];
+
+/// Returns the first answer that is not `Open`, if there is one.
+pub(super) fn ask(gates: &[StageGate], rollout: &mut ActiveRollout, current: &CurrentStage) -> Answer {
+    gates
+        .iter()
+        .map(|gate| gate(rollout, current))
+        .find(|answer| !matches!(answer, Answer::Open))
+        .unwrap_or(Answer::Open)
+}

@@ -1,0 +1,58 @@
+//! What happens to the clusters when no revision is advancing: they converge on the stable revision, or halt.
+
+use flotilla_crds::{condition::Reason, decision::RolloutHistory};
+use flotilla_proto::ClusterName;
+
+use super::{active::ActiveRollout, answer::ClusterWait, context::RolloutContext};
+
+impl ActiveRollout<'_> {
+    /// Brings every cluster to the stable revision. One that runs a failed or unproven revision goes at once. One that
+    /// only missed a rollout passes the cluster gates first.
+    pub(super) fn converge_on_stable(&mut self, stable_revision: i64, history: &RolloutHistory) {
+        let RolloutContext { revision, wanted, disqualified, .. } = *self.context;
+        self.waits.clear();
+        self.overdue = 0;
+        self.progress.is_return = false;
+        let is_finished = |cluster: &&ClusterName| {
+            self.assignments.revision_of(cluster) != Some(stable_revision) || !self.is_still_updating(cluster)
+        };
+        for cluster in self.unready.keys().filter(is_finished).cloned().collect::<Vec<_>>() {
+            self.unready.remove(&cluster);
+        }
+
+        let outdated: Vec<_> = (self.assignments.shares.iter())
+            .filter(|(cluster, share)| share.revision != stable_revision && !disqualified.contains(*cluster))
+            .map(|(cluster, share)| (cluster.clone(), share.revision))
+            .collect();
+        for (cluster, assigned) in outdated {
+            if assigned == revision || !history.were_stable.contains(&assigned) {
+                self.assign(&cluster, stable_revision);
+            } else if wanted.contains_key(&cluster) {
+                self.try_update(&cluster, stable_revision, self.context.max_concurrent(None));
+            }
+        }
+    }
+
+    /// Leaves every cluster on the revision that it has.
+    pub(super) fn halt(&mut self) {
+        let RolloutContext { input, revision, stable_revision, wanted, .. } = *self.context;
+        self.unready.clear();
+        self.waits.clear();
+
+        // A drain or a failover must still work. With no stable revision, the new cluster can only get the halted one,
+        // which is allowed if it replaces a copy that serves that revision, or if there are no stages to skip.
+        let serves_revision = |cluster| self.is_updated(cluster) && input.is_serving(cluster) != Some(false);
+        let allows_moves = stable_revision.is_none()
+            && (!self.context.has_stages() || self.assignments.leaving().any(serves_revision));
+        for cluster in wanted.keys() {
+            if allows_moves && self.has_no_revision(cluster) && self.assignments.arriving.contains(cluster) {
+                self.assign(cluster, revision);
+            } else if !self.is_updated(cluster) {
+                self.waits.insert(
+                    cluster.clone(),
+                    ClusterWait::new(Reason::RolloutHalted, "the rollout has halted"),
+                );
+            }
+        }
+    }
+}

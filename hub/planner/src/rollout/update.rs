@@ -1,0 +1,24 @@
+//! Gives one cluster a revision if its gates are open, and otherwise records what it waits for.
+
+use flotilla_crds::condition;
+use flotilla_proto::ClusterName;
+
+use super::{active::ActiveRollout, gates, update_state::ClusterUpdate};
+
+impl ActiveRollout<'_> {
+    /// Returns whether the cluster got the revision.
+    pub(super) fn try_update(&mut self, cluster: &ClusterName, revision: i64, max_concurrent: usize) -> bool {
+        let input = self.context.input;
+        let Some(member) = input.member(cluster) else { return false };
+        let update = ClusterUpdate { cluster, member, max_concurrent };
+        if let Some(wait) = gates::BEFORE_CLUSTER.iter().find_map(|gate| gate(self, &update)) {
+            self.waits.insert(cluster.clone(), wait);
+            return false;
+        }
+        self.assign(cluster, revision);
+        if self.can_send_to(cluster) {
+            self.unready.insert(cluster.clone(), condition::time(input.now).0);
+        }
+        true
+    }
+}

@@ -1,0 +1,111 @@
+//! Turns a change of status into the Events that `kubectl describe` shows.
+
+use flotilla_crds::{
+    RolloutPhase, WebAppStatus,
+    condition::{self, Reason, Type},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
+use crate::{
+    format::{plural, short_list},
+    model::{Assignments, Event},
+};
+
+pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: bool) -> Vec<Event> {
+    // These reasons are routine, or have an Event of their own below.
+    let mut ignored = vec![
+        Reason::Progressing,
+        Reason::ClustersPending,
+        Reason::AwaitingAgent,
+        Reason::FailoverPaused,
+        Reason::Soaking,
+        Reason::RolledBack,
+    ];
+    // An outage is announced once for the whole fleet, not for each app.
+    ignored.extend(is_outage.then_some(Reason::ClustersUnreachable));
+    let of_conditions = [Type::SecretsDelivered, Type::Placed, Type::Ready]
+        .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
+    let of_decision = [failing_over, placed, stage_reached, rolled_back].map(|event| event(previous, next));
+    of_decision.into_iter().chain(of_conditions).flatten().collect()
+}
+
+/// Returns an Event if a condition has a new reason, unless that reason is ignored.
+pub(super) fn for_condition(
+    kind: Type,
+    previous: &[Condition],
+    next: &[Condition],
+    ignored: &[Reason],
+) -> Option<Event> {
+    let current = condition::find(next, kind)?;
+    let is_new = condition::find(previous, kind).is_none_or(|previous| previous.reason != current.reason);
+    (is_new && ignored.iter().all(|reason| reason.as_ref() != current.reason)).then(|| Event {
+        warning: !condition::is_true(next, kind),
+        reason: current.reason.clone(),
+        note: current.message.clone(),
+    })
+}
+
+fn failing_over(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let (previous, next) = (previous.decision.as_ref()?, next.decision.as_ref()?);
+    let clusters: Vec<_> = next.moves.displaced.difference(&previous.moves.displaced).collect();
+    (!clusters.is_empty())
+        .then(|| Event::warning(Event::FAILING_OVER, format!("Failing over from {}", short_list(clusters))))
+}
+
+/// Announces a new revision in the spec, or a change of clusters or replica counts. A cluster's step to the next revision
+/// is left to the rollout's Events.
+fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event> {
+    let is_same_revision = previous_status.revision == status.revision;
+    if status.assignments.is_empty()
+        || (is_same_revision && previous_status.assignments == status.assignments)
+    {
+        return None;
+    }
+    let [previous, next] = [previous_status, status].map(Assignments::from_status);
+    let [previous_counts, next_counts] = [&previous, &next].map(|assignments| {
+        assignments.shares.iter().map(|(cluster, share)| (cluster, share.replicas, share.max_replicas))
+    });
+    if is_same_revision && previous_counts.eq(next_counts) {
+        return None;
+    }
+
+    let fewest = next.staying().map(|(_, share)| share.replicas).min().unwrap_or_default();
+    let most = next
+        .staying()
+        .map(|(_, share)| share.max_replicas.unwrap_or(share.replicas))
+        .max()
+        .unwrap_or_default();
+    let replicas =
+        if most > fewest { format!("{fewest} to {most} replicas") } else { plural(fewest, "replica") };
+    let clusters = short_list(next.staying().map(|(cluster, _)| cluster));
+    let mut note = format!("Revision {} with {replicas} on {clusters}", status.revision.unwrap_or_default());
+    let removed: Vec<_> = next.removing().filter(|cluster| previous.shares.contains_key(*cluster)).collect();
+    if !removed.is_empty() {
+        note += &format!("; removing from {}", short_list(removed));
+    }
+    Some(Event::normal("Placed", note))
+}
+
+fn stage_reached(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let rollout = next
+        .rollout
+        .as_ref()
+        .filter(|rollout| rollout.stages.len() > 1 && rollout.phase == RolloutPhase::Progressing)?;
+    let is_new = previous
+        .rollout
+        .as_ref()
+        .is_none_or(|previous| (previous.revision, &previous.stage) != (rollout.revision, &rollout.stage));
+    let stage = rollout.stage.as_ref().filter(|_| is_new)?;
+    Some(Event::normal(
+        "StageReached",
+        format!("Revision {} has reached the stage {stage}", rollout.revision),
+    ))
+}
+
+/// This goes by the rollout's phase, because another stall can hide a rollback from the conditions.
+fn rolled_back(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let [previous, next] = [previous, next]
+        .map(|status| status.rollout.as_ref().filter(|rollout| rollout.phase == RolloutPhase::RolledBack));
+    let rollout = next.filter(|next| previous.is_none_or(|previous| previous.revision != next.revision))?;
+    Some(Event::warning(Reason::RolledBack.as_ref(), rollout.message.clone()))
+}

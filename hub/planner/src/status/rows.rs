@@ -1,0 +1,205 @@
+//! The rows of `status.clusters`, which say how an app is doing on each of its clusters.
+
+use std::{cell::LazyCell, collections::BTreeMap};
+
+use flotilla_crds::{ClusterRow, State, condition::Reason};
+use flotilla_proto::{Cause, ClusterName, Phase, truncate_message};
+
+use crate::{
+    decision::{DesiredSlot, NextDecision},
+    delivery::{SyncState, SyncStates},
+    model::{
+        AppCopy, Explanation, Holds, MemberState, RemovalState, Restriction, Share, UnreachableCause,
+        is_only_slow,
+    },
+};
+
+/// Returns one row for each cluster, worst first.
+pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<ClusterRow> {
+    let (input, assignments, holds) = (next.context.input, &next.assignments, Holds::of(&next.decision));
+    let previous_rows = LazyCell::new(|| still_valid_rows(next));
+    let mut rows = Vec::new();
+    for cluster in assignments.clusters() {
+        let mut row = blank_row(cluster, assignments.shares.get(cluster));
+        let why_unavailable = input
+            .member(cluster)
+            .map_or_else(|| Some(UnreachableCause::Agent.explain()), MemberState::why_unavailable);
+        if let Some(Explanation { reason, message }) = why_unavailable {
+            set(&mut row, State::Unreachable, reason, message);
+        } else if let Some(copy) = input.live_copy(cluster) {
+            describe_copy(&mut row, next, copy, sync_states.get(cluster));
+            add_counts(&mut row, copy);
+        } else if let Some(previous) = previous_rows.get(cluster) {
+            row = previous.clone();
+        } else {
+            set(&mut row, State::Pending, Reason::AwaitingAgent, "waiting for the agent to connect");
+        }
+
+        // A wait, a removal or a hold matters more than the health of the current copy, unless that is in trouble.
+        let is_in_trouble = matches!(row.state, State::Failed | State::Unreachable);
+        let wait = next.rollout.waits.get(cluster).filter(|_| !is_in_trouble);
+        if let Some(wait) = wait {
+            set(&mut row, State::Pending, wait.reason, &wait.message);
+        }
+        describe_removal(&mut row, assignments.removal_state(cluster));
+        if let Some(until) = holds.active_until(input, cluster).filter(|_| !is_in_trouble) {
+            describe_hold(&mut row, &truncate_message(&holds.describe(cluster, until)));
+        }
+        rows.push(row);
+    }
+
+    for (cluster, exclusion) in
+        next.placement.selection.excluded.iter().filter(|(cluster, _)| !assignments.is_leaving(cluster))
+    {
+        let (mut row, why) = (blank_row(cluster, None), exclusion.explain());
+        set(&mut row, State::Pending, why.reason, why.message);
+        rows.push(row);
+    }
+    rows.sort_by(|a, b| {
+        (a.state, a.reason.is_empty(), &a.name).cmp(&(b.state, b.reason.is_empty(), &b.name))
+    });
+    rows
+}
+
+fn blank_row(cluster: &ClusterName, share: Option<&Share>) -> ClusterRow {
+    ClusterRow {
+        name: cluster.clone(),
+        state: State::Ready,
+        revision: share.map(|share| share.revision).filter(|&revision| revision != Share::NO_REVISION),
+        replicas: share.map_or(0, |share| share.replicas),
+        ready_replicas: 0,
+        reason: String::new(),
+        message: String::new(),
+        addresses: Vec::new(),
+    }
+}
+
+fn set(row: &mut ClusterRow, state: State, reason: Reason, message: impl Into<String>) {
+    (row.state, row.reason, row.message) = (state, reason.to_string(), message.into());
+}
+
+fn set_from_agent(row: &mut ClusterRow, state: State, cause: Option<&Cause>) {
+    match cause {
+        Some(cause) => {
+            (row.state, row.reason, row.message) = (state, cause.reason.to_string(), cause.message.clone())
+        }
+        None if state == State::Ready => row.state = state,
+        None => set(row, state, Reason::Progressing, "the agent gave no cause"),
+    }
+}
+
+fn add_counts(row: &mut ClusterRow, copy: &AppCopy) {
+    if copy.runs() && row.revision.is_some() {
+        row.replicas = copy.scaled_to().unwrap_or(row.replicas);
+        row.ready_replicas = copy.ready_replicas().min(row.replicas);
+        row.addresses.clone_from(&copy.health.addresses);
+    }
+}
+
+/// Returns the previous rows of the clusters whose share has not changed. A reconnecting cluster goes on showing its row.
+fn still_valid_rows(next: &NextDecision) -> BTreeMap<ClusterName, ClusterRow> {
+    let (status, previous, current) = (next.context.previous, &next.previous, &next.assignments);
+    // If the content has changed and the shares have not, a label or a Secret did it, which may affect any cluster.
+    let previous_content = status.decision.as_ref().and_then(|decision| decision.content);
+    if previous_content != next.decision.content && !next.has_new_shares() {
+        return BTreeMap::new();
+    }
+    let is_valid = |row: &ClusterRow| {
+        previous.shares.get(&row.name) == current.shares.get(&row.name)
+            && (row.state != State::Leaving || current.is_leaving(&row.name))
+    };
+    status.all_rows().into_iter().filter(is_valid).map(|row| (row.name.clone(), row)).collect()
+}
+
+fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync_state: Option<&SyncState>) {
+    let (cluster, cause) = (&row.name, copy.health.cause.as_ref());
+    match sync_state {
+        None if let Some(error) = next.render_errors.get(cluster) => {
+            set(row, State::Failed, Reason::RenderFailed, truncate_message(error))
+        }
+        None => {
+            let message = "its revision is gone, so it is left as it runs until a rollout reaches it";
+            set(row, State::Pending, Reason::RevisionMissing, message)
+        }
+        Some(SyncState::InSync) => {
+            let state = match copy.health.phase {
+                Phase::Done => State::Ready,
+                Phase::Working => State::Progressing,
+                Phase::Failed
+                    if cause.is_some_and(is_only_slow) && next.rollout.within_deadline.contains(cluster) =>
+                {
+                    State::Progressing
+                }
+                Phase::Failed => State::Failed,
+            };
+            set_from_agent(row, state, cause)
+        }
+        Some(SyncState::Withheld) if next.decision.unknown.contains_key(cluster) => {
+            set(row, State::Failed, Reason::HubBehindFleet, "it holds a copy that this hub does not know")
+        }
+        Some(SyncState::Withheld) if next.restriction != Restriction::UnknownCopiesOnly => set(
+            row,
+            State::Pending,
+            Reason::HubBehindFleet,
+            "nothing is sent while the hub is behind its fleet",
+        ),
+        Some(SyncState::Withheld)
+            if next.desired.get(cluster) == Some(&DesiredSlot::Remove) && copy.runs() =>
+        {
+            set(
+                row,
+                State::Leaving,
+                Reason::AwaitingReplacement,
+                "it keeps running while no other copy serves",
+            )
+        }
+        Some(SyncState::MissingCapability(capability)) => {
+            let fix = if capability == "v1/Secret" {
+                "set acceptSecrets in its chart"
+            } else {
+                "upgrade the agent"
+            };
+            let message = format!("it keeps what it runs, because its agent lacks {capability}; {fix}");
+            set(row, State::Pending, Reason::AgentTooOld, message)
+        }
+        Some(SyncState::InFlight) if copy.refusal_cause().is_some() => {
+            set_from_agent(row, State::Failed, copy.refusal_cause())
+        }
+        Some(_) => {
+            set(row, State::Progressing, Reason::Sending, "the instruction is on its way to the agent")
+        }
+    }
+}
+
+/// A leaving cluster's row says what the removal waits for, or keeps the reason why it cannot be carried out.
+fn describe_removal(row: &mut ClusterRow, state: RemovalState) {
+    let (reason, message) = match state {
+        RemovalState::Staying | RemovalState::Removed => return,
+        RemovalState::AwaitingApproval => {
+            (Reason::AwaitingApproval, "it keeps running until its removal is approved")
+        }
+        RemovalState::AwaitingReplacement => {
+            (Reason::AwaitingReplacement, "it keeps running until another cluster takes over")
+        }
+        RemovalState::Removing
+            if matches!(row.state, State::Failed | State::Unreachable | State::Leaving) =>
+        {
+            return row.state = State::Leaving;
+        }
+        RemovalState::Removing => (Reason::Removing, "the children are being deleted"),
+    };
+    set(row, State::Leaving, reason, message);
+}
+
+/// `held` reads like "held until 12:00".
+fn describe_hold(row: &mut ClusterRow, held: &str) {
+    match row.state {
+        State::Leaving if row.reason == Reason::Removing.as_ref() => {
+            set(row, State::Leaving, Reason::ChangeHeld, format!("its removal is {held}"))
+        }
+        // A row is already Held only if it was carried over from the previous status.
+        State::Leaving | State::Held => {}
+        State::Ready => set(row, State::Held, Reason::Held, held),
+        _ => set(row, State::Held, Reason::ChangeHeld, format!("a change is {held}")),
+    }
+}

@@ -1,0 +1,38 @@
+//! Says when a Secret that an app needs is not being delivered.
+
+use flotilla_crds::{ClusterRow, condition::Reason};
+use flotilla_proto::AgentReason;
+
+use crate::{decision::NextDecision, format::short_list, model::Explanation};
+
+/// Returns why the `SecretsDelivered` condition is false, if it is.
+pub(super) fn undelivered(next: &NextDecision, rows: &[ClusterRow]) -> Option<Explanation> {
+    let revision = next.revisions.get(next.target_revision()?)?;
+    let undeliverable =
+        revision.secrets.iter().filter(|name| !next.context.input.secrets.contains_key(*name));
+    let (withdrawn, never_delivered): (Vec<_>, Vec<_>) =
+        undeliverable.partition(|name| next.decision.secrets.contains_key(*name));
+    if !withdrawn.is_empty() {
+        let message = format!(
+            "the Secret {} is no longer delivered, so members keep the value that they have; check that it exists \
+             with the label flotilla.dev/deliver=true, which `kubectl replace` drops, and that the hub's chart sets \
+             deliverSecrets",
+            short_list(withdrawn)
+        );
+        return Some(Explanation::new(Reason::SecretWithdrawn, message));
+    }
+
+    // A Secret that was never delivered is expected to exist on the member, so it is a fault only if a member says so.
+    let (name, cluster) =
+        rows.iter().filter(|row| row.reason == AgentReason::MissingSecret.as_ref()).find_map(|row| {
+            Some((
+                never_delivered.iter().find(|name| row.message.contains(&format!("\"{name}\"")))?,
+                &row.name,
+            ))
+        })?;
+    let message = format!(
+        "the hub does not deliver the Secret {name}, and {cluster} lacks it; make it there, or label it \
+         flotilla.dev/deliver=true beside the WebApp and set deliverSecrets in the hub's chart"
+    );
+    Some(Explanation::new(Reason::SecretNotDelivered, message))
+}
