@@ -53,12 +53,12 @@ spec:
         properties:
           spec:
             default: {}
-            description: Who the cluster is, and which apps it takes.
+            description: The cluster's identity, and which apps it accepts.
             properties:
               approved:
                 default: true
                 description: |-
-                  While false, the agent is not let in and no app is placed here. The apps that it has keep running. A
+                  While false, the agent cannot connect and no app is placed here. The apps that it has keep running. A
                   cluster that joins with an open token starts as false.
                 type: boolean
               identity:
@@ -166,13 +166,13 @@ spec:
                 - Draining
                 type: string
               taints:
-                description: Keep off the apps that do not tolerate them.
+                description: Taints keep away the apps that do not tolerate them.
                 items:
                   properties:
                     effect:
                       description: |-
                         For an app that does not tolerate it: PreferNoSchedule makes this cluster the last pick, NoSchedule keeps
-                        new apps off, and NoExecute also takes off those that are there.
+                        new apps off, and NoExecute also removes those that are there.
                       enum:
                       - PreferNoSchedule
                       - NoSchedule
@@ -222,7 +222,7 @@ spec:
                       nullable: true
                       type: array
                     duration:
-                      description: How long it stays open, in time elapsed, whatever the clocks do meanwhile.
+                      description: How long it stays open, in elapsed time, regardless of daylight saving changes.
                       maxLength: 24
                       type: string
                       x-kubernetes-validations:
@@ -260,7 +260,7 @@ spec:
                 invite --replace`
               rule: "!has(oldSelf.identity) || has(self.identity)"
           status:
-            description: What the agent last said about the cluster.
+            description: What the agent last reported about the cluster.
             nullable: true
             properties:
               agentVersion:
@@ -268,7 +268,7 @@ spec:
                 nullable: true
                 type: string
               allocatable:
-                description: What its nodes offer to pods, in all.
+                description: The total resources that its nodes offer to pods.
                 nullable: true
                 properties:
                   cpu:
@@ -359,7 +359,9 @@ spec:
                 nullable: true
                 type: string
               lastSeen:
-                description: When the cluster was last known to be well. Given only while it is away.
+                description: >-
+                  When the cluster was last known to be healthy. Given only while it is
+                  unreachable.
                 format: date-time
                 nullable: true
                 type: string
@@ -381,7 +383,7 @@ spec:
                       description: The app, as namespace/name.
                       type: string
                     id:
-                      description: Names this very copy, for the annotation flotilla.dev/delete-orphans.
+                      description: Identifies this copy in the annotation flotilla.dev/delete-orphans.
                       type: string
                   required:
                   - app
@@ -472,7 +474,7 @@ spec:
                 nullable: true
                 type: array
               autoscaling:
-                description: A HorizontalPodAutoscaler on each cluster, which takes the place of replicas.
+                description: A HorizontalPodAutoscaler on each cluster, which replaces replicas.
                 nullable: true
                 properties:
                   behavior:
@@ -594,7 +596,7 @@ spec:
                     nullable: true
                     type: boolean
                   maxReplicas:
-                    description: Needed when enabled.
+                    description: The most replicas. Required when enabled.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -968,7 +970,7 @@ spec:
                     nullable: true
                     type: array
                   minReplicas:
-                    description: 1 when absent.
+                    description: The fewest replicas. 1 when absent.
                     format: int32
                     maximum: 2147483647.0
                     minimum: 1.0
@@ -1224,7 +1226,7 @@ spec:
                 nullable: true
                 type: array
               extraServices:
-                description: More Services, each with a name of its own.
+                description: More Services, each with a unique name.
                 items:
                   properties:
                     annotations:
@@ -1275,7 +1277,7 @@ spec:
                       pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                       type: string
                     ports:
-                      description: "When absent: every port of the app, at its own number."
+                      description: "When absent: every port of the app, with the same number."
                       items:
                         properties:
                           appProtocol:
@@ -1323,7 +1325,7 @@ spec:
                     selector:
                       additionalProperties:
                         type: string
-                      description: "The pods to lead to. When absent: the app's own."
+                      description: "The pods to route to. When absent: the app's pods."
                       nullable: true
                       type: object
                     sessionAffinity:
@@ -1360,7 +1362,9 @@ spec:
                 - message: each key must be the absolute path of a file
                   rule: self.all(k, k.startsWith('/') && !k.endsWith('/'))
               holds:
-                description: Clusters on which updates, repairs and removal wait. Their status still flows.
+                description: >-
+                  Clusters on which updates, repairs and removal wait. Their status is still
+                  reported.
                 items:
                   properties:
                     cluster:
@@ -1388,7 +1392,7 @@ spec:
                 - cluster
                 x-kubernetes-list-type: map
               httpRoute:
-                description: A Gateway API HTTPRoute that leads to the main Service.
+                description: A Gateway API HTTPRoute that routes to the main Service.
                 nullable: true
                 properties:
                   enabled:
@@ -1409,7 +1413,7 @@ spec:
                     nullable: true
                     type: array
                   rules:
-                    description: "The rules, all leading to the main Service. When absent: everything, to its first port."
+                    description: "The rules, all routed to the main Service. When absent: everything, to its first port."
                     items:
                       properties:
                         filters:
@@ -1448,7 +1452,7 @@ spec:
                   rule: >-
                     self.matches(r'^(([a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?|\[[a-fA-F0-9:]+\])(:[0-9]+)?/)?[a-z0-9]+(([._/]|__|-+)[a-z0-9]+)*(:\w[\w.-]{0,127})?(@[a-z][a-z0-9]*:[a-f0-9]{32,})?$')
               imagePullPolicy:
-                description: Always, IfNotPresent or Never. Kubernetes' own default when absent.
+                description: Always, IfNotPresent or Never. Kubernetes' default when absent.
                 nullable: true
                 pattern: ^(Always|IfNotPresent|Never)$
                 type: string
@@ -1468,7 +1472,7 @@ spec:
                 nullable: true
                 type: array
               ingress:
-                description: An Ingress that leads to the main Service.
+                description: An Ingress that routes to the main Service.
                 nullable: true
                 properties:
                   annotations:
@@ -1492,11 +1496,11 @@ spec:
                     nullable: true
                     type: array
                   paths:
-                    description: "The paths on each host, all leading to the main Service. When absent: everything, to its first port."
+                    description: "The paths on each host, all routed to the main Service. When absent: everything, to its first port."
                     items:
                       properties:
                         path:
-                          description: / when absent.
+                          description: The URL path. / when absent.
                           nullable: true
                           pattern: ^/
                           type: string
@@ -1789,7 +1793,7 @@ spec:
                           nullable: true
                           type: boolean
                         maxReplicas:
-                          description: Needed when enabled.
+                          description: The most replicas. Required when enabled.
                           format: int32
                           maximum: 2147483647.0
                           minimum: 1.0
@@ -2163,7 +2167,7 @@ spec:
                           nullable: true
                           type: array
                         minReplicas:
-                          description: 1 when absent.
+                          description: The fewest replicas. 1 when absent.
                           format: int32
                           maximum: 2147483647.0
                           minimum: 1.0
@@ -2298,7 +2302,7 @@ spec:
                           nullable: true
                           type: array
                         rules:
-                          description: "The rules, all leading to the main Service. When absent: everything, to its first port."
+                          description: "The rules, all routed to the main Service. When absent: everything, to its first port."
                           items:
                             properties:
                               filters:
@@ -2354,11 +2358,11 @@ spec:
                           nullable: true
                           type: array
                         paths:
-                          description: "The paths on each host, all leading to the main Service. When absent: everything, to its first port."
+                          description: "The paths on each host, all routed to the main Service. When absent: everything, to its first port."
                           items:
                             properties:
                               path:
-                                description: / when absent.
+                                description: The URL path. / when absent.
                                 nullable: true
                                 pattern: ^/
                                 type: string
@@ -2406,9 +2410,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     registry:
-                      description: >-
-                        Takes the place of the registry in every container's image. Repository and tag
-                        stay.
+                      description: Replaces the registry in every container's image. Repository and tag stay.
                       maxLength: 255
                       nullable: true
                       pattern: ^[a-zA-Z0-9][a-zA-Z0-9.:/_-]*[a-zA-Z0-9]$
@@ -2572,7 +2574,7 @@ spec:
                           pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         ports:
-                          description: "When absent: every port of the app, at its own number."
+                          description: "When absent: every port of the app, with the same number."
                           items:
                             properties:
                               appProtocol:
@@ -2620,7 +2622,7 @@ spec:
                         selector:
                           additionalProperties:
                             type: string
-                          description: "The pods to lead to. When absent: the app's own."
+                          description: "The pods to route to. When absent: the app's pods."
                           nullable: true
                           type: object
                         sessionAffinity:
@@ -2660,7 +2662,7 @@ spec:
                           type: string
                       type: object
                     unset:
-                      description: What to take away, before the rest of this override is merged.
+                      description: What to remove, before the rest of this override is merged.
                       nullable: true
                       properties:
                         config:
@@ -2726,7 +2728,7 @@ spec:
                     nullable: true
                     properties:
                       after:
-                        description: How long a cluster must have read Unreachable.
+                        description: How long a cluster must have been Unreachable.
                         maxLength: 24
                         type: string
                         x-kubernetes-validations:
@@ -2735,7 +2737,7 @@ spec:
                       failback:
                         description: |-
                           Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
-                          the cluster has been steady.
+                          the cluster's connection has been stable.
                         enum:
                         - Manual
                         - Automatic
@@ -2944,9 +2946,9 @@ spec:
                     - totalReplicas
                     type: object
                   spreadBy:
-                    description: >-
-                      Label keys. The picks are spread evenly over the first one's values, and within
-                      each over the next one's.
+                    description: |-
+                      Label keys. The picked clusters are spread evenly over the first key's values, and within each over
+                      the next key's.
                     items:
                       maxLength: 317
                       pattern: >-
@@ -2957,7 +2959,7 @@ spec:
                     nullable: true
                     type: array
                   tolerations:
-                    description: The clusters' taints that the app puts up with.
+                    description: The clusters' taints that the app tolerates.
                     items:
                       properties:
                         effect:
@@ -3018,14 +3020,14 @@ spec:
                 type: object
               podSpec:
                 description: >-
-                  A partial PodSpec, merged in last by Kubernetes' list keys. The app's own
-                  container is named app.
+                  A partial PodSpec, merged in last by Kubernetes' list keys. The main container
+                  is named app.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               ports:
                 description: |-
-                  The ports that the app listens on. The Service exposes each at its own number, and the first TCP
+                  The ports that the app listens on. The Service exposes each under the same number, and the first TCP
                   port is the readiness probe. When absent: http on 8080. When empty: no Service and no probe.
                 items:
                   properties:
@@ -3246,7 +3248,7 @@ spec:
                 nullable: true
                 type: string
               rollout:
-                description: "How a new revision reaches the clusters. When absent: all at once, and back again if one fails."
+                description: "How a new revision reaches the clusters. When absent: all at once, with a rollback if one fails."
                 nullable: true
                 properties:
                   deadline:
@@ -3298,9 +3300,9 @@ spec:
                     nullable: true
                     type: boolean
                   stages:
-                    description: >-
-                      A cluster is in the first stage that takes it. Those that are left go last, in
-                      a stage named rest.
+                    description: |-
+                      A cluster is in the first stage that selects it. The remaining clusters go last, in a stage named
+                      rest.
                     items:
                       properties:
                         approval:
@@ -3308,7 +3310,7 @@ spec:
                           nullable: true
                           type: boolean
                         clusters:
-                          description: Takes these clusters, by name.
+                          description: Selects these clusters, by name.
                           items:
                             maxLength: 63
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -3318,7 +3320,7 @@ spec:
                           nullable: true
                           type: array
                         maxConcurrent:
-                          description: Takes the place of the rollout's maxConcurrent.
+                          description: Overrides the rollout's maxConcurrent for this stage.
                           maxLength: 8
                           maximum: 5000.0
                           minimum: 0.0
@@ -3330,14 +3332,14 @@ spec:
                             rule: type(self) in [int] || self.endsWith('%')
                         name:
                           description: >-
-                            The stage's name. With no clusters, selector or percent, it takes every cluster
-                            that is left.
+                            The stage's name. With no clusters, selector or percent, it selects every
+                            remaining cluster.
                           maxLength: 63
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         percent:
                           description: >-
-                            Takes this percentage of all the app's clusters, rounded up, from those that
+                            Selects this percentage of all the app's clusters, rounded up, from those that
                             are left.
                           format: uint8
                           maximum: 100.0
@@ -3345,7 +3347,7 @@ spec:
                           nullable: true
                           type: integer
                         selector:
-                          description: Takes the clusters that have these labels.
+                          description: Selects the clusters that have these labels.
                           nullable: true
                           properties:
                             matchExpressions:
@@ -3555,7 +3557,7 @@ spec:
                     type: object
                 type: object
               service:
-                description: "The main Service. When absent: a ClusterIP Service named like the app, with every port at its own number."
+                description: "The main Service. When absent: a ClusterIP Service named like the app, with every port under the same number."
                 nullable: true
                 properties:
                   annotations:
@@ -3606,7 +3608,7 @@ spec:
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
                   ports:
-                    description: "When absent: every port of the app, at its own number."
+                    description: "When absent: every port of the app, with the same number."
                     items:
                       properties:
                         appProtocol:
@@ -3654,7 +3656,7 @@ spec:
                   selector:
                     additionalProperties:
                       type: string
-                    description: "The pods to lead to. When absent: the app's own."
+                    description: "The pods to route to. When absent: the app's pods."
                     nullable: true
                     type: object
                   sessionAffinity:
@@ -3864,7 +3866,9 @@ spec:
                   type: object
                 type: array
               awaiting:
-                description: The ids that the hub waits for an annotation to name.
+                description: >-
+                  The requests that the hub is waiting for. To make one, set its annotation to
+                  the id given here.
                 properties:
                   abort:
                     description: For flotilla.dev/abort, which ends the rollout and rolls it back.
@@ -3886,8 +3890,8 @@ spec:
                     type: string
                   rebalance:
                     description: >-
-                      For flotilla.dev/rebalance, which places the app afresh. It takes any id other
-                      than the last.
+                      For flotilla.dev/rebalance, which places the app from scratch. It accepts any
+                      id other than the last.
                     nullable: true
                     type: string
                   retry:
@@ -3896,7 +3900,7 @@ spec:
                     type: string
                 type: object
               clusters:
-                description: "One row a cluster, worst first: the first 100."
+                description: "One row per cluster, worst first: the first 100."
                 items:
                   properties:
                     addresses:
@@ -3905,7 +3909,7 @@ spec:
                         type: string
                       type: array
                     message:
-                      description: The same in a sentence.
+                      description: The reason, explained in a sentence.
                       type: string
                     name:
                       description: The MemberCluster's name.
@@ -3915,7 +3919,7 @@ spec:
                       format: int32
                       type: integer
                     reason:
-                      description: Why it is not Ready, or what is amiss though it is, in one word.
+                      description: Why it is not Ready, or what is wrong although it is Ready, in one word.
                       type: string
                     replicas:
                       description: The replicas that it is to run, or that its autoscaler has chosen.
@@ -4013,7 +4017,7 @@ spec:
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
               handled:
-                description: The last id that each annotation named. Each id works once.
+                description: The last id that the hub handled for each annotation. Each id works once.
                 properties:
                   abort:
                     description: For flotilla.dev/abort, which ends the rollout and rolls it back.
@@ -4035,8 +4039,8 @@ spec:
                     type: string
                   rebalance:
                     description: >-
-                      For flotilla.dev/rebalance, which places the app afresh. It takes any id other
-                      than the last.
+                      For flotilla.dev/rebalance, which places the app from scratch. It accepts any
+                      id other than the last.
                     nullable: true
                     type: string
                   retry:
@@ -4045,7 +4049,7 @@ spec:
                     type: string
                 type: object
               leaving:
-                description: The clusters that the app is coming off, by what each waits for.
+                description: The clusters that the app is leaving, grouped by what each waits for.
                 items:
                   properties:
                     clusters:
@@ -4055,8 +4059,8 @@ spec:
                       type: array
                     waitingFor:
                       description: |-
-                        Approval: the user's word. Replacement: other clusters to take over. In both cases the copy
-                        keeps its assignment. Removal: the agent's word that the children are gone.
+                        Approval: a user must approve. Replacement: other clusters must take over. In both cases the copy
+                        keeps its assignment. Removal: the agent must confirm that the children are gone.
                       enum:
                       - Approval
                       - Replacement
@@ -4114,7 +4118,7 @@ spec:
                 type: integer
               replicas:
                 default: 0
-                description: The replicas wanted on all clusters together, leaving ones aside.
+                description: The replicas wanted on all clusters together, not counting leaving ones.
                 format: int64
                 type: integer
               replicasPerCluster:
@@ -4128,11 +4132,11 @@ spec:
                 nullable: true
                 type: integer
               rollout:
-                description: How far the spec's revision has got.
+                description: The progress of the rollout of the spec's revision.
                 nullable: true
                 properties:
                   message:
-                    description: All this in a sentence.
+                    description: A summary of the rollout's state.
                     type: string
                   phase:
                     description: Progressing, Complete, RolledBack or Halted.
@@ -4147,13 +4151,13 @@ spec:
                     format: int64
                     type: integer
                   since:
-                    description: When it reached this phase, stage and wait.
+                    description: When the phase, the stage or waitingFor last changed.
                     format: date-time
                     type: string
                   skipped:
-                    description: >-
-                      Clusters that were passed over, because they are away or their agent is too
-                      old. They catch up later.
+                    description: |-
+                      Clusters that were skipped, because they are unreachable or their agent is too old. They catch up
+                      later.
                     items:
                       type: string
                     type: array
@@ -4177,14 +4181,14 @@ spec:
                           description: The stage's name.
                           type: string
                         passed:
-                          description: Whether it is through.
+                          description: Whether the stage has completed.
                           type: boolean
                         ready:
                           description: How many of them are Ready with the new revision.
                           format: int32
                           type: integer
                         skipped:
-                          description: How many are passed over.
+                          description: How many are skipped.
                           format: int32
                           type: integer
                         updating:
@@ -4235,7 +4239,7 @@ spec:
                 nullable: true
                 properties:
                   clusters:
-                    description: The clusters that the app is to run on, leaving ones aside.
+                    description: The clusters that the app is to run on, not counting leaving ones.
                     format: int32
                     type: integer
                   failed:
@@ -4247,7 +4251,7 @@ spec:
                     format: int32
                     type: integer
                   leaving:
-                    description: Clusters that it is coming off.
+                    description: Clusters that it is leaving.
                     format: int32
                     type: integer
                   pending:

@@ -1,4 +1,4 @@
-# An app with its own ports and settings, on every production cluster.
+# An app with custom ports and settings, on every production cluster.
 apiVersion: flotilla.dev/v1alpha1
 kind: WebApp
 metadata:

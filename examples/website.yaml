@@ -1,4 +1,4 @@
-# A site with a config file, a delivered Secret, a sidecar, an Ingress and a difference on some clusters.
+# A site with a config file, a delivered Secret, a sidecar, an Ingress and an override for some clusters.
 apiVersion: v1
 kind: Secret
 metadata:

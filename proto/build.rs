@@ -6,7 +6,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")
-        // Health and Report were released with these traits, which prost leaves off any message that holds a map.
+        // Health and Report were released with `Eq` and `Hash`, which prost does not derive for a message
+        // that contains a map.
         .btree_map(".flotilla.v1.Contents")
         .message_attribute(".flotilla.v1.Contents", "#[derive(Eq, Hash)]")
         .message_attribute(".flotilla.v1.Health", "#[derive(Eq, Hash)]")

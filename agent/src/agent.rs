@@ -1,162 +1,183 @@
-//! What the agent's tasks share.
+//! `Agent`, which holds all that the agent's tasks share.
 
 use std::{
-    sync::{Arc, Mutex},
+    collections::BTreeMap,
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
-use flotilla_daemon::{admin::Readiness, lock, queue::Queue};
+use flotilla_daemon::{admin::Readiness, lock, work_queue::WorkQueue};
 use flotilla_proto::{AppId, FleetId, Instruction, Refusal};
 use jiff::Timestamp;
 use kube::Client;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
-    api::Namespaces,
-    child::Kind,
-    identity::Membership,
-    ledger::{Ledger, News},
-    link::{Host, Line},
-    metrics::Metrics,
-    options::Options,
-    peers::Peers,
+    apply::NamespacePolicy,
+    kinds::ChildKind,
+    link::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership},
+    metrics::AgentMetrics,
+    options::AgentOptions,
+    report::AgentUpdate,
+    state::{AgentState, PeerAgents},
 };
 
-/// How long a failing app waits, at most, for its next try. Nothing announces that a conflict has cleared.
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
+/// The longest that a failing app waits for its next reconcile. No watch event says that a conflict has ended.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub struct Agent {
-    pub options: Options,
+    pub options: AgentOptions,
     pub client: Client,
     pub fleet: FleetId,
-    pub metrics: Metrics,
-    pub namespaces: Namespaces,
-    pub apps: Queue<AppId>,
-    pub line: Line,
+    pub metrics: AgentMetrics,
+    pub namespace_policy: NamespacePolicy,
+    /// When each namespace was last found to exist and to be allowed.
+    pub checked_namespaces: Mutex<BTreeMap<String, Instant>>,
+    pub reconcile_queue: WorkQueue<AppId>,
     /// Signalled when the watches may have died unnoticed.
-    pub rewatch: Notify,
-    /// Signalled when a child has been written whose kind may have been missing.
-    pub kind_arrived: Notify,
-    /// Signalled when there is a sign of another agent on this member.
+    pub restart_watches: Notify,
+    /// Signalled when a child has been written whose CRD may have been missing before.
+    pub crd_found: Notify,
+    /// Signalled when another agent is known or suspected to run on this member.
     pub peers_changed: Notify,
+    lost_after: watch::Sender<Duration>,
+    update_ready: Notify,
     readiness: Readiness,
-    ledger: Mutex<Ledger>,
-    peers: Mutex<Peers>,
+    state: Mutex<AgentState>,
+    peers: Mutex<PeerAgents>,
 }
 
 impl Agent {
     pub fn new(
-        options: Options,
+        options: AgentOptions,
         client: Client,
         membership: &Membership,
         readiness: Readiness,
-        metrics: Metrics,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            namespaces: Namespaces::new(&options, &membership.hub_namespace),
-            line: Line {
-                connected: metrics.connected.clone(),
-                certificates: metrics.certificates.clone(),
-                certificate_expiry: metrics.certificate_expiry.clone(),
-                ..Line::default()
-            },
+        metrics: AgentMetrics,
+    ) -> Self {
+        let presence_name = format!("flotilla-presence-{:016x}", rand::random::<u64>());
+        Self {
+            namespace_policy: NamespacePolicy::new(&options, &membership.hub_namespace),
             options,
             client,
             fleet: membership.fleet,
             metrics,
-            apps: Queue::new(LONGEST_RETRY_PAUSE),
-            rewatch: Notify::new(),
-            kind_arrived: Notify::new(),
-            readiness,
-            ledger: Mutex::default(),
+            checked_namespaces: Mutex::default(),
+            reconcile_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            restart_watches: Notify::new(),
+            crd_found: Notify::new(),
             peers_changed: Notify::new(),
-            peers: Mutex::new(Peers::new(
-                format!("flotilla-presence-{:016x}", rand::random::<u64>()),
-                Timestamp::now(),
-            )),
-        })
-    }
-
-    /// The kinds that this agent writes.
-    pub fn kinds(&self) -> impl DoubleEndedIterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(|&kind| self.writes(kind))
-    }
-
-    /// Reads or changes the ledger, then wakes whatever that change concerns.
-    pub fn ledger<T>(&self, act: impl FnOnce(&mut Ledger) -> T) -> T {
-        let mut ledger = lock(&self.ledger);
-        let outcome = act(&mut ledger);
-        ledger.take_wakes().into_iter().for_each(|app| self.apps.add(app));
-        if ledger.has_news() {
-            self.line.news.notify_one();
+            lost_after: watch::Sender::new(DEFAULT_LOST_AFTER),
+            update_ready: Notify::new(),
+            readiness,
+            state: Mutex::default(),
+            peers: Mutex::new(PeerAgents::new(presence_name, Timestamp::now())),
         }
-        self.readiness
-            .set(ledger.is_watching().then_some(()).ok_or("the agent is not watching its API server"));
-        outcome
+    }
+
+    /// Returns whether this agent may watch and write objects of a kind.
+    pub fn supports(&self, kind: ChildKind) -> bool {
+        !kind.row().holds_secrets || self.options.accept_secrets
     }
 
     pub fn is_connected(&self) -> bool {
-        self.line.connected.get() == 1
+        self.metrics.link.connected.get() == 1
     }
 
-    /// Reads or changes what is known of other agents, and stops writing at once if one of them is to write.
-    pub fn peers<T>(&self, act: impl FnOnce(&mut Peers) -> T) -> T {
+    /// Reads or changes the state, and then queues the reconciles and the reports that the change has made due.
+    pub fn with_state<T>(&self, access: impl FnOnce(&mut AgentState) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = access(&mut state);
+        self.wake_tasks(&mut state);
+        result
+    }
+
+    fn wake_tasks(&self, state: &mut AgentState) {
+        for app_id in state.take_apps_to_reconcile() {
+            self.reconcile_queue.add(app_id);
+        }
+        if state.has_updates() {
+            self.update_ready.notify_one();
+        }
+        self.readiness.set(if state.is_watching() {
+            Ok(())
+        } else {
+            Err("the agent is not watching its API server")
+        });
+    }
+
+    /// Reads or changes what is known about other agents. If one of them is now the writer, this agent stops writing.
+    pub fn with_peers<T>(&self, access: impl FnOnce(&mut PeerAgents) -> T) -> T {
         let mut peers = lock(&self.peers);
-        let outcome = act(&mut peers);
-        self.ledger(|ledger| {
-            ledger.set_other_agents(peers.descriptions());
-            if !peers.may_write(self.is_connected()) && !ledger.is_standing_by() {
+        let result = access(&mut peers);
+        self.react_to_peers(&peers);
+        result
+    }
+
+    fn react_to_peers(&self, peers: &PeerAgents) {
+        self.with_state(|state| {
+            state.set_other_agents(peers.descriptions());
+            if !peers.may_write(self.is_connected()) && !state.is_standing_by() {
                 warn!("standing by, because another agent is writing the apps of this cluster");
-                ledger.stand_by();
+                state.stand_by();
             }
         });
         if !peers.is_alone() {
             self.peers_changed.notify_one();
         }
-        outcome
     }
 
+    /// Gives a suspected agent one heartbeat period to publish its presence.
     pub fn suspect_another_agent(&self) {
-        let answer_due = Instant::now() + *self.line.lost_after.borrow() / 3;
-        self.peers(|peers| peers.suspect(answer_due));
+        let heartbeat_period = *self.lost_after.borrow() / 3;
+        let until = Instant::now() + heartbeat_period;
+        self.with_peers(|peers| peers.suspect_peer(until));
     }
 }
 
-impl Host for Agent {
-    fn options(&self) -> &Options {
+impl LinkHost for Agent {
+    fn options(&self) -> &AgentOptions {
         &self.options
     }
 
-    fn line(&self) -> &Line {
-        &self.line
+    fn metrics(&self) -> &LinkMetrics {
+        &self.metrics.link
     }
 
-    fn writes(&self, kind: Kind) -> bool {
-        kind != Kind::Secret || self.options.accept_secrets
+    fn lost_after(&self) -> &watch::Sender<Duration> {
+        &self.lost_after
+    }
+
+    fn update_ready(&self) -> &Notify {
+        &self.update_ready
+    }
+
+    fn supports(&self, kind: ChildKind) -> bool {
+        Agent::supports(self, kind)
     }
 
     fn start_stream(&self) {
-        self.ledger(Ledger::start_stream);
+        self.with_state(AgentState::start_stream);
     }
 
     fn receive(&self, instruction: Instruction) {
-        self.ledger(|ledger| ledger.receive(instruction));
+        self.with_state(|state| state.receive(instruction));
     }
 
-    fn refuse(&self, app: &AppId, refusal: Refusal) {
-        self.ledger(|ledger| ledger.refuse(app, refusal));
+    fn refuse(&self, app_id: &AppId, refusal: Refusal) {
+        self.with_state(|state| state.refuse(app_id, refusal));
     }
 
-    fn take_news(&self) -> Option<News> {
-        self.ledger(Ledger::take_news)
+    fn next_update(&self) -> Option<AgentUpdate> {
+        self.with_state(AgentState::next_update)
     }
 
     fn may_connect(&self) -> bool {
-        self.peers(|peers| peers.may_connect())
+        self.with_peers(|peers| peers.may_connect())
     }
 
-    fn stream_was_taken(&self) {
+    fn on_stream_replaced(&self) {
         self.suspect_another_agent();
     }
 }

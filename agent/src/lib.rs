@@ -1,34 +1,42 @@
-//! Flotilla's agent. `link` takes instructions from the hub, `record` stores them, `apply` carries them out,
-//! and `observe` feeds the `ledger` from which the reports are made.
+//! Flotilla's agent, which runs the apps of one member cluster. An instruction from the hub passes through:
 //!
-//! The public modules are there for the simulation and the benchmark, and are not a stable interface.
+//! | Step | Folder | Job |
+//! | --- | --- | --- |
+//! | 1 | [`link`] | Keeps a stream open to the hub, and receives the instruction |
+//! | 2 | [`record`] | Defines the Secret in which the instruction is stored, so that repair needs no hub |
+//! | 3 | [`apply`] | Stores the record, and then writes, repairs, prunes and removes the app's children |
+//! | 4 | [`report`] | Works out the app's health, which the link sends back |
+//!
+//! The steps share these:
+//!
+//! | Folder | Job |
+//! | --- | --- |
+//! | [`kinds`] | The table of all that differs between kinds of child. A new kind is a new row in `kinds/table.rs` |
+//! | [`children`] | One child, as the hub wants it and as it is on the member |
+//! | [`state`] | All that the agent holds in memory, and what follows from it |
+//! | `cluster` | The watches and calls to the member's API server |
+//!
+//! Only `link` and `cluster` do I/O. `run.rs` starts their tasks, which share the `Agent` of `agent.rs`. The public
+//! modules are there for the simulation and the benchmark.
 
 mod agent;
-mod api;
-pub mod app;
 pub mod apply;
-pub mod child;
-mod conditions;
-mod diagnosis;
-mod health;
-pub mod identity;
-pub mod ledger;
+pub mod children;
+mod cluster;
+mod compat;
+pub mod kinds;
 pub mod link;
-pub mod member;
 mod metrics;
-mod observe;
-mod old_copies;
 mod options;
-mod ownership;
-mod peers;
+mod quantity;
 pub mod record;
-mod references;
-mod retained;
+pub mod report;
 mod run;
-pub mod seen;
-pub mod terms;
+pub mod state;
 #[cfg(test)]
 mod tests;
 
-pub use options::Options;
+#[doc(hidden)]
+pub use compat::{Options, app, child, identity, ledger, member, seen, terms};
+pub use options::AgentOptions;
 pub use run::run;

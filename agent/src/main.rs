@@ -1,10 +1,10 @@
-//! `flotilla-agent`.
+//! The `flotilla-agent` program.
 
 use clap::Parser;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> std::process::ExitCode {
-    let options = flotilla_agent::Options::parse();
+    let options = flotilla_agent::AgentOptions::parse();
     options.log.install();
-    flotilla_daemon::log::exit(flotilla_agent::run(options).await)
+    flotilla_daemon::log::exit_code(flotilla_agent::run(options).await)
 }

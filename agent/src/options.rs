@@ -12,7 +12,7 @@ use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 /// in HTTPS_PROXY, unless NO_PROXY says otherwise.
 #[derive(Debug, clap::Parser)]
 #[command(version)]
-pub struct Options {
+pub struct AgentOptions {
     /// The namespace for the agent's key and records; it must exist
     #[arg(long, env = "FLOTILLA_NAMESPACE", default_value = "flotilla-system")]
     pub namespace: String,
@@ -48,23 +48,25 @@ pub struct Options {
     pub accept_secrets: bool,
 
     #[command(flatten)]
-    pub trace: flotilla_daemon::trace::Options,
+    pub trace: flotilla_daemon::trace::TraceOptions,
 
     #[command(flatten)]
-    pub log: flotilla_daemon::log::Options,
+    pub log: flotilla_daemon::log::LogOptions,
 }
 
-impl Options {
-    /// Reads the token afresh. There is no flag for the token itself, since other users can read a command line.
+impl AgentOptions {
+    /// Reads the join token from its file or variable, anew on each call.
+    ///
+    /// There is no flag for the token itself, because other users can read a command line.
     pub fn token(&self) -> anyhow::Result<Option<JoinToken>> {
-        let text = match (&self.token_file, std::env::var_os("FLOTILLA_TOKEN")) {
+        let bytes = match (&self.token_file, std::env::var_os("FLOTILLA_TOKEN")) {
             (Some(path), _) => std::fs::read(path)
                 .with_context(|| format!("cannot read the token file {}, which in the chart is the key `token` of token.existingSecret", path.display()))?,
             (None, Some(text)) => text.into_encoded_bytes(),
             (None, None) => return Ok(None),
         };
-        // PowerShell's `>` writes UTF-16. A token is ASCII, so dropping the mark and the zeros reads that too.
-        let text: Vec<_> = text.into_iter().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff)).collect();
-        Ok(Some(String::from_utf8_lossy(&text).parse()?))
+        // PowerShell's `>` writes UTF-16. A token is ASCII, so it is enough to drop the byte order mark and the zeros.
+        let ascii: Vec<_> = bytes.into_iter().filter(|byte| !matches!(byte, 0 | 0xfe | 0xff)).collect();
+        Ok(Some(String::from_utf8_lossy(&ascii).parse()?))
     }
 }

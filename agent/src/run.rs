@@ -1,13 +1,12 @@
-//! The life of the process. Repair starts from the records, and never waits for the hub.
+//! Starts the agent and runs its tasks. Repair starts from the stored records, and never waits for the hub.
 
 use std::sync::{Arc, OnceLock};
 
 use flotilla_daemon::{
     admin::{self, Readiness},
-    api,
-    queue::Next,
-    shutdown,
+    api, shutdown,
     trace::{Span, Tracer},
+    work_queue::Requeue,
 };
 use flotilla_proto::AppId;
 use jiff::Timestamp;
@@ -15,41 +14,45 @@ use tracing::info;
 
 use crate::{
     agent::Agent,
-    api::{load_records, presence, probe},
-    apply,
-    identity::Identity,
-    link,
-    metrics::Metrics,
-    observe,
-    options::Options,
+    apply::{self, AgentContext},
+    cluster,
+    link::{self, AgentIdentity},
+    metrics::AgentMetrics,
+    options::AgentOptions,
 };
 
-const ADMIN_PORT: u16 = 7481;
-/// How many apps are worked on at a time.
-const WIDTH: usize = 16;
+const DEFAULT_ADMIN_PORT: u16 = 7481;
+const CONCURRENT_RECONCILES: usize = 16;
 
-/// Any step may be cut off, because each is recorded before it is taken and can be taken again.
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    let stop = shutdown::requested()?;
+/// Runs the agent until it is told to stop. It may stop in the middle of any step, because each instruction is
+/// recorded before it is carried out, and each step can be repeated.
+pub async fn run(options: AgentOptions) -> anyhow::Result<()> {
+    let shutdown_requested = shutdown::requested()?;
     tokio::select! {
         outcome = serve(options) => outcome,
-        () = stop => Ok(()),
+        () = shutdown_requested => Ok(()),
     }
 }
 
-async fn serve(options: Options) -> anyhow::Result<()> {
+async fn serve(options: AgentOptions) -> anyhow::Result<()> {
     let client = api::connect(&options.namespace).await?;
-    let admin = admin::bind(options.admin_listen, ADMIN_PORT).await?;
-    let admin_address = admin.local_addr()?;
-    let (metrics, registry) = Metrics::new();
-    let readiness = Readiness::default();
-    let running = Arc::new(OnceLock::<Arc<Agent>>::new());
-    let sampled = running.clone();
-    admin::serve(admin, readiness.clone(), registry, move || {
-        sampled.get().iter().for_each(|agent| _ = agent.metrics.queue_depth.set(agent.apps.depth(&[]) as i64))
-    });
 
-    let mut identity = Identity::load(&client, &options.namespace).await?;
+    // The admin endpoints are served while the agent joins, which is before there is an `Agent`.
+    let admin_listener = admin::bind(options.admin_listen, DEFAULT_ADMIN_PORT).await?;
+    let admin_address = admin_listener.local_addr()?;
+    let (metrics, readiness) = (AgentMetrics::default(), Readiness::default());
+    let started_agent = Arc::new(OnceLock::<Arc<Agent>>::new());
+    let sample_queue_depth = {
+        let started_agent = started_agent.clone();
+        move || {
+            if let Some(agent) = started_agent.get() {
+                agent.metrics.queue_depth.set(agent.reconcile_queue.depth(&[]) as i64);
+            }
+        }
+    };
+    admin::serve(admin_listener, readiness.clone(), metrics.registry(), sample_queue_depth);
+
+    let mut identity = AgentIdentity::load(&client, &options.namespace).await?;
     let membership = match identity.membership.clone() {
         Some(membership) => membership,
         None => {
@@ -57,32 +60,43 @@ async fn serve(options: Options) -> anyhow::Result<()> {
             link::join(&options, &mut identity).await?
         }
     };
-    let (cluster, version) = (&membership.cluster, env!("CARGO_PKG_VERSION"));
-    info!(version, %cluster, fleet = %membership.fleet, key = %identity.key_fingerprint(), admin = %admin_address, "the agent is starting");
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        cluster = %membership.cluster,
+        fleet = %membership.fleet,
+        key = %identity.key_fingerprint(),
+        admin = %admin_address,
+        "the agent is starting"
+    );
 
-    let tracer =
-        options.trace.start(&[("service.name", "flotilla-agent"), ("k8s.cluster.name", cluster.as_str())]);
-    let agent = running.get_or_init(|| Agent::new(options, client, &membership, readiness, metrics)).clone();
-    load_records(&agent).await?;
+    let tracer = options
+        .trace
+        .start(&[("service.name", "flotilla-agent"), ("k8s.cluster.name", membership.cluster.as_str())]);
+    let agent =
+        started_agent.get_or_init(|| Arc::new(Agent::new(options, client, &membership, readiness, metrics)));
+    cluster::load_records(agent).await?;
     tokio::join!(
-        observe::observe(&agent),
-        probe::probe(&agent),
-        probe::survey(&agent),
-        presence::keep(&agent),
-        agent.apps.work(WIDTH, |app| pass(&agent, &tracer, app)),
-        link::stay_linked(agent.clone(), identity, membership),
+        cluster::run_watches(agent),
+        cluster::probe_api_server(agent),
+        cluster::poll_member_facts(agent),
+        cluster::coordinate_with_peers(agent),
+        agent.reconcile_queue.run(CONCURRENT_RECONCILES, |app_id| traced_reconcile(agent, &tracer, app_id)),
+        link::stay_connected(agent.clone(), identity, membership),
     );
     Ok(())
 }
 
-async fn pass(agent: &Agent, tracer: &Tracer, app: AppId) -> Next {
-    let (began, taken) =
-        (Timestamp::now(), agent.ledger(|ledger| Some(ledger.app(&app).inbox.as_ref()?.stamp)));
-    let next = apply::pass(agent, &app).await;
-    if let Some(stamp) = taken {
-        let error = agent.ledger(|ledger| Some(ledger.app(&app).trouble()?.message.clone()));
-        tracer.record(Span { name: "apply", app: &app, stamp, began, error });
+/// Reconciles an app, and records a trace span if the reconcile handles an instruction.
+async fn traced_reconcile(agent: &Agent, tracer: &Tracer, app_id: AppId) -> Requeue {
+    let began = Timestamp::now();
+    let pending_stamp = agent.with_app(&app_id, |app| Some(app.pending_instruction.as_ref()?.stamp));
+    let requeue = apply::reconcile(agent, &app_id).await;
+    if let Some(stamp) = pending_stamp {
+        let error = agent.with_app(&app_id, |app| Some(app.last_error()?.message.clone()));
+        tracer.record(Span { name: "apply", app: &app_id, stamp, began, error });
     }
-    agent.metrics.failed_passes.inc_by((next == Next::Retry).into());
-    next
+    if requeue == Requeue::WithBackoff {
+        agent.metrics.failed_reconciles.inc();
+    }
+    requeue
 }

@@ -1,31 +1,38 @@
-//! The agent's choices, played on its ledger with no API server.
+//! Tests the agent's decisions about one app, on its state alone and with no API server.
 
-use flotilla_daemon::watch::Change;
-use flotilla_proto::{Action, AgentReason, AppId, Born, ChildSet, FleetId, Instruction, Phase, RunId, Stamp};
-use k8s_openapi::{ByteString, api::core::v1::Secret};
-use serde_json::{Value, json};
+use flotilla_daemon::watch::WatchEvent;
+use flotilla_proto::{Action, AppId, Born, ChildSet, Digest, FleetId, Instruction, Phase, RunId, Stamp};
+use serde_json::json;
 
 use crate::{
-    app::{Answer, App},
-    child::{self, Kind},
-    ledger::{Ledger, News},
-    record::Record,
-    seen::Sighting,
+    children::{self, ApplyOptions, ObservedChild},
+    kinds::ChildKind,
+    report::AgentUpdate,
+    state::{AgentState, AppState, InstructionOutcome},
 };
 
 const FLEET: FleetId = FleetId(1);
+
+#[derive(Clone, Copy)]
+enum PodsRunning {
+    OnlyNew,
+    OldAndNew,
+}
 
 fn shop() -> AppId {
     AppId::new("team", "shop")
 }
 
-fn children(config_name: &str) -> ChildSet {
+/// Returns a Deployment, and the ConfigMap that it uses.
+fn child_set(config_name: &str) -> ChildSet {
+    let spec = json!({"replicas": 1, "uses": config_name});
     ChildSet::new(vec![
-        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "shop"}, "spec": {"replicas": 1, "uses": config_name}}),
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "shop"}, "spec": spec}),
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": config_name}, "data": {}}),
     ])
 }
 
+/// Returns an instruction that replaces the one with the previous sequence number.
 fn instruction(sequence: u64, action: Action) -> Instruction {
     let stamp = |sequence| Stamp { run: RunId(1), sequence };
     Instruction {
@@ -38,143 +45,135 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
     }
 }
 
-fn accept(ledger: &mut Ledger, instruction: &Instruction) {
-    let Answer::Record(record) = ledger.app(&shop()).answer(instruction, FLEET) else { panic!("refused") };
-    ledger.app(&shop()).recorded(Some(record), Some("1".into()));
+fn record(state: &mut AgentState, instruction: &Instruction) {
+    let app = state.app(&shop());
+    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET) else { panic!("refused") };
+    app.set_record(Some(record), Some("1".into()));
 }
 
-/// A child as the API server would return it.
-fn returned(config_name: &str, kind: Kind, version: u32, rolled: bool) -> (Sighting, flotilla_proto::Digest) {
-    let mut child = child::decode(&children(config_name), &shop(), FLEET)
-        .unwrap()
-        .into_iter()
-        .find(|c| c.id.kind == kind)
-        .unwrap();
-    child.object["metadata"]["resourceVersion"] = json!(version.to_string());
+/// Returns a child as the API server would return it, and the digest of the desired child.
+fn stored_child(
+    config_name: &str,
+    kind: ChildKind,
+    resource_version: u32,
+    pods: PodsRunning,
+) -> (ObservedChild, Digest) {
+    let children = children::decode(&child_set(config_name), &shop(), FLEET).unwrap();
+    let mut child = children.into_iter().find(|child| child.id.kind == kind).unwrap();
+    let total_replicas = match pods {
+        PodsRunning::OnlyNew => 1,
+        PodsRunning::OldAndNew => 2,
+    };
+    child.object["metadata"]["resourceVersion"] = json!(resource_version.to_string());
     child.object["metadata"]["managedFields"] = json!([{"manager": "flotilla-agent", "operation": "Apply"}]);
     child.object["status"] =
-        json!({"replicas": if rolled { 1 } else { 2 }, "updatedReplicas": 1, "availableReplicas": 1});
-    (Sighting::of(kind, &serde_json::from_value(child.object).unwrap()), child.digest)
+        json!({"replicas": total_replicas, "updatedReplicas": 1, "availableReplicas": 1});
+    (ObservedChild::new(kind, &serde_json::from_value(child.object).unwrap()), child.digest)
 }
 
-fn write_all(ledger: &mut Ledger, config_name: &str, version: u32, rolled: bool) -> Vec<String> {
-    let writes = ledger.app(&shop()).start_writing();
+fn rolled_out_deployment(config_name: &str, resource_version: u32) -> ObservedChild {
+    stored_child(config_name, ChildKind::DEPLOYMENT, resource_version, PodsRunning::OnlyNew).0
+}
+
+/// Makes the writes that are due, and returns the names of the children that were written.
+fn write_children(
+    state: &mut AgentState,
+    config_name: &str,
+    resource_version: u32,
+    pods: PodsRunning,
+) -> Vec<String> {
+    let writes = state.app(&shop()).begin_writes();
     for write in &writes {
-        let (sighting, digest) = returned(config_name, write.child.kind, version, rolled);
-        ledger.wrote(sighting, digest, Default::default());
+        let (child, digest) = stored_child(config_name, write.child_id.kind, resource_version, pods);
+        state.observe_applied(child, digest, ApplyOptions::default());
     }
-    writes.iter().map(|write| write.child.to_string()).collect()
+    writes.iter().map(|write| write.child_id.to_string()).collect()
 }
 
-fn running() -> Ledger {
-    let mut ledger = Ledger::default();
-    accept(&mut ledger, &instruction(1, Action::Run(children("one"))));
-    assert_eq!(write_all(&mut ledger, "one", 10, true), ["ConfigMap one", "Deployment shop"]);
-    ledger
+/// Returns a state in which the app is ready with the ConfigMap `one`, and its children have resource version 10.
+fn running_app() -> AgentState {
+    let mut state = AgentState::default();
+    record(&mut state, &instruction(1, Action::Run(child_set("one"))));
+    assert_eq!(
+        write_children(&mut state, "one", 10, PodsRunning::OnlyNew),
+        ["ConfigMap one", "Deployment shop"]
+    );
+    state
 }
 
-fn phase(ledger: &mut Ledger) -> Phase {
-    ledger.app(&shop()).report(&shop()).health.phase
+fn phase(state: &mut AgentState) -> Phase {
+    state.app(&shop()).build_report(&shop()).health.phase
+}
+
+fn prunable(state: &mut AgentState) -> Vec<String> {
+    state.app(&shop()).prunable_children().iter().map(|(child_id, _)| child_id.to_string()).collect()
 }
 
 #[test]
-fn an_instruction_is_taken_only_over_the_stamp_that_it_names() {
-    let mut ledger = running();
+fn an_instruction_is_recorded_only_over_the_stamp_that_it_replaces() {
+    let mut state = running_app();
     for stale in [instruction(1, Action::Remove), instruction(3, Action::Remove)] {
-        assert_eq!(ledger.app(&shop()).answer(&stale, FLEET), Answer::Mismatch);
+        assert_eq!(state.app(&shop()).evaluate(&stale, FLEET), InstructionOutcome::StampMismatch);
     }
-    assert_eq!(App::default().answer(&instruction(1, Action::Restamp), FLEET), Answer::Mismatch);
+    assert_eq!(
+        AppState::default().evaluate(&instruction(1, Action::Restamp), FLEET),
+        InstructionOutcome::StampMismatch
+    );
 }
 
 #[test]
 fn a_restamp_writes_nothing_and_stays_ready() {
-    let mut ledger = running();
-    accept(&mut ledger, &instruction(2, Action::Restamp));
-    assert_eq!((ledger.app(&shop()).start_writing(), phase(&mut ledger)), (vec![], Phase::Done));
+    let mut state = running_app();
+    record(&mut state, &instruction(2, Action::Restamp));
+    assert_eq!(state.app(&shop()).begin_writes(), []);
+    assert_eq!(phase(&mut state), Phase::Done);
 }
 
 #[test]
-fn old_children_go_only_after_the_pods_have_rolled() {
-    let mut ledger = running();
-    accept(&mut ledger, &instruction(2, Action::Run(children("two"))));
-    assert_eq!((phase(&mut ledger), ledger.app(&shop()).prunes()), (Phase::Working, vec![]));
-    write_all(&mut ledger, "two", 20, false);
-    assert_eq!(ledger.app(&shop()).prunes(), []);
+fn obsolete_children_are_pruned_only_after_the_rollout() {
+    let mut state = running_app();
+    record(&mut state, &instruction(2, Action::Run(child_set("two"))));
+    assert_eq!(phase(&mut state), Phase::Working);
+    assert!(prunable(&mut state).is_empty());
 
-    ledger.observe(Kind::Deployment, Change::Applied(returned("two", Kind::Deployment, 21, true).0));
-    let pruned: Vec<_> = ledger.app(&shop()).prunes().iter().map(|(child, _)| child.to_string()).collect();
-    assert_eq!((phase(&mut ledger), pruned), (Phase::Done, vec!["ConfigMap one".into()]));
+    write_children(&mut state, "two", 20, PodsRunning::OldAndNew);
+    assert!(prunable(&mut state).is_empty());
+
+    state.observe_children(ChildKind::DEPLOYMENT, WatchEvent::Applied(rolled_out_deployment("two", 21)));
+    assert_eq!(phase(&mut state), Phase::Done);
+    assert_eq!(prunable(&mut state), ["ConfigMap one"]);
 }
 
 #[test]
 fn children_with_no_record_are_never_pruned() {
-    let mut ledger = running();
-    ledger.app(&shop()).recorded(None, None);
-    assert_eq!(ledger.app(&shop()).prunes(), []);
+    let mut state = running_app();
+    state.app(&shop()).set_record(None, None);
+    assert!(prunable(&mut state).is_empty());
 }
 
 #[test]
-fn a_late_event_does_not_replace_the_answer_to_a_write() {
-    let mut ledger = running();
-    ledger.observe(Kind::Deployment, Change::Applied(returned("other", Kind::Deployment, 9, true).0));
-    assert_eq!(ledger.app(&shop()).start_writing(), []);
+fn a_late_watch_event_does_not_replace_the_response_to_a_write() {
+    let mut state = running_app();
+    state.observe_children(ChildKind::DEPLOYMENT, WatchEvent::Applied(rolled_out_deployment("other", 9)));
+    assert_eq!(state.app(&shop()).begin_writes(), []);
 }
 
 #[test]
-fn a_late_answer_to_a_write_does_not_hide_a_deletion() {
-    let mut ledger = running();
-    ledger.app(&shop()).start_writing();
-    ledger.observe(Kind::Deployment, Change::Deleted(returned("one", Kind::Deployment, 12, true).0));
-    let (answer, digest) = returned("one", Kind::Deployment, 11, true);
-    ledger.wrote(answer, digest, Default::default());
-    assert_eq!(write_all(&mut ledger, "one", 13, true), ["Deployment shop"]);
+fn a_late_response_to_a_write_does_not_hide_a_deletion() {
+    let mut state = running_app();
+    state.app(&shop()).begin_writes();
+    state.observe_children(ChildKind::DEPLOYMENT, WatchEvent::Deleted(rolled_out_deployment("one", 12)));
+    let (response, digest) = stored_child("one", ChildKind::DEPLOYMENT, 11, PodsRunning::OnlyNew);
+    state.observe_applied(response, digest, ApplyOptions::default());
+    assert_eq!(write_children(&mut state, "one", 13, PodsRunning::OnlyNew), ["Deployment shop"]);
 }
 
 #[test]
-fn a_child_is_confined_to_its_app_and_an_unknown_kind_is_refused() {
-    let decode = |object: Value| {
-        child::decode(&ChildSet::new(vec![object]), &shop(), FLEET).map(|mut all| all.remove(0).object)
-    };
-    let metadata = json!({"name": "x", "namespace": "kube-system", "labels": {"flotilla.dev/app": "other"}, "ownerReferences": [{}]});
-    let confined =
-        &decode(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata})).unwrap()["metadata"];
-    assert_eq!(
-        json!([confined["namespace"], confined["labels"]["flotilla.dev/app"], confined["ownerReferences"]]),
-        json!(["team", "shop", null])
-    );
-
-    for bad in [
-        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "x"}}),
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "../../secrets/x"}}),
-        json!({"apiVersion": "v1", "kind": "Service", "metadata": 5}),
-        json!("text"),
-    ] {
-        assert_eq!(decode(bad).unwrap_err().reason, AgentReason::Unsupported);
-    }
-}
-
-#[test]
-fn a_stream_hears_every_slot_before_the_heartbeat_and_then_only_changes() {
-    let mut ledger = running();
-    ledger.start_stream();
-    assert!(matches!(ledger.take_news(), Some(News::Reports(reports)) if reports.len() == 1));
-    assert!(matches!(ledger.take_news(), Some(News::Heartbeat(heartbeat)) if !heartbeat.watching));
-    ledger.passed(&shop());
-    assert_eq!(ledger.take_news(), None);
-}
-
-#[test]
-fn records_of_format_1_open_whole_under_their_name() {
-    let stored: Vec<std::collections::BTreeMap<String, String>> =
-        serde_json::from_str(include_str!("../fixtures/records-1.json")).unwrap();
-    for fields in stored {
-        let data = Some(fields.into_iter().map(|(key, text)| (key, ByteString(text.into()))).collect());
-        let secret = Secret { data, ..Secret::default() };
-        let (app, record) = Record::from_secret(secret.clone(), FLEET).unwrap();
-        let written = record.to_secret(&app, FLEET);
-        assert_eq!(
-            (written.data, written.metadata.name.unwrap().as_str()),
-            (secret.data, "flotilla-record-shop-586135cd7fa06107")
-        );
-    }
+fn a_new_stream_gets_every_slot_before_the_heartbeat_and_then_only_changes() {
+    let mut state = running_app();
+    state.start_stream();
+    assert!(matches!(state.next_update(), Some(AgentUpdate::Reports(reports)) if reports.len() == 1));
+    assert!(matches!(state.next_update(), Some(AgentUpdate::Heartbeat(heartbeat)) if !heartbeat.watching));
+    state.queue_report(&shop());
+    assert_eq!(state.next_update(), None);
 }

@@ -1,4 +1,4 @@
-# One of the two, unless the agent has joined before. `flotilla cluster invite` makes a token.
+# The join token. Set one of these, unless the agent has joined before. `flotilla cluster invite` makes a token.
 token:
   value: ""
   # A Secret with the token under the key "token".
@@ -14,13 +14,13 @@ httpsProxy: ""
 
 # Existing namespaces that apps may use, besides those labelled flotilla.dev/allow=true. Globs work.
 allowNamespaces: [default]
-# Take the Secrets that the hub delivers. This lets the agent read and write Secrets in every namespace.
+# Accept the Secrets that the hub delivers. This lets the agent read and write Secrets in every namespace.
 acceptSecrets: false
 # Labels for the namespaces that the agent makes.
 namespaceLabels: {}
 
 monitoring:
-  # For the Prometheus Operator, with more labels for your Prometheus to select it by.
+  # A PodMonitor for the Prometheus Operator, and extra labels for your Prometheus to select it by.
   podMonitor: false
   labels: {}
 # An OTLP/HTTP collector for traces, as http://HOST:4318.

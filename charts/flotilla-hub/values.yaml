@@ -13,7 +13,7 @@ service:
   loadBalancerSourceRanges: []
 
 ca:
-  # A Secret with a CA in tls.crt and tls.key, such as cert-manager makes. The hub makes its own when empty.
+  # A Secret with a CA in tls.crt and tls.key, such as cert-manager makes. When empty, the hub creates a CA.
   existingSecret: ""
 
 # Deliver Secrets labelled flotilla.dev/deliver=true. This lets the hub read Secrets in every namespace.
@@ -27,7 +27,7 @@ crds:
   # They are upgraded with the chart, and stay when it is uninstalled.
   install: true
 
-# How long a cluster may be silent before it reads Unreachable.
+# How long a cluster may be silent before it counts as Unreachable.
 lostAfter: 30s
 # How many apps may start to fail over in a minute.
 failoversPerMinute: 600
@@ -38,7 +38,7 @@ monitoring:
   # For the Prometheus Operator.
   serviceMonitor: false
   alerts: false
-  # More labels on those two, for your Prometheus to select them by.
+  # Extra labels on the ServiceMonitor and the alerts, for your Prometheus to select them by.
   labels: {}
   # A ConfigMap with a dashboard, for Grafana's sidecar.
   grafana: false

@@ -16,14 +16,14 @@ pub struct Backup {
     pub created: Timestamp,
     pub hub_namespace: String,
     pub profile: Profile,
-    /// The labels and annotations of the CRDs, by which Helm knows them as its own.
+    /// The labels and annotations of the CRDs, by which Helm recognizes them as part of its release.
     pub definitions: Vec<Value>,
     /// The Secret with the fleet's keys.
     pub keys: Value,
     /// The Secret with an external CA, if there is one.
     pub ca: Option<Value>,
     pub namespaces: Vec<Value>,
-    /// Those that are labelled for delivery.
+    /// The Secrets that are labelled for delivery.
     pub secrets: Vec<Value>,
     pub tombstones: Vec<Value>,
     pub clusters: Vec<Value>,
@@ -43,7 +43,7 @@ impl Backup {
     }
 
     pub fn to_text(&self) -> String {
-        // The kind comes first, so that a file which is cut off still says what it is.
+        // The kind comes first, so that a truncated file can still be recognized.
         format!(
             "{{\"kind\":\"{KIND}\",\"format\":1,\"checksum\":\"{}\",\"content\":{}}}\n",
             self.checksum(),
@@ -51,15 +51,15 @@ impl Backup {
         )
     }
 
-    /// Whether a file starts as a backup does, whole or not.
-    pub fn is_one(bytes: &[u8]) -> bool {
+    /// Returns whether a file starts like a backup, even if the rest is missing or damaged.
+    pub fn has_header(bytes: &[u8]) -> bool {
         bytes.windows(KIND.len()).take(64).any(|window| window == KIND.as_bytes())
     }
 
-    /// An error never quotes the file, which holds keys.
+    /// Parses and verifies a backup. An error never quotes the file, which holds keys.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        let foreign = || {
+        let not_a_backup = || {
             "it is not a Flotilla backup; give a file that `flotilla backup` wrote, decrypted and unpacked"
                 .to_owned()
         };
@@ -67,11 +67,11 @@ impl Backup {
         let mut file: Value = serde_json::from_slice(bytes).map_err(|error| match error.is_eof() {
             _ if bytes.trim_ascii().is_empty() => damaged("empty"),
             true if bytes.trim_ascii().starts_with(b"{") => damaged("cut off"),
-            false if Self::is_one(bytes) => damaged("damaged"),
-            _ => foreign(),
+            false if Self::has_header(bytes) => damaged("damaged"),
+            _ => not_a_backup(),
         })?;
         if file.get("kind").is_none_or(|kind| kind != KIND) {
-            return Err(foreign());
+            return Err(not_a_backup());
         }
         if file["format"].as_u64().ok_or_else(|| damaged("damaged"))? != 1 {
             return Err("its format needs a later release of Flotilla".into());
@@ -90,7 +90,7 @@ mod tests {
     const STORED: &str = include_str!("../fixtures/backup-1.json");
 
     #[test]
-    fn a_backup_of_format_1_opens_whole_however_it_was_saved() {
+    fn a_backup_of_format_1_parses_without_loss_even_if_reformatted() {
         let pretty =
             format!("\u{feff}{:#}", serde_json::from_str::<Value>(STORED).unwrap()).replace('\n', "\r\n");
         for text in [STORED, &pretty] {
@@ -101,10 +101,10 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_is_cut_off_changed_later_or_foreign_says_so() {
-        let refusal = |text: &str| Backup::parse(text.as_bytes()).err().unwrap();
+    fn the_error_says_whether_a_file_is_truncated_edited_too_new_or_not_a_backup() {
+        let parse_error = |text: &str| Backup::parse(text.as_bytes()).err().unwrap();
         for length in (1..STORED.len() - 1).step_by(37) {
-            assert!(refusal(&STORED[..length]).contains("cut off"), "at {length}");
+            assert!(parse_error(&STORED[..length]).contains("cut off"), "at {length}");
         }
         for (text, cause) in [
             (STORED.replace("shop:1", "shop:2"), "checksum is wrong"),
@@ -114,7 +114,7 @@ mod tests {
             ("[]".into(), "not a Flotilla backup"),
             (String::new(), "empty"),
         ] {
-            assert!(refusal(&text).contains(cause), "{cause}");
+            assert!(parse_error(&text).contains(cause), "{cause}");
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The blocks of a WebApp that each shape one kind of child.
+//! The sections of a WebApp's spec that each configure one kind of child.
 //!
-//! Every field is optional, because an override gives only what it changes. Where a block switches a child on,
-//! the spec itself demands the deciding field.
+//! Every field is optional, because an override gives only what it changes. Where a field such as `enabled`
+//! must be set in the spec itself, a validation rule on `WebAppSpec` requires it.
 
 use std::collections::BTreeMap;
 
@@ -16,14 +16,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Protocol;
+use crate::{Protocol, patterns};
 
 #[doc(hidden)]
 pub use crate::compat::blocks::*;
 
 pub type StringMap = BTreeMap<String, String>;
 
-/// Kept whole, with fields that this release does not know, for the member to judge.
+/// An object that is passed on unchanged, unknown fields included, for the member's API server to validate.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RawObject(pub Map<String, Value>);
 
@@ -60,7 +60,7 @@ pub struct ServiceAccount {
     /// Whether to make the account. If false, the named one is expected on the member.
     pub create: Option<bool>,
     /// The account that the pods run as. With create, the app's name when absent.
-    #[schemars(length(max = 63), regex(pattern = crate::DNS_LABEL))]
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
     pub name: Option<String>,
     /// Annotations for the account, such as a cloud role.
     pub annotations: Option<StringMap>,
@@ -80,12 +80,12 @@ pub struct Service {
     pub labels: Option<StringMap>,
     /// Annotations for the Service alone.
     pub annotations: Option<StringMap>,
-    /// When absent: every port of the app, at its own number.
+    /// When absent: every port of the app, with the same number.
     #[schemars(length(max = 64))]
     pub ports: Option<Vec<ServicePort>>,
     /// True gives no cluster IP. Kubernetes cannot change this on a Service that exists.
     pub headless: Option<bool>,
-    /// The pods to lead to. When absent: the app's own.
+    /// The pods to route to. When absent: the app's pods.
     pub selector: Option<StringMap>,
     /// Cluster or Local.
     #[schemars(regex(pattern = "^(Cluster|Local)$"))]
@@ -115,7 +115,7 @@ pub enum ServiceType {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ServicePort {
     /// The port's name. When absent, one is made from its protocol and number.
-    #[schemars(length(max = 63), regex(pattern = crate::DNS_LABEL))]
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
     pub name: Option<String>,
     /// The Service's port.
     #[schemars(range(min = 1, max = 65535))]
@@ -142,7 +142,7 @@ pub struct Ingress {
     pub hosts: Option<Vec<String>>,
     /// Annotations for the Ingress.
     pub annotations: Option<StringMap>,
-    /// The paths on each host, all leading to the main Service. When absent: everything, to its first port.
+    /// The paths on each host, all routed to the main Service. When absent: everything, to its first port.
     pub paths: Option<Vec<IngressPath>>,
     /// Certificates, by host.
     pub tls: Option<Vec<IngressTls>>,
@@ -151,7 +151,7 @@ pub struct Ingress {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct IngressPath {
-    /// / when absent.
+    /// The URL path. / when absent.
     #[schemars(regex(pattern = "^/"))]
     pub path: Option<String>,
     /// Prefix, Exact or ImplementationSpecific. Prefix when absent.
@@ -179,7 +179,7 @@ pub struct HttpRoute {
     pub parent_refs: Option<Vec<RawObject>>,
     /// The host names.
     pub hostnames: Option<Vec<String>>,
-    /// The rules, all leading to the main Service. When absent: everything, to its first port.
+    /// The rules, all routed to the main Service. When absent: everything, to its first port.
     pub rules: Option<Vec<HttpRouteRule>>,
 }
 
@@ -199,10 +199,10 @@ pub struct HttpRouteRule {
 pub struct Autoscaling {
     /// Whether to make a HorizontalPodAutoscaler on each cluster. It then owns the replica count.
     pub enabled: Option<bool>,
-    /// 1 when absent.
+    /// The fewest replicas. 1 when absent.
     #[schemars(range(min = 1, max = i32::MAX))]
     pub min_replicas: Option<i32>,
-    /// Needed when enabled.
+    /// The most replicas. Required when enabled.
     #[schemars(range(min = 1, max = i32::MAX))]
     pub max_replicas: Option<i32>,
     /// As in a HorizontalPodAutoscaler. When absent: 80% of the CPU request.

@@ -13,7 +13,7 @@ pub enum Type {
     Reconciling,
     /// Nothing will change until the user acts.
     Stalled,
-    /// False while the app is not where its placement would have it.
+    /// False while the app's clusters differ from what its placement asks for.
     Placed,
     Joined,
     /// False while a Secret that the app needs is not being delivered.
@@ -38,13 +38,13 @@ pub enum Reason {
     InvalidSpec,
     /// The hub cannot read the decision in the status.
     InvalidStatus,
-    /// A cluster holds a copy that this hub never decided on.
+    /// A cluster holds a copy whose stamp this hub never issued, as happens after a restore.
     HubBehindFleet,
     /// The revision failed, and its clusters have returned to the stable one.
     RolledBack,
     /// The revision failed, and goes no further.
     RolloutHalted,
-    /// A stage must stay healthy for a while yet.
+    /// A stage has not yet been healthy for its full soak time.
     Soaking,
     /// A stage waits for `flotilla rollout promote`.
     AwaitingPromotion,
@@ -64,7 +64,7 @@ pub enum Reason {
     Deleting,
     /// The instruction is on its way to the agent.
     Sending,
-    /// The agent has been away for less than `--lost-after`.
+    /// The agent has been disconnected for less than `--lost-after`.
     AwaitingAgent,
     /// The placement names a cluster that has no MemberCluster.
     UnknownCluster,
@@ -80,7 +80,7 @@ pub enum Reason {
     TooFewClusters,
     /// The app should leave a cluster, but has nowhere to go.
     CannotMove,
-    /// No app fails over, because over half of the fleet is away.
+    /// No app fails over, because over half of the fleet is disconnected.
     FailoverPaused,
     /// The app has left a cluster that was unreachable.
     FailedOver,
@@ -96,7 +96,8 @@ pub enum Reason {
     Cordoned,
     /// The cluster is being emptied.
     Draining,
-    /// The cluster keeps coming and going, so it reads Unreachable until it has been steady.
+    /// The agent keeps reconnecting, so the cluster counts as Unreachable until its connection has been
+    /// stable.
     Flapping,
     /// A copy stays until a new cluster is Ready.
     AwaitingReplacement,
@@ -134,17 +135,18 @@ pub fn is_true(conditions: &[Condition], kind: Type) -> bool {
     find(conditions, kind).is_some_and(|condition| condition.status == "True")
 }
 
-/// Makes conditions whose transition time moves only when their truth does.
+/// Builds conditions whose `lastTransitionTime` changes only when their status does.
 pub struct ConditionBuilder<'a> {
+    /// The object's conditions as they are stored.
     pub before: &'a [Condition],
     pub generation: Option<i64>,
     pub now: Timestamp,
 }
 
 impl ConditionBuilder<'_> {
-    pub fn make(&self, kind: Type, truth: bool, reason: Reason, message: &str) -> Condition {
-        let status = if truth { "True" } else { "False" };
-        let unchanged = find(self.before, kind).filter(|before| before.status == status);
+    pub fn build(&self, kind: Type, value: bool, reason: Reason, message: &str) -> Condition {
+        let status = if value { "True" } else { "False" };
+        let unchanged = find(self.before, kind).filter(|previous| previous.status == status);
         Condition {
             type_: kind.as_ref().to_owned(),
             status: status.to_owned(),
@@ -152,12 +154,12 @@ impl ConditionBuilder<'_> {
             message: message.to_owned(),
             observed_generation: self.generation,
             last_transition_time: unchanged
-                .map_or_else(|| time(self.now), |c| c.last_transition_time.clone()),
+                .map_or_else(|| time(self.now), |previous| previous.last_transition_time.clone()),
         }
     }
 }
 
-/// A time as the API server stores it, in whole seconds, so that it compares equal when read back.
+/// Truncates a time to whole seconds, as the API server does, so that it compares equal when read back.
 pub fn time(at: Timestamp) -> Time {
     Time(Timestamp::from_second(at.as_second()).unwrap_or(at))
 }

@@ -18,11 +18,11 @@ pub struct Decision {
     pub format: FormatVersion<1>,
     pub born: Born,
     pub stamp: Stamp,
-    /// A copy stamped before this is restamped, so that a late instruction no longer fits its slot.
+    /// A copy with an earlier stamp is restamped, so that a delayed instruction no longer matches its slot.
     pub fence: Stamp,
     /// The stamps of the copies that this hub may replace or remove.
     pub history: StampHistory,
-    /// The revisions in use, so that a number never comes to mean other content.
+    /// The number and hash of each revision in use, so that a number can never refer to different content.
     pub revisions: Vec<RevisionRef>,
     /// The highest revision number so far.
     pub last_revision: i64,
@@ -32,26 +32,29 @@ pub struct Decision {
     /// The short, keyed hash of each delivered Secret, so that its copies keep their names if it vanishes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
+    /// The value of `spec.adopt` when this decision was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
     /// Clusters that were added and have not yet been Ready. Each keeps one leaving copy in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub arriving: Vec<ClusterName>,
-    /// The copies that `status.awaiting.accept` stands for.
+    /// The unknown copies that the id in `status.awaiting.accept` refers to.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub unknown: BTreeMap<ClusterName, Slot>,
-    /// What those copies run, where their agents have said.
+    /// What those copies run, where their agents have reported it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_contents: Vec<UnknownContents>,
+    /// Earlier placement choices that still affect where the app runs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub moves: PlacementMemory,
     #[serde(default, skip_serializing_if = "is_default")]
     pub removals: RemovalBudget,
     #[serde(default, skip_serializing_if = "is_default")]
     pub unmatched: UnmatchedTerms,
+    /// The current rollout, and the outcomes of earlier ones.
     #[serde(default, skip_serializing_if = "is_default")]
     pub releases: RolloutHistory,
-    /// From the last valid spec, so that an invalid one lifts none.
+    /// The holds of the last valid spec, so that an invalid spec does not lift any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holds: Vec<Hold>,
 }
@@ -71,38 +74,41 @@ pub struct UnknownContents {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PlacementMemory {
-    /// The clusters that it has failed over from.
+    /// The clusters that the app has failed over from.
     #[serde(skip_serializing_if = "is_default")]
     pub displaced: BTreeSet<ClusterName>,
-    /// The clusters that took the place of a displaced or an ousted one, and that give way to it.
+    /// The clusters that replaced a displaced or an ousted one. They are the first to go if that one is used
+    /// again.
     #[serde(skip_serializing_if = "is_default")]
     pub stand_ins: BTreeSet<ClusterName>,
-    /// The clusters that are draining or no longer qualify, and that it has yet to leave. Undoing that calls the move off.
+    /// The clusters that the app has yet to leave because they are draining or no longer qualify. If that is
+    /// undone first, the move is cancelled.
     #[serde(skip_serializing_if = "is_default")]
     pub ousted: BTreeSet<ClusterName>,
     /// Since when each cluster has had replicas that it cannot schedule.
     #[serde(skip_serializing_if = "is_default")]
     pub cramped: BTreeMap<ClusterName, Timestamp>,
-    /// How many replicas each cluster that spilled has room for.
+    /// How many replicas each cluster can schedule, for the clusters whose replicas have spilled to others.
     #[serde(skip_serializing_if = "is_default")]
     pub room: BTreeMap<ClusterName, i32>,
-    /// What the picks were last spread by.
+    /// The value of `spreadBy` when clusters were last picked.
     #[serde(skip_serializing_if = "is_default")]
     pub spread_by: Vec<String>,
-    /// The total that was last divided.
+    /// The total number of replicas that was last split between the clusters.
     #[serde(skip_serializing_if = "is_default")]
     pub total: Option<i32>,
-    /// What the autoscalers had chosen when the move began. It is the minimum until the move ends.
+    /// The replicas that the autoscalers had chosen when a move began. This is the minimum until the move
+    /// ends.
     #[serde(skip_serializing_if = "is_default")]
     pub floor: Option<i32>,
 }
 
-/// What counts against `maxRemovals`.
+/// The recent removals that count against `maxRemovals`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RemovalBudget {
-    /// How many clusters the app was on before these.
+    /// How many clusters the app was on before these removals.
     pub of: usize,
-    /// When, and how many.
+    /// The time of each batch of removals, and how many clusters it removed.
     pub recent: Vec<(Timestamp, usize)>,
 }
 
@@ -110,24 +116,24 @@ pub struct RemovalBudget {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct UnmatchedTerms {
-    /// A short hash of each one that no removal waits for.
+    /// A short hash of each unmatched term that does not hold up removals.
     #[serde(skip_serializing_if = "is_default")]
     pub accepted: BTreeSet<String>,
-    /// Removals wait for approval because of the others.
+    /// Whether removals wait for approval because of an unmatched term that is not in `accepted`.
     #[serde(skip_serializing_if = "is_default")]
     pub holds_removals: bool,
 }
 
-/// What has become of the app's revisions.
+/// The state of the current rollout, and the outcomes of earlier ones.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RolloutHistory {
     #[serde(skip_serializing_if = "is_default")]
     pub progress: Option<RolloutProgress>,
-    /// Oldest first.
+    /// The revisions that have been stable, oldest first.
     #[serde(skip_serializing_if = "is_default")]
     pub were_stable: Vec<i64>,
-    /// None of these is rolled out again without a retry.
+    /// The revisions that have failed. None is rolled out again without a retry request.
     #[serde(skip_serializing_if = "is_default")]
     pub failed: Vec<FailedRevision>,
 }
@@ -139,30 +145,32 @@ pub struct RolloutProgress {
     pub revision: i64,
     #[serde(skip_serializing_if = "is_default")]
     pub started: Timestamp,
-    /// The revision was stable before, so it skips soaks, approvals and windows.
+    /// The revision has been stable before, so the rollout skips soaks, approvals and update windows.
     #[serde(skip_serializing_if = "is_default")]
     pub is_return: bool,
-    /// Some cluster has been seen without it.
+    /// At least one cluster has been seen without this revision.
     #[serde(skip_serializing_if = "is_default")]
     pub changes_something: bool,
-    /// It began when the hub already knew of the copies in `unknown`, so it is no rollout that a restore brought back.
+    /// The rollout began after the hub had found the copies in `unknown`, so it was not brought back by a
+    /// restore.
     #[serde(skip_serializing_if = "is_default")]
     pub follows_unknown: bool,
-    /// The stages that have had a cluster.
+    /// The stages that have had at least one cluster.
     #[serde(skip_serializing_if = "is_default")]
     pub manned: Vec<String>,
-    /// The stages that are through.
+    /// The stages that have completed.
     #[serde(skip_serializing_if = "is_default")]
     pub passed: Vec<String>,
+    /// The stages that a user has promoted.
     #[serde(skip_serializing_if = "is_default")]
     pub approved: Vec<String>,
-    /// The stage that `status.awaiting.promote` stands for.
+    /// The stage that the id in `status.awaiting.promote` refers to.
     #[serde(skip_serializing_if = "is_default")]
     pub asked_for: Option<String>,
     /// When the current soak began.
     #[serde(skip_serializing_if = "is_default")]
     pub healthy_since: Option<Timestamp>,
-    /// The updated clusters that are not Ready, by since when.
+    /// The updated clusters that are not Ready, grouped by the time since which that has been so.
     #[serde(skip_serializing_if = "is_default")]
     pub unready: Vec<(Timestamp, Vec<ClusterName>)>,
 }
@@ -176,7 +184,7 @@ pub struct FailedRevision {
     pub stage: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub rolls_back: bool,
-    /// With no stable revision: the clusters whose recovery lets the rollout go on.
+    /// If there is no stable revision, the failed clusters. The rollout continues once they recover.
     #[serde(skip_serializing_if = "is_default")]
     pub clusters: Vec<ClusterName>,
 }
@@ -187,7 +195,8 @@ pub struct RevisionRef {
     pub hash: Digest,
 }
 
-/// The API server must keep a decision whole, whichever release wrote it.
+/// Returns a schema that accepts any object, so that the API server prunes no field that another release
+/// wrote.
 pub(crate) fn opaque_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
 }

@@ -7,49 +7,54 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{DNS_LABEL, MemberCluster, WebApp};
+use crate::{MemberCluster, WebApp, patterns::DNS_LABEL};
 
-const LONGEST_DESCRIPTION: usize = 240;
+const MAX_DESCRIPTION_BYTES: usize = 240;
 
 /// On a CRD: the release that it comes from.
 pub const VERSION_ANNOTATION: &str = "flotilla.dev/version";
 
 pub fn definitions() -> [CustomResourceDefinition; 2] {
-    let cluster = amend(MemberCluster::crd(), |root| {
+    let cluster = customize(MemberCluster::crd(), |root| {
         require_name(root, DNS_LABEL, "at most 63 lower-case letters, digits and inner hyphens");
-        // A name and labels make a whole MemberCluster.
+        // A MemberCluster needs only a name and labels.
         root.required = None;
         set_default(root, "spec", json!({}));
     });
-    let app = amend(WebApp::crd(), |root| {
-        let wording = "at most 63 lower-case letters, digits and inner hyphens, starting with a letter, \
+    let app = customize(WebApp::crd(), |root| {
+        let requirement = "at most 63 lower-case letters, digits and inner hyphens, starting with a letter, \
                        because it names a Service";
-        require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", wording);
-        adapt(root, "");
+        require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", requirement);
+        adapt_kubernetes_schemas(root, "");
         // With no status at all, kstatus tools would read a new WebApp as done.
         set_default(root, "status", json!({"observedGeneration": -1}));
     });
     [cluster, app]
 }
 
-/// Both definitions as one YAML stream.
+/// Returns both definitions as one YAML stream.
 pub fn definitions_yaml() -> Result<String, serde_saphyr::ser::Error> {
     definitions().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }
 
-fn amend(
+fn customize(
     mut crd: CustomResourceDefinition,
     change: impl Fn(&mut JSONSchemaProps),
 ) -> CustomResourceDefinition {
-    let schemas = crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut());
+    let schemas = crd
+        .spec
+        .versions
+        .iter_mut()
+        .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
     schemas.for_each(change);
     crd.metadata.annotations = Some([(VERSION_ANNOTATION.into(), env!("CARGO_PKG_VERSION").into())].into());
     crd
 }
 
-/// Fits the schemas that come from Kubernetes' own types.
-fn adapt(schema: &mut JSONSchemaProps, name: &str) {
-    // A Deployment takes `cpu: 0.5`, which is neither an integer nor a string.
+/// Adjusts the schemas that come from Kubernetes types, recursively. `name` is the field that `schema`
+/// describes.
+fn adapt_kubernetes_schemas(schema: &mut JSONSchemaProps, name: &str) {
+    // A Deployment accepts `cpu: 0.5`, which is neither an integer nor a string.
     let is_quantity = ["limits", "requests", "divisor", "value", "averageValue", "tolerance"].contains(&name);
     if is_quantity && schema.x_kubernetes_int_or_string == Some(true) {
         *schema = JSONSchemaProps {
@@ -61,25 +66,25 @@ fn adapt(schema: &mut JSONSchemaProps, name: &str) {
             ..JSONSchemaProps::default()
         };
     }
-    // Their long descriptions would take a CRD past what `kubectl apply` can store.
-    if let Some(text) = schema.description.as_mut().filter(|text| text.len() > LONGEST_DESCRIPTION) {
-        text.truncate(
-            text.find(". ").into_iter().chain(text.find(".\n")).min().map_or(text.len(), |end| end + 1),
-        );
+    // Kubernetes' long descriptions would make a CRD too large for `kubectl apply`, so keep only the first
+    // sentence.
+    if let Some(text) = schema.description.as_mut().filter(|text| text.len() > MAX_DESCRIPTION_BYTES) {
+        let first_full_stop = text.find(". ").into_iter().chain(text.find(".\n")).min();
+        text.truncate(first_full_stop.map_or(text.len(), |index| index + 1));
     }
-    schema.properties.iter_mut().flatten().for_each(|(name, field)| adapt(field, name));
+    schema.properties.iter_mut().flatten().for_each(|(name, field)| adapt_kubernetes_schemas(field, name));
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
-        adapt(item, name);
+        adapt_kubernetes_schemas(item, name);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
-        adapt(value, name);
+        adapt_kubernetes_schemas(value, name);
     }
 }
 
-fn require_name(root: &mut JSONSchemaProps, pattern: &str, wording: &str) {
+fn require_name(root: &mut JSONSchemaProps, pattern: &str, requirement: &str) {
     root.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
         rule: format!("size(self.metadata.name) <= 63 && self.metadata.name.matches('{pattern}')"),
-        message: Some(format!("metadata.name must be {wording}")),
+        message: Some(format!("metadata.name must be {requirement}")),
         ..ValidationRule::default()
     });
 }

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 #[doc(hidden)]
 pub use crate::compat::duration::*;
 
-/// Ten years. A longer one could overflow a clock.
-const LONGEST: Duration = Duration::from_secs(87_600 * 3600);
+/// The longest duration, which is ten years. More could overflow a clock.
+const MAX_DURATION: Duration = Duration::from_secs(87_600 * 3600);
 
+/// Parses a duration that must not be zero, such as the value of a flag.
 pub fn parse(text: &str) -> Result<Duration, String> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|duration| Duration::try_from(duration).ok());
     parsed
-        .filter(|duration| (Duration::from_secs(1)..=LONGEST).contains(duration))
+        .filter(|duration| (Duration::from_secs(1)..=MAX_DURATION).contains(duration))
         .ok_or_else(|| "expected a duration from 1s to 87600h, such as 90s, 10m or 1h30m".into())
 }
 
@@ -25,6 +26,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
 pub struct HumanDuration(pub Duration);
 
 impl HumanDuration {
+    /// Returns the time that is this long after `start`, or the latest possible time on overflow.
     pub fn after(self, start: Timestamp) -> Timestamp {
         start.checked_add(self.0).unwrap_or(Timestamp::MAX)
     }
@@ -42,8 +44,8 @@ impl TryFrom<String> for HumanDuration {
 }
 
 impl From<HumanDuration> for String {
-    fn from(span: HumanDuration) -> Self {
-        span.to_string()
+    fn from(duration: HumanDuration) -> Self {
+        duration.to_string()
     }
 }
 
@@ -51,14 +53,15 @@ impl std::fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let seconds = self.0.as_secs();
         let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-        let mut given = parts.into_iter().filter(|&(count, unit)| count > 0 || (unit == 's' && seconds == 0));
-        given.try_for_each(|(count, unit)| write!(f, "{count}{unit}"))
+        let mut nonzero_parts =
+            parts.into_iter().filter(|&(count, unit)| count > 0 || (unit == 's' && seconds == 0));
+        nonzero_parts.try_for_each(|(count, unit)| write!(f, "{count}{unit}"))
     }
 }
 
 impl JsonSchema for HumanDuration {
     fn schema_name() -> Cow<'static, str> {
-        "Span".into()
+        "HumanDuration".into()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
@@ -83,14 +86,14 @@ mod tests {
     }
 
     #[test]
-    fn a_span_is_written_as_it_would_be_typed() {
+    fn a_duration_is_written_as_it_would_be_typed() {
         let written = ["0m", "90s", "10m", "1h30m"]
             .map(|text| HumanDuration::try_from(text.to_owned()).unwrap().to_string());
         assert_eq!(written, ["0s", "1m30s", "10m", "1h30m"]);
     }
 
     #[test]
-    fn a_bare_zero_negative_or_endless_duration_is_refused() {
+    fn a_unitless_zero_negative_or_huge_duration_is_refused() {
         for text in ["", "10", "0s", "-1m", "1d", "soon", "99999999999999h"] {
             assert!(parse(text).unwrap_err().starts_with("expected a duration"), "{text}");
         }

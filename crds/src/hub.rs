@@ -1,4 +1,4 @@
-//! What the hub keeps in its own namespace for the command line to read or write.
+//! The objects in the hub's namespace that the command line reads or writes.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,16 @@ use kube::{Resource, core::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+#[doc(hidden)]
+pub use crate::compat::hub::*;
 use crate::{MemberCluster, Stored};
 
 pub const DEFAULT_NAMESPACE: &str = "flotilla-system";
 /// The name of the hub's Lease, of its profile's ConfigMap, and of the Secret with its CA.
 pub const NAME: &str = "flotilla-hub";
 
-/// On the hub's Secret: asks for a new CA, for as long as it names the pin of the current one.
+/// On the hub's Secret: requests a new CA. It has an effect only while its value is the pin of the current
+/// CA.
 pub const ROTATE_ANNOTATION: &str = "flotilla.dev/rotate";
 
 const PROFILE_KEY: &str = "profile";
@@ -27,12 +30,14 @@ const TOKEN_KEY: &str = "token";
 /// How often the hub repeats a `CommitFailing` Event while the failure lasts.
 pub const COMMIT_FAILING_EVERY: std::time::Duration = std::time::Duration::from_secs(300);
 
-/// The hub as others need to know it. It is published so that no command needs access to the CA's key.
+/// The public facts about a hub. They are published in a ConfigMap, so that no command needs access to the
+/// CA's key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Profile {
     pub format: FormatVersion<1>,
     pub fleet: FleetId,
+    /// The hash of the public key of the fleet's CA.
     pub pin: Digest,
     pub advertise: Vec<HubAddress>,
     pub hub_version: String,
@@ -40,7 +45,7 @@ pub struct Profile {
     /// The Secret that the CA comes from, unless the hub made it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_secret: Option<String>,
-    /// Whether it delivers Secrets. An earlier release does not say.
+    /// Whether the hub delivers Secrets. Older hubs do not publish this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivers_secrets: Option<bool>,
 }
@@ -61,32 +66,34 @@ impl Profile {
     }
 }
 
-/// What the hub knows of one join token.
+/// The hub's record of one join token.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Invitation {
     pub format: FormatVersion<1>,
     /// The hash of the token's secret.
     pub hash: Digest,
-    pub admits: Admits,
+    pub admits: InvitationScope,
     pub expires: Timestamp,
-    /// The fingerprints of the identities that spent a use. Each may present the token again.
+    /// The fingerprints of the identities that have used the token. Each may present it again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub used_by: Vec<Digest>,
 }
 
+/// Which clusters a token lets join.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Admits {
+pub enum InvitationScope {
+    /// One named cluster.
     One {
         cluster: ClusterName,
-        /// The UID of the MemberCluster, so that the token dies with it.
+        /// The UID of the MemberCluster, so that deleting it invalidates the token.
         member_uid: String,
-        /// The fingerprint of the one identity that it may take the name from.
+        /// The fingerprint of the enrolled identity that the token's holder may replace.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         replaces: Option<Digest>,
     },
-    /// Clusters that name themselves, and wait for approval.
+    /// Up to `uses` clusters, which choose their names and then wait for approval.
     Open { uses: usize, labels: BTreeMap<String, String> },
 }
 
@@ -98,13 +105,14 @@ impl Invitation {
         format!("flotilla-token-{}", hash.short(16))
     }
 
-    /// Whether this identity has spent a use, or there is one left for it.
-    pub fn has_use_for(&self, identity: Digest) -> bool {
-        let uses = if let Admits::Open { uses, .. } = self.admits { uses } else { 1 };
+    /// Returns whether this identity has used the token already, or the token has uses left.
+    pub fn is_usable_by(&self, identity: Digest) -> bool {
+        let uses = if let InvitationScope::Open { uses, .. } = self.admits { uses } else { 1 };
         self.used_by.len() < uses || self.used_by.contains(&identity)
     }
 
-    /// The garbage collector deletes the Secret along with `member`.
+    /// Returns the Secret that stores this invitation. `member` owns it, so it is garbage-collected with the
+    /// member.
     pub fn to_secret(&self, member: Option<&Stored<MemberCluster>>) -> Secret {
         let mut secret = Secret {
             metadata: ObjectMeta {
@@ -135,7 +143,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stored_forms_of_format_1_open_whole() {
+    fn stored_forms_of_format_1_round_trip_without_loss() {
         let stored: serde_json::Value = serde_json::from_str(include_str!("../fixtures/hub-1.json")).unwrap();
         let profile: Profile = serde_json::from_value(stored["profile"].clone()).unwrap();
         let invitations: Vec<Invitation> = serde_json::from_value(stored["tokens"].clone()).unwrap();

@@ -1,4 +1,4 @@
-//! A number of clusters, written outright or as a percentage.
+//! A number of clusters, given as an integer or as a percentage.
 
 use std::borrow::Cow;
 
@@ -14,11 +14,12 @@ pub enum IntOrPercent {
 }
 
 impl IntOrPercent {
-    /// A percentage is rounded down, so that a limit is never looser than it reads.
-    pub fn of(self, all: usize) -> usize {
+    /// Returns the number out of `total`. A percentage is rounded down, so that a limit is never looser than
+    /// written.
+    pub fn of(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count.into(),
-            Self::Percent(percent) => all * usize::from(percent) / 100,
+            Self::Percent(percent) => total * usize::from(percent) / 100,
         }
     }
 }

@@ -5,8 +5,6 @@
 mod backup;
 pub mod blocks;
 mod compat;
-#[cfg(test)]
-mod compatibility;
 pub mod condition;
 pub mod decision;
 mod definitions;
@@ -15,9 +13,13 @@ pub mod hub;
 mod int_or_percent;
 mod member_cluster;
 mod overrides;
+mod patterns;
 mod placement;
+mod port;
 mod request;
 mod rollout;
+#[cfg(test)]
+mod schema_compatibility;
 mod selector;
 mod stored;
 mod taint;
@@ -37,18 +39,14 @@ pub use member_cluster::{
 };
 pub use overrides::{Override, Unset};
 pub use placement::{Failback, Failover, Placement, Split, Weight};
+pub use port::{Port, Protocol};
 pub use request::{DELETE_ORPHANS, Request, Requests};
 pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
 pub use selector::{Operator, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};
-pub use web_app::{DeletionPolicy, Port, Protocol, WebApp, WebAppSpec, without_nulls};
+pub use web_app::{DeletionPolicy, FINALIZER, WebApp, WebAppSpec, without_nulls};
 pub use web_app_status::{
     Assignment, ClusterRow, Columns, Leaving, Problem, State, Summary, WaitingFor, WebAppStatus,
 };
 pub use window::{Day, Window};
-
-/// Keeps a deleted WebApp until its tombstone is stored.
-pub const FINALIZER: &str = "flotilla.dev/children";
-
-const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";

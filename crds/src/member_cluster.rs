@@ -6,9 +6,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Selector, Taint, Window};
+use crate::{Selector, Taint, Window, patterns};
 
-/// Who the cluster is, and which apps it takes.
+/// The cluster's identity, and which apps it accepts.
 #[derive(CustomResource, Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "flotilla.dev",
@@ -38,7 +38,7 @@ use crate::{Selector, Taint, Window};
     "message": "cannot be removed; to let another cluster take this name, run `flotilla cluster invite --replace`"
 }]))]
 pub struct MemberClusterSpec {
-    /// While false, the agent is not let in and no app is placed here. The apps that it has keep running. A
+    /// While false, the agent cannot connect and no app is placed here. The apps that it has keep running. A
     /// cluster that joins with an open token starts as false.
     #[serde(default = "approved_by_default")]
     pub approved: bool,
@@ -47,7 +47,7 @@ pub struct MemberClusterSpec {
     #[serde(default)]
     pub scheduling: Scheduling,
 
-    /// Keep off the apps that do not tolerate them.
+    /// Taints keep away the apps that do not tolerate them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
     pub taints: Vec<Taint>,
@@ -100,7 +100,7 @@ pub enum Scheduling {
 pub struct Namespaces {
     /// Namespaces that are admitted by name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 5000), inner(length(max = 63), regex(pattern = crate::DNS_LABEL)))]
+    #[schemars(length(max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub names: Option<Vec<String>>,
 
     /// Namespaces that are admitted by their labels on the hub.
@@ -121,13 +121,13 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Stands for both parts, in a certificate or an invitation.
+    /// Returns a hash of both fields, by which certificates and invitations refer to this identity.
     pub fn fingerprint(&self) -> Digest {
         Digest::of(format!("{}/{}", self.key, self.cluster_uid))
     }
 }
 
-/// What the agent last said about the cluster.
+/// What the agent last reported about the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MemberClusterStatus {
@@ -168,7 +168,7 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<i64>,
 
-    /// What its nodes offer to pods, in all.
+    /// The total resources that its nodes offer to pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocatable: Option<Allocatable>,
 
@@ -180,7 +180,7 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<Orphan>,
 
-    /// When the cluster was last known to be well. Given only while it is away.
+    /// When the cluster was last known to be healthy. Given only while it is unreachable.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_seen: Option<Time>,
 }
@@ -197,6 +197,6 @@ pub struct Allocatable {
 pub struct Orphan {
     /// The app, as namespace/name.
     pub app: String,
-    /// Names this very copy, for the annotation flotilla.dev/delete-orphans.
+    /// Identifies this copy in the annotation flotilla.dev/delete-orphans.
     pub id: String,
 }

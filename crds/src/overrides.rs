@@ -1,4 +1,4 @@
-//! What differs on some clusters.
+//! Overrides, which change an app's spec on some of its clusters.
 
 use flotilla_proto::ClusterName;
 use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements};
@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Selector,
     blocks::{Autoscaling, HttpRoute, Ingress, RawObject, Service, ServiceAccount, StringMap},
+    patterns,
+    selector::selects_cluster,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,11 +20,11 @@ use crate::{
 }]))]
 pub struct Override {
     /// The clusters that it applies to, by name.
-    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = crate::DNS_LABEL)))]
+    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub clusters: Option<Vec<ClusterName>>,
     /// The clusters that it applies to, by label.
     pub selector: Option<Selector>,
-    /// Takes the place of the registry in every container's image. Repository and tag stay.
+    /// Replaces the registry in every container's image. Repository and tag stay.
     #[schemars(length(max = 255), regex(pattern = "^[a-zA-Z0-9][a-zA-Z0-9.:/_-]*[a-zA-Z0-9]$"))]
     pub registry: Option<String>,
     /// Replaces spec.image.
@@ -55,7 +57,7 @@ pub struct Override {
     pub pod_annotations: Option<StringMap>,
     /// Merged into spec.podSpec, by Kubernetes' list keys.
     pub pod_spec: Option<RawObject>,
-    /// What to take away, before the rest of this override is merged.
+    /// What to remove, before the rest of this override is merged.
     pub unset: Option<Unset>,
 }
 
@@ -72,6 +74,6 @@ pub struct Unset {
 
 impl Override {
     pub fn applies_to(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
-        crate::selector::takes(&self.clusters, &self.selector, cluster, labels)
+        selects_cluster(&self.clusters, &self.selector, cluster, labels)
     }
 }

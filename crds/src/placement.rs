@@ -1,10 +1,13 @@
-//! Which clusters an app asks for, and how its replicas are laid over them.
+//! Which clusters an app asks for, and how its replicas are divided between them.
 
 use flotilla_proto::ClusterName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, taint::Toleration};
+use crate::{
+    IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, patterns, selector::selects_cluster,
+    taint::Toleration,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -34,7 +37,7 @@ pub struct Placement {
     #[schemars(
         with = "Option<Vec<String>>",
         length(min = 1, max = 5000),
-        inner(length(max = 63), regex(pattern = crate::DNS_LABEL))
+        inner(length(max = 63), regex(pattern = patterns::DNS_LABEL))
     )]
     pub clusters: Option<Vec<ClusterName>>,
 
@@ -45,11 +48,12 @@ pub struct Placement {
     #[schemars(range(min = 1, max = 5000))]
     pub count: Option<u32>,
 
-    /// Label keys. The picks are spread evenly over the first one's values, and within each over the next one's.
-    #[schemars(length(min = 1, max = 4), inner(length(max = 317), regex(pattern = crate::selector::LABEL_KEY)))]
+    /// Label keys. The picked clusters are spread evenly over the first key's values, and within each over
+    /// the next key's.
+    #[schemars(length(min = 1, max = 4), inner(length(max = 317), regex(pattern = patterns::LABEL_KEY)))]
     pub spread_by: Option<Vec<String>>,
 
-    /// The clusters' taints that the app puts up with.
+    /// The clusters' taints that the app tolerates.
     #[schemars(length(max = 32))]
     pub tolerations: Option<Vec<Toleration>>,
 
@@ -91,7 +95,7 @@ pub struct Split {
 }]))]
 pub struct Weight {
     /// The clusters that have this weight, by name.
-    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = crate::DNS_LABEL)))]
+    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub clusters: Option<Vec<ClusterName>>,
     /// The clusters that have this weight, by label.
     pub selector: Option<Selector>,
@@ -102,18 +106,18 @@ pub struct Weight {
 
 impl Split {
     pub fn weight_of(&self, cluster: &ClusterName, labels: &StringMap) -> u32 {
-        let matches = |own: &&Weight| crate::selector::takes(&own.clusters, &own.selector, cluster, labels);
-        self.weights.iter().flatten().find(matches).map_or(1, |own| own.weight)
+        let matches = |entry: &&Weight| selects_cluster(&entry.clusters, &entry.selector, cluster, labels);
+        self.weights.iter().flatten().find(matches).map_or(1, |entry| entry.weight)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Failover {
-    /// How long a cluster must have read Unreachable.
+    /// How long a cluster must have been Unreachable.
     pub after: HumanDuration,
     /// Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
-    /// the cluster has been steady.
+    /// the cluster's connection has been stable.
     pub failback: Option<Failback>,
 }
 

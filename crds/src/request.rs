@@ -1,5 +1,6 @@
-//! Annotations by which a user asks the hub for something once. Each names an id, and status records the last
-//! one that was handled, so a request outlasts a tool that strips or restores the annotation.
+//! Annotations with which a user asks the hub to do something once. Each holds an id, and the status records
+//! the last id that was handled. So a request is not repeated if a tool removes the annotation and later
+//! restores it.
 
 use kube::core::ObjectMeta;
 use schemars::JsonSchema;
@@ -30,7 +31,8 @@ impl Request {
         }
     }
 
-    pub fn named_in(self, metadata: &ObjectMeta) -> Option<&String> {
+    /// Returns the id in this request's annotation, if the object has that annotation.
+    pub fn id_in(self, metadata: &ObjectMeta) -> Option<&String> {
         metadata.annotations.as_ref()?.get(self.annotation())
     }
 }
@@ -44,7 +46,7 @@ pub struct Requests {
     /// For flotilla.dev/approve-removals, which lets the held removals go ahead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub approve_removals: Option<String>,
-    /// For flotilla.dev/rebalance, which places the app afresh. It takes any id other than the last.
+    /// For flotilla.dev/rebalance, which places the app from scratch. It accepts any id other than the last.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rebalance: Option<String>,
     /// For flotilla.dev/promote, which approves the stage that waits.
@@ -59,7 +61,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn id(&mut self, request: Request) -> &mut Option<String> {
+    pub fn id_mut(&mut self, request: Request) -> &mut Option<String> {
         match request {
             Request::Accept => &mut self.accept,
             Request::ApproveRemovals => &mut self.approve_removals,

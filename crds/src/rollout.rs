@@ -1,16 +1,19 @@
-//! How a new revision reaches an app's clusters, and how far it has got.
+//! How a new revision is rolled out to an app's clusters, and the status of that rollout.
 
 use flotilla_proto::ClusterName;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration};
+use crate::{
+    IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, patterns, selector::selects_cluster,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rollout {
-    /// A cluster is in the first stage that takes it. Those that are left go last, in a stage named rest.
+    /// A cluster is in the first stage that selects it. The remaining clusters go last, in a stage named
+    /// rest.
     #[schemars(length(max = 32), extend("x-kubernetes-validations" = [{
         "rule": "self.all(a, a.name != 'rest' && self.exists_one(b, b.name == a.name))",
         "message": "each stage needs a name of its own, other than rest"
@@ -41,18 +44,18 @@ pub struct Rollout {
     "message": "give at most one of clusters, selector and percent"
 }]))]
 pub struct Stage {
-    /// The stage's name. With no clusters, selector or percent, it takes every cluster that is left.
-    #[schemars(length(max = 63), regex(pattern = crate::DNS_LABEL))]
+    /// The stage's name. With no clusters, selector or percent, it selects every remaining cluster.
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
     pub name: String,
-    /// Takes these clusters, by name.
-    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = crate::DNS_LABEL)))]
+    /// Selects these clusters, by name.
+    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub clusters: Option<Vec<ClusterName>>,
-    /// Takes the clusters that have these labels.
+    /// Selects the clusters that have these labels.
     pub selector: Option<Selector>,
-    /// Takes this percentage of all the app's clusters, rounded up, from those that are left.
+    /// Selects this percentage of all the app's clusters, rounded up, from those that are left.
     #[schemars(range(min = 1, max = 100))]
     pub percent: Option<u8>,
-    /// Takes the place of the rollout's maxConcurrent.
+    /// Overrides the rollout's maxConcurrent for this stage.
     pub max_concurrent: Option<IntOrPercent>,
     /// How long its clusters must stay healthy, without a break, before the next stage opens.
     pub soak: Option<HumanDuration>,
@@ -61,9 +64,9 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// Whether it takes the cluster by name or by label.
-    pub fn names(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
-        crate::selector::takes(&self.clusters, &self.selector, cluster, labels)
+    /// Returns whether the stage selects the cluster by name or by label.
+    pub fn selects(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
+        selects_cluster(&self.clusters, &self.selector, cluster, labels)
     }
 }
 
@@ -77,7 +80,7 @@ pub enum OnFailure {
 #[serde(deny_unknown_fields)]
 pub struct Hold {
     /// The MemberCluster's name.
-    #[schemars(with = "String", length(max = 63), regex(pattern = crate::DNS_LABEL))]
+    #[schemars(with = "String", length(max = 63), regex(pattern = patterns::DNS_LABEL))]
     pub cluster: ClusterName,
     /// When the hold ends, such as 2027-01-05T12:00:00Z.
     pub until: Time,
@@ -99,17 +102,18 @@ pub struct RolloutStatus {
     /// What it waits for, while it is Progressing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting_for: Option<Gate>,
-    /// When it reached this phase, stage and wait.
+    /// When the phase, the stage or waitingFor last changed.
     pub since: Time,
     /// When the wait will end, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub until: Option<Time>,
-    /// All this in a sentence.
+    /// A summary of the rollout's state.
     pub message: String,
     /// Each stage in order. None once the rollout is Complete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
-    /// Clusters that were passed over, because they are away or their agent is too old. They catch up later.
+    /// Clusters that were skipped, because they are unreachable or their agent is too old. They catch up
+    /// later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub skipped: Vec<ClusterName>,
@@ -138,7 +142,7 @@ pub enum Gate {
 pub struct StageStatus {
     /// The stage's name.
     pub name: String,
-    /// Whether it is through.
+    /// Whether the stage has completed.
     pub passed: bool,
     /// How many clusters it has.
     pub clusters: i32,
@@ -148,6 +152,6 @@ pub struct StageStatus {
     pub updating: i32,
     /// How many have failed.
     pub failed: i32,
-    /// How many are passed over.
+    /// How many are skipped.
     pub skipped: i32,
 }

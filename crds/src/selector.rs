@@ -6,17 +6,10 @@ use flotilla_proto::ClusterName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-macro_rules! label_key {
-    () => {
-        "^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$"
-    };
-}
+use crate::patterns::{LABEL_KEY, LABEL_VALUE, label_key};
 
-pub(crate) const LABEL_KEY: &str = label_key!();
-pub(crate) const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
-
-/// Whether a block that gives clusters by name or by label takes this one.
-pub(crate) fn takes(
+/// Returns whether a cluster is among `names` or matches `selector`.
+pub(crate) fn selects_cluster(
     names: &Option<Vec<ClusterName>>,
     selector: &Option<Selector>,
     cluster: &ClusterName,
@@ -104,7 +97,7 @@ impl Requirement {
     }
 }
 
-/// The form that `kubectl get -l` takes.
+/// Writes the form that `kubectl get -l` accepts.
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));

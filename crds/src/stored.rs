@@ -1,4 +1,5 @@
-//! Reads a resource in parts, so that one that this release cannot read spoils nothing else.
+//! Parses a resource's spec and status separately. An object that this release cannot parse then fails
+//! neither the list nor the watch that delivers it.
 
 use std::borrow::Cow;
 
@@ -39,24 +40,24 @@ where
 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
-        struct Parts {
+        struct RawResource {
             metadata: ObjectMeta,
             spec: Option<Value>,
             status: Option<Value>,
         }
 
-        let Parts { mut metadata, spec, status } = Parts::deserialize(deserializer)?;
+        let RawResource { mut metadata, spec, status } = RawResource::deserialize(deserializer)?;
         // Both are large, and nothing here reads them.
         metadata.managed_fields = None;
         if let Some(annotations) = &mut metadata.annotations {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
         let [spec, status] = [spec, status].map(|part| part.unwrap_or_else(|| serde_json::json!({})));
-        let status = read("status", &status).map_err(|error| UnreadableStatus {
+        let status = parse_field("status", &status).map_err(|error| UnreadableStatus {
             error,
-            conditions: read("conditions", &status["conditions"]).unwrap_or_default(),
+            conditions: parse_field("conditions", &status["conditions"]).unwrap_or_default(),
         });
-        Ok(Self { metadata, spec: read("spec", &spec), status })
+        Ok(Self { metadata, spec: parse_field("spec", &spec), status })
     }
 }
 
@@ -65,7 +66,8 @@ impl Stored<WebApp> {
         self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
     }
 
-    /// Whether it is being deleted with `--cascade=orphan`, which the garbage collector has yet to carry out.
+    /// Returns whether it is being deleted with `--cascade=orphan`, and the garbage collector has yet to
+    /// orphan its dependents.
     pub fn is_orphaning(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
             && self.metadata.finalizers.iter().flatten().any(|finalizer| finalizer == "orphan")
@@ -81,7 +83,7 @@ impl Stored<MemberCluster> {
         self.status.as_ref().map_or_else(|unreadable| &unreadable.conditions, |status| &status.conditions)
     }
 
-    /// As the leader last wrote it.
+    /// Returns whether the Ready condition is true, as the leader last wrote it.
     pub fn is_ready(&self) -> bool {
         condition::is_true(self.conditions(), Type::Ready)
     }
@@ -97,7 +99,7 @@ impl From<MemberCluster> for Stored<MemberCluster> {
     }
 }
 
-fn read<T: DeserializeOwned>(part: &str, value: &Value) -> Result<T, String> {
+fn parse_field<T: DeserializeOwned>(part: &str, value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let path = format!("{part}.{}", error.path());
         flotilla_proto::truncate_message(&format!("{}: {}", path.trim_end_matches('.'), error.inner()))
@@ -160,7 +162,7 @@ mod tests {
     }
 
     #[test]
-    fn a_decision_from_a_later_release_is_not_half_read() {
+    fn a_decision_from_a_later_release_is_not_partly_read() {
         let app = stored(json!({"image": "a"}), json!({"decision": {"format": 2}}));
         assert_eq!(
             app.status.unwrap_err().error,

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::selector::{LABEL_KEY, LABEL_VALUE};
+use crate::patterns::{LABEL_KEY, LABEL_VALUE};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -18,7 +18,7 @@ pub struct Taint {
     #[schemars(length(max = 63), regex(pattern = LABEL_VALUE))]
     pub value: String,
     /// For an app that does not tolerate it: PreferNoSchedule makes this cluster the last pick, NoSchedule keeps
-    /// new apps off, and NoExecute also takes off those that are there.
+    /// new apps off, and NoExecute also removes those that are there.
     pub effect: Effect,
 }
 
@@ -63,7 +63,7 @@ impl Toleration {
     }
 }
 
-/// The form that `kubectl taint` takes.
+/// Writes the form that `kubectl taint` accepts.
 impl fmt::Display for Taint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { key, value, effect } = self;

@@ -8,16 +8,18 @@ use k8s_openapi::api::core::v1::{
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
 use serde_json::Value;
 
 use crate::{
-    Hold, Override, Placement, Rollout, WebAppStatus,
+    Hold, Override, Placement, Port, Protocol, Rollout, WebAppStatus,
     blocks::{
         Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
         StringMap,
     },
 };
+
+/// The finalizer that keeps a deleted WebApp until its tombstone is stored.
+pub const FINALIZER: &str = "flotilla.dev/children";
 
 /// A web app, and the clusters that it runs on.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -73,7 +75,7 @@ pub struct WebAppSpec {
     #[schemars(range(min = 0, max = i32::MAX))]
     pub replicas: Option<i32>,
 
-    /// The ports that the app listens on. The Service exposes each at its own number, and the first TCP
+    /// The ports that the app listens on. The Service exposes each under the same number, and the first TCP
     /// port is the readiness probe. When absent: http on 8080. When empty: no Service and no probe.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64), extend(
@@ -135,7 +137,7 @@ pub struct WebAppSpec {
     pub liveness_probe: Option<Probe>,
     /// None when absent.
     pub startup_probe: Option<Probe>,
-    /// Always, IfNotPresent or Never. Kubernetes' own default when absent.
+    /// Always, IfNotPresent or Never. Kubernetes' default when absent.
     #[schemars(regex(pattern = "^(Always|IfNotPresent|Never)$"))]
     pub image_pull_policy: Option<String>,
     /// Secrets for pulling the images.
@@ -146,7 +148,7 @@ pub struct WebAppSpec {
     pub pod_labels: Option<StringMap>,
     /// Annotations for the pods alone.
     pub pod_annotations: Option<StringMap>,
-    /// A partial PodSpec, merged in last by Kubernetes' list keys. The app's own container is named app.
+    /// A partial PodSpec, merged in last by Kubernetes' list keys. The main container is named app.
     pub pod_spec: Option<RawObject>,
     /// Settings of the Deployment.
     pub deployment: Option<Deployment>,
@@ -158,25 +160,25 @@ pub struct WebAppSpec {
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.create)", "message": "needs create: true or false"}]))]
     pub service_account: Option<ServiceAccount>,
 
-    /// The main Service. When absent: a ClusterIP Service named like the app, with every port at its own number.
+    /// The main Service. When absent: a ClusterIP Service named like the app, with every port under the same number.
     pub service: Option<Service>,
 
-    /// More Services, each with a name of its own.
+    /// More Services, each with a unique name.
     #[schemars(length(max = 16), extend("x-kubernetes-validations" = [{
         "rule": "self.all(a, has(a.name) && self.exists_one(b, has(b.name) && b.name == a.name))",
         "message": "each Service needs a name of its own"
     }]))]
     pub extra_services: Option<Vec<Service>>,
 
-    /// An Ingress that leads to the main Service.
+    /// An Ingress that routes to the main Service.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.enabled)", "message": "needs enabled: true or false"}]))]
     pub ingress: Option<Ingress>,
 
-    /// A Gateway API HTTPRoute that leads to the main Service.
+    /// A Gateway API HTTPRoute that routes to the main Service.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.enabled)", "message": "needs enabled: true or false"}]))]
     pub http_route: Option<HttpRoute>,
 
-    /// A HorizontalPodAutoscaler on each cluster, which takes the place of replicas.
+    /// A HorizontalPodAutoscaler on each cluster, which replaces replicas.
     #[schemars(extend("x-kubernetes-validations" = [
         {"rule": "has(self.enabled)", "message": "needs enabled: true or false"},
         {
@@ -201,10 +203,10 @@ pub struct WebAppSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 
-    /// How a new revision reaches the clusters. When absent: all at once, and back again if one fails.
+    /// How a new revision reaches the clusters. When absent: all at once, with a rollback if one fails.
     pub rollout: Option<Rollout>,
 
-    /// Clusters on which updates, repairs and removal wait. Their status still flows.
+    /// Clusters on which updates, repairs and removal wait. Their status is still reported.
     #[schemars(length(max = 5000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"]))]
     pub holds: Option<Vec<Hold>>,
 
@@ -214,9 +216,9 @@ pub struct WebAppSpec {
 }
 
 impl WebAppSpec {
-    /// The block, if it is switched on. An override may say otherwise for its clusters.
+    /// Returns `autoscaling` if it is enabled. An override may change that for some clusters.
     pub fn enabled_autoscaling(&self) -> Option<&Autoscaling> {
-        self.autoscaling.as_ref().filter(|own| own.enabled == Some(true))
+        self.autoscaling.as_ref().filter(|autoscaling| autoscaling.enabled == Some(true))
     }
 
     pub fn ports_or_default(&self) -> Vec<Port> {
@@ -230,7 +232,7 @@ impl WebAppSpec {
     }
 }
 
-/// To Kubernetes a null field is an absent one.
+/// Removes null fields recursively, because Kubernetes treats them as absent.
 pub fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(fields) => fields
@@ -240,48 +242,6 @@ pub fn without_nulls(value: Value) -> Value {
             .collect(),
         Value::Array(items) => items.into_iter().map(without_nulls).collect(),
         other => other,
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Port {
-    /// The port's name in the container and in the Service.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 15), extend("x-kubernetes-validations" = [{
-        "rule": "self.matches('^[a-z0-9]+(-[a-z0-9]+)*$') && self.matches('[a-z]')",
-        "message": "must be lower-case letters, digits and single inner hyphens, with at least one letter"
-    }]))]
-    pub name: Option<String>,
-
-    /// The port's number.
-    #[schemars(range(min = 1, max = 65535))]
-    pub container_port: i32,
-
-    /// TCP, UDP or SCTP. TCP when absent.
-    #[serde(default, skip_serializing_if = "Protocol::is_tcp")]
-    #[schemars(extend("default" = "TCP"))]
-    pub protocol: Protocol,
-
-    /// The Service port's appProtocol, such as http or kubernetes.io/h2c.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 317), regex(pattern = crate::selector::LABEL_KEY))]
-    pub app_protocol: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
-#[serde(rename_all = "UPPERCASE")]
-#[strum(serialize_all = "lowercase")]
-pub enum Protocol {
-    #[default]
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl Protocol {
-    pub fn is_tcp(&self) -> bool {
-        *self == Self::Tcp
     }
 }
 

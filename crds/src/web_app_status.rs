@@ -31,7 +31,7 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stable_revision: Option<i64>,
 
-    /// The replicas wanted on all clusters together, leaving ones aside.
+    /// The replicas wanted on all clusters together, not counting leaving ones.
     #[serde(default)]
     pub replicas: i64,
 
@@ -51,7 +51,7 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub columns: Option<Columns>,
 
-    /// One row a cluster, worst first: the first 100.
+    /// One row per cluster, worst first: the first 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterRow>,
 
@@ -63,19 +63,19 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub assignments: Vec<Assignment>,
 
-    /// The clusters that the app is coming off, by what each waits for.
+    /// The clusters that the app is leaving, grouped by what each waits for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leaving: Vec<Leaving>,
 
-    /// How far the spec's revision has got.
+    /// The progress of the rollout of the spec's revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
 
-    /// The ids that the hub waits for an annotation to name.
+    /// The requests that the hub is waiting for. To make one, set its annotation to the id given here.
     #[serde(default, skip_serializing_if = "Requests::is_empty")]
     pub awaiting: Requests,
 
-    /// The last id that each annotation named. Each id works once.
+    /// The last id that the hub handled for each annotation. Each id works once.
     #[serde(default, skip_serializing_if = "Requests::is_empty")]
     pub handled: Requests,
 
@@ -91,7 +91,7 @@ fn unobserved() -> i64 {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
-    /// The clusters that the app is to run on, leaving ones aside.
+    /// The clusters that the app is to run on, not counting leaving ones.
     pub clusters: i32,
     /// Clusters on which the app is applied, fully updated and available.
     pub ready: i32,
@@ -105,7 +105,7 @@ pub struct Summary {
     pub unreachable: i32,
     /// Clusters that are on hold.
     pub held: i32,
-    /// Clusters that it is coming off.
+    /// Clusters that it is leaving.
     pub leaving: i32,
 }
 
@@ -146,10 +146,10 @@ pub struct ClusterRow {
     pub replicas: i32,
     /// How many are known to be ready.
     pub ready_replicas: i32,
-    /// Why it is not Ready, or what is amiss though it is, in one word.
+    /// Why it is not Ready, or what is wrong although it is Ready, in one word.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// The same in a sentence.
+    /// The reason, explained in a sentence.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// The addresses of its load balancers and its Ingress.
@@ -188,8 +188,8 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Leaving {
-    /// Approval: the user's word. Replacement: other clusters to take over. In both cases the copy
-    /// keeps its assignment. Removal: the agent's word that the children are gone.
+    /// Approval: a user must approve. Replacement: other clusters must take over. In both cases the copy
+    /// keeps its assignment. Removal: the agent must confirm that the children are gone.
     pub waiting_for: WaitingFor,
     /// Their names.
     #[schemars(with = "Vec<String>")]
@@ -204,19 +204,21 @@ pub enum WaitingFor {
 }
 
 impl WebAppStatus {
-    /// A row for every cluster, worst first. Past the listed hundred, rows are rebuilt from the groups, so
-    /// they share their problem's message and count ready replicas only where the state is Ready.
+    /// Returns a row for every cluster, worst first. Only 100 rows are stored. The others are rebuilt from
+    /// `assignments` and `problems`, so they share their problem's message and have ready replicas only if
+    /// they are Ready.
     pub fn all_rows(&self) -> Vec<ClusterRow> {
-        self.rows_of(|names| names)
+        self.rows_for(|names| names)
     }
 
-    /// One of those rows. The hub keeps each group sorted.
+    /// Returns one cluster's row. The binary search relies on the hub keeping each group's names sorted.
     pub fn row(&self, name: &ClusterName) -> Option<ClusterRow> {
-        self.rows_of(|names| names.binary_search(name).map_or(&[], |at| &names[at..=at])).pop()
+        self.rows_for(|names| names.binary_search(name).map_or(&[], |index| &names[index..=index])).pop()
     }
 
-    fn rows_of(&self, narrow: impl Fn(&[ClusterName]) -> &[ClusterName]) -> Vec<ClusterRow> {
-        let blank = |name: &ClusterName| ClusterRow {
+    /// Builds the rows of the clusters that `select` picks out of each group.
+    fn rows_for(&self, select: impl Fn(&[ClusterName]) -> &[ClusterName]) -> Vec<ClusterRow> {
+        let empty_row = |name: &ClusterName| ClusterRow {
             name: name.clone(),
             state: State::Ready,
             revision: None,
@@ -228,24 +230,24 @@ impl WebAppStatus {
         };
         let mut rows = std::collections::BTreeMap::new();
         for &Assignment { revision, replicas, ref clusters, .. } in &self.assignments {
-            for name in narrow(clusters) {
+            for name in select(clusters) {
                 let row = ClusterRow {
                     revision: Some(revision).filter(|&number| number > 0),
                     replicas,
                     ready_replicas: replicas,
-                    ..blank(name)
+                    ..empty_row(name)
                 };
                 rows.insert(name, row);
             }
         }
         for problem in &self.problems {
-            for name in narrow(&problem.clusters) {
-                let row = rows.entry(name).or_insert_with(|| blank(name));
+            for name in select(&problem.clusters) {
+                let row = rows.entry(name).or_insert_with(|| empty_row(name));
                 (row.state, row.ready_replicas) = (problem.state, 0);
                 (row.reason, row.message) = (problem.reason.clone(), problem.message.clone());
             }
         }
-        let listed = self.clusters.iter().filter(|row| !narrow(std::slice::from_ref(&row.name)).is_empty());
+        let listed = self.clusters.iter().filter(|row| !select(std::slice::from_ref(&row.name)).is_empty());
         rows.extend(listed.map(|row| (&row.name, row.clone())));
         let mut rows: Vec<_> = rows.into_values().collect();
         rows.sort_by_key(|row| row.state);

@@ -19,7 +19,7 @@ pub struct Window {
     /// The local time at which it opens, such as "02:00".
     #[schemars(regex(pattern = "^([01][0-9]|2[0-3]):[0-5][0-9]$"))]
     pub start: String,
-    /// How long it stays open, in time elapsed, whatever the clocks do meanwhile.
+    /// How long it stays open, in elapsed time, regardless of daylight saving changes.
     pub duration: HumanDuration,
     /// An IANA time zone, such as Europe/Berlin. UTC when absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]

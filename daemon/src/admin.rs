@@ -14,7 +14,7 @@ use axum::{
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::net::TcpListener;
 
-use crate::lock;
+use crate::{api_errors, lock};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -34,11 +34,11 @@ impl Readiness {
     }
 }
 
-/// Binds the address that was asked for. With none, it takes `usual_port` on loopback, or any port if that
-/// one is taken, so that several programs can share a machine with no flags.
-pub async fn bind(address: Option<SocketAddr>, usual_port: u16) -> anyhow::Result<TcpListener> {
+/// Binds `address`. If there is none, it binds `default_port` on loopback, or any free port if that one is
+/// taken, so that several programs can share a machine with no flags.
+pub async fn bind(address: Option<SocketAddr>, default_port: u16) -> anyhow::Result<TcpListener> {
     let Some(address) = address else {
-        let choices = [usual_port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        let choices = [default_port, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
         return TcpListener::bind(&choices[..])
             .await
             .context("cannot listen on loopback; set --admin-listen");
@@ -46,27 +46,28 @@ pub async fn bind(address: Option<SocketAddr>, usual_port: u16) -> anyhow::Resul
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--admin-listen)"))
 }
 
-/// With the metrics that both programs have.
+/// Returns a registry that holds the metrics common to the hub and the agent.
 pub fn registry(prefix: &str) -> Registry {
     let mut registry = Registry::with_prefix(prefix);
-    registry.register("api_errors", "Failed calls to the API server, by cause", crate::api::ERRORS.clone());
+    registry.register("api_errors", "Failed calls to the API server, by cause", api_errors::ERRORS.clone());
     registry
 }
 
-/// Serves in the background for the rest of the process. `sample` sets the gauges that are worked out only when asked for.
+/// Serves in the background for the rest of the process. `update_gauges` runs before each scrape, to set the
+/// gauges that are computed on demand.
 pub fn serve(
     listener: TcpListener,
     readiness: Readiness,
     registry: Registry,
-    sample: impl Fn() + Clone + Send + Sync + 'static,
+    update_gauges: impl Fn() + Clone + Send + Sync + 'static,
 ) {
     let registry = Arc::new(registry);
     let ready = async move || match *lock(&readiness.0) {
         Ok(()) => (StatusCode::OK, "ok"),
-        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, reason),
     };
     let metrics = async move || {
-        sample();
+        update_gauges();
         let mut text = String::new();
         let encoded = encode(&mut text, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
         encoded.map(|()| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))

@@ -1,19 +1,20 @@
-//! The Kubernetes client: made once, checked at start, and bounded on every call.
+//! The Kubernetes client. It is created once and checked at startup, and every call has a timeout.
 
-use std::{sync::LazyLock, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use flotilla_proto::root_cause;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Config};
-use prometheus_client::metrics::{counter::Counter, family::Family};
 
-use crate::retry_after;
+#[doc(hidden)]
+pub use crate::compat::api::*;
+use crate::{api_errors, retry_after};
 
 /// How long one call to the API server may take.
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Connects by `KUBECONFIG` or the pod's account, and checks that the program's namespace exists.
+/// Connects with `KUBECONFIG` or the pod's service account, and checks that the program's namespace exists.
 pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
     // An error means that a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -28,12 +29,12 @@ pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
                 .map_err(|_| anyhow!("found no cluster; set KUBECONFIG, or run in a pod ({error:#})"))
         })?,
     };
-    // The client's own retries outlast a Lease. Each caller retries in its own way instead.
+    // kube's built-in retries can last longer than a Lease, so each caller does its own retrying instead.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
     let server = flotilla_kubeconfig::describe_route(&config);
     let client = flotilla_kubeconfig::client(config).await.context("cannot use the kubeconfig")?;
-    let client = retry_after::honour(client);
+    let client = retry_after::with_retry_after(client);
 
     match call(Api::<Namespace>::all(client.clone()).get_opt(namespace)).await {
         Ok(Some(_)) => Ok(client),
@@ -46,52 +47,28 @@ pub async fn connect(namespace: &str) -> anyhow::Result<Client> {
                 status.message
             )
         }
-        Err(error) => bail!("cannot reach the API server at {server} ({}); check KUBECONFIG", cause(&error)),
+        Err(error) => {
+            bail!("cannot reach the API server at {server} ({}); check KUBECONFIG", error_message(&error))
+        }
     }
 }
 
-/// Gives up on a call that takes too long.
+/// Awaits a request with the default timeout, and counts any failure in the `api_errors` metric.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    call_within(CALL_TIMEOUT, request).await
+    call_with_timeout(CALL_TIMEOUT, request).await
 }
 
-pub async fn call_within<T>(
+/// Awaits a request for at most `limit`, and counts any failure in the `api_errors` metric.
+pub async fn call_with_timeout<T>(
     limit: Duration,
     request: impl Future<Output = kube::Result<T>>,
 ) -> kube::Result<T> {
     let timed_out = |_| Err(kube::Error::Service(format!("no answer within {limit:.0?}").into()));
-    tokio::time::timeout(limit, request).await.unwrap_or_else(timed_out).inspect_err(count)
+    tokio::time::timeout(limit, request).await.unwrap_or_else(timed_out).inspect_err(api_errors::record)
 }
 
-type ByCause = Family<[(&'static str, &'static str); 1], Counter>;
-
-/// Each series starts at 0, so that a first error shows as a rise.
-pub(crate) static ERRORS: LazyLock<ByCause> = LazyLock::new(|| {
-    let errors = ByCause::default();
-    ["denied", "throttled", "server", "unreachable"]
-        .into_iter()
-        .for_each(|cause| _ = errors.get_or_create(&[("cause", cause)]));
-    errors
-});
-
-/// A missing object, a conflict and an invalid one are answers, not errors.
-pub(crate) fn count(error: &kube::Error) {
-    let cause = match code(error) {
-        Some(401 | 403) => "denied",
-        Some(429) => "throttled",
-        Some(500..) => "server",
-        Some(_) => return,
-        None => "unreachable",
-    };
-    count_cause(cause);
-}
-
-pub(crate) fn count_cause(cause: &'static str) {
-    ERRORS.get_or_create(&[("cause", cause)]).inc();
-}
-
-/// The HTTP status with which the API server refused, if it answered at all.
-pub fn code(error: &kube::Error) -> Option<u16> {
+/// Returns the HTTP status of the API server's error response, or `None` if it did not respond.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
     match error {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
@@ -99,24 +76,24 @@ pub fn code(error: &kube::Error) -> Option<u16> {
 }
 
 /// Turns "not found" into `None`.
-pub fn found<T>(outcome: kube::Result<T>) -> kube::Result<Option<T>> {
-    match outcome {
-        Err(error) if code(&error) == Some(404) => Ok(None),
-        outcome => outcome.map(Some),
+pub fn ignore_not_found<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(error) if status_code(&error) == Some(404) => Ok(None),
+        result => result.map(Some),
     }
 }
 
-/// What went wrong, in the API server's or the operating system's own words.
-pub fn cause(error: &kube::Error) -> String {
+/// Returns the API server's message, or else the root cause, which usually comes from the operating system.
+pub fn error_message(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.trim().to_owned(),
         error => root_cause(error),
     }
 }
 
-/// Whether a resource version is older than another. A watch may deliver an object after a write's answer
-/// has already brought a later one.
-pub fn is_older(version: Option<&str>, than: Option<&str>) -> bool {
+/// Returns whether a resource version is older than another. A watch may deliver an object after the response
+/// to a write has already returned a newer version of it.
+pub fn is_older_version(version: Option<&str>, other: Option<&str>) -> bool {
     let number = |version: Option<&str>| version?.parse::<u128>().ok();
-    matches!((number(version), number(than)), (Some(version), Some(than)) if version < than)
+    matches!((number(version), number(other)), (Some(version), Some(other)) if version < other)
 }

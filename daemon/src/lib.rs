@@ -1,20 +1,20 @@
 //! What the hub and the agent both need in order to run: logs, health and metrics, a Kubernetes client,
-//! watches, a work queue, retries and a clean shutdown.
+//! watches, a work queue, backoff, rate limiting and a clean shutdown.
 
 pub mod admin;
 pub mod api;
+mod api_errors;
+pub mod backoff;
+mod compat;
 pub mod log;
-pub mod pace;
-pub mod queue;
-pub mod retry;
+mod mutex;
+pub mod rate_limiter;
 mod retry_after;
 pub mod shutdown;
 pub mod trace;
 pub mod watch;
+pub mod work_queue;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks a mutex. A panic ends the process, so a poisoned lock needs no handling of its own.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+#[doc(hidden)]
+pub use compat::{pace, queue, retry};
+pub use mutex::lock;

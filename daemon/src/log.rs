@@ -1,66 +1,71 @@
-//! Structured logs on standard error, and the one line that a failed program leaves.
+//! Structured logs on standard error, including the error with which a program exits.
 
 use std::{io::IsTerminal, process::ExitCode};
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
+#[doc(hidden)]
+pub use crate::compat::log::*;
+
 #[derive(Debug, clap::Args)]
 #[group(id = "log")]
-pub struct Options {
+pub struct LogOptions {
     /// The least severe level to log: error, warn, info or debug
     #[arg(long, env = "FLOTILLA_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
 
     /// How to write logs [default: text on a terminal, else json]
     #[arg(long, env = "FLOTILLA_LOG_FORMAT", value_name = "FORMAT")]
-    log_format: Option<Format>,
+    log_format: Option<LogFormat>,
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
 
-impl Options {
+impl LogOptions {
     /// Starts logging, and makes a panic in any task end the process rather than leave half of it running.
     pub fn install(&self) {
-        // Libraries stay quiet: they repeat errors that are reported here, and may log request bodies.
+        // Libraries' logs are filtered out: they repeat errors that Flotilla reports, and may hold request
+        // bodies.
         let filter = Targets::new().with_target("flotilla", self.log_level);
-        let by_default = if std::io::stderr().is_terminal() { Format::Text } else { Format::Json };
+        let default_format = if std::io::stderr().is_terminal() { LogFormat::Text } else { LogFormat::Json };
         let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
-        let layer = match self.log_format.unwrap_or(by_default) {
-            Format::Text => layer.boxed(),
-            Format::Json => layer.json().flatten_event(true).boxed(),
+        let layer = match self.log_format.unwrap_or(default_format) {
+            LogFormat::Text => layer.boxed(),
+            LogFormat::Json => layer.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(layer).with(filter).init();
 
-        let report = std::panic::take_hook();
+        let print_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
-            report(panic);
+            print_panic(panic);
             std::process::abort();
         }));
     }
 }
 
-/// Logs why a program failed, and gives its exit code.
-pub fn exit(outcome: anyhow::Result<()>) -> ExitCode {
-    match outcome {
+/// Logs the error if the program failed, and returns its exit code.
+pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            tracing::error!("{}", describe(&error));
+            tracing::error!("{}", describe_error(&error));
             ExitCode::FAILURE
         }
     }
 }
 
-/// Our own context, then the root cause. The client's layers in between only repeat it.
-pub fn describe(error: &anyhow::Error) -> String {
+/// Formats an error as Flotilla's context followed by the root cause. It skips the Kubernetes client's layers
+/// in between, which only repeat the cause.
+pub fn describe_error(error: &anyhow::Error) -> String {
     let mut parts = Vec::new();
     for cause in error.chain() {
         if let Some(error) = cause.downcast_ref::<kube::Error>() {
-            parts.push(crate::api::cause(error));
+            parts.push(crate::api::error_message(error));
             break;
         }
         parts.push(cause.to_string());

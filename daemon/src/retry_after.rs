@@ -13,43 +13,46 @@ use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
 use kube::{Client, client::Body, core::Status};
 use tokio::time::{Instant, sleep_until};
 
-use crate::{api, lock};
+use crate::{api_errors, lock};
 
-/// How long one call waits in all. It is less than a call's timeout, so that the caller learns the real cause.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
-/// A longer pause is more likely a proxy's mistake than the API server's wish.
-const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// How long one call may wait in total. It is less than a call's timeout, so that the caller sees the 429.
+const MAX_TOTAL_WAIT: Duration = Duration::from_secs(10);
+/// A longer `Retry-After` is more likely to come from a faulty proxy than from the API server.
+const MAX_PAUSE: Duration = Duration::from_secs(120);
 
-type Target = (Method, String);
+/// A request's method and path.
+type Endpoint = (Method, String);
 
-/// When each refused request may be sent again. This outlasts a call, so it also holds back a caller's own retries.
+/// When each throttled endpoint may be called again. This outlives a call, so it also delays the caller's
+/// retries.
 #[derive(Default)]
-struct Pauses(Mutex<HashMap<Target, Instant>>);
+struct Pauses(Mutex<HashMap<Endpoint, Instant>>);
 
 impl Pauses {
-    fn start(&self, target: &Target, pause: Duration, now: Instant) {
+    fn start(&self, endpoint: &Endpoint, pause: Duration, now: Instant) {
         let mut pauses = lock(&self.0);
         pauses.retain(|_, until| now < *until);
-        pauses.insert(target.clone(), now + pause);
+        pauses.insert(endpoint.clone(), now + pause);
     }
 
-    fn end_of(&self, target: &Target, now: Instant) -> Option<Instant> {
-        lock(&self.0).get(target).copied().filter(|until| now < *until)
+    fn end_of(&self, endpoint: &Endpoint, now: Instant) -> Option<Instant> {
+        lock(&self.0).get(endpoint).copied().filter(|until| now < *until)
     }
 }
 
-pub(crate) fn honour(client: Client) -> Client {
+/// Wraps a client so that it waits and resends when the API server asks for that.
+pub(crate) fn with_retry_after(client: Client) -> Client {
     let (namespace, pauses) = (client.default_namespace().to_owned(), Arc::new(Pauses::default()));
     Client::new(tower::service_fn(move |request| send(client.clone(), pauses.clone(), request)), namespace)
 }
 
 async fn send(client: Client, pauses: Arc<Pauses>, request: Request<Body>) -> kube::Result<Response<Body>> {
     let (head, mut body) = request.into_parts();
-    let (target, give_up_at) =
-        ((head.method.clone(), head.uri.path().to_owned()), Instant::now() + LONGEST_WAIT);
+    let endpoint = (head.method.clone(), head.uri.path().to_owned());
+    let deadline = Instant::now() + MAX_TOTAL_WAIT;
     loop {
-        match pauses.end_of(&target, Instant::now()) {
-            Some(end) if end > give_up_at => {
+        match pauses.end_of(&endpoint, Instant::now()) {
+            Some(end) if end > deadline => {
                 let message = "the API server has too many requests, and has asked for a pause";
                 return Err(kube::Error::Api(
                     Status::failure(message, "TooManyRequests").with_code(429).boxed(),
@@ -58,25 +61,26 @@ async fn send(client: Client, pauses: Arc<Pauses>, request: Request<Body>) -> ku
             Some(end) => sleep_until(end).await,
             None => {}
         }
-        let spare = body.try_clone();
+        let retry_body = body.try_clone();
         let response = client.send(Request::from_parts(head.clone(), body)).await?;
-        let Some(pause) = pause_in(&response) else { return Ok(response) };
-        pauses.start(&target, pause, Instant::now());
-        match spare.filter(|_| Instant::now() + pause <= give_up_at) {
-            Some(spare) => body = spare,
+        let Some(pause) = requested_pause(&response) else { return Ok(response) };
+        pauses.start(&endpoint, pause, Instant::now());
+        match retry_body.filter(|_| Instant::now() + pause <= deadline) {
+            Some(retry_body) => body = retry_body,
             None => return Ok(response),
         }
-        // The caller counts only the answer that it gets.
-        api::count_cause("throttled");
+        // The caller never sees this 429, so it must be counted here.
+        api_errors::record_cause("throttled");
     }
 }
 
-/// Kubernetes gives whole seconds. Any other form leaves the pause to the caller's own backoff.
-fn pause_in<B>(response: &Response<B>) -> Option<Duration> {
+/// Reads `Retry-After` from a 429. Kubernetes sends whole seconds; any other form is left to the caller's
+/// backoff.
+fn requested_pause<B>(response: &Response<B>) -> Option<Duration> {
     let header =
         response.headers().get(RETRY_AFTER).filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS)?;
     let seconds: u64 = header.to_str().ok()?.trim().parse().ok()?;
-    (seconds > 0).then(|| Duration::from_secs(seconds).min(LONGEST_PAUSE))
+    (seconds > 0).then(|| Duration::from_secs(seconds).min(MAX_PAUSE))
 }
 
 #[cfg(test)]
@@ -84,17 +88,18 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+    use crate::api::status_code;
 
-    fn answer(code: u16, retry_after: &str) -> Response<Body> {
+    fn response(code: u16, retry_after: &str) -> Response<Body> {
         Response::builder().status(code).header(RETRY_AFTER, retry_after).body(Body::empty()).unwrap()
     }
 
     #[test]
     fn only_a_429_with_a_number_of_seconds_asks_for_a_pause_and_that_is_bounded() {
-        let answers =
+        let responses =
             [(429, "3"), (429, "18446744073709551615"), (429, "0"), (429, "-1"), (429, "soon"), (503, "3")];
-        let pauses =
-            answers.map(|(code, header)| pause_in(&answer(code, header)).map(|pause| pause.as_secs()));
+        let pauses = responses
+            .map(|(code, header)| requested_pause(&response(code, header)).map(|pause| pause.as_secs()));
         assert_eq!(pauses, [Some(3), Some(120), None, None, None, None]);
     }
 
@@ -104,12 +109,12 @@ mod tests {
         let counter = sent.clone();
         let server = tower::service_fn(move |_: Request<Body>| {
             counter.fetch_add(1, Ordering::SeqCst);
-            std::future::ready(Ok::<_, kube::Error>(answer(429, "60")))
+            std::future::ready(Ok::<_, kube::Error>(response(429, "60")))
         });
-        let client = honour(Client::new(server, "default"));
+        let client = with_retry_after(Client::new(server, "default"));
         for (path, sent_so_far) in [("/a", 1), ("/a", 1), ("/b", 2)] {
             let error = client.request_text(Request::get(path).body(Vec::new()).unwrap()).await.unwrap_err();
-            assert_eq!((api::code(&error), sent.load(Ordering::SeqCst)), (Some(429), sent_so_far));
+            assert_eq!((status_code(&error), sent.load(Ordering::SeqCst)), (Some(429), sent_so_far));
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Hears the request to stop.
+//! Waits for a signal to shut down.
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Resolves on SIGTERM or SIGINT. The handlers are in place from this call on.
+/// Returns a future that resolves on SIGTERM or SIGINT. The handlers are installed before this returns.
 pub fn requested() -> anyhow::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
     let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;

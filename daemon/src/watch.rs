@@ -1,7 +1,7 @@
-//! A watch that says when it can be trusted.
+//! A list-and-watch loop that tells its consumer when its cache is synced.
 //!
-//! A list is handed over only when its last page is in, and any error is followed by a fresh list. So between
-//! a `Listed` and the next `Broken`, what the receiver holds is whole.
+//! A list is delivered only once its last page has arrived, and every error is followed by a new list. So the
+//! consumer's cache is synced from each `Listed` until the next `Broken`.
 
 use std::{collections::BTreeMap, fmt::Debug, pin::pin, sync::Mutex, time::Duration};
 
@@ -11,127 +11,140 @@ use kube_runtime::watcher::{self, Event, watcher};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
+#[doc(hidden)]
+pub use crate::compat::watch::*;
 use crate::{
-    api, lock,
-    queue::{Next, Queue},
-    retry::Retry,
+    api, api_errors,
+    backoff::Backoff,
+    lock,
+    work_queue::{Requeue, WorkQueue},
 };
 
-/// The client sets no limit on a list.
+/// kube sets no timeout on a list.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-/// A watch that lasted this long was healthy, so the next failure starts the pauses afresh.
+/// A watch that lasted this long was healthy, so the backoff is reset when it fails.
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
-pub enum Change<T> {
-    /// All objects. Any other that the receiver holds is gone.
+pub enum WatchEvent<T> {
+    /// A complete list. Any object that the consumer has cached but that is not in it has been deleted.
     Listed(Vec<T>),
     Applied(T),
     Deleted(T),
-    /// Changes may be missed until the next `Listed`.
+    /// The watch failed. Events may be missed until the next `Listed`.
     Broken,
 }
 
-pub enum Only {
+pub enum WatchFilter {
     All,
+    /// The objects that match a label selector.
     Labelled(String),
+    /// The object with this name.
     Named(String),
 }
 
-/// Follows the objects that `only` selects, for ever. `keep` cuts each down to what the receiver needs.
-pub async fn follow<K, T>(
+/// Watches the objects that match `filter`, forever. `transform` reduces each object to what the consumer
+/// needs, and `name` identifies the watch in logs.
+pub async fn list_and_watch<K, T>(
     name: &str,
     api: Api<K>,
-    only: Only,
-    keep: impl Fn(K) -> T,
-    mut receive: impl FnMut(Change<T>),
+    filter: WatchFilter,
+    transform: impl Fn(K) -> T,
+    mut on_event: impl FnMut(WatchEvent<T>),
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config = match only {
-        Only::All => watcher::Config::default(),
-        Only::Labelled(selector) => watcher::Config::default().labels(&selector),
-        Only::Named(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
+    let config = match filter {
+        WatchFilter::All => watcher::Config::default(),
+        WatchFilter::Labelled(selector) => watcher::Config::default().labels(&selector),
+        WatchFilter::Named(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
     };
-    let mut retry = Retry::new(Duration::from_millis(200), Duration::from_secs(5));
+    let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     let mut last_error = None;
     loop {
         let started = Instant::now();
-        let error = until_broken(api.clone(), config.clone(), &keep, &mut receive).await;
-        receive(Change::Broken);
+        let error = watch_until_error(api.clone(), config.clone(), &transform, &mut on_event).await;
+        on_event(WatchEvent::Broken);
         if started.elapsed() > HEALTHY_AFTER {
-            retry.reset();
+            backoff.reset();
             last_error = None;
         }
         if last_error.as_ref() != Some(&error) {
             tracing::warn!(error, "cannot watch {name}; listing again");
             last_error = Some(error);
         }
-        retry.pause().await;
+        backoff.sleep().await;
     }
 }
 
-/// Calls `mend` with all the selected objects whenever one changes, and again for as long as it asks.
-pub async fn keep_mended<K, Pass: Future<Output = Next>>(
+/// Calls `reconcile` with all matching objects whenever one of them changes, and again whenever it asks to be
+/// requeued.
+pub async fn reconcile_on_change<K, Reconcile: Future<Output = Requeue>>(
     name: &str,
     api: Api<K>,
-    only: Only,
-    longest_pause: Duration,
-    mend: impl Fn(Vec<K>) -> Pass,
+    filter: WatchFilter,
+    max_backoff: Duration,
+    reconcile: impl Fn(Vec<K>) -> Reconcile,
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (known, queue) = (Mutex::new(BTreeMap::new()), Queue::new(longest_pause));
-    let watch = follow(
+    let (cache, queue) = (Mutex::new(BTreeMap::new()), WorkQueue::new(max_backoff));
+    let watch = list_and_watch(
         name,
         api,
-        only,
+        filter,
         |object| (object.name_any(), object),
-        |change| {
-            let mut known = lock(&known);
-            match change {
-                Change::Listed(all) => *known = all.into_iter().collect(),
-                Change::Applied(object) => known.extend([object]),
-                Change::Deleted((name, _)) => _ = known.remove(&name),
-                Change::Broken => return,
+        |event| {
+            let mut cache = lock(&cache);
+            match event {
+                WatchEvent::Listed(objects) => *cache = objects.into_iter().collect(),
+                WatchEvent::Applied(object) => cache.extend([object]),
+                WatchEvent::Deleted((name, _)) => _ = cache.remove(&name),
+                WatchEvent::Broken => return,
             }
             queue.add(());
         },
     );
-    tokio::join!(watch, queue.work(1, |()| mend(lock(&known).values().cloned().collect())));
+    tokio::join!(watch, queue.run(1, |()| reconcile(lock(&cache).values().cloned().collect())));
 }
 
-async fn until_broken<K, T>(
+/// Lists and watches once, and returns the message of the error that ended the watch.
+async fn watch_until_error<K, T>(
     api: Api<K>,
     config: watcher::Config,
-    keep: &impl Fn(K) -> T,
-    receive: &mut impl FnMut(Change<T>),
+    transform: &impl Fn(K) -> T,
+    on_event: &mut impl FnMut(WatchEvent<T>),
 ) -> String
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let mut events = pin!(watcher(api, config));
-    let mut listing = Some(Vec::new());
+    let mut partial_list = Some(Vec::new());
     loop {
-        let limit = if listing.is_some() { PAGE_TIMEOUT } else { Duration::MAX };
+        let limit = if partial_list.is_some() { PAGE_TIMEOUT } else { Duration::MAX };
         match timeout(limit, events.next()).await {
-            Ok(Some(Ok(Event::Init))) => listing = Some(Vec::new()),
-            Ok(Some(Ok(Event::InitApply(object)))) => listing.get_or_insert_default().push(keep(object)),
-            Ok(Some(Ok(Event::InitDone))) => receive(Change::Listed(listing.take().unwrap_or_default())),
-            Ok(Some(Ok(Event::Apply(object)))) => receive(Change::Applied(keep(object))),
-            Ok(Some(Ok(Event::Delete(object)))) => receive(Change::Deleted(keep(object))),
-            Ok(Some(Err(error))) => return describe(&error),
+            Ok(Some(Ok(Event::Init))) => partial_list = Some(Vec::new()),
+            Ok(Some(Ok(Event::InitApply(object)))) => {
+                partial_list.get_or_insert_default().push(transform(object))
+            }
+            Ok(Some(Ok(Event::InitDone))) => {
+                on_event(WatchEvent::Listed(partial_list.take().unwrap_or_default()))
+            }
+            Ok(Some(Ok(Event::Apply(object)))) => on_event(WatchEvent::Applied(transform(object))),
+            Ok(Some(Ok(Event::Delete(object)))) => on_event(WatchEvent::Deleted(transform(object))),
+            Ok(Some(Err(error))) => return record_error(&error),
             Ok(None) => return "the watch ended".into(),
             Err(_) => return format!("the list gave no page within {PAGE_TIMEOUT:?}"),
         }
     }
 }
 
-fn describe(error: &watcher::Error) -> String {
+/// Counts a watch's error in the `api_errors` metric, and returns its message.
+fn record_error(error: &watcher::Error) -> String {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
-            api::count(error);
-            api::cause(error)
+            api_errors::record(error);
+            api::error_message(error)
         }
         WatchError(status) => status.message.clone(),
         NoResourceVersion => error.to_string(),

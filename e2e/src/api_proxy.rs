@@ -1,4 +1,4 @@
-//! Stands between a program and a real API server, to count its requests and spoil some of them.
+//! A proxy between a program and a real API server, which counts requests and injects faults.
 
 use std::{
     sync::{
@@ -25,7 +25,7 @@ use crate::{RUNTIME, cluster};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListFault {
-    /// No answer, until the fault is lifted.
+    /// No response until the fault is cleared.
     Hang,
     Fail,
     /// A first page of one object, and then an error.
@@ -33,124 +33,140 @@ pub enum ListFault {
 }
 
 pub struct ApiProxy {
-    /// Leads to the proxy, which adds the credentials.
+    /// A kubeconfig that points at the proxy, which adds the credentials.
     pub kubeconfig: Value,
-    shared: Arc<Shared>,
+    proxy_state: Arc<ProxyState>,
     _task: JoinSet<std::io::Result<()>>,
 }
 
-/// One 429 with `Retry-After`, from the test's request for it to the client's next try.
-enum RetryAfter {
+/// The progress of one injected 429 with `Retry-After`, up to the client's retry.
+enum RetryAfterFault {
     Off,
     Due { plural: &'static str, pause: Duration },
     Sent { path: String, at: Instant },
     Retried(Duration),
 }
 
-struct Shared {
+/// The resources whose writes get no response.
+#[derive(Clone, Copy, Default)]
+struct DroppedResponses {
+    plurals: &'static [&'static str],
+    /// One such write has succeeded, so the following ones are not forwarded.
+    has_dropped: bool,
+}
+
+struct ProxyState {
     client: Client,
-    fault: watch::Sender<Option<(&'static str, ListFault)>>,
-    spoiled: AtomicUsize,
+    list_fault: watch::Sender<Option<(&'static str, ListFault)>>,
+    faulted_requests: AtomicUsize,
     requests: AtomicUsize,
     writes: AtomicUsize,
     throttle_every: AtomicUsize,
-    retry_after: Mutex<RetryAfter>,
-    /// The resources whose writes are not answered, and whether one has been made.
-    swallowing: watch::Sender<(&'static [&'static str], bool)>,
+    retry_after: Mutex<RetryAfterFault>,
+    dropping: watch::Sender<DroppedResponses>,
     /// The resource whose watch events are held back.
-    delayed: watch::Sender<Option<&'static str>>,
+    delayed_watch: watch::Sender<Option<&'static str>>,
 }
 
 impl ApiProxy {
     pub fn new(mut kubeconfig: Value) -> Result<Self> {
         let client = cluster::client(kubeconfig.clone())?;
-        let shared = Arc::new(Shared {
+        let proxy_state = Arc::new(ProxyState {
             client,
-            fault: watch::Sender::new(None),
-            spoiled: 0.into(),
+            list_fault: watch::Sender::new(None),
+            faulted_requests: 0.into(),
             requests: 0.into(),
             writes: 0.into(),
             throttle_every: usize::MAX.into(),
-            retry_after: Mutex::new(RetryAfter::Off),
-            swallowing: watch::Sender::new((&[], false)),
-            delayed: watch::Sender::new(None),
+            retry_after: Mutex::new(RetryAfterFault::Off),
+            dropping: watch::Sender::default(),
+            delayed_watch: watch::Sender::new(None),
         });
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
         kubeconfig["clusters"][0]["cluster"] =
             json!({"server": format!("http://{}", listener.local_addr()?)});
         kubeconfig["users"][0]["user"] = json!({});
 
-        let for_handler = shared.clone();
+        let handler_state = proxy_state.clone();
         let handler =
-            async move |request| for_handler.handle(request).await.map_err(|_| StatusCode::BAD_GATEWAY);
+            async move |request| handler_state.handle(request).await.map_err(|_| StatusCode::BAD_GATEWAY);
         let mut task = JoinSet::new();
         task.spawn_on(
             axum::serve(listener, axum::Router::new().fallback(handler)).into_future(),
             RUNTIME.handle(),
         );
-        Ok(Self { kubeconfig, shared, _task: task })
+        Ok(Self { kubeconfig, proxy_state, _task: task })
     }
 
-    /// Spoils the lists of the resource with this plural name, or with `None`, no list.
-    pub fn set(&self, fault: Option<(&'static str, ListFault)>) {
-        self.shared.spoiled.store(0, Ordering::SeqCst);
-        self.shared.fault.send_replace(fault);
+    /// Injects a fault into every list of the resource with this plural name. `None` clears the fault.
+    pub fn set_list_fault(&self, list_fault: Option<(&'static str, ListFault)>) {
+        self.proxy_state.faulted_requests.store(0, Ordering::SeqCst);
+        self.proxy_state.list_fault.send_replace(list_fault);
     }
 
-    /// Answers one write in so many with 429.
+    /// Answers one in every `every` writes with 429.
     pub fn throttle_writes(&self, every: usize) {
-        self.shared.throttle_every.store(every, Ordering::SeqCst);
+        self.proxy_state.throttle_every.store(every, Ordering::SeqCst);
     }
 
     /// Answers the next write to this resource with 429 and `Retry-After`.
     pub fn ask_to_retry_after(&self, plural: &'static str, pause: Duration) {
-        *lock(&self.shared.retry_after) = RetryAfter::Due { plural, pause };
+        *lock(&self.proxy_state.retry_after) = RetryAfterFault::Due { plural, pause };
     }
 
-    /// How long the client took to repeat that write, once it has.
+    /// Returns how long the client waited before it retried that write, once it has.
     pub fn retried_after(&self) -> Option<Duration> {
-        if let RetryAfter::Retried(waited) = *lock(&self.shared.retry_after) { Some(waited) } else { None }
+        if let RetryAfterFault::Retried(waited) = *lock(&self.proxy_state.retry_after) {
+            Some(waited)
+        } else {
+            None
+        }
     }
 
-    /// From now on, the first write that succeeds on one of these resources is never answered, and no other gets through.
-    pub fn swallow_answers(&self, plurals: &'static [&'static str]) {
-        self.shared.swallowing.send_replace((plurals, false));
+    /// Forwards the next successful write to one of these resources but never responds to it. Later writes to
+    /// them hang without being forwarded.
+    pub fn drop_write_responses(&self, plurals: &'static [&'static str]) {
+        self.proxy_state.dropping.send_replace(DroppedResponses { plurals, has_dropped: false });
     }
 
     /// Holds back the events of the watches on this resource, or with `None`, lets them all through.
     pub fn delay_watch(&self, plural: Option<&'static str>) {
-        self.shared.delayed.send_replace(plural);
+        self.proxy_state.delayed_watch.send_replace(plural);
     }
 
-    pub fn has_swallowed(&self) -> bool {
-        self.shared.swallowing.borrow().1
+    pub fn has_dropped_response(&self) -> bool {
+        self.proxy_state.dropping.borrow().has_dropped
     }
 
     /// Lets the next write through.
-    pub fn forget_swallowed(&self) {
-        self.shared.swallowing.send_modify(|(_, has_swallowed)| *has_swallowed = false);
+    pub fn allow_next_write(&self) {
+        self.proxy_state.dropping.send_modify(|dropping| dropping.has_dropped = false);
     }
 
-    pub fn requests(&self) -> usize {
-        self.shared.requests.load(Ordering::SeqCst)
+    pub fn request_count(&self) -> usize {
+        self.proxy_state.requests.load(Ordering::SeqCst)
     }
 
-    /// How many requests have met the current fault.
-    pub fn spoiled(&self) -> usize {
-        self.shared.spoiled.load(Ordering::SeqCst)
+    /// Returns how many requests the current list fault has affected.
+    pub fn faulted_request_count(&self) -> usize {
+        self.proxy_state.faulted_requests.load(Ordering::SeqCst)
     }
 }
 
-impl Shared {
-    /// The pause to ask of a write to this path, if it is the one to be refused.
-    fn pause_for(&self, write: &str) -> Option<Duration> {
+impl ProxyState {
+    /// Returns the `Retry-After` to answer a write to this path with, if it is the write to be throttled.
+    fn pause_for(&self, write_path: &str) -> Option<Duration> {
         let mut state = lock(&self.retry_after);
         match &*state {
-            &RetryAfter::Due { plural, pause } if write.split('/').any(|step| step == plural) => {
-                *state = RetryAfter::Sent { path: write.to_owned(), at: Instant::now() };
+            &RetryAfterFault::Due { plural, pause }
+                if write_path.split('/').any(|segment| segment == plural) =>
+            {
+                *state = RetryAfterFault::Sent { path: write_path.to_owned(), at: Instant::now() };
                 return Some(pause);
             }
-            RetryAfter::Sent { path, at } if path == write => *state = RetryAfter::Retried(at.elapsed()),
+            RetryAfterFault::Sent { path, at } if path == write_path => {
+                *state = RetryAfterFault::Retried(at.elapsed())
+            }
             _ => {}
         }
         None
@@ -173,48 +189,51 @@ impl Shared {
         }
         let query = parts.uri.query().unwrap_or_default().to_owned();
         let is_list = parts.method == "GET" && !query.contains("watch=true");
-        let fault = self
-            .fault
+        let list_fault = self
+            .list_fault
             .borrow()
             .filter(|(plural, _)| is_list && parts.uri.path().rsplit('/').next() == Some(plural));
-        match fault {
+        match list_fault {
             Some((_, ListFault::BreakBetweenPages)) if !query.contains("continue=") => {
                 parts.uri = parts.uri.to_string().replace("limit=500", "limit=1").parse()?;
             }
             Some((_, kind)) => {
-                self.spoiled.fetch_add(1, Ordering::SeqCst);
+                self.faulted_requests.fetch_add(1, Ordering::SeqCst);
                 if kind == ListFault::Hang {
-                    self.fault.subscribe().wait_for(|now| *now != fault).await?;
+                    self.list_fault.subscribe().wait_for(|current| *current != list_fault).await?;
                 }
                 return Ok(StatusCode::INTERNAL_SERVER_ERROR.into_response());
             }
             None => {}
         }
         parts.headers.remove("host");
-        let (plurals, has_swallowed) = *self.swallowing.borrow();
-        // The hub publishes its profile at every start.
-        let is_swallowed = parts.method != "GET"
+        let DroppedResponses { plurals, has_dropped } = *self.dropping.borrow();
+        // The hub's profile is exempt, because the hub writes it at every start.
+        let drops_response = parts.method != "GET"
             && !parts.uri.path().ends_with("/flotilla-hub")
-            && parts.uri.path().split('/').any(|step| plurals.contains(&step));
-        if is_swallowed && has_swallowed {
+            && parts.uri.path().split('/').any(|segment| plurals.contains(&segment));
+        if drops_response && has_dropped {
             std::future::pending::<()>().await;
         }
-        let watched = query.contains("watch=true").then(|| parts.uri.path().to_owned());
+        let watch_path = query.contains("watch=true").then(|| parts.uri.path().to_owned());
         let body = to_bytes(body, usize::MAX).await?;
         let response = self.client.send(http::Request::from_parts(parts, body.into())).await?;
-        if is_swallowed && response.status().is_success() {
-            self.swallowing.send_replace((plurals, true));
+        if drops_response && response.status().is_success() {
+            self.dropping.send_replace(DroppedResponses { plurals, has_dropped: true });
             std::future::pending::<()>().await;
         }
-        let Some(path) = watched else { return Ok(response.map(Body::new)) };
-        let delayed = self.delayed.subscribe();
-        let pass_on = move |chunk| {
-            let (mut delayed, path) = (delayed.clone(), path.clone());
+        let Some(path) = watch_path else { return Ok(response.map(Body::new)) };
+        let delayed_watch = self.delayed_watch.subscribe();
+        let forward = move |chunk| {
+            let (mut delayed_watch, path) = (delayed_watch.clone(), path.clone());
             async move {
-                delayed.wait_for(|plural| plural.is_none_or(|plural| !path.ends_with(plural))).await.ok();
+                delayed_watch
+                    .wait_for(|plural| plural.is_none_or(|plural| !path.ends_with(plural)))
+                    .await
+                    .ok();
                 chunk
             }
         };
-        Ok(response.map(|body| Body::from_stream(Body::new(body).into_data_stream().then(pass_on))))
+        Ok(response.map(|body| Body::from_stream(Body::new(body).into_data_stream().then(forward))))
     }
 }

@@ -1,4 +1,4 @@
-//! The Helm charts, and the rights that they give.
+//! Renders the Helm charts, and applies their RBAC roles.
 
 use std::{collections::BTreeMap, process::Command, sync::Mutex};
 
@@ -13,14 +13,14 @@ use crate::{
     wait, workspace,
 };
 
-/// Helm 3 or 4, run from the root of the checkout.
+/// Returns a command that runs Helm 3 or 4 from the root of the checkout.
 pub fn helm(sandbox: &Sandbox, version: Tool) -> Result<Command> {
     let mut command = sandbox.command(version.path()?);
     command.current_dir(workspace());
     Ok(command)
 }
 
-/// The objects of `flotilla-hub` or `flotilla-agent`, with the one required value set.
+/// Renders `flotilla-hub` or `flotilla-agent`, with the chart's one required value set.
 pub fn render(sandbox: &Sandbox, version: Tool, chart: &str, args: &[&str]) -> Result<Vec<Value>> {
     let required = if chart == "flotilla-hub" {
         "--set=advertise={hub.example.com:7443}"
@@ -33,7 +33,8 @@ pub fn render(sandbox: &Sandbox, version: Tool, chart: &str, args: &[&str]) -> R
     Ok(serde_saphyr::from_multiple(&yaml)?)
 }
 
-/// The objects of a chart's `rbac.yaml`. Every hub and agent needs them, so Helm runs once for each set of values.
+/// Renders a chart's `rbac.yaml`. Every hub and agent needs it, so the result is cached for each set of
+/// values.
 fn roles(sandbox: &Sandbox, chart: &str, namespace: &str, values: &[&str]) -> Result<Vec<Value>> {
     const PLACEHOLDER: &str = "namespace-placeholder";
     static RENDERED: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
@@ -46,8 +47,8 @@ fn roles(sandbox: &Sandbox, chart: &str, namespace: &str, values: &[&str]) -> Re
     Ok(serde_json::from_str(&rendered[&key].replace(PLACEHOLDER, namespace))?)
 }
 
-/// Gives a chart's account the chart's rights and no others, and returns a kubeconfig that acts as it.
-pub fn grant(
+/// Gives a chart's service account exactly the chart's roles, and returns a kubeconfig that impersonates it.
+pub fn grant_roles(
     sandbox: &Sandbox,
     cluster: &Cluster,
     chart: &str,
@@ -65,16 +66,16 @@ pub fn grant(
             _ => continue,
         };
         let path = format!("/apis/rbac.authorization.k8s.io/v1/{scope}{}s/{name}", kind.to_lowercase());
-        // The namespace is missing only in the test of that very fault.
+        // The PUT finds no namespace only in the test of a missing namespace.
         if cluster.request("PUT", &path, Some(&object))?.is_some() && kind == "Role" {
             probes.push(json!({"verb": "get", "resource": "secrets", "namespace": namespace}));
         }
     }
     for attributes in probes {
-        wait::until("the rights to take effect", || {
+        wait::until("the roles to take effect", || {
             let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
-            let answer = cluster.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)?;
-            ensure!(answer["status"]["allowed"] == true, "{answer}");
+            let response = cluster.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review)?;
+            ensure!(response["status"]["allowed"] == true, "{response}");
             Ok(())
         })
         .context(chart.to_owned())?;

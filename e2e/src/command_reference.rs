@@ -1,4 +1,4 @@
-//! The command reference, made from the programs' own help.
+//! Generates the command reference from the programs' help.
 
 use std::process::Command;
 
@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{programs, sandbox};
 
-fn help(words: &[&str]) -> Result<String> {
-    let (program, commands) = words.split_first().context("no program")?;
+fn help(command_line: &[&str]) -> Result<String> {
+    let (program, commands) = command_line.split_first().context("no program")?;
     sandbox::run(Command::new(programs::folder()?.join(program)).args(commands).arg("-h").env_clear())
 }
 
@@ -20,19 +20,21 @@ pub fn page(notice: &str) -> Result<String> {
     Ok(page.lines().map(|line| format!("{}\n", line.trim_end())).collect())
 }
 
-/// Gives the help if it has no commands of its own.
-fn add_commands(page: &mut String, words: &[&str]) -> Result<Option<String>> {
-    let own = help(words)?;
-    let Some(commands) = own.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")) else {
-        return Ok(Some(own));
+/// Adds a section for each leaf subcommand. If the command is itself a leaf, this returns its help instead.
+fn add_commands(page: &mut String, command_line: &[&str]) -> Result<Option<String>> {
+    let text = help(command_line)?;
+    let Some(commands) = text.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")) else {
+        return Ok(Some(text));
     };
     let names = commands
         .lines()
         .filter(|line| !line.starts_with("   "))
         .filter_map(|line| line.split_whitespace().next());
     for name in names.filter(|&name| name != "help") {
-        let words = [words, &[name]].concat();
-        let (title, Some(help)) = (words.join(" "), add_commands(page, &words)?) else { continue };
+        let command_line = [command_line, &[name]].concat();
+        let (title, Some(help)) = (command_line.join(" "), add_commands(page, &command_line)?) else {
+            continue;
+        };
         ensure!(help.contains("Example"), "the help of `{title}` has no example");
         ensure!(help.contains("--output") || name == "completion", "`{title}` takes no -o");
         let parts: Vec<_> =

@@ -1,4 +1,4 @@
-//! The files in the checkout that are made from the code, or from other files.
+//! Writes and checks the files in the checkout that are generated from the code or from other files.
 
 use std::fs;
 
@@ -16,7 +16,7 @@ fn read(path: &str) -> Result<String> {
 fn files() -> Result<Vec<(String, String)>> {
     let mut files = vec![
         ("crds/crds.yaml".into(), format!("# {NOTICE}\n{}", flotilla_crds::definitions_yaml()?)),
-        ("docs/reference.md".into(), crate::reference::page(NOTICE)),
+        ("docs/reference.md".into(), crate::field_reference::page(NOTICE)),
         ("docs/commands.md".into(), crate::command_reference::page(NOTICE)?),
         ("charts/flotilla-hub/templates/crds.yaml".into(), crd_template()?),
         ("charts/flotilla-agent/templates/_pod.tpl".into(), read("charts/flotilla-hub/templates/_pod.tpl")?),
@@ -31,7 +31,8 @@ fn files() -> Result<Vec<(String, String)>> {
     Ok(files)
 }
 
-/// Helm never upgrades what is in `crds/`, so they are templates, marked to outlive the release.
+/// Returns the CRDs as a chart template, because Helm never upgrades files in `crds/`. Annotations keep them
+/// from being deleted with the release.
 fn crd_template() -> Result<String> {
     let mut documents = String::new();
     for mut crd in flotilla_crds::definitions() {

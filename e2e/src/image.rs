@@ -13,39 +13,42 @@ use serde_json::{Value, json};
 
 use crate::{sandbox::run, tools::architecture};
 
-/// One layer, run as an unprivileged user.
+/// An image with one layer, which runs as an unprivileged user.
 pub struct Image {
     pub name: String,
     pub entrypoint: Vec<String>,
-    /// By path in the image.
+    /// The content of each file, by its path in the image.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 impl Image {
-    /// A program at the root, and the shared libraries that it needs where it looks for them.
+    /// Builds an image with a program at its root, and the program's shared libraries at the paths that they
+    /// have here.
     pub fn of_program(name: &str, program: &Path, args: &[&str]) -> Result<Self> {
         ensure!(
             cfg!(target_os = "linux"),
             "an image needs Linux programs; on this system, use the Dockerfile"
         );
         let read = |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-        let inside = Path::new("/").join(program.file_name().context("a program has a name")?);
-        let mut files = BTreeMap::from([(inside.clone(), read(program)?)]);
+        let path_in_image = Path::new("/").join(program.file_name().context("a program has a name")?);
+        let mut files = BTreeMap::from([(path_in_image.clone(), read(program)?)]);
 
-        // It fails on a static program, which needs none.
-        let listed = Command::new("ldd").arg(program).output().context("cannot run ldd")?.stdout;
+        // The exit status is ignored: ldd fails on a static program, which needs no libraries.
+        let ldd_output = Command::new("ldd").arg(program).output().context("cannot run ldd")?.stdout;
         for library in
-            String::from_utf8_lossy(&listed).split_whitespace().filter(|word| word.starts_with('/'))
+            String::from_utf8_lossy(&ldd_output).split_whitespace().filter(|word| word.starts_with('/'))
         {
             files.insert(library.into(), read(Path::new(library))?);
         }
-        let entrypoint =
-            [inside.display().to_string()].into_iter().chain(args.iter().map(|&arg| arg.into())).collect();
+        let entrypoint = [path_in_image.display().to_string()]
+            .into_iter()
+            .chain(args.iter().map(|&arg| arg.into()))
+            .collect();
         Ok(Self { name: name.into(), entrypoint, files })
     }
 
-    /// An OCI layout with Docker's manifest besides, so that ctr, docker, podman, skopeo and kind all read it.
-    /// Equal content gives an equal archive.
+    /// Writes an OCI layout that also has Docker's manifest, so that ctr, docker, podman, skopeo and kind all
+    /// read it. The archive is reproducible.
     pub fn write(&self, path: &Path) -> Result<()> {
         let layer = archive(&self.files)?;
         let config = json!({
@@ -56,7 +59,7 @@ impl Image {
         });
 
         let mut files = BTreeMap::new();
-        let mut blob = |kind: &str, content: Vec<u8>| {
+        let mut add_blob = |kind: &str, content: Vec<u8>| {
             let (digest, size) = (Digest::of(&content), content.len());
             let path = format!("blobs/sha256/{digest}");
             files.insert(PathBuf::from(&path), content);
@@ -65,23 +68,25 @@ impl Image {
                 json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": format!("sha256:{digest}"), "size": size}),
             )
         };
-        let text = |value: Value| value.to_string().into_bytes();
-        let ((layer_path, layer), (config_path, config)) =
-            (blob("layer.v1.tar", layer), blob("config.v1+json", text(config)));
+        let to_bytes = |value: Value| value.to_string().into_bytes();
+        let (layer_path, layer) = add_blob("layer.v1.tar", layer);
+        let (config_path, config) = add_blob("config.v1+json", to_bytes(config));
         let media_type = "application/vnd.oci.image.manifest.v1+json";
-        let (_, mut manifest) = blob(
+        let (_, mut manifest) = add_blob(
             "manifest.v1+json",
-            text(json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [layer]})),
+            to_bytes(
+                json!({"schemaVersion": 2, "mediaType": media_type, "config": config, "layers": [layer]}),
+            ),
         );
         let tag = self.name.rsplit(':').next();
         manifest["annotations"] =
             json!({"io.containerd.image.name": self.name, "org.opencontainers.image.ref.name": tag});
 
-        files.insert("oci-layout".into(), text(json!({"imageLayoutVersion": "1.0.0"})));
-        files.insert("index.json".into(), text(json!({"schemaVersion": 2, "manifests": [manifest]})));
+        files.insert("oci-layout".into(), to_bytes(json!({"imageLayoutVersion": "1.0.0"})));
+        files.insert("index.json".into(), to_bytes(json!({"schemaVersion": 2, "manifests": [manifest]})));
         files.insert(
             "manifest.json".into(),
-            text(json!([{"Config": config_path, "RepoTags": [self.name], "Layers": [layer_path]}])),
+            to_bytes(json!([{"Config": config_path, "RepoTags": [self.name], "Layers": [layer_path]}])),
         );
         fs::write(path, archive(&files)?).with_context(|| format!("cannot write {}", path.display()))
     }
@@ -100,7 +105,7 @@ fn archive(files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<u8>> {
     Ok(archive.into_inner()?)
 }
 
-/// The hub's and the agent's images, under the names that the charts use by default.
+/// Builds the hub's and the agent's images, under the names that the charts use by default.
 pub fn flotilla(programs: &Path) -> Result<Vec<Image>> {
     let image = |program: &str| {
         let version = run(Command::new(programs.join(program)).arg("--version"))?;
@@ -110,7 +115,7 @@ pub fn flotilla(programs: &Path) -> Result<Vec<Image>> {
     ["flotilla-hub", "flotilla-agent"].into_iter().map(image).collect()
 }
 
-/// `cargo dev images`.
+/// Implements `cargo dev images`.
 pub fn build(into: &Path) -> Result<()> {
     fs::create_dir_all(into).with_context(|| format!("cannot make {}", into.display()))?;
     for image in flotilla(&crate::programs::release_folder()?)? {

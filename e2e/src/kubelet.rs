@@ -1,4 +1,4 @@
-//! A stand-in for the kubelet. It runs nothing, and only marks each pod as running and ready.
+//! A fake kubelet. It runs nothing, and only marks each pod as running and ready.
 
 use std::time::Duration;
 
@@ -12,17 +12,18 @@ use kube_runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 
 /// A pod whose image has this tag is left pending.
-const NEVER_READY: &str = ":never-ready";
-/// A registry at which nothing listens. The stand-in says what a real kubelet would of its images.
-pub const UNPULLABLE: &str = "localhost:1";
+const NEVER_READY_TAG: &str = ":never-ready";
+/// A registry at which nothing listens. A pod with an image from it gets `ImagePullBackOff`, as with a real
+/// kubelet.
+pub const UNPULLABLE_REGISTRY: &str = "localhost:1";
 
-pub async fn stand_in(client: Client) {
+pub async fn run_fake(client: Client) {
     // Each failure starts a new list, which brings back the pods that are still pending.
     loop {
         let pending = watcher::Config::default().fields("status.phase=Pending");
         let mut pods = watcher(Api::<Pod>::all(client.clone()), pending).applied_objects().boxed();
         while let Some(Ok(pod)) = pods.next().await {
-            if start(&client, &pod).await.is_err() {
+            if set_pod_status(&client, &pod).await.is_err() {
                 break;
             }
         }
@@ -30,17 +31,17 @@ pub async fn stand_in(client: Client) {
     }
 }
 
-async fn start(client: &Client, pod: &Pod) -> kube::Result<()> {
+async fn set_pod_status(client: &Client, pod: &Pod) -> kube::Result<()> {
     let containers = || {
         pod.spec
             .iter()
             .flat_map(|spec| &spec.containers)
-            .map(|own| (&own.name, own.image.as_deref().unwrap_or_default()))
+            .map(|container| (&container.name, container.image.as_deref().unwrap_or_default()))
     };
-    if containers().any(|(_, image)| image.ends_with(NEVER_READY)) {
+    if containers().any(|(_, image)| image.ends_with(NEVER_READY_TAG)) {
         return Ok(());
     }
-    let status = match containers().find(|(_, image)| image.starts_with(UNPULLABLE)) {
+    let status = match containers().find(|(_, image)| image.starts_with(UNPULLABLE_REGISTRY)) {
         Some((name, image)) => {
             let waiting =
                 json!({"reason": "ImagePullBackOff", "message": format!("Back-off pulling image {image:?}")});

@@ -7,9 +7,9 @@ use flotilla_e2e::{bench, demo, generated, image, simulation, upgrades};
 
 /// Tasks for working on Flotilla.
 #[derive(Parser)]
-enum Task {
+enum DevTask {
     /// Run a hub and three member clusters on this machine
-    Demo(demo::Options),
+    Demo(demo::DemoOptions),
     /// Build the hub's and the agent's container images, with no container engine
     Images {
         /// Where to put the archives
@@ -17,11 +17,11 @@ enum Task {
         into: PathBuf,
     },
     /// Run a simulated fleet under every fault, from many seeds
-    Simulate(simulation::Options),
+    Simulate(simulation::SimulationOptions),
     /// Measure speed and size, on release builds
-    Benchmark(bench::Options),
+    Benchmark(bench::BenchmarkOptions),
     /// Upgrade fleets of the last release's programs, and mix those programs with the checkout's
-    Upgrades(upgrades::Options),
+    Upgrades(upgrades::UpgradeOptions),
     /// Save what the last release's programs store, print and export, where there is no fixture yet
     CaptureRelease,
     /// Write the generated files
@@ -33,17 +33,17 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Task::parse() {
-        Task::Demo(options) => demo::run(&options),
-        Task::Simulate(options) => simulation::run(&options),
-        Task::Benchmark(options) => bench::run(&options).map(drop),
-        Task::Upgrades(options) => upgrades::run(&options),
-        Task::CaptureRelease => upgrades::capture(),
-        Task::Images { into } => image::build(&into),
-        Task::Generate { check: true } => generated::check(),
-        Task::Generate { check: false } => generated::write(),
+    let result = match DevTask::parse() {
+        DevTask::Demo(options) => demo::run(&options),
+        DevTask::Simulate(options) => simulation::run(&options),
+        DevTask::Benchmark(options) => bench::run(&options).map(drop),
+        DevTask::Upgrades(options) => upgrades::run(&options),
+        DevTask::CaptureRelease => upgrades::capture(),
+        DevTask::Images { into } => image::build(&into),
+        DevTask::Generate { check: true } => generated::check(),
+        DevTask::Generate { check: false } => generated::write(),
     };
-    outcome
+    result
         .inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -1,8 +1,8 @@
 //! Feeds bytes to everything in Flotilla that parses. The fuzz target and the seeded property tests share it.
 
-use flotilla_agent::record::Record;
+use flotilla_agent::record::AppRecord;
 use flotilla_crds::{Backup, Stored, WebApp, duration::HumanDuration};
-use flotilla_planner::{Revision, Tombstone, escape, preview};
+use flotilla_planner::{Revision, Tombstone, escape_variables, preview};
 use flotilla_proto::{
     AppId, ClusterName, FleetId, HubAddress, Instruction, JoinToken, Report, Stamp, grpc::wire,
 };
@@ -19,7 +19,7 @@ pub fn feed(bytes: &[u8]) {
     assert!(
         HumanDuration::try_from(text.to_string())
             .ok()
-            .is_none_or(|span| HumanDuration::try_from(span.to_string()) == Ok(span))
+            .is_none_or(|duration| HumanDuration::try_from(duration.to_string()) == Ok(duration))
     );
     assert!(
         Backup::parse(bytes)
@@ -30,15 +30,15 @@ pub fn feed(bytes: &[u8]) {
     feed_record(bytes);
     feed_variables(&text);
 
-    fn reads_back<T: serde::Serialize + serde::de::DeserializeOwned + PartialEq>(bytes: &[u8]) -> bool {
+    fn round_trips<T: serde::Serialize + serde::de::DeserializeOwned>(bytes: &[u8]) -> bool {
         serde_json::from_slice::<T>(bytes).ok().is_none_or(|read| {
-            serde_json::from_value::<T>(json!(read)).is_ok_and(|again| json!(again) == json!(read))
+            serde_json::from_value::<T>(json!(read)).is_ok_and(|reparsed| json!(reparsed) == json!(read))
         })
     }
     assert!(
-        reads_back::<Tombstone>(bytes)
-            && reads_back::<Revision>(bytes)
-            && reads_back::<flotilla_crds::WebAppStatus>(bytes)
+        round_trips::<Tombstone>(bytes)
+            && round_trips::<Revision>(bytes)
+            && round_trips::<flotilla_crds::WebAppStatus>(bytes)
     );
     if let Ok(Stored::<WebApp> { spec: Ok(spec), .. }) = serde_json::from_slice(bytes) {
         preview::children(&AppId::new("team", "shop"), &spec, [].into(), &ClusterName::new("a"), &[].into())
@@ -58,20 +58,20 @@ fn feed_wire(bytes: &[u8]) {
     wire::LinkRequest::decode(bytes).ok();
 }
 
-/// A zero byte parts the header from the children.
+/// Parses the bytes as an agent's record, with a zero byte between the slot and the children.
 fn feed_record(bytes: &[u8]) {
     let parts = ["slot", "children"].into_iter().zip(bytes.splitn(2, |&byte| byte == 0));
     let secret = Secret {
         data: Some(parts.map(|(key, part)| (key.into(), ByteString(part.into()))).collect()),
         ..Secret::default()
     };
-    if let Ok((app, record)) = Record::from_secret(secret, FleetId(1)) {
+    if let Ok((app, record)) = AppRecord::from_secret(secret, FleetId(1)) {
         assert_eq!(
-            Record::from_secret(record.to_secret(&app, FleetId(1)), FleetId(1)).ok(),
+            AppRecord::from_secret(record.to_secret(&app, FleetId(1)), FleetId(1)).ok(),
             Some((app, record))
         );
     }
-    flotilla_agent::child::decode(
+    flotilla_agent::children::decode(
         &flotilla_proto::ChildSet::from_json(bytes.to_vec().into()),
         &AppId::new("team", "shop"),
         FleetId(1),
@@ -79,7 +79,7 @@ fn feed_record(bytes: &[u8]) {
     .ok();
 }
 
-/// Any text renders or is refused, and escaped text comes out as it went in.
+/// Checks that any text either renders or is refused, and that escaped text renders unchanged.
 fn feed_variables(text: &str) {
     let render = |value: &str| {
         let spec = serde_json::from_value(json!({"image": "shop:1", "config": {"TEXT": value}})).ok()?;
@@ -91,7 +91,7 @@ fn feed_variables(text: &str) {
     };
     render(text);
     assert!(
-        text.len() > 50_000 || render(&escape(text)).as_deref() == Some(text),
+        text.len() > 50_000 || render(&escape_variables(text)).as_deref() == Some(text),
         "{text:?} does not survive escaping"
     );
 }
@@ -103,7 +103,7 @@ mod tests {
 
     use super::*;
 
-    /// One valid input of each kind, since random bytes would get no further than the first check.
+    /// Returns one valid input of each kind, since random bytes would get no further than the first check.
     fn samples() -> Vec<Vec<u8>> {
         let read = |path: &str| std::fs::read(crate::workspace().join(path)).unwrap();
         let (app, stamp) = (AppId::new("team", "shop"), Stamp::first(RunId(7)));
@@ -154,9 +154,9 @@ mod tests {
             mut bytes in prop::sample::select(samples()),
             changes in prop::collection::vec((any::<Index>(), 0..4usize, prop_oneof![any::<Vec<u8>>(), "[-0-9$(){}\\[\\]\",.:hms]{0,3}".prop_map(Vec::from)]), 0..3),
         ) {
-            for (at, cut, put) in changes {
-                let at = at.index(bytes.len() + 1);
-                bytes.splice(at..bytes.len().min(at + cut), put.into_iter().take(3));
+            for (index, removed, inserted) in changes {
+                let index = index.index(bytes.len() + 1);
+                bytes.splice(index..bytes.len().min(index + removed), inserted.into_iter().take(3));
             }
             feed(&bytes);
         }

@@ -1,4 +1,4 @@
-//! Loopback ports that stay ours while the program that uses them restarts.
+//! Loopback ports that stay reserved while the program that uses them restarts.
 
 use std::{
     fmt,
@@ -8,18 +8,18 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Reserved against other fleets on this machine by a file lock.
-pub struct Port {
+/// A port that a file lock reserves against other fleets on this machine.
+pub struct ReservedPort {
     pub number: u16,
     _lock: File,
 }
 
-impl Port {
+impl ReservedPort {
     pub fn reserve() -> Result<Self> {
         let locks = crate::tools::cache()?.join("ports");
         fs::create_dir_all(&locks)?;
         let try_one = |_| {
-            // Below the range from which the kernel gives ports to outgoing connections.
+            // This range is below the kernel's ephemeral ports.
             let number = rand::random_range(21_000..23_000);
             let lock = File::create(locks.join(number.to_string())).ok()?;
             lock.try_lock().ok()?;
@@ -34,7 +34,7 @@ impl Port {
     }
 }
 
-impl fmt::Display for Port {
+impl fmt::Display for ReservedPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.address().fmt(f)
     }

@@ -1,9 +1,9 @@
-//! Flotilla's own programs: built from the checkout, and run against local clusters.
+//! Builds Flotilla's programs from the checkout, and runs them against local clusters.
 
 use std::{
     env,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::Command,
     sync::{Arc, OnceLock},
 };
 
@@ -11,9 +11,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
 use crate::{
-    chart,
+    chart, checkout,
     cluster::Cluster,
-    port::Port,
+    port::ReservedPort,
     sandbox::{self, Process, Sandbox},
     workspace,
 };
@@ -21,14 +21,14 @@ use crate::{
 /// Names a folder of programs to use instead of building them, such as one filled by `cargo install`.
 const FOLDER_VARIABLE: &str = "FLOTILLA_BIN";
 
-/// The folder that holds `flotilla`, `kubectl-flotilla`, `flotilla-hub` and `flotilla-agent`.
+/// Returns the folder that holds `flotilla`, `kubectl-flotilla`, `flotilla-hub` and `flotilla-agent`.
 pub fn folder() -> Result<PathBuf> {
     static FOLDER: OnceLock<Result<PathBuf>> = OnceLock::new();
     let found = FOLDER.get_or_init(|| given_or_built(!cfg!(debug_assertions)));
     found.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
 }
 
-/// The same, but built for release.
+/// Returns the folder of the programs built in release mode.
 pub fn release_folder() -> Result<PathBuf> {
     given_or_built(true)
 }
@@ -37,21 +37,13 @@ fn given_or_built(release: bool) -> Result<PathBuf> {
     if let Some(given) = env::var_os(FOLDER_VARIABLE) {
         return Ok(std::path::absolute(given)?);
     }
-    let mut cargo = Command::new(env!("CARGO"));
-    // The whole workspace, so that features resolve as they did for this program and nothing is built twice.
+    let mut cargo = checkout::cargo(workspace());
+    // Build the entire workspace, so that features resolve as they did for this program and nothing is built
+    // twice.
     cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]);
     cargo
         .args(["--bin=flotilla", "--bin=kubectl-flotilla", "--bin=flotilla-hub", "--bin=flotilla-agent"])
-        .args(release.then_some("--release"))
-        .current_dir(workspace())
-        .stderr(Stdio::inherit());
-    // Cargo set these for this program, and build scripts would take them for a change.
-    let is_ours = |name: &str| {
-        ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|prefix| name.starts_with(prefix))
-    };
-    env::vars_os()
-        .filter(|(name, _)| is_ours(&name.to_string_lossy()))
-        .for_each(|(name, _)| _ = cargo.env_remove(name));
+        .args(release.then_some("--release"));
 
     let messages = sandbox::run(&mut cargo)?;
     let executable =
@@ -79,24 +71,25 @@ pub fn install_crds(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
     })
 }
 
-/// A hub or an agent that can be stopped and started again. It has its chart's rights, and no others.
+/// A hub or an agent that can be stopped and started again. It has exactly the RBAC roles that its chart
+/// gives.
 pub struct Daemon {
     pub name: String,
-    /// For the next start.
+    /// The arguments for the next start.
     pub args: Vec<String>,
     pub kubeconfig: Value,
     pub env: Vec<(&'static str, String)>,
     program: &'static str,
     namespace: String,
     sandbox: Arc<Sandbox>,
-    admin: Port,
+    admin_port: ReservedPort,
     process: Option<Process>,
 }
 
 impl Daemon {
-    pub fn hub(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &Port) -> Result<Self> {
+    pub fn hub(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, listen: &ReservedPort) -> Result<Self> {
         Ok(Self::new(sandbox, "flotilla-hub", name, cluster, flotilla_crds::hub::DEFAULT_NAMESPACE)?
-            .with(&[&format!("--listen={listen}")]))
+            .with_args(&[&format!("--listen={listen}")]))
     }
 
     pub fn agent(sandbox: &Arc<Sandbox>, name: &str, cluster: &Cluster, namespace: &str) -> Result<Self> {
@@ -113,35 +106,42 @@ impl Daemon {
         Ok(Self {
             name: name.to_owned(),
             args: vec![format!("--namespace={namespace}")],
-            kubeconfig: chart::grant(sandbox, cluster, program, namespace, &[])?,
+            kubeconfig: chart::grant_roles(sandbox, cluster, program, namespace, &[])?,
             env: Vec::new(),
             program,
             namespace: namespace.to_owned(),
             sandbox: sandbox.clone(),
-            admin: Port::reserve()?,
+            admin_port: ReservedPort::reserve()?,
             process: None,
         })
     }
 
-    pub fn with(mut self, args: &[&str]) -> Self {
+    pub fn with_args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
         self
     }
 
     /// Gives a flag one value for the next start, in place of any that it had.
-    pub fn set(&mut self, flag: &str, value: impl std::fmt::Display) {
-        self.unset(flag);
+    pub fn set_flag(&mut self, flag: &str, value: impl std::fmt::Display) {
+        self.unset_flag(flag);
         self.args.push(format!("{flag}={value}"));
     }
 
-    /// Switches on a chart value with its rights, and the flag that goes with it.
-    pub fn enable(&mut self, cluster: &Cluster, value: &str, flag: &str) -> Result<()> {
+    /// Enables an optional feature: grants the roles that the chart adds when `value` is true, and adds
+    /// `flag`.
+    pub fn enable_feature(&mut self, cluster: &Cluster, value: &str, flag: &str) -> Result<()> {
         self.args.push(flag.to_owned());
-        chart::grant(&self.sandbox, cluster, self.program, &self.namespace, &[&format!("--set={value}=true")])
-            .map(drop)
+        chart::grant_roles(
+            &self.sandbox,
+            cluster,
+            self.program,
+            &self.namespace,
+            &[&format!("--set={value}=true")],
+        )
+        .map(drop)
     }
 
-    pub fn unset(&mut self, flag: &str) {
+    pub fn unset_flag(&mut self, flag: &str) {
         self.args.retain(|arg| !arg.starts_with(&format!("{flag}=")));
     }
 
@@ -156,18 +156,18 @@ impl Daemon {
         let kubeconfig =
             self.sandbox.write(&format!("{}.kubeconfig", self.name), self.kubeconfig.to_string())?;
         let mut command = self.sandbox.command(folder()?.join(self.program));
-        command.args(&self.args).arg(format!("--admin-listen={}", self.admin));
+        command.args(&self.args).arg(format!("--admin-listen={}", self.admin_port));
         command.env("KUBECONFIG", kubeconfig).envs(self.env.clone());
         Ok(self.process.insert(self.sandbox.spawn(&self.name, &mut command)?))
     }
 
     /// Starts it, and waits until it is ready.
     pub fn start(&mut self) -> Result<()> {
-        let url = format!("http://{}/readyz", self.admin);
+        let url = format!("http://{}/readyz", self.admin_port);
         self.launch()?.wait_until_up(|| get(&url).map(drop))
     }
 
-    /// Starts it, and gives all that it printed before it failed.
+    /// Starts it, checks that it exits with code 1, and returns all that it printed.
     pub fn fail_to_start(&mut self) -> Result<String> {
         let status = self.launch()?.wait_for_exit()?;
         let log = self.process()?.log();
@@ -193,25 +193,25 @@ impl Daemon {
         self.start()
     }
 
-    /// The log of all its runs.
-    pub fn whole_log(&self) -> String {
+    /// Returns the log of all its runs.
+    pub fn full_log(&self) -> String {
         std::fs::read_to_string(self.sandbox.path(&format!("{}.log", self.name))).unwrap_or_default()
     }
 
-    /// The most resident memory that this run has had.
+    /// Returns the peak resident memory of the current run.
     pub fn peak_mib(&self) -> Result<u64> {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process()?.id()))?;
         let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
         Ok(kib.context("/proc gives no memory")?.trim().parse::<u64>()? / 1024)
     }
 
-    pub fn admin(&self, path: &str) -> Result<String> {
-        get(&format!("http://{}{path}", self.admin))
+    pub fn get_admin_page(&self, path: &str) -> Result<String> {
+        get(&format!("http://{}{path}", self.admin_port))
     }
 
-    /// The sum of the samples whose name and labels start with `series`.
+    /// Returns the sum of the samples whose name and labels start with `series`.
     pub fn metric(&self, series: &str) -> Result<u64> {
-        let metrics = self.admin("/metrics")?;
+        let metrics = self.get_admin_page("/metrics")?;
         let samples = metrics.lines().filter(|line| line.starts_with(series));
         samples.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?)).sum()
     }

@@ -1,4 +1,4 @@
-//! A TCP relay on loopback: the network between two programs, in a test's hands.
+//! A TCP relay on loopback, with which a test controls the network between two programs.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -14,7 +14,7 @@ use tokio::{
 use crate::RUNTIME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
+pub enum NetworkCondition {
     Open,
     /// Connections are reset, as by a firewall that rejects.
     Cut,
@@ -30,9 +30,15 @@ pub enum Wire {
     },
 }
 
+#[derive(Clone, Copy)]
+struct RelaySettings {
+    target: SocketAddr,
+    condition: NetworkCondition,
+}
+
 pub struct Relay {
     pub address: SocketAddr,
-    state: watch::Sender<(SocketAddr, Wire)>,
+    settings: watch::Sender<RelaySettings>,
     _task: JoinSet<std::io::Result<()>>,
 }
 
@@ -45,59 +51,66 @@ impl Relay {
     pub fn on(runtime: &Handle, address: SocketAddr, target: SocketAddr) -> Result<Self> {
         let listener = std::net::TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
-        let (address, (state, watched)) = (listener.local_addr()?, watch::channel((target, Wire::Open)));
+        let address = listener.local_addr()?;
+        let (settings, receiver) =
+            watch::channel(RelaySettings { target, condition: NetworkCondition::Open });
         let accept = async move {
             let listener = TcpListener::from_std(listener)?;
             loop {
-                tokio::spawn(carry(listener.accept().await?.0, watched.clone()));
+                tokio::spawn(relay_connection(listener.accept().await?.0, receiver.clone()));
             }
         };
         let mut task = JoinSet::new();
         task.spawn_on(accept, runtime);
-        Ok(Self { address, state, _task: task })
+        Ok(Self { address, settings, _task: task })
     }
 
-    /// Any change but to `Silent` ends the connections that are open.
-    pub fn set(&self, wire: Wire) {
-        self.state.send_modify(|state| state.1 = wire);
+    /// Sets the network's condition. Any change except one to `Silent` ends the open connections.
+    pub fn set(&self, condition: NetworkCondition) {
+        self.settings.send_modify(|settings| settings.condition = condition);
     }
 
     pub fn redirect(&self, target: SocketAddr) {
-        self.state.send_modify(|state| state.0 = target);
+        self.settings.send_modify(|settings| settings.target = target);
     }
 }
 
-async fn carry(mut near: TcpStream, mut state: watch::Receiver<(SocketAddr, Wire)>) -> Result<()> {
-    let (target, wire) = *state.borrow_and_update();
-    let mut far = TcpStream::connect(target).await?;
-    [&near, &far].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
-    if let Wire::Connect(expected) = wire {
-        answer_connect(&mut near, expected).await?;
+async fn relay_connection(mut client: TcpStream, mut settings: watch::Receiver<RelaySettings>) -> Result<()> {
+    let RelaySettings { target, condition } = *settings.borrow_and_update();
+    let mut server = TcpStream::connect(target).await?;
+    [&client, &server].into_iter().try_for_each(|socket| socket.set_nodelay(true))?;
+    if let NetworkCondition::Connect(expected) = condition {
+        answer_connect(&mut client, expected).await?;
     }
-    if !matches!(wire, Wire::Cut | Wire::Silent) {
-        let idle = if let Wire::DropsIdle(limit) = wire { limit } else { Duration::MAX };
-        let rate = if let Wire::Slow { bytes_per_second } = wire { Some(bytes_per_second) } else { None };
-        let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
+    if !matches!(condition, NetworkCondition::Cut | NetworkCondition::Silent) {
+        let idle_timeout =
+            if let NetworkCondition::DropsIdle(limit) = condition { limit } else { Duration::MAX };
+        let rate = if let NetworkCondition::Slow { bytes_per_second } = condition {
+            Some(bytes_per_second)
+        } else {
+            None
+        };
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {
             biased;
-            _ = state.changed() => {}
-            ended = pump(from_near, to_far, idle, rate) => return ended,
-            ended = pump(from_far, to_near, idle, rate) => return ended,
+            _ = settings.changed() => {}
+            ended = copy_bytes(from_client, to_server, idle_timeout, rate) => return ended,
+            ended = copy_bytes(from_server, to_client, idle_timeout, rate) => return ended,
         }
     }
-    state.wait_for(|&(_, wire)| wire != Wire::Silent).await?;
-    Ok(near.set_zero_linger()?)
+    settings.wait_for(|settings| settings.condition != NetworkCondition::Silent).await?;
+    Ok(client.set_zero_linger()?)
 }
 
-async fn pump(
+async fn copy_bytes(
     mut from: impl AsyncReadExt + Unpin,
     mut to: impl AsyncWriteExt + Unpin,
-    idle: Duration,
+    idle_timeout: Duration,
     bytes_per_second: Option<u32>,
 ) -> Result<()> {
     let mut buffer = vec![0; bytes_per_second.map_or(16 * 1024, |rate| rate.div_ceil(10) as usize)];
     loop {
-        let length = tokio::time::timeout(idle, from.read(&mut buffer)).await??;
+        let length = tokio::time::timeout(idle_timeout, from.read(&mut buffer)).await??;
         if length == 0 {
             return Ok(());
         }
@@ -113,9 +126,9 @@ async fn answer_connect(client: &mut TcpStream, expected: &str) -> Result<()> {
     while !request.ends_with("\r\n\r\n") {
         request.push(client.read_u8().await?.into());
     }
-    let is_right = request.starts_with("CONNECT ") && request.contains(expected);
-    let status = if is_right { "200 OK" } else { "407 Proxy Authentication Required" };
+    let is_expected = request.starts_with("CONNECT ") && request.contains(expected);
+    let status = if is_expected { "200 OK" } else { "407 Proxy Authentication Required" };
     client.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes()).await?;
-    ensure!(is_right, "refused {request}");
+    ensure!(is_expected, "refused {request}");
     Ok(())
 }

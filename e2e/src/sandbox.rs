@@ -1,7 +1,7 @@
-//! A folder and a group of processes that both go when this process does, even if it is killed.
+//! A temporary folder and a process group that are both removed when this process ends, even if it is killed.
 //!
-//! A janitor shell holds one end of a pipe. However this process ends, the pipe closes, and the janitor
-//! kills the group and deletes the folder.
+//! A cleanup shell holds one end of a pipe. However this process ends, the pipe closes, and the shell kills
+//! the group and deletes the folder.
 
 use std::{
     fs::{self, File},
@@ -15,8 +15,9 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, se
 
 use crate::wait;
 
-/// A file named `cleanup` holds commands that must wait until the processes are gone.
-const JANITOR: &str = r#"
+/// Takes the group's id and the folder. If the folder has a file named `cleanup`, its commands run once the
+/// processes are gone.
+const CLEANUP_SCRIPT: &str = r#"
     read -r _
     kill -s KILL -- "-$1"
     for _ in $(seq 150); do
@@ -27,9 +28,9 @@ const JANITOR: &str = r#"
 
 pub struct Sandbox {
     folder: PathBuf,
-    /// Leads the process group, so that its id cannot pass to a stranger.
-    anchor: Child,
-    janitor: Child,
+    /// Keeps the process group alive, so that its id cannot be reused by an unrelated process.
+    group_leader: Child,
+    cleaner: Child,
 }
 
 impl Sandbox {
@@ -39,7 +40,7 @@ impl Sandbox {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
-        // Each is a group of its own, so that Ctrl-C reaches neither.
+        // Each shell gets a separate process group, so that Ctrl-C reaches neither.
         let shell = |script: &str| {
             let mut command = Command::new("sh");
             command.args(["-c", script, "flotilla-sandbox"]).process_group(0);
@@ -50,10 +51,13 @@ impl Sandbox {
         let folder =
             folder.prefix("flotilla-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder = folder.tempdir().context("cannot make a temporary folder")?.keep();
-        let anchor = shell("read -r _").spawn().context("cannot run sh")?;
-        let janitor =
-            shell(JANITOR).arg(anchor.id().to_string()).arg(&folder).spawn().context("cannot run sh")?;
-        Ok(Self { folder, anchor, janitor })
+        let group_leader = shell("read -r _").spawn().context("cannot run sh")?;
+        let cleaner = shell(CLEANUP_SCRIPT)
+            .arg(group_leader.id().to_string())
+            .arg(&folder)
+            .spawn()
+            .context("cannot run sh")?;
+        Ok(Self { folder, group_leader, cleaner })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -65,14 +69,15 @@ impl Sandbox {
         Ok(self.path(name))
     }
 
-    /// A command that will run in the group, with this process's environment.
+    /// Returns a command that will run in the group, with this process's environment.
     pub fn command_with_environment(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.process_group(self.anchor.id().cast_signed()).stdin(Stdio::null());
+        command.process_group(self.group_leader.id().cast_signed()).stdin(Stdio::null());
         command
     }
 
-    /// The same, but with none of the user's proxies, kubeconfig or Flotilla settings.
+    /// Returns a command that will run in the group, without the user's proxies, kubeconfig or Flotilla
+    /// settings.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = self.command_with_environment(program);
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
@@ -97,11 +102,11 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         // Waiting closes the pipe first. A failure leaves nothing more to try.
-        let _ = (self.janitor.wait(), self.anchor.wait());
+        let _ = (self.cleaner.wait(), self.group_leader.wait());
     }
 }
 
-/// Is killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Process {
     name: String,
     child: Child,
@@ -114,7 +119,7 @@ impl Process {
         self.child.id()
     }
 
-    /// What this run of the program has printed.
+    /// Returns what this run of the program has printed.
     pub fn log(&self) -> String {
         let log = fs::read(&self.log).unwrap_or_default();
         String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
@@ -134,7 +139,7 @@ impl Process {
         wait::until(&format!("{} to exit", self.name), || self.child.try_wait()?.context("it still runs"))
     }
 
-    /// Asks for a clean shutdown, and checks that it was one.
+    /// Sends SIGTERM, and checks that the program exits successfully.
     pub fn stop(mut self) -> Result<()> {
         self.signal(Signal::TERM)?;
         let status = self.wait_for_exit()?;
@@ -144,11 +149,11 @@ impl Process {
 
     /// Waits for a sign that the program is up, but fails at once if it exits.
     pub fn wait_until_up(&mut self, mut is_up: impl FnMut() -> Result<()>) -> Result<()> {
-        let outcome = wait::until(&format!("{} to start", self.name), || match self.child.try_wait()? {
+        let result = wait::until(&format!("{} to start", self.name), || match self.child.try_wait()? {
             Some(status) => Ok(Some(status)),
             None => is_up().map(|()| None),
         });
-        match outcome.with_context(|| tail(&self.log(), 10))? {
+        match result.with_context(|| tail(&self.log(), 10))? {
             Some(status) => bail!("{} ended with {status}:\n{}", self.name, tail(&self.log(), 10)),
             None => Ok(()),
         }
@@ -162,7 +167,8 @@ impl Drop for Process {
     }
 }
 
-/// Runs a command to its end and gives its output. On failure the error holds what it complained of.
+/// Runs a command to completion and returns its standard output. On failure, the error holds its standard
+/// error.
 pub fn run(command: &mut Command) -> Result<String> {
     let program = Path::new(command.get_program()).file_name().unwrap_or_default().display().to_string();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;

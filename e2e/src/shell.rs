@@ -21,7 +21,8 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Each cluster is a context of its name, and the first is current.
+    /// Creates a shell whose kubeconfig has a context for each cluster, named after it. The first is the
+    /// current one.
     pub fn new(sandbox: &Arc<Sandbox>, clusters: &[&Cluster]) -> Result<Self> {
         let configs: Vec<_> = clusters.iter().map(|cluster| cluster.admin_kubeconfig()).collect();
         let mut merged = configs.first().context("a shell needs a cluster")?.clone();
@@ -30,12 +31,12 @@ impl Shell {
         }
         Ok(Self {
             kubeconfig: sandbox.write("kubeconfig", serde_saphyr::to_string(&merged)?)?,
-            path: env::join_paths([programs::folder()?, tools::folder(Tool::USUAL)?])?,
+            path: env::join_paths([programs::folder()?, tools::folder(Tool::FOR_LOCAL_FLEETS)?])?,
             sandbox: sandbox.clone(),
         })
     }
 
-    /// Stops at the first command that fails.
+    /// Runs a script, stopping at the first command that fails.
     pub fn run(&self, script: &str) -> Result<String> {
         let mut path = self.path.clone();
         path.extend([":".into(), env::var_os("PATH").unwrap_or_default()]);
@@ -49,7 +50,7 @@ impl Shell {
     }
 
     /// Runs the `helm` line that an invitation printed, against one context.
-    pub fn follow_invitation(&self, printed: &str, context: &str) -> Result<String> {
+    pub fn install_from_invitation(&self, printed: &str, context: &str) -> Result<String> {
         let line = printed
             .lines()
             .find(|line| line.starts_with("helm "))

@@ -9,34 +9,35 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 /// Far more than any step needs, so that a busy machine fails nothing.
-const PATIENCE: Duration = Duration::from_secs(90);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(90);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Tries until an attempt succeeds. Past the deadline, the last attempt's error says what was seen.
+/// Retries until an attempt succeeds. After the timeout, it returns the last attempt's error.
 pub fn until<T>(what: &str, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let started = Instant::now();
         match attempt() {
             Err(_) if Instant::now() < deadline => pause_after(started),
-            outcome => return outcome.with_context(|| format!("gave up waiting for {what}")),
+            result => return result.with_context(|| format!("gave up waiting for {what}")),
         }
     }
 }
 
 /// A costly attempt gets a longer pause, so that polling leaves the CPU to the programs that it waits for.
 fn pause_after(attempt_started: Instant) {
-    sleep((attempt_started.elapsed() * 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+    sleep((attempt_started.elapsed() * 4).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL));
 }
 
-/// For a large job, which may take long on a busy machine: it fails only if `left` stops falling.
-pub fn until_none_left(what: &str, mut left: impl FnMut() -> Result<usize>) -> Result<()> {
+/// Waits until `count_remaining` returns 0, and fails only if the count stops falling. This suits a large
+/// job, which may take long on a busy machine.
+pub fn until_none_left(what: &str, mut count_remaining: impl FnMut() -> Result<usize>) -> Result<()> {
     let mut fewest = usize::MAX;
     loop {
         let started = Instant::now();
         fewest = until(what, || {
-            let found = left()?;
+            let found = count_remaining()?;
             ensure!(found < fewest, "{found} are left");
             Ok(found)
         })?;
@@ -54,11 +55,11 @@ pub fn until_none_left(what: &str, mut left: impl FnMut() -> Result<usize>) -> R
 /// three times its limit, but at most 25 seconds more.
 pub fn within<T>(limit: Duration, what: &str, step: impl FnOnce() -> Result<T>) -> Result<T> {
     let (started, allowed) = (Instant::now(), (limit * 3).min(limit + Duration::from_secs(25)));
-    let outcome = step()?;
-    let took = started.elapsed();
-    println!("{what} took {took:.1?}");
-    ensure!(took <= allowed, "{what} took {took:.1?}, far over its limit of {limit:?}");
-    Ok(outcome)
+    let result = step()?;
+    let elapsed = started.elapsed();
+    println!("{what} took {elapsed:.1?}");
+    ensure!(elapsed <= allowed, "{what} took {elapsed:.1?}, far over its limit of {limit:?}");
+    Ok(result)
 }
 
 pub fn until_equal<T: Debug + PartialEq<U>, U: Debug>(

@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 
 const IMAGE: &str = "nginxinc/nginx-unprivileged:1.27";
 
-/// The shell blocks of one section of a page.
-fn blocks(page: &str, heading: &str) -> Result<Vec<String>> {
+/// Returns the shell blocks of one section of a page.
+fn shell_blocks(page: &str, heading: &str) -> Result<Vec<String>> {
     let text = fs::read_to_string(workspace().join(page))?;
     let section = text
         .split("\n## ")
@@ -36,7 +36,7 @@ fn blocks(page: &str, heading: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-/// Each pod's UID and its container's id, both of which a restart changes.
+/// Returns each pod's UID and its container's id, both of which a restart changes.
 fn pods(node: &Node, namespace: &str, name: &str) -> Result<Vec<Value>> {
     let list = node
         .cluster
@@ -73,13 +73,13 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
     }
 
     // The first block builds what `nodes::start` has loaded.
-    let [_, install, declare] = &blocks("README.md", "Install it")?[..] else {
+    let [_, install, declare] = &shell_blocks("README.md", "Install it")?[..] else {
         anyhow::bail!("the README's install has changed")
     };
     let printed = shell.run(&format!("HUB_NODE={}\n{install}", hub.address))?;
     for (member, invitation) in members.iter().zip(printed.split("Invited ").skip(1)) {
         ensure!(invitation.starts_with(&member.cluster.name), "{invitation}");
-        shell.follow_invitation(invitation, &member.cluster.name)?;
+        shell.install_from_invitation(invitation, &member.cluster.name)?;
     }
     let shown = shell.run(declare)?;
     ensure!(shown.contains("Ready on 2 clusters") && !shown.contains("WARN"), "{shown}");
@@ -91,18 +91,18 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
     let helm3 = format!("helm() {{ '{}' \"$@\"; }}", Tool::Helm3.path()?.display());
     let invitation = shell.run("flotilla cluster invite own -l flotilla.dev/default=true")?;
     shell.run(&format!("{helm3}\n{}", invitation.lines().last().unwrap_or_default()))?;
-    let is_ready_with = |replicas: &str| {
+    let wait_for_replicas = |replicas: &str| {
         wait::until_equal("the app", replicas, || {
             shell.run("kubectl get webapp hello -o 'jsonpath={.status.columns.replicas}'")
         })
     };
-    is_ready_with("9/9")?;
+    wait_for_replicas("9/9")?;
     let app_pods = || nodes.iter().map(|node| pods(node, "default", "hello")).collect::<Result<Vec<_>>>();
     let running = app_pods()?;
     assert!(
         running.iter().all(|pods| pods.len() == 3 && pods.iter().all(|pod| pod["container"].is_string()))
     );
-    let own_pods = || {
+    let flotilla_pods = || {
         Ok::<_, anyhow::Error>(
             [
                 pods(hub, "flotilla-system", "flotilla-hub")?,
@@ -111,11 +111,11 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
             .concat(),
         )
     };
-    let before = own_pods()?;
+    let before = flotilla_pods()?;
     assert!(before.len() == 3 && before.iter().all(|pod| pod["restarts"] == 0), "{before:?}");
 
     // The images are the same, so a changed value stands in for the new release that replaces every pod.
-    let [upgrade_hub, upgrade_agent] = &blocks("docs/upgrading.md", "A new release")?[..] else {
+    let [upgrade_hub, upgrade_agent] = &shell_blocks("docs/upgrading.md", "A new release")?[..] else {
         anyhow::bail!("the upgrade has changed")
     };
     shell.run(&format!("{} --set logLevel=debug", upgrade_hub.trim()))?;
@@ -127,30 +127,31 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
         ))?;
     }
     wait::until("the old pods to go", || {
-        ensure!(own_pods()?.iter().all(|pod| !before.contains(pod)), "some are left");
+        ensure!(flotilla_pods()?.iter().all(|pod| !before.contains(pod)), "some are left");
         Ok(())
     })?;
     shell.run("kubectl create -f - <<'END'\n{\"apiVersion\": \"flotilla.dev/v1alpha1\", \"kind\": \"WebApp\", \"metadata\": {\"name\": \"after\"}, \"spec\": {\"image\": \"nginxinc/nginx-unprivileged:1.27\"}}\nEND")?;
     shell.run("kubectl wait --for=condition=Ready webapp --all --timeout=3m")?;
     assert_eq!(app_pods()?, running);
 
-    let [uninstall_agent, uninstall_hub, ..] = &blocks("docs/installing.md", "Uninstalling")?[..] else {
+    let [uninstall_agent, uninstall_hub, ..] = &shell_blocks("docs/installing.md", "Uninstalling")?[..]
+    else {
         anyhow::bail!("the uninstall has changed")
     };
     shell.run(&format!("export HELM_KUBECONTEXT=fra-1\n{uninstall_agent}"))?;
     shell.run(uninstall_hub)?;
     shell.run(&format!("export HELM_KUBECONTEXT=ams-1\n{uninstall_agent}"))?;
     shell.run(&format!("{helm3}\n{uninstall_agent}"))?;
-    wait::until_equal("Flotilla's pods to go", 0, || Ok(own_pods()?.len()))?;
+    wait::until_equal("Flotilla's pods to go", 0, || Ok(flotilla_pods()?.len()))?;
     for node in nodes {
         assert_eq!(node.fetch("default", "hello")?, PAGE);
     }
     assert_eq!(app_pods()?, running);
-    is_ready_with("9/9")
+    wait_for_replicas("9/9")
 }
 
 #[test]
-fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explained() -> Result<()> {
+fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_broken_pod_is_explained() -> Result<()> {
     let (nodes, shell) = install(&Arc::new(Sandbox::new()?), &["own"])?;
     let node = &nodes[0];
     shell.run("kubectl create secret generic db --from-literal=word=sesame; kubectl label secret db flotilla.dev/deliver=true")?;
@@ -161,11 +162,11 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explaine
         let app = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": name}, "spec": spec});
         node.cluster.create(&format!("{apps}{query}"), &app)
     };
-    // Through the chart's Service, with the certificate that the hub made.
+    // The API server calls the webhook through the chart's Service, and trusts the hub's certificate.
     wait::until("the webhook", || {
         create("x", "?dryRun=All", json!({"args": ["$(cluster.labels.no)"]}))
             .err()
-            .context("it lets all through")
+            .context("it accepts an invalid app")
     })?;
 
     let shared = json!([{"name": "site", "mountPath": "/www"}]);
@@ -180,7 +181,7 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explaine
     });
     create("site", "", site)?;
     let absent = json!({"volumes": [{"name": "v", "secret": {"secretName": "absent"}}], "containers": [{"name": "app", "volumeMounts": [{"name": "v", "mountPath": "/v"}]}]});
-    let sick = [
+    let broken = [
         ("pull", json!({"image": "localhost:1/nothing:1"}), "ImagePullBackOff", "localhost:1/nothing:1"),
         ("crash", json!({"command": ["/busybox", "sh", "-c", "exit 3"]}), "CrashLoopBackOff", "exit code 3"),
         (
@@ -193,13 +194,13 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explaine
         ("volume", json!({"podSpec": absent}), "MissingSecret", "absent"),
         ("huge", json!({"resources": {"requests": {"cpu": 9999}}}), "Unschedulable", "Insufficient cpu"),
     ];
-    sick.iter().try_for_each(|(name, spec, ..)| create(name, "", spec.clone()).map(drop))?;
-    wait::within(Duration::from_secs(15), "explaining every sick pod", || {
-        sick.iter().try_for_each(|(name, _, reason, words)| {
+    broken.iter().try_for_each(|(name, spec, ..)| create(name, "", spec.clone()).map(drop))?;
+    wait::within(Duration::from_secs(15), "explaining every broken pod", || {
+        broken.iter().try_for_each(|(name, _, reason, phrase)| {
             wait::until(&format!("{name} to be explained"), || {
-                let row = node.cluster.get(&format!("{apps}/{name}"))?["status"]["clusters"][0].clone();
-                let has_words = row["message"].as_str().is_some_and(|message| message.contains(words));
-                ensure!(row["reason"] == *reason && has_words, "{row}");
+                let entry = node.cluster.get(&format!("{apps}/{name}"))?["status"]["clusters"][0].clone();
+                let has_phrase = entry["message"].as_str().is_some_and(|message| message.contains(phrase));
+                ensure!(entry["reason"] == *reason && has_phrase, "{entry}");
                 Ok(())
             })
         })
@@ -208,7 +209,7 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_sick_pod_is_explaine
     Ok(())
 }
 
-/// Members that are labelled as defaults, with the hub on the first, all from the charts.
+/// Installs the hub on the first node and an agent on each, from the charts. Every member has the default label.
 fn install(sandbox: &Arc<Sandbox>, members: &[&str]) -> Result<(Vec<Node>, Shell)> {
     let nodes = nodes::start(sandbox, members)?;
     let shell = Shell::new(sandbox, &nodes.iter().map(|node| &node.cluster).collect::<Vec<_>>())?;
@@ -222,7 +223,7 @@ fn install(sandbox: &Arc<Sandbox>, members: &[&str]) -> Result<(Vec<Node>, Shell
     for member in members {
         let invitation =
             shell.run(&format!("flotilla cluster invite {member} -l flotilla.dev/default=true"))?;
-        shell.follow_invitation(&format!("{} --set acceptSecrets=true", invitation.trim()), member)?;
+        shell.install_from_invitation(&format!("{} --set acceptSecrets=true", invitation.trim()), member)?;
     }
     shell.run("kubectl wait --for=condition=Ready memberclusters --all --timeout=90s")?;
     Ok((nodes, shell))
@@ -243,14 +244,14 @@ fn while_sampling<T: Send>(
     })
 }
 
-fn declare(shell: &Shell, name: &str, mut spec: Value) -> Result<()> {
+fn apply_app(shell: &Shell, name: &str, mut spec: Value) -> Result<()> {
     spec["image"] = json!(IMAGE);
     let app = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": name}, "spec": spec});
     shell.run(&format!("kubectl apply -f - <<'END'\n{app}\nEND")).map(drop)
 }
 
 #[test]
-fn steady_requests_outlast_a_drain_and_a_crashing_release() -> Result<()> {
+fn no_request_fails_during_a_drain_or_a_crashing_release() -> Result<()> {
     let (nodes, shell) = install(&Arc::new(Sandbox::new()?), &["fra-1", "ams-1"])?;
     a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
     a_drain_always_leaves_every_replica_serving_somewhere(&shell, &nodes)
@@ -258,7 +259,7 @@ fn steady_requests_outlast_a_drain_and_a_crashing_release() -> Result<()> {
 
 fn a_crashing_release_stops_at_the_canary_and_no_request_fails(shell: &Shell, nodes: &[Node]) -> Result<()> {
     let mut spec = json!({"replicas": 2, "rollout": {"stages": [{"name": "canary", "clusters": ["fra-1"], "soak": "5s"}]}});
-    declare(shell, "cart", spec.clone())?;
+    apply_app(shell, "cart", spec.clone())?;
     shell.run("flotilla rollout status cart --timeout=2m")?;
     let services =
         nodes.iter().map(|node| node.fetch("default", "cart").and(node.address_of("default", "cart")));
@@ -274,12 +275,12 @@ fn a_crashing_release_stops_at_the_canary_and_no_request_fails(shell: &Shell, no
                 .collect::<Vec<_>>()
         },
         || {
-            declare(shell, "cart", spec)?;
+            apply_app(shell, "cart", spec)?;
             let printed = shell.run("flotilla rollout status cart --timeout=2m 2>&1 || echo \"exit $?\"")?;
             ensure!(
                 ["rolled back to revision 1", "exit code 3", "exit 1"]
                     .iter()
-                    .all(|words| printed.contains(words)),
+                    .all(|phrase| printed.contains(phrase)),
                 "{printed}"
             );
             wait::until_equal("the crashing pod to go", &running[0][..], || {
@@ -301,7 +302,7 @@ fn a_crashing_release_stops_at_the_canary_and_no_request_fails(shell: &Shell, no
 fn a_drain_always_leaves_every_replica_serving_somewhere(shell: &Shell, nodes: &[Node]) -> Result<()> {
     shell.run("flotilla cluster cordon ams-1")?;
     let slow = json!({"httpGet": {"port": 8080}, "initialDelaySeconds": 5, "periodSeconds": 1});
-    declare(
+    apply_app(
         shell,
         "shop",
         json!({"replicas": 3, "readinessProbe": slow, "placement": {"all": true, "count": 1}}),
@@ -310,8 +311,8 @@ fn a_drain_always_leaves_every_replica_serving_somewhere(shell: &Shell, nodes: &
         "kubectl wait --for=condition=Ready webapp/shop --timeout=90s; flotilla cluster uncordon ams-1",
     )?;
 
-    // The old cluster is asked first, so that a hand-over between the two questions cannot read as a gap.
-    let answering = |node: &Node| {
+    // The old cluster is sampled first, so that a handover between the two samples does not look like a gap.
+    let serving_pod_count = |node: &Node| {
         let slices = node.cluster.get(
             "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices?labelSelector=flotilla.dev/app=shop",
         );
@@ -325,7 +326,7 @@ fn a_drain_always_leaves_every_replica_serving_somewhere(shell: &Shell, nodes: &
             .count()
     };
     let samples = while_sampling(
-        || [answering(&nodes[0]), answering(&nodes[1])],
+        || [serving_pod_count(&nodes[0]), serving_pod_count(&nodes[1])],
         || {
             ensure!(
                 shell.run("flotilla cluster drain fra-1 --wait --timeout=90s")?.contains("fra-1 is drained")

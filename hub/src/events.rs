@@ -1,11 +1,15 @@
-//! Publishes Kubernetes Events in the background. They are a courtesy: none is waited for, and any may be lost.
+//! Publishes Kubernetes Events in the background. Nothing waits for an Event, and any may be lost.
+//!
+//! kube-runtime's `Recorder` does not fit. It merges Events that have the same object and reason into a series, which
+//! keeps only the first note, so `kubectl describe` would hide where an app was placed the second time. It also needs
+//! permission to create and patch in `events.k8s.io`, and scans every Event of the last six minutes on each call.
 
 use std::{
     sync::Mutex,
     time::{Duration, Instant},
 };
 
-use flotilla_daemon::{api, lock, pace::Pace};
+use flotilla_daemon::{api, lock, rate_limiter::RateLimiter};
 use flotilla_planner::Event;
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -16,52 +20,56 @@ use kube::{Api, Client, api::PostParams, core::ObjectMeta};
 use tokio::sync::mpsc;
 use tracing::{debug, info, warn};
 
-const BACKLOG: usize = 1024;
-/// The change that an Event tells of goes first.
-const HEAD_START: Duration = Duration::from_millis(100);
+const QUEUE_CAPACITY: usize = 1024;
+/// Each Event waits this long, so that its write does not compete with the change that it describes.
+const PUBLISH_DELAY: Duration = Duration::from_millis(100);
+/// Normal Events over this limit are only logged. Warnings have no limit.
+const NORMAL_EVENT_LIMIT: RateLimiter = RateLimiter::new(Duration::from_millis(200), 30);
 
-/// Past this pace, Events that are no warning are only logged.
-const ROUTINE: Pace = Pace::new(Duration::from_millis(200), 30);
-
-pub struct Events {
-    backlog: mpsc::Sender<(Instant, core::Event)>,
-    routine: Mutex<Pace>,
+pub struct EventPublisher {
+    queue: mpsc::Sender<QueuedEvent>,
+    normal_event_limit: Mutex<RateLimiter>,
 }
 
-impl Events {
-    /// Events are published for as long as the future is polled.
+struct QueuedEvent {
+    publish_at: Instant,
+    event: core::Event,
+}
+
+impl EventPublisher {
+    /// Returns the publisher, and a future that writes its Events for as long as it is polled.
     pub fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut backlog) = mpsc::channel::<(Instant, core::Event)>(BACKLOG);
-        let publish = async move {
-            while let Some((due, event)) = backlog.recv().await {
-                tokio::time::sleep_until(due.into()).await;
+        let (queue, mut receiver) = mpsc::channel(QUEUE_CAPACITY);
+        let write_events = async move {
+            while let Some(QueuedEvent { publish_at, event }) = receiver.recv().await {
+                tokio::time::sleep_until(publish_at.into()).await;
                 // Events about cluster-scoped objects belong in the default namespace.
                 let namespace = event.involved_object.namespace.as_deref().unwrap_or("default");
                 let events = Api::<core::Event>::namespaced(client.clone(), namespace);
                 if let Err(error) = api::call(events.create(&PostParams::default(), &event)).await {
-                    debug!(error = api::cause(&error), "cannot publish an Event");
+                    debug!(error = api::error_message(&error), "cannot publish an Event");
                 }
             }
         };
-        (Self { backlog: sender, routine: Mutex::new(ROUTINE) }, publish)
+        (Self { queue, normal_event_limit: Mutex::new(NORMAL_EVENT_LIMIT) }, write_events)
     }
 
-    /// Logs the event too.
-    pub fn publish(&self, about: &ObjectReference, Event { warning, reason, note }: Event) {
-        let ObjectReference { kind, namespace, name, .. } = about;
+    /// Logs an Event about `object`, and queues it to be written.
+    pub fn publish(&self, object: &ObjectReference, Event { warning, reason, note }: Event) {
+        let ObjectReference { kind, namespace, name, .. } = object;
         if warning {
             warn!(kind, namespace, name, reason, note, "event");
         } else {
             info!(kind, namespace, name, reason, note, "event");
-            if lock(&self.routine).take_turn(Instant::now()).is_err() {
+            if lock(&self.normal_event_limit).try_acquire(Instant::now()).is_err() {
                 return;
             }
         }
         let now = Timestamp::now();
-        let name = format!("{}.{:x}", name.as_deref().unwrap_or_default(), now.as_nanosecond());
+        let event_name = format!("{}.{:x}", name.as_deref().unwrap_or_default(), now.as_nanosecond());
         let event = core::Event {
-            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-            involved_object: about.clone(),
+            metadata: ObjectMeta { name: Some(event_name), ..ObjectMeta::default() },
+            involved_object: object.clone(),
             type_: Some(if warning { "Warning" } else { "Normal" }.into()),
             reason: Some(reason),
             message: Some(note),
@@ -71,7 +79,7 @@ impl Events {
             count: Some(1),
             ..core::Event::default()
         };
-        if self.backlog.try_send((Instant::now() + HEAD_START, event)).is_err() {
+        if self.queue.try_send(QueuedEvent { publish_at: Instant::now() + PUBLISH_DELAY, event }).is_err() {
             debug!("dropped an Event, because too many are waiting");
         }
     }

@@ -1,202 +1,113 @@
-//! One term as leader. All its state starts empty, and all its work ends when its future is dropped.
+//! What the leader's tasks share during one term: its state, its work queues and its Event publisher.
 
 use std::{
     collections::BTreeSet,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use flotilla_crds::{Identity, hub::NAME};
-use flotilla_daemon::{
-    api, lock,
-    queue::{Next, Queue},
-    trace::{self, Span},
-};
+use flotilla_daemon::{lock, trace::Span, work_queue::WorkQueue};
 use flotilla_planner::Event;
 use flotilla_proto::{AppId, ClusterName, Digest};
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::Resource;
 use kube_runtime::reflector::ObjectRef;
-use tokio::net::TcpListener;
-use tracing::{debug, warn};
+use tokio::sync::Semaphore;
 
 use crate::{
-    authority::{Authority, Keeper},
-    commit,
-    events::Events,
-    failing::FailingCommits,
-    leader_label, observe,
-    run::Hub,
-    serve,
-    world::{Milestone, Wake, World},
+    authority::CertificateAuthority,
+    context::HubContext,
+    events::EventPublisher,
+    state::{ChangeMilestone, ChangeOutcome, FollowUp, LeaderState},
 };
 
-/// How many apps, and how many MemberClusters, are written at a time.
-const WIDTH: usize = 16;
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(30);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub struct Leader {
-    pub hub: Arc<Hub>,
-    pub authority: Authority,
-    pub events: Events,
-    world: Mutex<World>,
-    apps: Queue<AppId>,
-    members: Queue<ClusterName>,
-    former_members: Mutex<BTreeSet<Digest>>,
-    failing_commits: Mutex<FailingCommits>,
+    pub hub: Arc<HubContext>,
+    pub authority: CertificateAuthority,
+    pub events: EventPublisher,
+    pub app_queue: WorkQueue<AppId>,
+    pub member_queue: WorkQueue<ClusterName>,
+    /// One permit for each planner thread.
+    pub planner_permits: Semaphore,
+    state: Mutex<LeaderState>,
+    /// The fingerprints of the identities for which a `FormerMember` Event has been published.
+    announced_former_members: Mutex<BTreeSet<Digest>>,
 }
 
 impl Leader {
-    /// Reads or changes the world, then queues whatever that change woke.
-    pub fn world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
-        let mut world = lock(&self.world);
-        let outcome = act(&mut world);
-        for wake in world.take_wakes() {
-            match wake {
-                Wake::App(app, Duration::ZERO) => self.apps.add(app),
-                Wake::App(app, delay) => self.apps.add_after(app, delay),
-                Wake::Member(cluster, delay) => self.members.add_after(cluster, delay),
-                Wake::Outage(is_on) => self.announce_outage(is_on),
-                Wake::Reached(milestone) => self.note(&milestone),
+    pub fn new(hub: Arc<HubContext>, authority: CertificateAuthority, events: EventPublisher) -> Self {
+        Self {
+            app_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            member_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            planner_permits: Semaphore::new(hub.planner_threads.count()),
+            state: Mutex::new(LeaderState::new(hub.options.lost_after, hub.options.failovers_per_minute)),
+            announced_former_members: Mutex::default(),
+            hub,
+            authority,
+            events,
+        }
+    }
+
+    /// Runs `access` with the state locked, and carries out the follow-ups of whatever it changed.
+    ///
+    /// Every stream needs this lock, so `access` must be quick.
+    pub fn with_state<T>(&self, access: impl FnOnce(&mut LeaderState) -> T) -> T {
+        let mut state = lock(&self.state);
+        let result = access(&mut state);
+        for follow_up in state.take_follow_ups() {
+            match follow_up {
+                FollowUp::ReconcileApp { id, delay: Duration::ZERO } => self.app_queue.add(id),
+                FollowUp::ReconcileApp { id, delay } => self.app_queue.add_after(id, delay),
+                FollowUp::ReconcileMember { cluster, delay } => self.member_queue.add_after(cluster, delay),
+                FollowUp::AnnounceFailoverPaused => self.announce_failover_paused(),
+                FollowUp::AnnounceFailoverResumed => self.announce_failover_resumed(),
+                FollowUp::RecordMilestone(milestone) => self.record_milestone(&milestone),
             }
         }
-        outcome
+        result
     }
 
-    fn note(&self, milestone @ Milestone { app, stamp, began, is_ready }: &Milestone) {
-        self.hub.metrics.time(milestone);
-        let name = if *is_ready { "ready" } else { "applied" };
-        self.hub.tracer.record(Span { name, app, stamp: *stamp, began: began.wall, error: None });
-    }
-
-    /// The Lease is the one object that stands for the hub.
-    fn announce(&self, event: Event) {
-        self.events.publish(&ObjectRef::<Lease>::new(NAME).within(&self.hub.options.namespace).into(), event);
-    }
-
-    /// Only the user can tell a cluster that was removed from one that a restore has lost. Each is announced once a term.
+    /// Publishes a warning, once a term, that a cluster which is no longer a member still connects.
+    ///
+    /// Only the user can tell whether it was removed on purpose or was lost in a restore.
     pub fn announce_former_member(&self, cluster: &ClusterName, identity: &Identity) {
-        if lock(&self.former_members).insert(identity.fingerprint()) {
+        if lock(&self.announced_former_members).insert(identity.fingerprint()) {
             let Identity { key, cluster_uid } = identity;
             let note = format!(
                 "{cluster} once joined this fleet and still dials in; if a restore lost it, run \
                  `flotilla cluster readmit {cluster} --key {key} --cluster-uid {cluster_uid}`, with -l for each of its labels"
             );
-            self.announce(Event::warning("FormerMember", note));
+            self.publish_hub_event(Event::warning("FormerMember", note));
         }
     }
 
-    fn announce_outage(&self, is_on: bool) {
-        self.hub.metrics.failover_paused.set(is_on.into());
-        let event = if is_on {
-            let note =
-                "Over half of the fleet is unreachable, so no app fails over; check the hub's own network";
-            Event::warning("FailoverPaused", note.into())
-        } else {
-            Event::normal(
-                "FailoverResumed",
-                "At least half of the fleet is back; failover's timers start afresh".into(),
-            )
+    fn announce_failover_paused(&self) {
+        self.hub.metrics.failover_paused.set(1);
+        let note = "Over half of the fleet is unreachable, so no app fails over; check the hub's own network";
+        self.publish_hub_event(Event::warning("FailoverPaused", note.into()));
+    }
+
+    fn announce_failover_resumed(&self) {
+        self.hub.metrics.failover_paused.set(0);
+        let note = "At least half of the fleet is back; failover's timers start afresh";
+        self.publish_hub_event(Event::normal("FailoverResumed", note.into()));
+    }
+
+    /// Publishes an Event on the Lease, which is the only object that stands for the hub as a whole.
+    fn publish_hub_event(&self, event: Event) {
+        let lease = ObjectRef::<Lease>::new(NAME).within(&self.hub.options.namespace);
+        self.events.publish(&lease.into(), event);
+    }
+
+    fn record_milestone(&self, milestone: &ChangeMilestone) {
+        self.hub.metrics.record_change_duration(milestone);
+        let ChangeMilestone { app, stamp, began, outcome } = milestone;
+        let name = match outcome {
+            ChangeOutcome::Applied => "applied",
+            ChangeOutcome::Ready => "ready",
         };
-        self.announce(event);
+        self.hub.tracer.record(Span { name, app, stamp: *stamp, began: began.wall, error: None });
     }
-}
-
-/// Returns only on an error that leading cannot mend.
-pub async fn lead(hub: Arc<Hub>, listener: &TcpListener) -> anyhow::Result<()> {
-    let mut keeper = Keeper::new(&hub);
-    let mut authority = keeper.establish().await?;
-    let work = async {
-        loop {
-            // A new CA ends every stream, and each agent learns of it as it connects again.
-            authority = tokio::select! {
-                () = work_under(hub.clone(), authority, listener) => return,
-                next = keeper.next() => next,
-            };
-        }
-    };
-    tokio::join!(work, leader_label::keep(&hub));
-    Ok(())
-}
-
-async fn work_under(hub: Arc<Hub>, authority: Authority, listener: &TcpListener) {
-    hub.metrics.failover_paused.set(0);
-    let (events, publishing) = Events::new(hub.client.clone());
-    let leader = Arc::new(Leader {
-        world: Mutex::new(World::new(hub.options.lost_after, hub.options.failovers_per_minute)),
-        apps: Queue::new(LONGEST_RETRY_PAUSE),
-        members: Queue::new(LONGEST_RETRY_PAUSE),
-        former_members: Mutex::default(),
-        failing_commits: Mutex::default(),
-        hub,
-        authority,
-        events,
-    });
-    *lock(&leader.hub.term) = Arc::downgrade(&leader);
-    tokio::join!(
-        observe::observe(&leader),
-        leader.apps.work(WIDTH, |app| pass_over_app(&leader, app)),
-        leader.members.work(WIDTH, |cluster| pass_over_member(&leader, cluster)),
-        serve::serve(&leader, listener),
-        publishing,
-    );
-}
-
-/// Sets the gauges that describe the current term. Outside one they read 0.
-pub fn sample(hub: &Hub) {
-    let term = lock(&hub.term).upgrade();
-    let census = term.as_ref().map(|leader| leader.world(|world| world.census())).unwrap_or_default();
-    let depths = term
-        .as_ref()
-        .map(|leader| [leader.apps.depth(&census.put_off.0), leader.members.depth(&census.put_off.1)]);
-    hub.metrics.take_census(census, depths.unwrap_or_default());
-    hub.metrics.ca_expiry.set(term.as_ref().map_or(0, |leader| leader.authority.expires.as_second()));
-    if term.is_none() {
-        hub.metrics.failover_paused.set(0);
-    }
-}
-
-/// A conflict only means that the cache was behind.
-fn is_routine(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict())
-}
-
-async fn pass_over_app(leader: &Leader, id: AppId) -> Next {
-    leader.hub.metrics.passes.inc();
-    let committed = || leader.world(|world| world.committed(&id));
-    let (began, before) = (Timestamp::now(), committed());
-    let outcome = match observe::has_seen_secrets_of(leader, &id).await {
-        Ok(true) => commit::pass_over_app(leader, &id).await,
-        Ok(false) => Ok(Next::Retry),
-        Err(error) => Err(error),
-    };
-    let event =
-        lock(&leader.failing_commits).follow(&id, outcome.as_ref().err().map(api::cause), Instant::now());
-    if let Some(event) = event
-        && let Some(app) = leader.world(|world| world.app(&id))
-    {
-        leader.events.publish(&app.object_ref(&()), event);
-    }
-    if let Some(stamp) = committed().filter(|&stamp| Some(stamp) != before) {
-        leader.hub.tracer.record(Span { name: trace::ROOT, app: &id, stamp, began, error: None });
-    }
-    outcome.unwrap_or_else(|error| {
-        if is_routine(&error) {
-            debug!(app = %id, error = api::cause(&error), "planning again");
-        } else {
-            leader.hub.metrics.failed_passes.inc();
-            warn!(app = %id, error = api::cause(&error), "cannot commit; trying again");
-        }
-        Next::Retry
-    })
-}
-
-async fn pass_over_member(leader: &Leader, cluster: ClusterName) -> Next {
-    commit::pass_over_member(leader, &cluster).await.unwrap_or_else(|error| {
-        if !is_routine(&error) {
-            warn!(%cluster, error = api::cause(&error), "cannot write a MemberCluster's status; trying again");
-        }
-        Next::Retry
-    })
 }

@@ -1,23 +1,40 @@
-//! Flotilla's hub. `observe` fills the `world`, `commit` stores what the planner decides about it, and
-//! `serve` carries the result to the agents.
+//! Flotilla's hub: places WebApps on member clusters and streams them to the agents there.
 //!
-//! The public modules are there for the simulation, and are not a stable interface.
+//! A change passes through four modules, and [`reconcile`] calls the last three in order:
+//!
+//! 1. `observe` records watch events and agents' reports in the leader's [`state`], and queues the apps they affect.
+//! 2. [`plan`] takes a snapshot of one app and runs the planner on it, outside the state's lock.
+//! 3. [`commit`] makes the plan's writes to the API server.
+//! 4. `deliver` sends the committed instructions to the agents.
+//!
+//! `run` starts the process, `election` makes it the leader, and `term` starts all of the above. `server` accepts the
+//! agents' connections, with certificates from `authority`.
+//!
+//! The public modules exist for the simulation, and are not a stable interface.
 
 mod authority;
 pub mod commit;
+mod compat;
+mod context;
+mod dedicated_threads;
+mod deliver;
 mod election;
 mod events;
-mod failing;
+pub mod io;
 mod leader;
-mod leader_label;
+mod listener;
 mod metrics;
 mod observe;
 mod options;
+pub mod plan;
+pub mod reconcile;
 mod run;
-mod serve;
-mod store;
+mod server;
+pub mod state;
+mod term;
 mod webhook;
-pub mod world;
 
-pub use options::Options;
+#[doc(hidden)]
+pub use compat::{Options, world};
+pub use options::HubOptions;
 pub use run::run;

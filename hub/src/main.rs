@@ -1,10 +1,10 @@
-//! `flotilla-hub`.
+//! The `flotilla-hub` program.
 
 use clap::Parser;
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    let options = flotilla_hub::Options::parse();
+    let options = flotilla_hub::HubOptions::parse();
     options.log.install();
-    flotilla_daemon::log::exit(flotilla_hub::run(options).await)
+    flotilla_daemon::log::exit_code(flotilla_hub::run(options).await)
 }

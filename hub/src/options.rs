@@ -10,7 +10,7 @@ use flotilla_proto::HubAddress;
 /// It reaches its own cluster through KUBECONFIG or its pod's account.
 #[derive(Debug, clap::Parser)]
 #[command(version)]
-pub struct Options {
+pub struct HubOptions {
     /// The namespace for the hub's Lease, keys and tombstones; it must exist
     #[arg(long, env = "FLOTILLA_NAMESPACE", default_value = DEFAULT_NAMESPACE)]
     pub namespace: String,
@@ -64,8 +64,8 @@ pub struct Options {
     pub lease_duration: Duration,
 
     #[command(flatten)]
-    pub trace: flotilla_daemon::trace::Options,
+    pub trace: flotilla_daemon::trace::TraceOptions,
 
     #[command(flatten)]
-    pub log: flotilla_daemon::log::Options,
+    pub log: flotilla_daemon::log::LogOptions,
 }

@@ -1,18 +1,13 @@
-//! The life of the process: check, campaign, lead, and campaign again.
+//! The hub's process: it starts up, waits to be elected, leads until it loses the Lease, and waits again.
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex, Weak},
-};
+use std::{pin::pin, sync::Arc};
 
 use anyhow::{Context, bail};
 use flotilla_crds::{MemberCluster, WebApp};
 use flotilla_daemon::{
     admin::{self, Readiness},
     api, shutdown,
-    trace::Tracer,
 };
-use flotilla_proto::HubAddress;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, CustomResourceExt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -20,46 +15,43 @@ use tokio::net::TcpListener;
 use tracing::{debug, info, warn};
 
 use crate::{
+    context::{HubContext, NOT_SYNCED},
+    dedicated_threads::DedicatedThreads,
     election::Election,
-    leader::{self, Leader},
-    metrics::Metrics,
-    options::Options,
-    serve, webhook,
+    listener::reject_all,
+    metrics::HubMetrics,
+    options::HubOptions,
+    term::{self, CONCURRENT_RECONCILES, CurrentLeader},
+    webhook,
 };
 
-const ADMIN_PORT: u16 = 7480;
+const DEFAULT_ADMIN_PORT: u16 = 7480;
 
-/// What outlives a term as leader.
-pub struct Hub {
-    pub options: Options,
-    pub advertise: Vec<HubAddress>,
-    pub client: Client,
-    pub tracer: Tracer,
-    pub term: Mutex<Weak<Leader>>,
-    pub election: Election,
-    pub readiness: Readiness,
-    pub metrics: Metrics,
-}
-
-pub async fn run(options: Options) -> anyhow::Result<()> {
-    let mut stop = pin!(shutdown::requested()?);
+/// Runs the hub until it is asked to stop, or meets an error that retrying cannot fix.
+pub async fn run(options: HubOptions) -> anyhow::Result<()> {
+    let mut stop_requested = pin!(shutdown::requested()?);
+    let current_leader = CurrentLeader::default();
     let (hub, listener) = tokio::select! {
-        started = start(options) => started?,
-        () = &mut stop => return Ok(()),
+        started = start(options, current_leader.clone()) => started?,
+        () = &mut stop_requested => return Ok(()),
     };
     let outcome = tokio::select! {
-        outcome = take_turns(&hub, &listener) => outcome,
-        () = stop => Ok(()),
+        outcome = lead_whenever_elected(&hub, &listener, &current_leader) => outcome,
+        () = stop_requested => Ok(()),
     };
-    // The streams went with the term, so the next leader never overlaps with this one.
+    // Dropping the term has closed the agents' streams, so the next leader never overlaps with this one.
     hub.election.resign().await;
     outcome
 }
 
-async fn start(options: Options) -> anyhow::Result<(Arc<Hub>, TcpListener)> {
-    allow_many_connections();
+/// Checks the cluster and starts what every replica serves. Returns the listener for agents too.
+async fn start(
+    options: HubOptions,
+    current_leader: CurrentLeader,
+) -> anyhow::Result<(Arc<HubContext>, TcpListener)> {
+    raise_open_file_limit();
     let client = api::connect(&options.namespace).await?;
-    require_definitions(&client).await?;
+    require_crds(&client).await?;
 
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {} (--listen)", options.listen))?;
@@ -69,47 +61,52 @@ async fn start(options: Options) -> anyhow::Result<(Arc<Hub>, TcpListener)> {
             bail!("agents cannot dial {address}; set --advertise HOST:PORT")
         }
         [] => vec![address.to_string().parse()?],
-        given => given.to_vec(),
+        addresses => addresses.to_vec(),
     };
 
     if let Some(address) = options.webhook_listen {
         let listener = TcpListener::bind(address)
             .await
             .with_context(|| format!("cannot listen on {address} (--webhook-listen)"))?;
-        tokio::spawn(webhook::serve(client.clone(), options.namespace.clone(), listener));
+        let review_thread = DedicatedThreads::start("webhook", 1)?;
+        tokio::spawn(webhook::serve(client.clone(), options.namespace.clone(), listener, review_thread));
     }
-    let admin = admin::bind(options.admin_listen, ADMIN_PORT).await?;
-    info!(version = env!("CARGO_PKG_VERSION"), listen = %address, admin = %admin.local_addr()?, "the hub is starting");
-    let tracer = options.trace.start(&[("service.name", "flotilla-hub")]);
-    let (metrics, registry) = Metrics::new();
-    let (readiness, election) = (Readiness::default(), Election::new(client.clone(), &options));
-    let hub = Arc::new(Hub {
+    let admin_listener = admin::bind(options.admin_listen, DEFAULT_ADMIN_PORT).await?;
+    let admin_address = admin_listener.local_addr()?;
+    info!(version = env!("CARGO_PKG_VERSION"), listen = %address, admin = %admin_address, "the hub is starting");
+
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let (metrics, registry) = HubMetrics::new();
+    let hub = Arc::new(HubContext {
+        election: Election::new(client.clone(), &options).await?,
+        planner_threads: DedicatedThreads::start("planner", cores.min(CONCURRENT_RECONCILES))?,
+        tracer: options.trace.start(&[("service.name", "flotilla-hub")]),
+        readiness: Readiness::default(),
         options,
         advertise,
         client,
-        election,
-        readiness,
         metrics,
-        tracer,
-        term: Mutex::default(),
     });
-    let sampled = hub.clone();
-    admin::serve(admin, hub.readiness.clone(), registry, move || leader::sample(&sampled));
+    let update_gauges = {
+        let hub = hub.clone();
+        move || current_leader.update_gauges(&hub.metrics)
+    };
+    admin::serve(admin_listener, hub.readiness.clone(), registry, update_gauges);
     Ok((hub, listener))
 }
 
-/// Each agent takes a file descriptor, and the usual soft limit is 1,024.
-fn allow_many_connections() {
+/// Raises the soft limit on open files, which is usually 1,024. Each agent takes one.
+fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
         debug!(%error, "cannot raise the limit on open files");
     }
 }
 
-async fn require_definitions(client: &Client) -> anyhow::Result<()> {
-    let definitions = Api::<CustomResourceDefinition>::all(client.clone());
+async fn require_crds(client: &Client) -> anyhow::Result<()> {
+    let crds = Api::<CustomResourceDefinition>::all(client.clone());
     for name in [WebApp::crd_name(), MemberCluster::crd_name()] {
-        let found = api::call(definitions.get_metadata_opt(name)).await;
+        let found = api::call(crds.get_metadata_opt(name)).await;
         if found.with_context(|| format!("cannot read the CRD {name}"))?.is_none() {
             bail!("the CRD {name} is not installed; run `flotilla crds | kubectl apply -f -`");
         }
@@ -117,19 +114,24 @@ async fn require_definitions(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn take_turns(hub: &Arc<Hub>, listener: &TcpListener) -> anyhow::Result<()> {
+async fn lead_whenever_elected(
+    hub: &Arc<HubContext>,
+    listener: &TcpListener,
+    current_leader: &CurrentLeader,
+) -> anyhow::Result<()> {
     loop {
-        let claim = tokio::select! {
-            claim = hub.election.win(&hub.readiness) => claim,
-            never = serve::turn_away(listener) => match never {},
+        let mut leadership = tokio::select! {
+            leadership = hub.election.win(&hub.readiness) => leadership,
+            never = reject_all(listener) => match never {},
         };
         info!("leading");
+        hub.readiness.set(Err(NOT_SYNCED));
         hub.metrics.leader.set(1);
         tokio::select! {
-            // The deadline is looked at first, so that a process that was paused past it does nothing more.
+            // The Lease is polled first, so that a process that was paused past its deadline does nothing more.
             biased;
-            why = hub.election.hold(claim) => warn!(why, "no longer leading"),
-            outcome = leader::lead(hub.clone(), listener) => return outcome,
+            loss = leadership.lost() => warn!(why = %loss, "no longer leading"),
+            outcome = term::lead(hub.clone(), listener, current_leader) => return outcome,
         }
         hub.metrics.leader.set(0);
     }

@@ -10,7 +10,7 @@ use kube::{
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-/// The settings of the named context, or of the current one.
+/// Returns the client settings of the named context, or of the current one.
 pub fn config(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     let name = context.or(file.current_context.as_deref()).context("it has no current context")?;
     let context = file.contexts.into_iter().find(|named| named.name == name).and_then(|named| named.context);
@@ -27,7 +27,7 @@ pub fn config(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     if let Some(namespace) = non_empty(&context.namespace) {
         config.default_namespace = namespace.into();
     }
-    config.root_cert = authorities(&cluster)?;
+    config.root_cert = root_certificates(&cluster)?;
     config.proxy_url = proxy_for(&cluster, &config.cluster_url)?;
     config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or_default();
     config.disable_compression = cluster.disable_compression.unwrap_or_default();
@@ -39,7 +39,7 @@ pub fn config(file: Kubeconfig, context: Option<&str>) -> Result<Config> {
     Ok(config)
 }
 
-/// The server and any proxy on the way to it, for messages. It leaves out the proxy's password.
+/// Describes the server and any proxy on the way to it, for error messages. The proxy's password is left out.
 pub fn describe_route(config: &Config) -> String {
     match config.proxy_url.as_ref().and_then(Uri::authority) {
         Some(proxy) => {
@@ -54,8 +54,8 @@ fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-/// `None` stands for the system's certificate authorities.
-fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
+/// Returns the cluster's CA certificates in DER form, or `None` if the system's are to be used.
+fn root_certificates(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     let pem = if let Some(data) = non_empty(&cluster.certificate_authority_data) {
         let data: String = data.split_whitespace().collect();
         BASE64_STANDARD.decode(data).ok().context("certificate-authority-data is not base64")?
@@ -68,7 +68,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>> {
     certificates.collect::<Option<_>>().context("the certificate authority is not in PEM form").map(Some)
 }
 
-/// A cluster's own `proxy-url` applies whatever the environment says.
+/// Returns the proxy to use for a server. The cluster's `proxy-url` takes precedence over the environment.
 fn proxy_for(cluster: &Cluster, server: &Uri) -> Result<Option<Uri>> {
     let port = server.port_u16().unwrap_or(if server.scheme_str() == Some("http") { 80 } else { 443 });
     let (source, url) = match (non_empty(&cluster.proxy_url), proxy::variable("HTTPS_PROXY")) {

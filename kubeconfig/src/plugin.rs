@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 use tower::BoxError;
 
 /// A token is replaced this long before it expires, so that it is still valid when a request arrives.
-const MARGIN: SignedDuration = SignedDuration::from_secs(5);
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_secs(5);
 
 /// A credential plugin gave no credentials. The message never quotes its arguments or its output.
 #[derive(Debug)]
@@ -39,12 +39,12 @@ impl std::error::Error for PluginError {}
 
 #[derive(Deserialize)]
 struct ExecCredential {
-    status: Credentials,
+    status: PluginCredentials,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Credentials {
+struct PluginCredentials {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -57,18 +57,21 @@ pub async fn client(mut config: Config) -> Result<Client> {
     let Some(plugin) = config.auth_info.exec.take().filter(|_| !has_credentials(&config.auth_info)) else {
         return build(config);
     };
-    let first = run(&plugin).await?;
-    if let (Some(certificate), Some(key)) = (&first.client_certificate_data, &first.client_key_data) {
+    let credentials = run_plugin(&plugin).await?;
+    if let (Some(certificate), Some(key)) =
+        (&credentials.client_certificate_data, &credentials.client_key_data)
+    {
         config.auth_info.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
         config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key).into());
     }
 
     let namespace = config.default_namespace.clone();
-    let (inner, tokens) = (build(config)?, Arc::new(Tokens { plugin, current: Mutex::new(first) }));
+    let inner = build(config)?;
+    let token_source = Arc::new(TokenSource { plugin, current: Mutex::new(credentials) });
     let service = tower::service_fn(move |mut request: Request<Body>| {
-        let (inner, tokens) = (inner.clone(), tokens.clone());
+        let (inner, token_source) = (inner.clone(), token_source.clone());
         async move {
-            if let Some(header) = tokens.header().await? {
+            if let Some(header) = token_source.header().await? {
                 request.headers_mut().insert(AUTHORIZATION, header);
             }
             Ok::<_, BoxError>(inner.send(request).await?)
@@ -77,25 +80,29 @@ pub async fn client(mut config: Config) -> Result<Client> {
     Ok(Client::new(service, namespace))
 }
 
-/// As with kubectl, credentials in the kubeconfig itself win over a plugin.
+/// Returns whether the kubeconfig itself holds credentials. As with kubectl, those take precedence over a
+/// plugin.
 fn has_credentials(user: &AuthInfo) -> bool {
-    let others = [&user.token_file, &user.username, &user.client_certificate, &user.client_certificate_data];
-    user.token.is_some() || others.iter().any(|field| field.is_some())
+    let other_fields =
+        [&user.token_file, &user.username, &user.client_certificate, &user.client_certificate_data];
+    user.token.is_some() || other_fields.iter().any(|field| field.is_some())
 }
 
-struct Tokens {
+struct TokenSource {
     plugin: ExecConfig,
     /// Locked while the plugin runs, so that requests made together share one run.
-    current: Mutex<Credentials>,
+    current: Mutex<PluginCredentials>,
 }
 
-impl Tokens {
-    /// `None` if the plugin gave only a client certificate.
+impl TokenSource {
+    /// Returns the `Authorization` header, renewing an expired token first, or `None` if the plugin gave only
+    /// a client certificate.
     async fn header(&self) -> Result<Option<HeaderValue>, BoxError> {
         let mut current = self.current.lock().await;
-        let has_expired = current.expiration_timestamp.is_some_and(|end| Timestamp::now() + MARGIN >= end);
+        let has_expired =
+            current.expiration_timestamp.is_some_and(|expiry| Timestamp::now() + EXPIRY_MARGIN >= expiry);
         if current.token.is_some() && has_expired {
-            *current = run(&self.plugin).await?;
+            *current = run_plugin(&self.plugin).await?;
         }
         let Some(token) = &current.token else { return Ok(None) };
         let mut header = HeaderValue::try_from(format!("Bearer {token}"))?;
@@ -104,9 +111,9 @@ impl Tokens {
     }
 }
 
-async fn run(plugin: &ExecConfig) -> Result<Credentials, PluginError> {
+async fn run_plugin(plugin: &ExecConfig) -> Result<PluginCredentials, PluginError> {
     let program = plugin.command.as_deref().unwrap_or_default();
-    let failed = |why: &str| PluginError(format!("the credential plugin {program} {why}"));
+    let failed = |problem: &str| PluginError(format!("the credential plugin {program} {problem}"));
     let interactive =
         plugin.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
     if plugin.interactive_mode == Some(ExecInteractiveMode::Always) && !interactive {
@@ -124,8 +131,8 @@ async fn run(plugin: &ExecConfig) -> Result<Credentials, PluginError> {
     // Piped input is a manifest or a backup, and the plugin must not consume it.
     command.stdin(if interactive { Stdio::inherit() } else { Stdio::null() }).stderr(Stdio::inherit());
 
-    let outcome = tokio::task::spawn_blocking(move || command.output()).await;
-    let output = outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.kind() {
+    let result = tokio::task::spawn_blocking(move || command.output()).await;
+    let output = result.unwrap_or_else(|error| Err(error.into())).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => {
             let hint = plugin.install_hint.as_deref().unwrap_or("install it, or add its folder to PATH");
             failed(&format!("was not found; {}", hint.split_whitespace().collect::<Vec<_>>().join(" ")))
@@ -135,8 +142,8 @@ async fn run(plugin: &ExecConfig) -> Result<Credentials, PluginError> {
     if !output.status.success() {
         return Err(failed(&format!("failed with {}", output.status)));
     }
-    let answer = serde_saphyr::from_slice::<ExecCredential>(&output.stdout).ok();
-    let mut credentials = answer.ok_or_else(|| failed("printed no ExecCredential with a status"))?.status;
+    let response = serde_saphyr::from_slice::<ExecCredential>(&output.stdout).ok();
+    let mut credentials = response.ok_or_else(|| failed("printed no ExecCredential with a status"))?.status;
     for field in
         [&mut credentials.token, &mut credentials.client_certificate_data, &mut credentials.client_key_data]
     {

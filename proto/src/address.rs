@@ -12,7 +12,7 @@ pub struct HubAddress {
 }
 
 impl HubAddress {
-    /// The host, without the brackets of an IPv6 address.
+    /// Returns the host, without the brackets of an IPv6 address.
     pub fn host(&self) -> &str {
         &self.host
     }

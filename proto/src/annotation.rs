@@ -2,7 +2,8 @@
 
 /// Set by hand on a member's Deployment: until this time, the agent writes nothing for the app.
 pub const HOLD_UNTIL: &str = "flotilla.dev/hold-until";
-/// Take over an object of this name that is not yet ours.
+/// Tells the agent to take over an existing object of this name that Flotilla does not manage yet.
 pub const ADOPT: &str = "flotilla.dev/adopt";
-/// The hub no longer has this child's content. Keep the one on the member, and neither write nor prune it.
+/// The hub no longer has this child's content. The agent keeps the object on the member, and neither writes
+/// nor prunes it.
 pub const KEEP: &str = "flotilla.dev/keep";

@@ -1,9 +1,10 @@
-//! The words in which each side names what it can do. A word that the other side does not know is ignored.
+//! The capabilities that the hub and an agent announce to each other. Each side ignores those that it does
+//! not know.
 
-/// The hub's Welcome says where to dial and which CA to trust.
+/// The hub's Welcome message carries the addresses to dial and the pin of the CA to trust.
 pub const DIRECTIONS: &str = "directions";
 
-/// The agent can write objects of this kind.
+/// Returns the capability of an agent that can write objects of this kind.
 pub fn for_kind(api_version: &str, kind: &str) -> String {
     format!("{api_version}/{kind}")
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::Digest;
 
-/// The largest child set. It leaves room in the Secret that records it on the member.
+/// The size limit of a child set. It leaves some room in the Secret that stores the set on the member.
 pub const MAX_CHILD_SET_BYTES: usize = 768 * 1024;
 
 /// A JSON array of objects, dependencies first. Clones share the bytes.
@@ -25,7 +25,7 @@ impl ChildSet {
         Self::from_json(children.to_string().into())
     }
 
-    /// Takes bytes as they came, decodable or not.
+    /// Wraps bytes without checking that they are valid JSON.
     pub fn from_json(json: Bytes) -> Self {
         Self { digest: Digest::of(&json), json }
     }

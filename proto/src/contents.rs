@@ -1,4 +1,5 @@
-//! What an agent says about the children that it holds, so that a restored hub can tell what replacing them would undo.
+//! A summary of the children that an agent holds. A restored hub uses it to show what replacing them would
+//! undo.
 
 use std::collections::BTreeMap;
 
@@ -11,21 +12,22 @@ use crate::ChildSet;
 const MAX_IMAGE_BYTES: usize = 768;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_SECRETS: usize = 64;
-/// As many digits as a Secret's name and the WebApp's status show already.
+/// The name of a delivered Secret and the WebApp's status already reveal this many digits of the hash.
 const HASH_DIGITS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Contents {
-    /// The image of the app's own container.
+    /// The image of the main container, which is named `app`.
     pub image: String,
-    /// Each delivered Secret by its name on the member, with the start of the hash that the hub gave it. That hash is
-    /// keyed with a secret of the fleet, so it says nothing about the value. It is empty if the hub gave none.
+    /// The name of each delivered Secret on the member, with the first digits of the hash that the hub gave
+    /// it, or an empty string if it gave none. The hash is keyed with a secret of the fleet, so it reveals
+    /// nothing about the value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
 }
 
 impl Contents {
-    /// `None` if the children have no Deployment, or too many Secrets to report.
+    /// Summarizes a child set. Returns `None` if it has no Deployment, or too many Secrets to report.
     pub fn of(children: &ChildSet) -> Option<Self> {
         let children = children.decode().ok()?;
         let deployment = children.iter().find(|child| child["kind"] == "Deployment")?;
@@ -40,7 +42,8 @@ impl Contents {
         Self { image: image.to_owned(), secrets }.if_within_limits()
     }
 
-    /// A list that was cut short would hide a change, so contents that are too large count as unknown.
+    /// Returns `None` if the contents are too large. They are not truncated, because that could hide a
+    /// change.
     pub(crate) fn if_within_limits(self) -> Option<Self> {
         let fits = self.image.len() <= MAX_IMAGE_BYTES
             && self.secrets.len() <= MAX_SECRETS
@@ -77,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn contents_that_cannot_be_reported_whole_are_unknown() {
+    fn contents_that_cannot_be_reported_in_full_are_unknown() {
         assert_eq!(Contents::of(&children(MAX_SECRETS + 1)), None);
         assert_eq!(Contents::of(&ChildSet::from_json("not JSON".into())), None);
     }

@@ -15,7 +15,7 @@ impl Digest {
         Self(Sha256::digest(content).into())
     }
 
-    /// The first `digits` hexadecimal digits, for use in a name.
+    /// Returns the first `digits` hexadecimal digits, for use in a name.
     pub fn short(&self, digits: usize) -> String {
         let mut text = self.to_string();
         text.truncate(digits);

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 
-/// Written as the number `N`. Any other number fails to read, so a later form is never half understood.
+/// Serializes as the number `N`. Any other number fails to deserialize, so a newer format is never partly
+/// read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FormatVersion<const N: u32>;
 

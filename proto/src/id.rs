@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Malformed;
 
-/// An app is known by namespace and name, never by a UID, so that it survives a restore of the hub.
+/// Identifies an app by namespace and name. A UID would not survive a restore of the hub.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AppId {
     pub namespace: Arc<str>,
@@ -18,7 +18,7 @@ impl AppId {
         Self { namespace: namespace.into(), name: name.into() }
     }
 
-    /// Checks names that come from the other side before they reach a URL, a label or a log.
+    /// Validates names that were received over the network, before they can reach a URL, a label or a log.
     pub fn checked(namespace: &str, name: &str) -> Result<Self, Malformed> {
         if is_dns_label(namespace) && is_dns_label(name) {
             Ok(Self::new(namespace, name))
@@ -37,20 +37,21 @@ impl fmt::Display for AppId {
 /// The name of a MemberCluster.
 #[derive(Clone)]
 pub struct ClusterName {
-    /// The first bytes, as a number that sorts as they do. A pass over a large fleet does little but compare names.
-    head: [u64; HEAD_BYTES / 8],
+    /// The first bytes of `text`, as integers that sort in the same order. This makes comparisons fast, and
+    /// they are most of the work of reconciling an app on a large fleet.
+    prefix: [u64; PREFIX_BYTES / 8],
     text: Arc<str>,
 }
 
-const HEAD_BYTES: usize = 24;
+const PREFIX_BYTES: usize = 24;
 
 impl ClusterName {
-    /// Takes a name that the API server has already checked. Other text goes through `parse`.
+    /// Wraps a name that the API server has already validated. Use `parse` for any other text.
     pub fn new(name: &str) -> Self {
         let mut bytes = name.bytes();
-        let head =
+        let prefix =
             std::array::from_fn(|_| u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
-        Self { head, text: name.into() }
+        Self { prefix, text: name.into() }
     }
 
     pub fn as_str(&self) -> &str {
@@ -61,9 +62,11 @@ impl ClusterName {
 impl Ord for ClusterName {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let ([a, b, c], [x, y, z], lengths) = (self.head, other.head, [self.text.len(), other.text.len()]);
+        let ([a, b, c], [x, y, z]) = (self.prefix, other.prefix);
+        let lengths = [self.text.len(), other.text.len()];
         (a, b, c).cmp(&(x, y, z)).then_with(|| match lengths {
-            [own @ ..=HEAD_BYTES, others] => own.cmp(&others),
+            // The prefixes are equal and hold all of this name, so only the lengths can differ.
+            [length @ ..=PREFIX_BYTES, other_length] => length.cmp(&other_length),
             _ => self.text.cmp(&other.text),
         })
     }
@@ -129,7 +132,7 @@ impl fmt::Debug for ClusterName {
     }
 }
 
-/// Drawn at random by a new hub, and kept for the life of the fleet.
+/// Identifies a fleet. A new hub picks it at random, and it never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FleetId(pub u64);
 

@@ -7,8 +7,8 @@ use crate::{AppId, ChildSet, Digest, Stamp};
 
 /// When the hub first decided on an app, in Unix milliseconds.
 ///
-/// It tells apart the lives of one name. A new WebApp may take the slot of an earlier one that was removed,
-/// while a restored hub must not bring back the very app that was.
+/// It tells apart successive apps of the same name. A new WebApp may take over the slot of an earlier one
+/// that was removed, but a restored hub must not bring back the removed app itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Born(pub i64);
 
@@ -21,7 +21,7 @@ pub struct Instruction {
     pub replaces: Option<Stamp>,
     pub born: Born,
     pub action: Action,
-    /// Until then, the agent records the instruction but writes nothing for the app.
+    /// Until this time, the agent records the instruction but writes nothing for the app.
     pub held_until: Option<Timestamp>,
 }
 
@@ -38,7 +38,8 @@ pub enum Action {
 }
 
 impl Action {
-    /// What the slot holds afterwards. A restamp leaves that as it was.
+    /// Returns the slot's intent after this action, or `None` for a restamp, which leaves the intent
+    /// unchanged.
     pub fn intent(&self) -> Option<Intent> {
         match self {
             Self::Run(children) => Some(Intent::Run(children.digest())),
@@ -49,7 +50,7 @@ impl Action {
     }
 }
 
-/// The last instruction that an agent took for an app.
+/// The last instruction that an agent accepted for an app.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Slot {
@@ -61,7 +62,8 @@ pub struct Slot {
 }
 
 impl Instruction {
-    /// What a slot holds once it has taken this, given what it held. `None` if the instruction does not fit.
+    /// Returns the slot after this instruction. Returns `None` if the slot does not hold the stamp in
+    /// `replaces`, or if there is nothing to restamp.
     pub fn applied_to(&self, slot: Option<Slot>) -> Option<Slot> {
         let intent = self.action.intent().or(slot.map(|slot| slot.intent))?;
         let Self { stamp, born, held_until, replaces, .. } = *self;
@@ -70,12 +72,14 @@ impl Instruction {
 }
 
 impl Slot {
-    /// Whether it only records the end of an earlier app of the same name.
+    /// Returns whether the slot only records the removal or release of an earlier app of the same name.
     pub fn is_removal_of_earlier_app(self, born: Born) -> bool {
-        !self.intent.runs() && self.born < born
+        !self.intent.is_run() && self.born < born
     }
 }
 
+/// What a slot says should happen to an app's children. It is an [`Action`] with a digest in place of the
+/// children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Intent {
@@ -85,7 +89,7 @@ pub enum Intent {
 }
 
 impl Intent {
-    pub fn runs(self) -> bool {
+    pub fn is_run(self) -> bool {
         matches!(self, Self::Run(_))
     }
 }

@@ -7,13 +7,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-/// A proxy variable such as `HTTPS_PROXY`. If it is unset or empty, its lower-case twin counts.
+/// Reads a proxy variable such as `HTTPS_PROXY`. If it is unset or empty, the lower-case variable is used.
 pub fn variable(name: &str) -> Option<String> {
     let read = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     read(name).or_else(|| read(&name.to_lowercase()))
 }
 
-/// Whether a destination is this machine, or is listed in `NO_PROXY`.
+/// Returns whether a destination is this machine, or is listed in `NO_PROXY`.
 pub fn is_bypassed(host: &str, port: u16) -> bool {
     is_bypassed_by(&variable("NO_PROXY").unwrap_or_default(), host, port)
 }
@@ -31,7 +31,7 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
     if let Ok(network) = entry.parse::<IpNet>() {
         return ip(host).is_some_and(|address| network.contains(&address));
     }
-    // The colons of a bare IPv6 address start no port.
+    // A colon in a bare IPv6 address does not introduce a port.
     let name = match entry.rsplit_once(':').filter(|_| ip(entry).is_none()) {
         Some((name, only_port)) if only_port.is_empty() || only_port.parse() == Ok(port) => name,
         Some(_) => return false,

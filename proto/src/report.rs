@@ -7,12 +7,12 @@ use crate::{AppId, Contents, Slot, Stamp};
 /// The longest message in a report or in a status.
 const MAX_MESSAGE_BYTES: usize = 512;
 
-/// The state of one slot. Each report replaces the one before.
+/// The state of one slot. Each report replaces the previous one for the same app.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub app: AppId,
     pub slot: Option<Slot>,
-    /// How far the slot's instruction has got.
+    /// The progress of the slot's instruction.
     pub health: Health,
     pub refusal: Option<Refusal>,
 }
@@ -22,15 +22,15 @@ pub struct Health {
     pub phase: Phase,
     pub ready_replicas: u32,
     pub cause: Option<Cause>,
-    /// What the slot runs. An earlier release of the agent does not say.
+    /// The image and Secrets that the slot runs. Older agents do not report them.
     pub contents: Option<Arc<Contents>>,
-    /// No gateway has answered the HTTPRoute as it is now.
+    /// No gateway has reported status for the HTTPRoute's current generation.
     pub awaits_gateway: bool,
     /// The replica count that an autoscaler has chosen, if one owns it.
     pub scaled_to: Option<u32>,
-    /// Of load balancers and the Ingress.
+    /// The addresses of the app's load balancers and its Ingress.
     pub addresses: Vec<String>,
-    /// While the app is held, by the hub or on the member.
+    /// When the hold ends, if the app is on hold, whether the hold was set on the hub or on the member.
     pub held_until: Option<jiff::Timestamp>,
 }
 
@@ -43,19 +43,19 @@ pub enum Phase {
     Failed,
 }
 
-/// An instruction that the agent could not take.
+/// An instruction that the agent rejected.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub stamp: Stamp,
     pub cause: Cause,
 }
 
-/// Why something is not done, in a word and in a sentence.
+/// Why something is not done, as a reason and a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
     pub reason: AgentReason,
     pub message: String,
-    /// The pod that it is about has never been ready, nor restarted. An earlier agent never says so.
+    /// The pod in question has never been ready and has never restarted. Older agents never set this.
     pub pod_is_starting: bool,
 }
 
@@ -110,22 +110,24 @@ pub enum AgentReason {
     Unknown,
     /// Someone else has paused the Deployment.
     DeploymentPaused,
-    /// A gateway has refused the HTTPRoute. It comes with `Phase::Done`, which an earlier hub reads as Ready.
+    /// A gateway has refused the HTTPRoute. It is sent with `Phase::Done`, which an older hub reads as Ready.
     RouteRefused,
-    /// The app's autoscaler cannot work. It comes with `Phase::Done`.
+    /// The app's autoscaler cannot work. It is sent with `Phase::Done`.
     CannotScale,
 }
 
-/// A sign of life, which also says whether the reports before it can be trusted.
+/// Shows that the agent is alive, and says whether the reports that preceded it can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Heartbeat {
+    /// The agent's watches are synced, and every report so far is based on them.
     pub watching: bool,
-    /// `None` until the agent has found them out.
+    /// `None` until the agent has read them from its API server.
     pub member: Option<MemberFacts>,
-    /// The other agents that run on this member with the same identity, in words.
+    /// A description of each other agent that runs on this member with the same identity.
     pub other_agents: Vec<String>,
 }
 
+/// A member's version and capacity.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemberFacts {
     pub kubernetes_version: String,
@@ -134,7 +136,7 @@ pub struct MemberFacts {
     pub allocatable_memory_bytes: u64,
 }
 
-/// Cuts a message to 512 bytes, at a character's edge.
+/// Truncates a message to 512 bytes, at a character boundary.
 pub fn truncate_message(message: &str) -> String {
     if message.len() <= MAX_MESSAGE_BYTES {
         return message.to_owned();

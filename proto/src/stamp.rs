@@ -1,7 +1,7 @@
-//! Stamps name the hub's decisions, and a history says which stamps are the hub's own.
+//! Stamps identify the hub's decisions, and a history records which stamps this hub has issued.
 //!
-//! A plain counter would not do: a restored hub's counter catches up with an absent agent's. So each
-//! unbroken line of decisions by one hub process is a run with a random id.
+//! A plain counter is not enough: a restored hub's counter could catch up with the value that a disconnected
+//! agent holds. So each unbroken sequence of decisions by one hub process is a run with a random id.
 
 use std::{fmt, str::FromStr};
 
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Malformed;
 
-/// Names one unbroken line of decisions.
+/// Identifies one unbroken sequence of decisions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunId(pub u64);
 
-/// Names one decision. Sequences compare only within a run.
+/// Identifies one decision. Sequence numbers are comparable only within a run.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stamp {
     pub run: RunId,
@@ -29,7 +29,7 @@ impl Stamp {
         Self { sequence: self.sequence.saturating_add(1), ..self }
     }
 
-    /// Whether this is `other`, or comes before it in the same run.
+    /// Returns whether this is `other`, or precedes it in the same run.
     pub fn is_at_or_before(self, other: Self) -> bool {
         self.run == other.run && self.sequence <= other.sequence
     }
@@ -59,19 +59,19 @@ impl fmt::Debug for Stamp {
     }
 }
 
-/// How far each known run got, oldest run first.
+/// The last stamp of each known run, oldest run first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StampHistory(Vec<Stamp>);
 
 impl StampHistory {
     pub fn contains(&self, stamp: Stamp) -> bool {
-        self.0.iter().any(|&end| stamp.is_at_or_before(end))
+        self.0.iter().any(|&last| stamp.is_at_or_before(last))
     }
 
-    /// Takes in a stamp, and with it all that came before it in its run.
+    /// Adds a stamp, and with it every earlier stamp of its run.
     pub fn add(&mut self, stamp: Stamp) {
         if !self.contains(stamp) {
-            self.0.retain(|end| end.run != stamp.run);
+            self.0.retain(|last| last.run != stamp.run);
             self.0.push(stamp);
         }
     }
@@ -81,7 +81,8 @@ impl StampHistory {
         self.0.drain(..self.0.len().saturating_sub(runs));
     }
 
-    pub fn ends(&self) -> impl Iterator<Item = Stamp> + '_ {
+    /// Returns the last stamp of each run, oldest run first.
+    pub fn last_stamps(&self) -> impl Iterator<Item = Stamp> + '_ {
         self.0.iter().copied()
     }
 }
@@ -101,11 +102,11 @@ mod tests {
     }
 
     #[test]
-    fn a_history_holds_a_run_only_as_far_as_it_got() {
+    fn a_history_contains_a_run_only_up_to_its_last_stamp() {
         let mut history = StampHistory::default();
         history.extend([stamp(1, 5), stamp(2, 1), stamp(1, 3)]);
-        let known =
-            [stamp(1, 1), stamp(1, 5), stamp(1, 6), stamp(2, 1), stamp(3, 1)].map(|s| history.contains(s));
+        let known = [stamp(1, 1), stamp(1, 5), stamp(1, 6), stamp(2, 1), stamp(3, 1)]
+            .map(|stamp| history.contains(stamp));
         assert_eq!(known, [true, true, false, true, false]);
     }
 
@@ -114,7 +115,7 @@ mod tests {
         let mut history = StampHistory::default();
         history.extend([stamp(9, 1), stamp(1, 1), stamp(5, 1)]);
         history.keep_last(2);
-        assert_eq!(history.ends().collect::<Vec<_>>(), [stamp(1, 1), stamp(5, 1)]);
+        assert_eq!(history.last_stamps().collect::<Vec<_>>(), [stamp(1, 1), stamp(5, 1)]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
-//! Join tokens: all that a new agent needs to find its hub, trust it and be let in.
+//! Join tokens: all that a new agent needs to find its hub, verify it and enrol.
 //!
-//! The text is `flotilla1.PAYLOAD.CHECK`: JSON in base64url, then eight digits of the payload's hash. The
-//! check is there to tell a cut-off token from a mistyped one before anything is dialled.
+//! The text is `flotilla1.PAYLOAD.CHECKSUM`: JSON in base64url, then eight digits of the payload's hash. The
+//! checksum tells a truncated token from a mistyped one before any connection is made.
 
 use std::{fmt, str::FromStr};
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Digest, FleetId, HubAddress};
 
 const PREFIX: &str = "flotilla1.";
-const CHECK_DIGITS: usize = 8;
+const CHECKSUM_DIGITS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JoinToken {
@@ -23,10 +23,10 @@ pub struct JoinToken {
 }
 
 impl JoinToken {
-    /// The text to hand to an agent. This is not `Display`, so that no log can take it by accident.
+    /// Returns the text to give to an agent. This is not `Display`, so that it cannot be logged by accident.
     pub fn reveal(&self) -> String {
         let payload = BASE64_URL_SAFE_NO_PAD.encode(serde_json::json!(self).to_string());
-        format!("{PREFIX}{payload}.{}", Digest::of(&payload).short(CHECK_DIGITS))
+        format!("{PREFIX}{payload}.{}", Digest::of(&payload).short(CHECKSUM_DIGITS))
     }
 }
 
@@ -56,10 +56,14 @@ impl FromStr for JoinToken {
             None if PREFIX.starts_with(&text) => return Err(TokenError::CutOff),
             None => return Err(TokenError::Foreign),
         };
-        let (payload, check) = rest.rsplit_once('.').ok_or(TokenError::CutOff)?;
-        let expected = Digest::of(payload).short(CHECK_DIGITS);
-        if check != expected {
-            return Err(if expected.starts_with(check) { TokenError::CutOff } else { TokenError::Mistyped });
+        let (payload, checksum) = rest.rsplit_once('.').ok_or(TokenError::CutOff)?;
+        let expected = Digest::of(payload).short(CHECKSUM_DIGITS);
+        if checksum != expected {
+            return Err(if expected.starts_with(checksum) {
+                TokenError::CutOff
+            } else {
+                TokenError::Mistyped
+            });
         }
         let json = BASE64_URL_SAFE_NO_PAD.decode(payload).map_err(|_| TokenError::Mistyped)?;
         let token: Self = serde_json::from_slice(&json).map_err(|_| TokenError::Mistyped)?;
@@ -67,7 +71,7 @@ impl FromStr for JoinToken {
     }
 }
 
-/// The part of a token that lets its holder in. The hub stores only its hash.
+/// The part of a token that authenticates its holder. The hub stores only its hash.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TokenSecret(pub String);
 
@@ -103,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn the_stored_form_of_format_1_still_opens() {
+    fn a_token_of_format_1_still_parses() {
         assert_eq!(include_str!("../fixtures/token-1.txt").parse(), Ok(token()));
     }
 
@@ -115,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_token_cut_anywhere_says_so() {
+    fn a_token_truncated_anywhere_is_reported_as_cut_off() {
         let text = token().reveal();
         for length in 1..text.len() {
             assert_eq!(text[..length].parse::<JoinToken>(), Err(TokenError::CutOff), "at {length}");
@@ -123,9 +127,9 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_character_anywhere_in_the_payload_says_so() {
+    fn a_wrong_character_anywhere_in_the_payload_is_reported_as_mistyped() {
         let text = token().reveal();
-        for at in PREFIX.len()..text.len() - CHECK_DIGITS - 1 {
+        for at in PREFIX.len()..text.len() - CHECKSUM_DIGITS - 1 {
             let mut typed = text.clone();
             typed.replace_range(at..=at, if &text[at..=at] == "x" { "y" } else { "x" });
             assert_eq!(typed.parse::<JoinToken>(), Err(TokenError::Mistyped), "at {at}");

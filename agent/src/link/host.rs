@@ -1,4 +1,4 @@
-//! The rest of the agent, as the link sees it. The benchmark's simulated agents stand in here.
+//! What the link needs from the rest of the agent. The benchmark's simulated agents implement it too.
 
 use std::time::Duration;
 
@@ -6,47 +6,40 @@ use flotilla_proto::{AppId, Instruction, Refusal};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::sync::{Notify, watch};
 
-use crate::{child::Kind, ledger::News, options::Options};
+use crate::{kinds::ChildKind, options::AgentOptions, report::AgentUpdate};
 
-pub trait Host: Send + Sync {
-    fn options(&self) -> &Options;
-    fn line(&self) -> &Line;
-    fn writes(&self, kind: Kind) -> bool;
-    /// From now on, the news starts from all the slots.
+/// The value of [`LinkHost::lost_after`] until a hub has sent its setting.
+pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(30);
+
+pub trait LinkHost: Send + Sync {
+    fn options(&self) -> &AgentOptions;
+    fn metrics(&self) -> &LinkMetrics;
+    /// Returns how long the hub lets a stream be silent. The link sets it on each new stream.
+    fn lost_after(&self) -> &watch::Sender<Duration>;
+    /// Returns the signal that the host gives whenever [`Self::next_update`] may have something to send.
+    fn update_ready(&self) -> &Notify;
+    /// Returns whether the host writes objects of a kind, which the link tells the hub.
+    fn supports(&self, kind: ChildKind) -> bool;
+    /// Prepares for a new stream, whose first updates must report every slot.
     fn start_stream(&self);
     fn receive(&self, instruction: Instruction);
-    /// For an instruction that cannot even be read.
-    fn refuse(&self, app: &AppId, refusal: Refusal);
-    fn take_news(&self) -> Option<News>;
-    /// False while another agent on this member has the stream.
+    /// Refuses an instruction that could not be decoded.
+    fn refuse(&self, app_id: &AppId, refusal: Refusal);
+    fn next_update(&self) -> Option<AgentUpdate>;
+    /// Returns false while another agent on this member has the stream.
     fn may_connect(&self) -> bool {
         true
     }
-    /// The hub has ended the stream because another agent of this cluster opened one.
-    fn stream_was_taken(&self) {}
+    /// Notes that the hub has ended the stream because another agent of this cluster has opened one.
+    fn on_stream_replaced(&self) {}
 }
 
-/// What the link and its host signal to each other.
-pub struct Line {
-    /// How long the hub lets a stream be silent.
-    pub lost_after: watch::Sender<Duration>,
-    /// Signalled when there is something to tell the hub.
-    pub news: Notify,
+#[derive(Default)]
+pub struct LinkMetrics {
+    /// 1 while the stream is open, and otherwise 0.
     pub connected: Gauge,
+    /// How many TLS certificates the hub has issued to this process.
     pub certificates: Counter,
+    /// When the last certificate expires, in Unix seconds.
     pub certificate_expiry: Gauge,
-}
-
-impl Default for Line {
-    fn default() -> Self {
-        // It holds until a hub says otherwise.
-        let lost_after = watch::Sender::new(Duration::from_secs(30));
-        Self {
-            lost_after,
-            news: Notify::new(),
-            connected: Gauge::default(),
-            certificates: Counter::default(),
-            certificate_expiry: Gauge::default(),
-        }
-    }
 }

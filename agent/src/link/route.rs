@@ -1,66 +1,78 @@
-//! The way to the hub, and how it changes when the hub moves or rotates its CA.
+//! Where the agent dials the hub, and how that changes when the hub moves or rotates its CA.
 
 use flotilla_proto::{
-    Digest, FleetId, HubAddress, capability,
+    Digest, FleetId, HubAddress, JoinToken, capability,
     grpc::{self, Connection, Credential, DialError, wire},
 };
 use rand::seq::SliceRandom;
 
-use super::Failure;
-use crate::{identity::Membership, options::Options};
+use super::{error::LinkError, identity::Membership};
+use crate::options::AgentOptions;
 
-pub(super) struct Route<'a> {
-    pub hubs: &'a [HubAddress],
-    pub fallback: Option<&'a HubAddress>,
-    pub fleet: FleetId,
-    pub pin: Digest,
+/// The hub's addresses, and what the agent recognises it by.
+pub struct HubRoute<'a> {
+    hubs: &'a [HubAddress],
+    fallback: Option<&'a HubAddress>,
+    fleet: FleetId,
+    pin: Digest,
 }
 
-impl<'a> Route<'a> {
-    pub fn of(Membership { hubs, fallback, fleet, pin, .. }: &'a Membership) -> Self {
+impl<'a> HubRoute<'a> {
+    pub fn from_token(token: &'a JoinToken) -> Self {
+        Self { hubs: &token.hubs, fallback: None, fleet: token.fleet, pin: token.pin }
+    }
+
+    pub fn from_membership(Membership { hubs, fallback, fleet, pin, .. }: &'a Membership) -> Self {
         Self { hubs, fallback: fallback.as_ref(), fleet: *fleet, pin: *pin }
     }
 
-    /// Tries each address, in random order so that a dead one does not hold up the whole fleet.
+    /// Tries each address, in random order so that a dead one does not hold up the whole fleet, and then the
+    /// fallback. With `--hub`, it tries only that address.
     pub async fn dial(
         &self,
-        options: &Options,
+        options: &AgentOptions,
         credential: Option<&Credential>,
-    ) -> Result<Connection, Failure> {
+    ) -> Result<Connection, LinkError> {
         let mut addresses: Vec<_> = self.hubs.iter().collect();
         addresses.shuffle(&mut rand::rng());
         addresses.extend(self.fallback);
+        if let Some(address) = &options.hub {
+            addresses = vec![address];
+        }
 
         let mut errors = Vec::new();
-        for address in options.hub.as_ref().map_or(addresses, |given| vec![given]) {
+        for address in addresses {
             match grpc::dial(address, self.fleet, self.pin, credential).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) => errors.push(error),
             }
         }
-        let mut causes: Vec<_> = errors.iter().map(ToString::to_string).collect();
-        causes.sort();
-        let is_final = errors.iter().all(|error| matches!(error, DialError::AnotherCa(_)));
-        Err(if is_final { Failure::Refused(causes.join("; ")) } else { Failure::Passing(causes.join("; ")) })
+        // Sorting gives the same failure the same message each time, so that it is logged only once.
+        let mut messages: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        messages.sort();
+        let message = messages.join("; ");
+        let is_permanent = errors.iter().all(|error| matches!(error, DialError::AnotherCa(_)));
+        Err(if is_permanent { LinkError::Refused(message) } else { LinkError::Transient(message) })
     }
 }
 
-/// The membership after a Welcome that came by way of `reached`, if that changes it.
-pub(super) fn directed(
-    before: &Membership,
+/// Returns the membership with the addresses and the CA pin from the hub's Welcome, if that changes it. `dialled` is
+/// the address at which the hub answered.
+pub fn updated_membership(
+    current: &Membership,
     welcome: &wire::Welcome,
-    reached: &HubAddress,
+    dialled: &HubAddress,
 ) -> Option<Membership> {
-    if !welcome.capabilities.iter().any(|named| named == capability::DIRECTIONS) {
+    if !welcome.capabilities.iter().any(|name| name == capability::DIRECTIONS) {
         return None;
     }
     let pin = Digest(welcome.pin[..].try_into().ok()?);
     let hubs: Vec<HubAddress> = welcome.addresses.iter().filter_map(|address| address.parse().ok()).collect();
-    // An address from --hub is not the agent's to keep.
-    let was_known = before.hubs.iter().chain(&before.fallback).any(|known| known == reached);
-    let fallback = (was_known && !hubs.contains(reached)).then(|| reached.clone());
-    Some(Membership { hubs, fallback, pin, ..before.clone() })
-        .filter(|after| !after.hubs.is_empty() && after != before)
+    // An address that came from `--hub` is not stored.
+    let is_stored_address = current.hubs.iter().chain(&current.fallback).any(|address| address == dialled);
+    let fallback = (is_stored_address && !hubs.contains(dialled)).then(|| dialled.clone());
+    let next = Membership { hubs, fallback, pin, ..current.clone() };
+    (!next.hubs.is_empty() && next != *current).then_some(next)
 }
 
 #[cfg(test)]
@@ -83,28 +95,35 @@ mod tests {
     }
 
     fn welcome(address: &str) -> wire::Welcome {
-        let (capabilities, pin) = (vec![capability::DIRECTIONS.into()], Digest::of("ca").0.to_vec().into());
-        wire::Welcome { capabilities, pin, addresses: vec![address.into()], ..Default::default() }
+        wire::Welcome {
+            capabilities: vec![capability::DIRECTIONS.into()],
+            pin: Digest::of("ca").0.to_vec().into(),
+            addresses: vec![address.into()],
+            ..Default::default()
+        }
     }
 
     #[test]
     fn the_old_address_is_kept_until_the_new_one_has_worked() {
         let [old, new] = ["old:1", "new:1"].map(|address| address.parse().unwrap());
         let moving = membership("new:1", Some("old:1"));
-        assert_eq!(directed(&membership("old:1", None), &welcome("new:1"), &old).as_ref(), Some(&moving));
-        assert_eq!(directed(&moving, &welcome("new:1"), &old), None);
-        assert_eq!(directed(&moving, &welcome("new:1"), &new), Some(membership("new:1", None)));
+        assert_eq!(
+            updated_membership(&membership("old:1", None), &welcome("new:1"), &old).as_ref(),
+            Some(&moving)
+        );
+        assert_eq!(updated_membership(&moving, &welcome("new:1"), &old), None);
+        assert_eq!(updated_membership(&moving, &welcome("new:1"), &new), Some(membership("new:1", None)));
     }
 
     #[test]
-    fn directions_that_are_unclaimed_or_unusable_change_nothing() {
-        let (before, reached) = (membership("old:1", None), "old:1".parse().unwrap());
+    fn directions_that_are_malformed_or_lack_the_capability_change_nothing() {
+        let (current, dialled) = (membership("old:1", None), "old:1".parse().unwrap());
         for welcome in [
             wire::Welcome { capabilities: vec!["from-a-later-release".into()], ..welcome("new:1") },
             wire::Welcome { pin: vec![1].into(), ..welcome("new:1") },
             welcome("no port"),
         ] {
-            assert_eq!(directed(&before, &welcome, &reached), None);
+            assert_eq!(updated_membership(&current, &welcome, &dialled), None);
         }
     }
 }

@@ -1,9 +1,9 @@
-//! One stream to the hub: instructions into the ledger, and the ledger's news out.
+//! One stream to the hub, on which instructions come in and reports and heartbeats go out.
 
 use std::{sync::Arc, time::Duration};
 
 use flotilla_proto::{
-    AgentReason, AppId, Cause, HubAddress, Instruction, Refusal, capability,
+    AgentReason, AppId, Cause, HubAddress, Instruction, Refusal,
     grpc::{
         Activity, Connection,
         wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
@@ -14,109 +14,119 @@ use tokio::sync::oneshot;
 use tonic::Streaming;
 use tracing::{info, warn};
 
-use super::{CALL_TIMEOUT, Failure, Host, call};
-use crate::{child::Kind, ledger::News};
+use super::{
+    error::{CALL_TIMEOUT, LinkError, call_hub},
+    host::LinkHost,
+};
+use crate::{kinds::ChildKind, report::AgentUpdate};
 
-pub(super) struct Open {
+pub struct HubStream {
     pub welcome: wire::Welcome,
     inbound: Streaming<wire::LinkResponse>,
-    /// Dropping it ends the outbound half, which would otherwise take the next stream's news.
-    _outbound: oneshot::Sender<()>,
+    /// Dropping it ends the outbound half, which would otherwise take the updates that are meant for the next stream.
+    _outbound_guard: oneshot::Sender<()>,
     connection: Connection,
 }
 
-pub(super) async fn open(
-    host: &Arc<dyn Host>,
-    mut connection: Connection,
-    by_former_address: bool,
-) -> Result<Open, Failure> {
-    host.start_stream();
-    let (keep_open, closed) = oneshot::channel();
-    let mut inbound =
-        call(connection.client.link(outbound(host.clone(), by_former_address).take_until(closed))).await?;
-    let Some(Inbound::Welcome(welcome)) = next(&mut inbound, &connection.activity, CALL_TIMEOUT).await?
-    else {
-        return Err(Failure::Passing("the hub did not start with Welcome".into()));
-    };
-    let lost_after = Duration::from_millis(welcome.lost_after_ms.clamp(1000, 3_600_000));
-    host.line().lost_after.send_if_modified(|known| std::mem::replace(known, lost_after) != lost_after);
-    host.line().connected.set(1);
-    info!("connected to the hub");
-    Ok(Open { welcome, inbound, _outbound: keep_open, connection })
-}
-
-/// Is polled only when the hub has room, so a slow hub costs the latest report for each app.
-fn outbound(host: Arc<dyn Host>, by_former_address: bool) -> impl Stream<Item = wire::LinkRequest> {
-    let capabilities = Kind::ALL
-        .into_iter()
-        .filter(|&kind| host.writes(kind))
-        .map(Kind::resource)
-        .map(|kind| capability::for_kind(&kind.api_version, &kind.kind))
-        .collect();
-    let hello = Outbound::Hello(wire::Hello {
-        agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities,
-        by_former_address,
-    });
-    let news = stream::unfold(host, |host| async {
-        let message = loop {
-            match host.take_news() {
-                Some(News::Reports(reports)) => {
-                    break Outbound::Reports(wire::Reports {
-                        reports: reports.into_iter().map(Into::into).collect(),
-                    });
-                }
-                Some(News::Heartbeat(heartbeat)) => {
-                    let clock_ms = Some(jiff::Timestamp::now().as_millisecond());
-                    break Outbound::Heartbeat(wire::Heartbeat { clock_ms, ..heartbeat.into() });
-                }
-                None => host.line().news.notified().await,
-            }
+impl HubStream {
+    /// Sends Hello and waits for Welcome. `uses_fallback` tells the hub that its current addresses did not work.
+    pub async fn open(
+        host: &Arc<dyn LinkHost>,
+        mut connection: Connection,
+        uses_fallback: bool,
+    ) -> Result<Self, LinkError> {
+        host.start_stream();
+        let (outbound_guard, guard_dropped) = oneshot::channel();
+        let outbound = outbound_messages(host.clone(), uses_fallback).take_until(guard_dropped);
+        let mut inbound = call_hub(connection.client.link(outbound)).await?;
+        let first_message = next_message(&mut inbound, &connection.activity, CALL_TIMEOUT).await?;
+        let Some(Inbound::Welcome(welcome)) = first_message else {
+            return Err(LinkError::Transient("the hub did not start with Welcome".into()));
         };
-        Some((message, host))
-    });
-    stream::iter([hello]).chain(news).map(Into::into)
-}
+        let lost_after = Duration::from_millis(welcome.lost_after_ms.clamp(1000, 3_600_000));
+        host.lost_after().send_if_modified(|current| std::mem::replace(current, lost_after) != lost_after);
+        host.metrics().connected.set(1);
+        info!("connected to the hub");
+        Ok(Self { welcome, inbound, _outbound_guard: outbound_guard, connection })
+    }
 
-async fn next(
-    inbound: &mut Streaming<wire::LinkResponse>,
-    activity: &Activity,
-    patience: Duration,
-) -> Result<Option<Inbound>, Failure> {
-    let heard = activity.unless_silent(patience, inbound.message()).await;
-    let heard = heard.ok_or_else(|| Failure::Passing(format!("the hub was silent for {patience:?}")))?;
-    Ok(heard?.ok_or_else(|| Failure::Passing("the hub closed the stream".into()))?.message)
-}
-
-impl Open {
     pub fn address(&self) -> &HubAddress {
         &self.connection.address
     }
 
-    /// Takes instructions until the stream fails.
-    pub async fn follow(mut self, host: &dyn Host) -> Failure {
-        let patience = *host.line().lost_after.borrow();
+    /// Passes instructions to the host until the stream fails.
+    pub async fn receive_instructions(mut self, host: &dyn LinkHost) -> LinkError {
+        let idle_timeout = *host.lost_after().borrow();
         loop {
-            match next(&mut self.inbound, &self.connection.activity, patience).await {
-                Ok(Some(Inbound::Instruction(instruction))) => receive(host, instruction),
-                // A sign of life, or a message from a later release.
+            match next_message(&mut self.inbound, &self.connection.activity, idle_timeout).await {
+                Ok(Some(Inbound::Instruction(instruction))) => decode_and_receive(host, instruction),
+                // This is a keepalive, or a message from a later release.
                 Ok(_) => {}
-                Err(failure) => return failure,
+                Err(error) => return error,
             }
         }
     }
 }
 
-/// An instruction that cannot be read is refused alone, and the stream goes on.
-fn receive(host: &dyn Host, instruction: wire::Instruction) {
-    let (app, stamp) = (instruction.app.clone(), instruction.stamp);
+/// Returns Hello, followed by the host's updates. The stream is polled only when the hub has room, so a slow hub
+/// costs the latest report for each app, and never a growing queue.
+fn outbound_messages(host: Arc<dyn LinkHost>, uses_fallback: bool) -> impl Stream<Item = wire::LinkRequest> {
+    let hello = Outbound::Hello(wire::Hello {
+        agent_version: env!("CARGO_PKG_VERSION").into(),
+        capabilities: ChildKind::all()
+            .filter(|&kind| host.supports(kind))
+            .map(ChildKind::capability)
+            .collect(),
+        by_former_address: uses_fallback,
+    });
+    let updates = stream::unfold(host, |host| async {
+        let update = loop {
+            match host.next_update() {
+                Some(update) => break update,
+                None => host.update_ready().notified().await,
+            }
+        };
+        Some((encode(update), host))
+    });
+    stream::iter([hello]).chain(updates).map(Into::into)
+}
+
+fn encode(update: AgentUpdate) -> Outbound {
+    match update {
+        AgentUpdate::Reports(reports) => {
+            Outbound::Reports(wire::Reports { reports: reports.into_iter().map(Into::into).collect() })
+        }
+        AgentUpdate::Heartbeat(heartbeat) => {
+            let clock_ms = Some(jiff::Timestamp::now().as_millisecond());
+            Outbound::Heartbeat(wire::Heartbeat { clock_ms, ..heartbeat.into() })
+        }
+    }
+}
+
+/// Waits for the next message. `None` stands for a type of message that this release does not know.
+async fn next_message(
+    inbound: &mut Streaming<wire::LinkResponse>,
+    activity: &Activity,
+    idle_timeout: Duration,
+) -> Result<Option<Inbound>, LinkError> {
+    let Some(received) = activity.with_idle_timeout(idle_timeout, inbound.message()).await else {
+        return Err(LinkError::Transient(format!("the hub was silent for {idle_timeout:?}")));
+    };
+    let response = received?.ok_or_else(|| LinkError::Transient("the hub closed the stream".into()))?;
+    Ok(response.message)
+}
+
+/// Passes an instruction to the host. One that cannot be decoded is refused, and the stream goes on.
+fn decode_and_receive(host: &dyn LinkHost, instruction: wire::Instruction) {
+    let (wire_app, stamp) = (instruction.app.clone(), instruction.stamp);
     match Instruction::try_from(instruction) {
         Ok(instruction) => host.receive(instruction),
         Err(error) => {
             warn!(%error, "cannot read an instruction");
-            if let Some((app, stamp)) = app.and_then(|app| AppId::try_from(app).ok()).zip(stamp) {
+            let app_id = wire_app.and_then(|wire_app| AppId::try_from(wire_app).ok());
+            if let Some((app_id, stamp)) = app_id.zip(stamp) {
                 let cause = Cause::new(AgentReason::Unsupported, format!("{error}; upgrade the agent"));
-                host.refuse(&app, Refusal { stamp: stamp.into(), cause });
+                host.refuse(&app_id, Refusal { stamp: stamp.into(), cause });
             }
         }
     }

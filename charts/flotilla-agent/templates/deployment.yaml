@@ -16,7 +16,7 @@ spec:
     metadata:
       labels: {{- include "flotilla.labels" . | nindent 8 }}
       annotations:
-        # A new token takes effect at once.
+        # Restarts the pod when the token changes.
         flotilla.dev/token-checksum: {{ .Values.token.value | sha256sum | trunc 16 | quote }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
@@ -63,5 +63,5 @@ spec:
         - name: token
           secret:
             secretName: {{ .Values.token.existingSecret | default "flotilla-agent-token" | quote }}
-            # It may be deleted once the agent has joined.
+            # The token's Secret may be deleted once the agent has joined.
             optional: true

@@ -17,7 +17,7 @@ rules:
   {{- end }}
   # To find the ConfigMap and Secret copies that no pod needs any more.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
-  # To say why an app is unwell, and what was repaired.
+  # To say why an app is unhealthy, and what was repaired.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
@@ -29,5 +29,5 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "flotilla.metadata" . | nindent 2 }}
 rules:
-  # Its key and its records.
+  # For the agent's key and its records.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, update, delete]}

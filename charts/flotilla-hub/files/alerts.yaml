@@ -20,7 +20,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The hub cannot hear some clusters.
+          summary: Some clusters are unreachable.
           runbook: docs/monitoring.md#flotillaclustersunreachable
       - alert: FlotillaAppsStalled
         expr: max(flotilla_hub_apps{state="stalled"}) > 0
@@ -46,7 +46,7 @@ groups:
         expr: sum(increase(flotilla_hub_failovers_total[15m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: An app has moved off a cluster that is away.
+          summary: An app has moved off an unreachable cluster.
           runbook: docs/monitoring.md#flotillafailedover
       - alert: FlotillaHubOverloaded
         expr: max(flotilla_hub_queue_depth{queue="apps"}) > 100

@@ -1,7 +1,7 @@
 {{- with .Values.monitoring }}
 {{- if .serviceMonitor }}
 ---
-# The agents' Service leads only to the leader, and is open to the world.
+# Metrics need a separate Service, because the agents' Service selects only the leader and is exposed publicly.
 apiVersion: v1
 kind: Service
 metadata:

@@ -21,7 +21,7 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   {{- end }}
   {{- if .Values.webhook.enabled }}
-  # To give it the certificate to trust.
+  # To set the webhook's caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [flotilla-hub]
@@ -44,5 +44,5 @@ rules:
   # Tombstones, and the profile.
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [flotilla-hub], verbs: [get, patch]}
-  # The leader's label.
+  # To put the leader's label on its pod.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}

@@ -12,7 +12,7 @@ spec:
   {{- end }}
   selector:
     {{- include "flotilla.selector" . | nindent 4 }}
-    # The leader puts this on its own pod.
+    # The leader puts this label on its pod.
     flotilla.dev/leader: "true"
   ports:
     - name: agents

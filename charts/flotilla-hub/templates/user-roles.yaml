@@ -10,7 +10,7 @@ rules:
   - {apiGroups: [flotilla.dev], resources: [webapps, memberclusters], verbs: [get, list, watch]}
   - {apiGroups: [flotilla.dev], resources: [webapps/status, webapps/scale], verbs: [get]}
 ---
-# Not the status, which holds the hub's decision, and not MemberClusters, whose labels move everyone's apps.
+# Editors may not write the status, which holds the hub's decision, or MemberClusters, whose labels move everyone's apps.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,87 +1,119 @@
-//! One app: its stages, its clusters and its revisions.
+//! The page for one app: its rollout's stages, its clusters and its revisions.
 
 use anyhow::Result;
 use flotilla_crds::{
-    RolloutPhase, RolloutStatus, State,
+    RolloutPhase, RolloutStatus, StageStatus, State, Stored, WebApp,
     condition::{self, Type},
 };
 use maud::{Markup, html};
 
 use super::{
-    parts::{Look, cluster_link, copies, facts, message, text},
-    search::Query,
+    components::{
+        NamedCopy, app_name, cluster_link, copies_table, facts_list, hub_message, safe_text, state_icon,
+        table_header,
+    },
+    search::PageQuery,
 };
 use crate::{
-    app::{self, App},
-    output::or_dash,
-    rollout::history::Entry,
-    row::Row,
-    stage::{Step, counts},
+    app::WebAppExt,
+    view::{
+        copy_row::CopyRow,
+        display_state::DisplayState,
+        history::HistoryEntry,
+        stage::{StageLabel, cluster_counts},
+        text::or_dash,
+    },
 };
 
-pub fn draw(app: &App, revisions: Result<Vec<Entry>>, query: &Query) -> Markup {
-    let (id, verdict, status) = (app::id_of(app), app::verdict(app), app.status.as_ref().ok());
-    let rows = status.into_iter().flat_map(Row::all).map(|row| (row.own.name.clone(), row)).collect();
-    let remark = status.and_then(|status| condition::find(&status.conditions, Type::Placed));
+pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &PageQuery) -> Markup {
+    let readiness = app.readiness();
+    let status = app.status.as_ref().ok();
+    let copies = status.into_iter().flat_map(CopyRow::all).map(|row| NamedCopy {
+        name: row.status.name.to_string(),
+        link: cluster_link(&row.status.name),
+        row,
+    });
     html! {
-        h1 { (Look::of_app(app).mark()) span { span.quiet { (&*id.namespace) "/" } (&*id.name) } }
-        p.lead { @if !verdict.is_ready { b { (text(verdict.reason)) } ": " } (message(verdict.message)) }
-        (facts([
-            ("Image", app.spec.as_ref().ok().map(|spec| spec.image.clone())),
-            ("Revision", status.and_then(|status| status.revision).map(|number| number.to_string())),
-            ("Stable revision", status.and_then(|status| status.stable_revision).map(|number| number.to_string())),
-            ("Ready clusters", status.and_then(|status| status.columns.clone()).map(|columns| columns.clusters)),
-            ("Ready replicas", status.and_then(|status| status.columns.clone()).map(|columns| columns.replicas)),
-            ("Placement", remark.map(|remark| remark.message.clone())),
-        ]))
+        h1 { (state_icon(DisplayState::of_app(app))) span { (app_name(&app.id())) } }
+        p.subtitle {
+            @if !readiness.is_ready { b { (safe_text(readiness.reason)) } ": " }
+            (hub_message(readiness.message))
+        }
+        (app_facts(app))
         h2 { "Stages" }
-        (stages(app, status.and_then(|status| status.rollout.as_ref())))
+        @match status.and_then(|status| status.rollout.as_ref()) {
+            Some(rollout) => (stage_cards(app, rollout)),
+            None => p.muted { "No rollout has started." },
+        }
         h2 { "Clusters" }
-        (copies("clusters", rows, query, ToString::to_string, |name| cluster_link(name.as_str())))
+        (copies_table("clusters", copies.collect(), query))
         h2 { "Revisions" }
-        @match revisions {
-            Ok(entries) => (history(&entries)),
-            Err(error) => p.quiet { (text(&format!("{error:#}"))) },
+        @match history {
+            Ok(entries) => (history_table(&entries)),
+            Err(error) => p.muted { (safe_text(&format!("{error:#}"))) },
         }
     }
 }
 
-fn stages(app: &App, rollout: Option<&RolloutStatus>) -> Markup {
-    let Some(rollout) = rollout else { return html! { p.quiet { "No rollout has started." } } };
-    let declared = app.spec.iter().flat_map(|spec| &spec.rollout).flat_map(|own| own.stages.iter().flatten());
+fn app_facts(app: &Stored<WebApp>) -> Markup {
+    let status = app.status.as_ref().ok();
+    let columns = status.and_then(|status| status.columns.as_ref());
+    let placed = status.and_then(|status| condition::find(&status.conditions, Type::Placed));
+    facts_list([
+        ("Image", app.spec.as_ref().ok().map(|spec| spec.image.clone())),
+        ("Revision", status.and_then(|status| status.revision).map(|number| number.to_string())),
+        (
+            "Stable revision",
+            status.and_then(|status| status.stable_revision).map(|number| number.to_string()),
+        ),
+        ("Ready clusters", columns.map(|columns| columns.clusters.clone())),
+        ("Ready replicas", columns.map(|columns| columns.replicas.clone())),
+        ("Placement", placed.map(|placed| placed.message.clone())),
+    ])
+}
+
+fn stage_cards(app: &Stored<WebApp>, rollout: &RolloutStatus) -> Markup {
+    let rollout_spec = app.spec.as_ref().ok().and_then(|spec| spec.rollout.as_ref());
+    let declared_stages = rollout_spec.and_then(|rollout| rollout.stages.as_deref()).unwrap_or_default();
     html! {
-        @if rollout.message != app::verdict(app).message { p { (message(&rollout.message)) } }
+        @if rollout.message != app.readiness().message { p { (hub_message(&rollout.message)) } }
         ol.stages {
+            // The status of a complete rollout lists no stages, so they are taken from the spec.
             @if rollout.phase == RolloutPhase::Complete {
-                @for stage in declared { li.card { h3 { (Look::READY.mark()) (text(&stage.name)) } p.quiet { "passed" } } }
-            }
-            @for stage in &rollout.stages {
-                @let step = Step::of(rollout, stage);
-                @let state = match step {
-                    Step::Passed => State::Ready,
-                    Step::Current => State::Progressing,
-                    Step::Failed => State::Failed,
-                    Step::ToCome | Step::Empty => State::Pending,
-                };
-                li.card {
-                    h3 { (Look::Is(state).mark()) (text(&stage.name)) }
-                    progress value=(stage.ready) max=(stage.clusters.max(1)) {}
-                    p.quiet { (step.words()) " · " (counts(stage)) }
+                @for stage in declared_stages {
+                    li.card {
+                        h3 { (state_icon(DisplayState::READY)) (safe_text(&stage.name)) }
+                        p.muted { (StageLabel::Passed.as_str()) }
+                    }
                 }
             }
+            @for stage in &rollout.stages { (stage_card(rollout, stage)) }
         }
     }
 }
 
-fn history(entries: &[Entry]) -> Markup {
-    let kind = |line: &str| match line.as_bytes().first() {
-        Some(b'+') => "added",
-        Some(b'-') => "removed",
-        _ => "quiet",
+fn stage_card(rollout: &RolloutStatus, stage: &StageStatus) -> Markup {
+    let label = StageLabel::of(rollout, stage);
+    let state = match label {
+        StageLabel::Passed => State::Ready,
+        StageLabel::Current => State::Progressing,
+        StageLabel::Failed => State::Failed,
+        StageLabel::Upcoming | StageLabel::Empty => State::Pending,
     };
     html! {
+        li.card {
+            h3 { (state_icon(DisplayState::Is(state))) (safe_text(&stage.name)) }
+            progress value=(stage.ready) max=(stage.clusters.max(1)) {}
+            p.muted { (label.as_str()) " · " (cluster_counts(stage)) }
+        }
+    }
+}
+
+/// Renders the revisions, newest first.
+fn history_table(entries: &[HistoryEntry]) -> Markup {
+    html! {
         div.scroll { table.list {
-            thead { tr { @for title in ["Revision", "Created", "Clusters", "Image and state"] { th scope="col" { (title) } } } }
+            (table_header(&["Revision", "Created", "Clusters", "Image and state"]))
             tbody {
                 @for entry in entries.iter().rev() {
                     tr {
@@ -89,17 +121,28 @@ fn history(entries: &[Entry]) -> Markup {
                         td { (or_dash(entry.created.map(|created| created.strftime("%F %T UTC")))) }
                         td { (entry.clusters.len()) }
                         td.wide {
-                            code { (text(&or_dash(entry.image.as_str()))) } " " span.quiet { (text(&entry.standing())) }
-                            @if !entry.diff.is_empty() {
-                                details id={ "revision-" (entry.revision) } {
-                                    summary { "What changed" }
-                                    pre { @for line in entry.diff.lines() { div class=(kind(line)) { (text(line)) } } }
-                                }
-                            }
+                            code { (safe_text(&or_dash(entry.image.as_ref()))) }
+                            " " span.muted { (safe_text(&entry.state())) }
+                            @if !entry.diff.is_empty() { (collapsed_diff(entry)) }
                         }
                     }
                 }
             }
         } }
+    }
+}
+
+fn collapsed_diff(entry: &HistoryEntry) -> Markup {
+    let class_of = |line: &str| match line.as_bytes().first() {
+        Some(b'+') => "added",
+        Some(b'-') => "removed",
+        _ => "muted",
+    };
+    html! {
+        // The script uses the id to keep this open when it refreshes the page.
+        details id={ "revision-" (entry.revision) } {
+            summary { "What changed" }
+            pre { @for line in entry.diff.lines() { div class=(class_of(line)) { (safe_text(line)) } } }
+        }
     }
 }

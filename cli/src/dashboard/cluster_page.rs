@@ -1,62 +1,76 @@
-//! One cluster: its health and its apps.
+//! The page for one cluster: its health, its apps and its orphans.
 
+use flotilla_crds::{MemberCluster, Stored, WebApp};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::{
-    parts::{Look, app_link, copies, facts, message, text},
-    search::Query,
-    sight::{Member, Sight},
+    components::{NamedCopy, app_link, copies_table, facts_list, hub_message, safe_text, state_icon},
+    data::DashboardData,
+    search::PageQuery,
 };
-use crate::{app, row::Row};
+use crate::{
+    app::WebAppExt,
+    view::{copy_row::CopyRow, display_state::ClusterReadiness},
+};
 
-/// `None` if neither a MemberCluster nor an app has the name.
-pub fn draw(sight: &Sight, name: &str, query: &Query) -> Option<Markup> {
-    let (cluster, member) = (name.parse::<ClusterName>().ok()?, sight.member(name));
-    let statuses = sight.apps.iter().filter_map(|app| Some((&**app, app.status.as_ref().ok()?)));
-    let rows: Vec<_> =
-        statuses.filter_map(|(app, status)| Some((app, Row::of(status, status.row(&cluster)?)))).collect();
-    if member.is_none() && rows.is_empty() {
+/// Renders the page, or returns `None` if the cluster has no MemberCluster and no app's status names it.
+pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Markup> {
+    let cluster: ClusterName = name.parse().ok()?;
+    let member = data.member(name);
+    let copies: Vec<_> = data.apps.iter().filter_map(|app| copy_on_cluster(app, &cluster)).collect();
+    if member.is_none() && copies.is_empty() {
         return None;
     }
-    let orphans =
-        member.and_then(|member| member.status.as_ref().ok()).map_or(&[][..], |status| &status.orphans);
+    let member_status = member.and_then(|member| member.status.as_ref().ok());
+    let orphans = member_status.map(|status| status.orphans.as_slice()).unwrap_or_default();
     Some(html! {
         @match member {
-            Some(member) => (health(member)),
+            Some(member) => (member_summary(member)),
             None => {
                 h1 { (name) }
-                p.lead { "Its MemberCluster does not exist, or your rights do not show it." }
+                p.subtitle { "Its MemberCluster does not exist, or your rights do not show it." }
             }
         }
         h2 { "Apps" }
-        (copies("apps", rows, query, |app| app::id_of(app).to_string(), |app| app_link(app)))
+        (copies_table("apps", copies, query))
         @if !orphans.is_empty() {
             h2 { "Orphans" }
-            p.quiet { "These run here, though no WebApp asks for them. See " code { "flotilla cluster orphans " (name) } "." }
-            ul { @for orphan in orphans { li { (text(&orphan.app)) } } }
+            p.muted {
+                "These run here, though no WebApp asks for them. See " code { "flotilla cluster orphans " (name) } "."
+            }
+            ul { @for orphan in orphans { li { (safe_text(&orphan.app)) } } }
         }
     })
 }
 
-fn health(member: &Member) -> Markup {
-    let (look, reason, words) = Look::of_member(member);
-    let (spec, status) = (member.spec.clone().unwrap_or_default(), member.status.clone().unwrap_or_default());
-    let list = |items: Vec<String>| Some(items.join(", "));
+fn copy_on_cluster(app: &Stored<WebApp>, cluster: &ClusterName) -> Option<NamedCopy> {
+    let status = app.status.as_ref().ok()?;
+    let row = CopyRow::new(status, status.row(cluster)?);
+    Some(NamedCopy { name: app.id().to_string(), link: app_link(app), row })
+}
+
+fn member_summary(member: &Stored<MemberCluster>) -> Markup {
+    let readiness = ClusterReadiness::of(member);
+    let spec = member.spec.clone().unwrap_or_default();
+    let status = member.status.clone().unwrap_or_default();
+    let taints: Vec<_> = spec.taints.iter().map(ToString::to_string).collect();
+    let labels: Vec<_> = member.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let facts = facts_list([
+        ("Last seen", status.last_seen.map(|time| time.0.strftime("%F %T UTC").to_string())),
+        ("Scheduling", Some(spec.scheduling.to_string())),
+        ("Kubernetes", status.kubernetes_version),
+        ("Agent", status.agent_version),
+        ("Nodes", status.nodes.map(|nodes| nodes.to_string())),
+        ("Allocatable", status.allocatable.map(|total| format!("{} CPU, {}", total.cpu, total.memory))),
+        ("Clock skew", status.clock_skew_seconds.map(|seconds| format!("{seconds} s"))),
+        ("Taints", Some(taints.join(", "))),
+        ("Labels", Some(labels.join(", "))),
+    ]);
     html! {
-        h1 { (look.mark()) (member.name_any()) }
-        p.lead { b { (text(reason)) } ": " (message(words)) }
-        (facts([
-            ("Last seen", status.last_seen.map(|time| time.0.strftime("%F %T UTC").to_string())),
-            ("Scheduling", Some(spec.scheduling.to_string())),
-            ("Kubernetes", status.kubernetes_version),
-            ("Agent", status.agent_version),
-            ("Nodes", status.nodes.map(|nodes| nodes.to_string())),
-            ("Allocatable", status.allocatable.map(|own| format!("{} CPU, {}", own.cpu, own.memory))),
-            ("Clock skew", status.clock_skew_seconds.map(|seconds| format!("{seconds} s"))),
-            ("Taints", list(spec.taints.iter().map(ToString::to_string).collect())),
-            ("Labels", list(member.labels().iter().map(|(key, value)| format!("{key}={value}")).collect())),
-        ]))
+        h1 { (state_icon(readiness.state)) (member.name_any()) }
+        p.subtitle { b { (safe_text(readiness.reason)) } ": " (hub_message(readiness.message)) }
+        (facts)
     }
 }

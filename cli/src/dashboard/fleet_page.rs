@@ -1,207 +1,181 @@
-//! The first screen: whether anything is wrong, why, and where. However large the fleet, it draws only the worst
-//! apps against the worst clusters, and links to the rest.
+//! The home page: whether anything is wrong, why, and where.
+//!
+//! Its map is a table of apps by cluster. However large the fleet is, the map shows only the worst apps and the worst
+//! clusters, with links to further pages.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use flotilla_crds::{State, condition::Reason};
-use flotilla_planner::words::count;
+use flotilla_crds::{State, Stored, WebApp, condition::Reason};
+use flotilla_planner::format::plural;
 use flotilla_proto::ClusterName;
-use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::{
-    parts::{Look, app_link, app_path, cluster_link, message, paged, some_of, text},
-    search::{Query, finds_app, finds_cluster},
-    sight::Sight,
+    components::{
+        app_link, app_path, cluster_link, decorative_state_icon, first_links, hub_message, paginate,
+        safe_text, state_badge, state_icon, state_symbol,
+    },
+    data::DashboardData,
+    fleet_selection::FleetSelection,
+    search::{PageQuery, SEARCH_PARAMETER},
 };
 use crate::{
-    app::{self, App},
-    causes::{self, Cause},
+    app::WebAppExt,
+    view::{causes::SharedCause, display_state::DisplayState},
 };
 
-const ROWS: usize = 30;
-const COLUMNS: usize = 30;
-const CAUSES: usize = 6;
+const APPS_PER_PAGE: usize = 30;
+const CLUSTERS_PER_PAGE: usize = 30;
+const CAUSES_PER_PAGE: usize = 6;
 
-pub fn draw(sight: &Sight, query: &Query) -> Markup {
-    // A word that names an app narrows the apps, and any other narrows the clusters.
-    let (for_apps, for_clusters): (Vec<_>, Vec<_>) =
-        query.words().into_iter().partition(|word| sight.apps.iter().any(|app| finds_app(word, app)));
-    let mut apps: Vec<_> = sight
-        .apps
-        .iter()
-        .map(AsRef::as_ref)
-        .filter(|app| for_apps.iter().all(|word| finds_app(word, app)))
-        .collect();
-    let mut clusters = clusters_of(&apps);
-    if for_apps.is_empty() {
-        for member in sight.members.iter() {
-            let look = clusters.entry(ClusterName::new(&member.name_any())).or_insert(Look::READY);
-            *look = Look::of_member(member).0.min(*look);
-        }
-    }
-    clusters.retain(|name, _| {
-        for_clusters.iter().all(|word| finds_cluster(word, name.as_str(), sight.member(name.as_str())))
-    });
+const LEGEND: [State; 7] = [
+    State::Ready,
+    State::Progressing,
+    State::Pending,
+    State::Held,
+    State::Leaving,
+    State::Unreachable,
+    State::Failed,
+];
 
-    let only: Option<BTreeSet<_>> = (!for_clusters.is_empty()).then(|| clusters.keys().collect());
-    if let Some(only) = &only {
-        apps.retain(|app| lists_of(app).any(|(_, names)| names.iter().any(|name| only.contains(name))));
-    }
-    let mut causes = causes::of(apps.iter().copied(), only.as_ref());
-    if for_apps.is_empty() {
-        add_members(sight, &clusters, &mut causes);
-    }
-    apps.sort_by_cached_key(|app| (Look::of_app(app), lists_of(app).map(|(look, _)| look).min()));
-    let mut columns: Vec<_> = clusters.iter().map(|(name, &look)| (look, name)).collect();
-    columns.sort();
+/// A copy that is Pending usually moves on by itself, but not if it has one of these reasons.
+const LASTING_REASONS: [Reason; 6] = [
+    Reason::AgentTooOld,
+    Reason::InvalidSpec,
+    Reason::NamespaceNotAdmitted,
+    Reason::RevisionMissing,
+    Reason::Tainted,
+    Reason::UnknownCluster,
+];
 
-    let (shown, pages) = paged(&causes, "causes", CAUSES, query);
+pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
+    let selection = FleetSelection::new(data, query);
+    let apps = selection.apps_worst_first();
+    let clusters = selection.clusters_worst_first();
+    let causes = selection.causes();
+    let causes_page = paginate(&causes, "causes", CAUSES_PER_PAGE, query);
     html! {
-        (headline(&apps, &columns, &causes, query))
+        (headline(&apps, &selection, &causes, query))
         @if !causes.is_empty() {
             section aria-labelledby="causes" {
                 h2 #causes { "By cause" }
-                ul.causes { @for own in shown { (cause(own)) } }
-                (pages)
+                ul.causes { @for cause in causes_page.items { (cause_card(cause)) } }
+                (causes_page.navigation)
             }
         }
-        @if !columns.is_empty() { (map(sight, &apps, &columns, query)) }
+        @if !clusters.is_empty() { (map_section(data, &apps, &clusters, query)) }
     }
 }
 
-/// The lists that name an app's clusters. One that is in several has the worst of their looks.
-fn lists_of(app: &App) -> impl Iterator<Item = (Look, &[ClusterName])> {
-    app.status.iter().flat_map(|status| {
-        let assigned = status.assignments.iter().map(|group| (Look::READY, &group.clusters[..]));
-        assigned.chain(status.problems.iter().map(|problem| (Look::Is(problem.state), &problem.clusters[..])))
-    })
+fn needs_attention(cause: &SharedCause) -> bool {
+    cause.state.needs_attention() || LASTING_REASONS.iter().any(|reason| reason.as_ref() == cause.reason)
 }
 
-/// Each with the worst look of any app on it.
-fn clusters_of(apps: &[&App]) -> BTreeMap<ClusterName, Look> {
-    let mut lists: Vec<_> = apps.iter().flat_map(|app| lists_of(app)).collect();
-    // Apps with the same placement have the same lists. The worst come last, and so are kept.
-    lists.sort_by_key(|&(look, names)| (std::cmp::Reverse(look), names.len(), names.first()));
-    lists.dedup();
-    let mut clusters = BTreeMap::new();
-    clusters.extend(lists.into_iter().flat_map(|(look, names)| names.iter().map(move |name| (name, look))));
-    clusters.into_iter().map(|(name, look)| (name.clone(), look)).collect()
-}
+fn headline(
+    apps: &[&Stored<WebApp>],
+    selection: &FleetSelection,
+    causes: &[SharedCause],
+    query: &PageQuery,
+) -> Markup {
+    let clusters = &selection.clusters;
+    let is_searching = !query.search_words().is_empty();
+    let problem_count = causes.iter().filter(|cause| needs_attention(cause)).count();
+    let ready_app_count = apps.iter().filter(|app| DisplayState::of_app(app) == DisplayState::READY).count();
+    let healthy_cluster_count = clusters.values().filter(|state| !state.needs_attention()).count();
 
-/// A cluster that is away is a problem even where no app says so.
-fn add_members<'a>(sight: &'a Sight, clusters: &'a BTreeMap<ClusterName, Look>, causes: &mut Vec<Cause<'a>>) {
-    for name in clusters.keys() {
-        let Some((Look::Is(state), reason, words)) =
-            sight.member(name.as_str()).map(Look::of_member).filter(|own| own.0 != Look::READY)
-        else {
-            continue;
-        };
-        match causes.iter_mut().find(|cause| cause.state == Some(state) && cause.reason == reason) {
-            Some(cause) => _ = cause.clusters.insert(name),
-            None => causes.push(Cause {
-                state: Some(state),
-                reason,
-                message: words,
-                apps: Vec::new(),
-                clusters: [name].into(),
-            }),
-        }
-    }
-    causes.sort_by_key(|cause| cause.state);
-}
-
-fn look_of(cause: &Cause) -> Look {
-    cause.state.map_or(Look::Stalled, Look::Is)
-}
-
-/// Most of what is Pending passes by itself.
-fn needs_someone(cause: &Cause) -> bool {
-    use Reason::{AgentTooOld, InvalidSpec, NamespaceNotAdmitted, RevisionMissing, Tainted, UnknownCluster};
-    let lasting = [AgentTooOld, InvalidSpec, NamespaceNotAdmitted, RevisionMissing, Tainted, UnknownCluster];
-    look_of(cause).is_wrong() || lasting.iter().any(|reason| reason.as_ref() == cause.reason)
-}
-
-fn headline(apps: &[&App], clusters: &[(Look, &ClusterName)], causes: &[Cause], query: &Query) -> Markup {
-    let looks: Vec<_> = apps.iter().map(|app| Look::of_app(app)).collect();
-    let ready = looks.iter().filter(|&&look| look == Look::READY).count();
-    let well = clusters.iter().filter(|(look, _)| !look.is_wrong()).count();
-    let (look, words) = match causes.iter().filter(|cause| needs_someone(cause)).count() {
-        0 if apps.is_empty() && clusters.is_empty() && !query.words().is_empty() => {
-            (Look::Is(State::Pending), "Nothing matches the search".into())
-        }
-        0 if apps.is_empty() => (Look::Is(State::Pending), "No apps yet".into()),
-        0 if ready == apps.len() => (Look::READY, "Every app is Ready".into()),
-        0 => (Look::Is(State::Progressing), "Nothing has failed, but not every app is Ready yet".into()),
-        wrong => (Look::Stalled, format!("{} to look at", count(wrong, "problem"))),
+    let (state, title) = if problem_count > 0 {
+        (DisplayState::Stalled, format!("{} to look at", plural(problem_count, "problem")))
+    } else if is_searching && apps.is_empty() && clusters.is_empty() {
+        (DisplayState::Is(State::Pending), "Nothing matches the search".into())
+    } else if apps.is_empty() {
+        (DisplayState::Is(State::Pending), "No apps yet".into())
+    } else if ready_app_count == apps.len() {
+        (DisplayState::READY, "Every app is Ready".into())
+    } else {
+        (DisplayState::Is(State::Progressing), "Nothing has failed, but not every app is Ready yet".into())
     };
     html! {
-        h1 { span.mark.(look.name()) aria-hidden="true" { (look.sign()) } (words) }
-        p.lead {
-            (ready) " of " (count(apps.len(), "app")) " Ready · " (well) " of " (count(clusters.len(), "cluster")) " with nothing wrong"
-            @if !query.words().is_empty() { " · matching " q { (text(query.text())) } " · " a href="/" { "Show all" } }
+        h1 { (decorative_state_icon(state)) (title) }
+        p.subtitle {
+            (ready_app_count) " of " (plural(apps.len(), "app")) " Ready · "
+            (healthy_cluster_count) " of " (plural(clusters.len(), "cluster")) " with nothing wrong"
+            @if is_searching { " · matching " q { (safe_text(query.search_text())) } " · " a href="/" { "Show all" } }
         }
     }
 }
 
-fn cause(cause: &Cause) -> Markup {
-    let look = look_of(cause);
-    let more = Query::default().with("q", cause.reason);
+fn cause_card(cause: &SharedCause) -> Markup {
+    let search_for_reason = PageQuery::default().link_with(SEARCH_PARAMETER, cause.reason);
     html! {
         li.card {
             h3 {
-                (look.badge())
-                @if cause.apps.is_empty() { (text(cause.reason)) } @else { a href={ "/" (more) } { (text(cause.reason)) } }
+                (state_badge(cause.state))
+                // A search finds apps by their reasons, but not clusters.
+                @if cause.apps.is_empty() {
+                    (safe_text(cause.reason))
+                } @else {
+                    a href={ "/" (search_for_reason) } { (safe_text(cause.reason)) }
+                }
             }
-            p.message { (message(&cause.sample())) }
-            dl.where {
-                @if !cause.apps.is_empty() { dt { "Apps" } dd { (some_of(cause.apps.iter().map(|app| app_link(app)))) } }
-                @if !cause.clusters.is_empty() { dt { "Clusters" } dd { (some_of(cause.clusters.iter().map(|name| cluster_link(name.as_str())))) } }
+            p.message { (hub_message(&cause.sample_message())) }
+            dl.affected {
+                @if !cause.apps.is_empty() {
+                    dt { "Apps" } dd { (first_links(cause.apps.iter().copied().map(app_link))) }
+                }
+                @if !cause.clusters.is_empty() {
+                    dt { "Clusters" } dd { (first_links(cause.clusters.iter().copied().map(cluster_link))) }
+                }
             }
         }
     }
 }
 
-fn map(sight: &Sight, apps: &[&App], clusters: &[(Look, &ClusterName)], query: &Query) -> Markup {
-    use State::{Failed, Held, Leaving, Pending, Progressing, Ready, Unreachable};
-    let (apps, more_apps) = paged(apps, "apps", ROWS, query);
-    let (clusters, more_clusters) = paged(clusters, "clusters", COLUMNS, query);
+fn map_section(
+    data: &DashboardData,
+    apps: &[&Stored<WebApp>],
+    clusters: &[&ClusterName],
+    query: &PageQuery,
+) -> Markup {
+    let apps_page = paginate(apps, "apps", APPS_PER_PAGE, query);
+    let clusters_page = paginate(clusters, "clusters", CLUSTERS_PER_PAGE, query);
     html! {
         section aria-labelledby="map" {
-            div.heading {
+            div.spread {
                 h2 #map { "Apps by cluster" }
-                p.legend { @for state in [Ready, Progressing, Pending, Held, Leaving, Unreachable, Failed] { (Look::Is(state).badge()) } }
+                p.legend { @for state in LEGEND { (state_badge(DisplayState::Is(state))) } }
             }
             div.card.scroll { table.map {
                 thead { tr {
-                    th scope="col" { span.quiet { "Worst first" } }
-                    th scope="col" { span.quiet { "Ready on" } }
-                    @for (_, name) in clusters {
+                    th scope="col" { span.muted { "Worst first" } }
+                    th scope="col" { span.muted { "Ready on" } }
+                    @for name in clusters_page.items {
                         th.cluster scope="col" {
-                            div { (cluster_link(name.as_str())) }
-                            @if let Some((look, ..)) = sight.member(name.as_str()).map(Look::of_member).filter(|own| own.0 != Look::READY) { (look.mark()) }
+                            div { (cluster_link(name)) }
+                            @if let Some(readiness) = data.unready_member(name) { (state_icon(readiness.state)) }
                         }
                     }
                 } }
-                tbody { @for app in apps { (row(app, clusters)) } }
+                tbody { @for app in apps_page.items { (map_row(app, clusters_page.items)) } }
             } }
-            div.heading { (more_apps) (more_clusters) }
+            div.spread { (apps_page.navigation) (clusters_page.navigation) }
         }
     }
 }
 
-fn row(app: &App, clusters: &[(Look, &ClusterName)]) -> Markup {
-    let (id, status) = (app::id_of(app), app.status.as_ref().ok());
+fn map_row(app: &Stored<WebApp>, clusters: &[&ClusterName]) -> Markup {
+    let id = app.id();
+    let status = app.status.as_ref().ok();
     let summary = status.and_then(|status| status.summary.clone()).unwrap_or_default();
     html! {
         tr {
-            th scope="row" { span.badge { (Look::of_app(app).mark()) (app_link(app)) } }
+            th scope="row" { span.badge { (state_icon(DisplayState::of_app(app))) (app_link(app)) } }
             td.count { (summary.ready) "/" (summary.clusters) }
-            @for (_, name) in clusters {
+            @for name in clusters {
                 td {
                     @if let Some(row) = status.and_then(|status| status.row(name)) {
-                        @let (look, words) = (Look::Is(row.state), format!("{id} on {name}: {} {}", row.state, row.reason));
-                        a.mark.(look.name()) href={ (app_path(&id)) "?q=" (name) } title=(words) aria-label=(words) tabindex="-1" { (look.sign()) }
+                        @let state = DisplayState::Is(row.state);
+                        @let description = format!("{id} on {name}: {state} {}", row.reason);
+                        // The arrow keys move between the cells, so Tab skips them.
+                        a.icon.(state) href={ (app_path(&id)) "?" (SEARCH_PARAMETER) "=" (name) }
+                            title=(description) aria-label=(description) tabindex="-1" { (state_symbol(state)) }
                     }
                 }
             }

@@ -1,61 +1,74 @@
-//! What a link asks for beyond its path: words to search for, and where each long list starts.
+//! A URL's query string, which holds the search and the page of each long list, and what a search word matches.
 
 use std::collections::BTreeMap;
 
 use axum::http::Uri;
+use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
 use kube::ResourceExt;
 
-use super::sight::Member;
-use crate::app::{self, App};
+use crate::app::WebAppExt;
+
+/// The query parameter that holds the search. `assets/live.js` sets it too.
+pub const SEARCH_PARAMETER: &str = "q";
+const MAX_SEARCH_WORDS: usize = 8;
 
 #[derive(Default)]
-pub struct Query(BTreeMap<String, String>);
+pub struct PageQuery {
+    parameters: BTreeMap<String, String>,
+}
 
-impl Query {
+impl PageQuery {
     pub fn of(uri: &Uri) -> Self {
-        Self(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect())
+        let query = uri.query().unwrap_or_default();
+        Self { parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect() }
     }
 
-    pub fn text(&self) -> &str {
-        self.0.get("q").map_or("", |text| text)
+    pub fn search_text(&self) -> &str {
+        self.parameters.get(SEARCH_PARAMETER).map_or("", String::as_str)
     }
 
-    pub fn words(&self) -> Vec<String> {
-        self.text().split_whitespace().take(8).map(str::to_lowercase).collect()
+    /// Returns the words of the search, in lower case. The functions below expect such a word.
+    pub fn search_words(&self) -> Vec<String> {
+        self.search_text().split_whitespace().take(MAX_SEARCH_WORDS).map(str::to_lowercase).collect()
     }
 
-    pub fn start_of(&self, list: &str) -> usize {
-        self.0.get(list).and_then(|start| start.parse().ok()).unwrap_or(0)
+    /// Returns the index of the first item to show from the list with this name.
+    pub fn offset(&self, list_name: &str) -> usize {
+        self.parameters.get(list_name).and_then(|offset| offset.parse().ok()).unwrap_or(0)
     }
 
-    /// A link to the same page, with one value changed.
-    pub fn with(&self, key: &str, value: impl ToString) -> String {
-        let mut pairs = self.0.clone();
-        pairs.insert(key.into(), value.to_string());
-        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+    /// Returns a relative link to the same page, with one parameter changed.
+    pub fn link_with(&self, key: &str, value: impl ToString) -> String {
+        let mut parameters = self.parameters.clone();
+        parameters.insert(key.into(), value.to_string());
+        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish())
     }
 }
 
-/// `word` is in lower case.
-pub fn is_in<'a>(word: &str, texts: impl IntoIterator<Item = &'a str>) -> bool {
+/// Returns whether the word is part of any of the texts, ignoring case.
+pub fn matches_any<'a>(word: &str, texts: impl IntoIterator<Item = &'a str>) -> bool {
     texts.into_iter().any(|text| text.to_lowercase().contains(word))
 }
 
-pub fn finds_app(word: &str, app: &App) -> bool {
-    let (id, image) = (app::id_of(app).to_string(), app.spec.iter().map(|spec| spec.image.as_str()));
-    let reasons =
+/// Returns whether the word is part of the app's name, its image or one of its reasons, or is one of its labels.
+pub fn matches_app(word: &str, app: &Stored<WebApp>) -> bool {
+    let id = app.id().to_string();
+    let image = app.spec.iter().map(|spec| spec.image.as_str());
+    let problem_reasons =
         app.status.iter().flat_map(|status| &status.problems).map(|problem| problem.reason.as_str());
-    is_in(word, [&id, app::verdict(app).reason].into_iter().chain(image).chain(reasons))
-        || has_label(word, app.labels())
+    let texts = [&id, app.readiness().reason].into_iter().chain(image).chain(problem_reasons);
+    matches_any(word, texts) || matches_label(word, app.labels())
 }
 
-pub fn finds_cluster(word: &str, name: &str, member: Option<&Member>) -> bool {
-    name.contains(word) || member.is_some_and(|member| has_label(word, member.labels()))
+/// Returns whether the word is part of the cluster's name, or is one of its labels.
+pub fn matches_cluster(word: &str, name: &str, member: Option<&Stored<MemberCluster>>) -> bool {
+    name.contains(word) || member.is_some_and(|member| matches_label(word, member.labels()))
 }
 
-fn has_label(word: &str, labels: &BTreeMap<String, String>) -> bool {
-    let is_it = |(key, value): (&str, &str)| {
-        labels.iter().any(|own| own.0.eq_ignore_ascii_case(key) && own.1.eq_ignore_ascii_case(value))
-    };
-    word.split_once('=').is_some_and(is_it)
+/// Returns whether the word is `key=value` for one of the labels, ignoring case.
+fn matches_label(word: &str, labels: &StringMap) -> bool {
+    let Some((wanted_key, wanted_value)) = word.split_once('=') else { return false };
+    labels
+        .iter()
+        .any(|(key, value)| key.eq_ignore_ascii_case(wanted_key) && value.eq_ignore_ascii_case(wanted_value))
 }

@@ -1,42 +1,49 @@
+//! Tests of what the fleet page shows.
+
 use std::sync::Arc;
 
-use flotilla_crds::{Assignment, Problem, State, WebAppStatus};
+use flotilla_crds::{Assignment, Problem, State, Stored, WebAppStatus};
 use flotilla_proto::ClusterName;
 use serde_json::json;
 
-use super::*;
-use crate::app::App;
+use super::{data::DashboardData, fleet_page, search::PageQuery};
 
-/// Every app is on every cluster, and the last app has failed on the last cluster.
-fn fleet_of(apps: usize, clusters: usize) -> Sight {
-    let names: Vec<_> = (0..clusters).map(|number| ClusterName::new(&format!("edge-{number:04}"))).collect();
-    let app = |number| {
-        let (reason, message) = ("CrashLoopBackOff".into(), "exit code 3".into());
-        let problem =
-            Problem { state: State::Failed, reason, message, clusters: names[clusters - 1..].into() };
+/// Returns a fleet in which every app is on every cluster, and the last app has failed on the last cluster.
+fn fleet_with_one_failure(app_count: usize, cluster_count: usize) -> DashboardData {
+    let clusters: Vec<_> =
+        (0..cluster_count).map(|number| ClusterName::new(&format!("edge-{number:04}"))).collect();
+    let failure = Problem {
+        state: State::Failed,
+        reason: "CrashLoopBackOff".into(),
+        message: "exit code 3".into(),
+        clusters: clusters[cluster_count - 1..].into(),
+    };
+    let make_app = |number| {
         let status = WebAppStatus {
             assignments: vec![Assignment {
                 revision: 1,
                 replicas: 2,
                 max_replicas: None,
-                clusters: names.clone(),
+                clusters: clusters.clone(),
             }],
-            problems: (number == apps - 1).then_some(problem).into_iter().collect(),
+            problems: if number == app_count - 1 { vec![failure.clone()] } else { Vec::new() },
             ..WebAppStatus::default()
         };
-        let app = json!({"metadata": {"namespace": "team", "name": format!("app-{number:04}")}, "spec": {"image": "shop:1"}});
-        Arc::new(App { status: Ok(status), ..serde_json::from_value(app).unwrap() })
+        let metadata = json!({"namespace": "team", "name": format!("app-{number:04}")});
+        let app = json!({"metadata": metadata, "spec": {"image": "shop:1"}});
+        Arc::new(Stored { status: Ok(status), ..serde_json::from_value(app).unwrap() })
     };
-    Sight { apps: (0..apps).map(app).collect(), ..Sight::default() }
+    DashboardData { apps: (0..app_count).map(make_app).collect(), ..DashboardData::default() }
 }
 
-fn first_screen(sight: &Sight, query: &str) -> String {
-    fleet_page::draw(sight, &Query::of(&format!("/?{query}").parse().unwrap())).into_string()
+fn render_fleet_page(data: &DashboardData, query: &str) -> String {
+    let uri = format!("/?{query}").parse().unwrap();
+    fleet_page::render(data, &PageQuery::of(&uri)).into_string()
 }
 
 #[test]
 fn the_largest_fleet_fits_a_small_page_that_starts_with_its_one_failure() {
-    let page = first_screen(&fleet_of(1000, 5000), "");
+    let page = render_fleet_page(&fleet_with_one_failure(1000, 5000), "");
     let first_cell = page.split("aria-label=\"team/").nth(1).unwrap();
     assert!(first_cell.starts_with("app-0999 on edge-4999: Failed CrashLoopBackOff"), "{first_cell}");
     assert!(page.contains("1 problem to look at") && page.contains("1–30 of 5000 clusters"));
@@ -44,9 +51,9 @@ fn the_largest_fleet_fits_a_small_page_that_starts_with_its_one_failure() {
 }
 
 #[test]
-fn a_search_narrows_apps_or_clusters_and_a_wild_link_lands_on_the_last_page() {
-    let sight = fleet_of(40, 3);
-    for (query, cells, problems) in [
+fn a_search_narrows_apps_or_clusters_and_an_offset_out_of_range_shows_the_last_page() {
+    let data = fleet_with_one_failure(40, 3);
+    for (query, expected_cells, expected_causes) in [
         ("q=CRASHLOOP", 3, 1),
         ("q=app-000+edge-0001", 10, 0),
         ("q=edge-0002", 30, 1),
@@ -54,37 +61,27 @@ fn a_search_narrows_apps_or_clusters_and_a_wild_link_lands_on_the_last_page() {
         ("q=nothing", 0, 0),
         ("apps=18446744073709551615&clusters=x", 30, 1),
     ] {
-        let page = first_screen(&sight, query);
-        assert_eq!(
-            ["tabindex", "exit code 3"].map(|part| page.matches(part).count()),
-            [cells, problems],
-            "{query}"
-        );
+        let page = render_fleet_page(&data, query);
+        // Only the map's cells have a tabindex.
+        assert_eq!(page.matches("tabindex").count(), expected_cells, "{query}");
+        assert_eq!(page.matches("exit code 3").count(), expected_causes, "{query}");
     }
 }
 
 #[test]
-fn a_dead_cluster_is_a_problem_though_its_app_only_waits_to_leave_it() {
-    let ready = json!({"type": "Ready", "status": "False", "reason": "AgentUnreachable", "message": "", "lastTransitionTime": "2027-01-05T12:00:00Z"});
+fn an_unreachable_cluster_is_a_problem_even_if_its_only_app_is_leaving_it() {
+    let ready = json!({
+        "type": "Ready", "status": "False", "reason": "AgentUnreachable", "message": "",
+        "lastTransitionTime": "2027-01-05T12:00:00Z",
+    });
     let member = json!({"metadata": {"name": "dead"}, "status": {"conditions": [ready]}});
     let problem =
         json!({"state": "Leaving", "reason": "AgentUnreachable", "message": "", "clusters": ["dead"]});
     let app = json!({"metadata": {"name": "shop"}, "status": {"problems": [problem]}});
-    let (apps, members) =
-        (serde_json::from_value(json!([app])).unwrap(), serde_json::from_value(json!([member])).unwrap());
-    assert!(first_screen(&Sight { apps, members, ..Sight::default() }, "").contains("1 problem to look at"));
-}
-
-#[test]
-fn only_this_machines_own_names_are_answered() {
-    let own = ["localhost:7490", "LOCALHOST", "127.0.0.1:1", "[::1]:7490"];
-    let foreign = [
-        "example.com",
-        "localhost.example.com:7490",
-        "127.0.0.1.example.com",
-        "localhost@example.com",
-        "10.0.0.1",
-        "",
-    ];
-    assert_eq!((own.map(is_own), foreign.map(is_own)), ([true; 4], [false; 6]));
+    let data = DashboardData {
+        apps: serde_json::from_value(json!([app])).unwrap(),
+        members: serde_json::from_value(json!([member])).unwrap(),
+        ..DashboardData::default()
+    };
+    assert!(render_fleet_page(&data, "").contains("1 problem to look at"));
 }

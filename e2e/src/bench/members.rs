@@ -1,4 +1,5 @@
-//! Three real members with no controllers, and the direct writes that give the floor.
+//! Three real members with no controllers, and the direct writes that give the floor: the time that it takes
+//! to write the same children without Flotilla.
 
 use std::time::Instant;
 
@@ -18,48 +19,50 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::hub::{self, Hub, NAMESPACE, REPLICAS, app_name};
+use super::measured_hub::{self, MeasuredHub, NAMESPACE, REPLICAS, app_name};
 use crate::{
     RUNTIME,
-    cluster::{self, Cluster, WIDTH},
-    mirror::Mirror,
+    cluster::{self, CONCURRENT_REQUESTS, Cluster},
+    object_watcher::ObjectWatcher,
     programs::{self, Daemon},
     sandbox,
 };
 
-/// Where the floor's children go.
-pub const FLOOR: &str = "floor";
+/// The namespace that the direct writes go to.
+pub const FLOOR_NAMESPACE: &str = "floor";
 
-pub struct Member {
+pub struct MeasuredMember {
     pub agent: Daemon,
-    /// In the floor's namespace, and in the apps'.
-    pub children: [Children; 2],
-    /// With the agent's account, so that both pay for the same authorisation and audit.
-    direct: Client,
+    /// The children that are written directly.
+    pub floor_children: ChildWatchers,
+    /// The children that the agent writes.
+    pub app_children: ChildWatchers,
+    /// Uses the agent's account, so that direct writes pay for the same authorisation and audit.
+    direct_client: Client,
     pub cluster: Cluster,
 }
 
-pub struct Children {
-    /// Each one's image and UID.
-    pub deployments: Mirror<(String, String)>,
-    others: [Mirror<()>; 2],
+pub struct ChildWatchers {
+    /// Each Deployment's image and UID.
+    pub deployments: ObjectWatcher<(String, String)>,
+    services_and_config_maps: [ObjectWatcher<()>; 2],
 }
 
-impl Children {
-    fn follow(client: &Client, namespace: &str) -> Result<Self> {
+impl ChildWatchers {
+    fn watch(client: &Client, namespace: &str) -> Result<Self> {
         let read = |deployment: Deployment| {
             let uid = deployment.uid().unwrap_or_default();
             let container = deployment.spec.and_then(|spec| spec.template.spec?.containers.pop());
             (container.and_then(|container| container.image).unwrap_or_default(), uid)
         };
         Ok(Self {
-            deployments: Mirror::start(Api::namespaced(client.clone(), namespace), read)?,
-            others: [
-                Mirror::start(
+            deployments: ObjectWatcher::start(Api::namespaced(client.clone(), namespace), read)?,
+            services_and_config_maps: [
+                ObjectWatcher::start(
                     Api::<PartialObjectMeta<Service>>::namespaced(client.clone(), namespace),
                     drop,
                 )?,
-                Mirror::start(
+                ObjectWatcher::start(
                     Api::<PartialObjectMeta<ConfigMap>>::namespaced(client.clone(), namespace),
                     drop,
                 )?,
@@ -68,39 +71,42 @@ impl Children {
     }
 
     pub fn until_all_of(&self, apps: usize) -> Result<Instant> {
-        let [services, config_maps] =
-            self.others.each_ref().map(|all| all.until("the children", |all| all.len() == apps));
+        let [services, config_maps] = self
+            .services_and_config_maps
+            .each_ref()
+            .map(|objects| objects.until("the children", |objects| objects.len() == apps));
         Ok(self
             .deployments
-            .until("the Deployments", |all| all.len() == apps)?
+            .until("the Deployments", |objects| objects.len() == apps)?
             .max(services?)
             .max(config_maps?))
     }
 
     pub fn until_image(&self, number: usize, tag: usize) -> Result<Instant> {
-        let (name, wanted) = (app_name(number), hub::image(number, tag));
+        let (name, wanted) = (app_name(number), measured_hub::image(number, tag));
         self.deployments
-            .until("the new image", |all| all.get(&name).is_some_and(|(image, _)| *image == wanted))
+            .until("the new image", |objects| objects.get(&name).is_some_and(|(image, _)| *image == wanted))
     }
 }
 
-/// What the hub renders for an app.
+/// Returns the children that the hub renders for an app.
 pub fn children(namespace: &str, number: usize, tag: usize) -> Result<Vec<Value>> {
     let (app, spec) =
-        (AppId::new(namespace, &app_name(number)), serde_json::from_value(hub::spec(number, tag))?);
+        (AppId::new(namespace, &app_name(number)), serde_json::from_value(measured_hub::spec(number, tag))?);
     preview::children(&app, &spec, [].into(), &ClusterName::new("any"), &[].into())
         .map_err(anyhow::Error::msg)
 }
 
 /// Writes the same objects to every member at once.
-pub fn write_directly(members: &[Member], objects: &[Value]) -> Result<()> {
-    let write = async |member: &Member| {
+pub fn write_directly(members: &[MeasuredMember], objects: &[Value]) -> Result<()> {
+    let write = async |member: &MeasuredMember| {
         let apply = async |object: &Value| {
             let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
             let version = text(&object["apiVersion"]);
             let (group, version) = version.split_once('/').unwrap_or(("", &version));
             let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &text(&object["kind"])));
-            let api = Api::<DynamicObject>::namespaced_with(member.direct.clone(), FLOOR, &kind);
+            let api =
+                Api::<DynamicObject>::namespaced_with(member.direct_client.clone(), FLOOR_NAMESPACE, &kind);
             api.patch(
                 &text(&object["metadata"]["name"]),
                 &PatchParams::apply("floor").force(),
@@ -108,15 +114,21 @@ pub fn write_directly(members: &[Member], objects: &[Value]) -> Result<()> {
             )
             .await
         };
-        stream::iter(objects).map(apply).buffer_unordered(WIDTH).try_for_each(async |_| Ok(())).await
+        stream::iter(objects)
+            .map(apply)
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .try_for_each(async |_| Ok(()))
+            .await
     };
     Ok(RUNTIME.block_on(try_join_all(members.iter().map(write))).map(drop)?)
 }
 
-impl Member {
-    pub fn join(hub: &Hub, name: &str) -> Result<Self> {
+impl MeasuredMember {
+    pub fn join(hub: &MeasuredHub, name: &str) -> Result<Self> {
         let cluster = Cluster::start(&hub.sandbox, name)?;
-        [DEFAULT_NAMESPACE, FLOOR].into_iter().try_for_each(|name| cluster.create_namespace(name))?;
+        [DEFAULT_NAMESPACE, FLOOR_NAMESPACE]
+            .into_iter()
+            .try_for_each(|name| cluster.create_namespace(name))?;
         let token = sandbox::run(
             programs::cli(&hub.sandbox, &hub.cluster)?.args(["cluster", "invite", name, "-o", "token"]),
         )?;
@@ -124,27 +136,34 @@ impl Member {
             .with_token(&token);
         agent.start()?;
         hub.cluster.kubectl(&["wait", "--for=condition=Ready", &format!("membercluster/{name}")])?;
-        let children =
-            [Children::follow(&cluster.client, FLOOR)?, Children::follow(&cluster.client, NAMESPACE)?];
-        Ok(Self { direct: cluster::client(agent.kubeconfig.clone())?, agent, children, cluster })
+        let floor_children = ChildWatchers::watch(&cluster.client, FLOOR_NAMESPACE)?;
+        let app_children = ChildWatchers::watch(&cluster.client, NAMESPACE)?;
+        Ok(Self {
+            direct_client: cluster::client(agent.kubeconfig.clone())?,
+            agent,
+            floor_children,
+            app_children,
+            cluster,
+        })
     }
 
     pub fn deployment_path(number: usize) -> String {
         format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{}", app_name(number))
     }
 
-    /// Does the Deployment controller's job. Gives the time at which it began to write.
+    /// Marks a Deployment as available, in place of its controller, and returns when the write started.
     pub fn mark_available(&self, number: usize) -> Result<Instant> {
         let path = Self::deployment_path(number);
         let status = json!({"status": {
             "observedGeneration": self.cluster.get(&path)?["metadata"]["generation"],
             "replicas": REPLICAS, "updatedReplicas": REPLICAS, "readyReplicas": REPLICAS, "availableReplicas": REPLICAS,
         }});
-        let began = Instant::now();
-        self.cluster.patch(&format!("{path}/status"), &status).map(|()| began)
+        let started = Instant::now();
+        self.cluster.patch(&format!("{path}/status"), &status).map(|()| started)
     }
 
-    /// Every child holds all that was rendered for it, and there is no other.
+    /// Checks that every child has all the fields that were rendered for it, and that there is no other
+    /// child.
     pub fn check(&self, expected: &[Value]) -> Result<()> {
         for (kind, group) in [("Deployment", "apis/apps"), ("Service", "api"), ("ConfigMap", "api")] {
             let list =
@@ -158,9 +177,9 @@ impl Member {
                 found.len()
             );
             for (found, wanted) in found.iter().zip(wanted) {
-                let holds = |key: &&str| flotilla_agent::seen::contains(&found[key], &wanted[key]);
+                let matches = |key: &&str| flotilla_agent::children::contains(&found[key], &wanted[key]);
                 ensure!(
-                    ["metadata", "spec", "data"].iter().all(holds),
+                    ["metadata", "spec", "data"].iter().all(matches),
                     "{} has {found}, not {wanted}",
                     self.cluster.name
                 );

@@ -1,23 +1,28 @@
-//! The benchmark. Each part checks that the fleet ended up right, and fails if it did not.
+//! The benchmark. Each part also checks that the fleet reached the right state, and fails if it did not.
+//!
+//! The letters of the rows are those in `docs/performance.md`.
 
 mod dashboard;
 mod growth;
-mod hub;
-mod large;
+mod large_fleet;
+mod measured_hub;
 mod members;
-mod small;
+mod progress;
+mod sizes;
+mod small_fleet;
 mod table;
+mod usage;
 
-use std::{path::PathBuf, time::Duration};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-pub use table::Row;
+pub use table::Measurement;
 
 #[derive(Default, clap::Args)]
-pub struct Options {
+pub struct BenchmarkOptions {
     /// Run only this part
     #[arg(long)]
-    pub only: Option<Part>,
+    pub only: Option<BenchmarkPart>,
 
     /// Use a handful of apps and clusters, which shows only that the benchmark works
     #[arg(long)]
@@ -33,7 +38,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Part {
+pub enum BenchmarkPart {
     /// Rows A to I: three real members
     Small,
     /// Rows J to L: many apps, each on a tenth of the fleet
@@ -42,40 +47,25 @@ pub enum Part {
     Clusters,
 }
 
-struct Sizes {
-    /// On the real members.
-    apps: usize,
-    /// How often a latency is measured.
-    rounds: usize,
-    rest: Duration,
-    /// Of clusters, and of apps, in rows J to L, and of apps in row O.
-    many: usize,
-    /// The clusters and the apps of row M.
-    widest: (usize, usize),
-}
-
-const FULL: Sizes =
-    Sizes { apps: 200, rounds: 30, rest: Duration::from_secs(60), many: 1000, widest: (5000, 50) };
-const TINY: Sizes = Sizes { apps: 10, rounds: 2, rest: Duration::from_secs(3), many: 20, widest: (20, 2) };
-
-pub fn run(options: &Options) -> Result<Vec<Row>> {
-    let (sizes, mut rows) = (if options.tiny { &TINY } else { &FULL }, Vec::new());
+pub fn run(options: &BenchmarkOptions) -> Result<Vec<Measurement>> {
+    let sizes = if options.tiny { &sizes::TINY } else { &sizes::FULL };
+    let mut rows = Vec::new();
     let wants = |part| options.only.is_none_or(|only| only == part);
     let mut curves = Vec::new();
 
-    if wants(Part::Small) {
-        rows.extend(small::measure(sizes)?);
+    if wants(BenchmarkPart::Small) {
+        rows.extend(small_fleet::measure(sizes)?);
     }
-    if wants(Part::Apps) {
-        curves.push(large::many_apps(sizes, &mut rows)?);
+    if wants(BenchmarkPart::Apps) {
+        curves.push(large_fleet::many_apps(sizes, &mut rows)?);
     }
-    if wants(Part::Clusters) {
-        curves.push(large::many_clusters(sizes, &mut rows)?);
+    if wants(BenchmarkPart::Clusters) {
+        curves.push(large_fleet::many_clusters(sizes, &mut rows)?);
     }
-    rows.extend(curves.iter().flat_map(growth::Curve::rows));
+    rows.extend(curves.iter().flat_map(growth::GrowthCurve::rows));
     rows.sort_by_key(|row| row.id);
 
-    println!("{}", table::text(&rows));
+    println!("{}", table::format(&rows));
     if let Some(path) = &options.json {
         let figures = serde_json::json!({"rows": rows, "growth": curves});
         std::fs::write(path, format!("{figures:#}\n"))
@@ -85,14 +75,4 @@ pub fn run(options: &Options) -> Result<Vec<Row>> {
         growth::plot(&curves, path).with_context(|| format!("cannot draw {}", path.display()))?;
     }
     Ok(rows)
-}
-
-/// Progress, since a full run takes minutes.
-fn say(step: &str) {
-    eprintln!("{} {step}", jiff::Timestamp::now().strftime("%T"));
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times.get(times.len() / 2).copied().unwrap_or_default()
 }

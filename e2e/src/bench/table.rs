@@ -6,17 +6,18 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
-pub struct Row {
+pub struct Measurement {
     pub id: &'static str,
     pub what: String,
     pub value: f64,
     pub unit: &'static str,
-    /// The same children, written straight to the members. The target is then a ratio to it.
+    /// The time that it takes to write the same children directly to the members. If it is set, `target` is a
+    /// ratio to it.
     pub floor: Option<f64>,
     pub target: f64,
 }
 
-impl Row {
+impl Measurement {
     pub(super) fn new(
         id: &'static str,
         what: impl ToString,
@@ -48,7 +49,14 @@ impl Row {
     fn cells(&self) -> [String; 7] {
         let Self { id, what, value, unit, floor, target } = self;
         let amount = |value: f64| {
-            format!("{value:.*} {unit}", usize::from(!unit.is_empty()) * if value < 2.0 { 2 } else { 1 })
+            let decimals = if unit.is_empty() {
+                0
+            } else if value < 2.0 {
+                2
+            } else {
+                1
+            };
+            format!("{value:.decimals$} {unit}")
         };
         let ratio = floor.map(|floor| value / floor);
         [
@@ -63,10 +71,15 @@ impl Row {
     }
 }
 
-pub(super) fn text(rows: &[Row]) -> String {
+pub(super) fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times.get(times.len() / 2).copied().unwrap_or_default()
+}
+
+pub(super) fn format(rows: &[Measurement]) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::ASCII_MARKDOWN)
         .set_header(["", "Workload", "Measured", "Floor", "Ratio", "At most", ""]);
-    table.add_rows(rows.iter().map(Row::cells)).to_string()
+    table.add_rows(rows.iter().map(Measurement::cells)).to_string()
 }

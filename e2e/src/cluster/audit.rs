@@ -3,39 +3,30 @@
 use std::{fs, path::PathBuf, sync::atomic::Ordering};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Cluster;
-
-const WRITES: [&str; 5] = ["create", "update", "patch", "delete", "deletecollection"];
-
-pub(super) fn policy() -> Value {
-    let writes = json!({"level": "Metadata", "verbs": WRITES});
-    json!({
-        "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
-        "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata", "users": ["flotilla"]}, writes],
-    })
-}
+use super::{Cluster, audit_policy::WRITE_VERBS};
 
 impl Cluster {
-    /// The audit log's entries for every write that was not the administrator's or Kubernetes' own.
+    /// Returns the audit entries of all writes but those of the administrator and the API server itself.
     pub fn audited_writes(&self) -> Result<Vec<Value>> {
         self.audited_writes_with("")
     }
 
-    /// Those of them whose entry contains `text`. On a cluster that many tests share, this parses far less.
+    /// Returns those writes whose entry contains `text`. On a cluster that many tests share, this parses far
+    /// less.
     pub fn audited_writes_with(&self, text: &str) -> Result<Vec<Value>> {
-        let is_write = |entry: &Value| WRITES.iter().any(|verb| entry["verb"] == *verb);
+        let is_write = |entry: &Value| WRITE_VERBS.iter().any(|verb| entry["verb"] == *verb);
         Ok(self.audit_entries_with(text)?.into_iter().filter(is_write).collect())
     }
 
-    /// All writes, with Flotilla's reads, and with each of its watches as it ends.
+    /// Returns all audited writes, and Flotilla's reads. A watch is logged only when it ends.
     pub fn audited_requests(&self) -> Result<Vec<Value>> {
         self.audit_entries_with("")
     }
 
-    /// From now on, only later requests are listed.
-    pub fn forget_audited_requests(&self) -> Result<()> {
+    /// Hides the entries so far from the other methods.
+    pub fn clear_audit_log(&self) -> Result<()> {
         self.audit_start.store(self.audit_log().metadata()?.len().try_into()?, Ordering::SeqCst);
         Ok(())
     }

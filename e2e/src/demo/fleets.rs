@@ -5,11 +5,11 @@ use std::{any::Any, sync::Arc, thread};
 use anyhow::{Result, anyhow};
 use flotilla_crds::hub::DEFAULT_NAMESPACE;
 
-use super::{Steps, show};
+use super::narration::{Narrator, run_and_show};
 use crate::{
     cluster::Cluster,
     nodes::{self, Node},
-    port::Port,
+    port::ReservedPort,
     programs::{self, Daemon},
     sandbox::Sandbox,
     shell::Shell,
@@ -18,14 +18,15 @@ use crate::{
 const CLUSTERS: [&str; 4] = ["hub", "fra-1", "ams-1", "iad-1"];
 const LABELS: [&str; 3] = ["env=prod,region=eu", "env=staging,region=eu", "env=prod,region=us"];
 
-pub struct Fleet {
+pub struct DemoFleet {
     pub shell: Shell,
-    /// Empty unless pods are real. The hub's comes first.
+    /// The real nodes, starting with the hub's. Empty on loopback.
     pub nodes: Vec<Node>,
+    /// The processes and ports that must live as long as the fleet.
     _running: Box<dyn Any>,
 }
 
-/// Each member's name, and the command that invites it.
+/// Returns each member's name, and the command that invites it.
 fn invitations() -> impl Iterator<Item = (&'static str, String)> {
     let invite = |(name, labels)| {
         (name, format!("flotilla cluster invite {name} -l {labels},flotilla.dev/default=true"))
@@ -33,8 +34,8 @@ fn invitations() -> impl Iterator<Item = (&'static str, String)> {
     CLUSTERS.into_iter().skip(1).zip(LABELS).map(invite)
 }
 
-pub fn on_loopback(sandbox: &Arc<Sandbox>, steps: &Steps) -> Result<Fleet> {
-    steps.say("Starting a hub cluster and three members: etcd, kube-apiserver and kube-controller-manager on loopback");
+pub fn on_loopback(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<DemoFleet> {
+    narrator.announce("Starting a hub cluster and three members: etcd, kube-apiserver and kube-controller-manager on loopback");
     println!("       No container runs here. A stand-in for the kubelet marks each pod as running.");
     let start = |name| {
         let cluster = Cluster::start_member(sandbox, name)?;
@@ -51,9 +52,9 @@ pub fn on_loopback(sandbox: &Arc<Sandbox>, steps: &Steps) -> Result<Fleet> {
     })?;
     let shell = Shell::new(sandbox, &clusters.iter().collect::<Vec<_>>())?;
 
-    steps.say("Starting the hub, and joining the members");
+    narrator.announce("Starting the hub, and joining the members");
     programs::install_crds(sandbox, &clusters[0])?;
-    let listen = Port::reserve()?;
+    let listen = ReservedPort::reserve()?;
     let mut daemons = vec![Daemon::hub(sandbox, "flotilla-hub", &clusters[0], &listen)?];
     daemons[0].start()?;
     for (cluster, (name, invite)) in clusters[1..].iter().zip(invitations()) {
@@ -62,29 +63,30 @@ pub fn on_loopback(sandbox: &Arc<Sandbox>, steps: &Steps) -> Result<Fleet> {
         agent.start()?;
         daemons.push(agent);
     }
-    Ok(Fleet { shell, nodes: Vec::new(), _running: Box::new((daemons, listen, clusters)) })
+    Ok(DemoFleet { shell, nodes: Vec::new(), _running: Box::new((daemons, listen, clusters)) })
 }
 
-pub fn on_real_nodes(sandbox: &Arc<Sandbox>, steps: &Steps) -> Result<Fleet> {
-    steps.say("Starting a hub cluster and three members, each with a kubelet, containerd and kube-proxy");
+pub fn on_real_nodes(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<DemoFleet> {
+    narrator
+        .announce("Starting a hub cluster and three members, each with a kubelet, containerd and kube-proxy");
     println!(
         "       Pods really run. With no registry at hand, a BusyBox web server stands in for the nginx image."
     );
     let nodes = nodes::start(sandbox, &CLUSTERS)?;
     let shell = Shell::new(sandbox, &nodes.iter().map(|node| &node.cluster).collect::<Vec<_>>())?;
 
-    steps.say("Starting the hub from its chart, and joining the members");
+    narrator.announce("Starting the hub from its chart, and joining the members");
     let service =
         format!("service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}", nodes[0].address);
-    show(
+    run_and_show(
         &shell,
         &format!(
             "helm install flotilla-hub ./charts/flotilla-hub -n {DEFAULT_NAMESPACE} --create-namespace --wait --set '{service}'"
         ),
     )?;
     for (name, invite) in invitations() {
-        shell.follow_invitation(&shell.run(&invite)?, name)?;
+        shell.install_from_invitation(&shell.run(&invite)?, name)?;
         println!("       {name} has its agent");
     }
-    Ok(Fleet { shell, nodes, _running: Box::new(()) })
+    Ok(DemoFleet { shell, nodes, _running: Box::new(()) })
 }

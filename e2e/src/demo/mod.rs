@@ -1,6 +1,7 @@
-//! `cargo demo`: a whole fleet on this machine, driven by the commands that a user would type.
+//! `cargo demo`: a complete fleet on this machine, driven by the commands that a user would type.
 
 mod fleets;
+mod narration;
 
 use std::{sync::Arc, time::Instant};
 
@@ -8,9 +9,10 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::narration::{Narrator, run_and_show};
 use crate::{
     RUNTIME,
-    kubelet::UNPULLABLE,
+    kubelet::UNPULLABLE_REGISTRY,
     programs,
     sandbox::Sandbox,
     shell::Shell,
@@ -19,7 +21,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct DemoOptions {
     /// Stop after the tour, rather than wait for Ctrl-C
     #[arg(long)]
     exit: bool,
@@ -29,89 +31,74 @@ pub struct Options {
     real_pods: bool,
 }
 
-struct Steps(Instant);
-
-impl Steps {
-    fn say(&self, what: &str) {
-        println!("\n[{:>3}s] {what}", self.0.elapsed().as_secs());
-    }
-}
-
-/// Shows a command and its output.
-fn show(shell: &Shell, line: &str) -> Result<()> {
-    println!("\n  $ {line}");
-    shell.run(line)?.lines().for_each(|line| println!("{}", format!("  {line}").trim_end()));
-    Ok(())
-}
-
-pub fn run(options: &Options) -> Result<()> {
-    let steps = Steps(Instant::now());
-    steps.say("Building Flotilla and finding the Kubernetes programs");
+pub fn run(options: &DemoOptions) -> Result<()> {
+    let narrator = Narrator(Instant::now());
+    narrator.announce("Building Flotilla and finding the Kubernetes programs");
     programs::folder()?;
-    tools::folder(Tool::USUAL)?;
+    tools::folder(Tool::FOR_LOCAL_FLEETS)?;
 
     let sandbox = Arc::new(Sandbox::new()?);
     let fleet = if options.real_pods {
-        fleets::on_real_nodes(&sandbox, &steps)?
+        fleets::on_real_nodes(&sandbox, &narrator)?
     } else {
-        fleets::on_loopback(&sandbox, &steps)?
+        fleets::on_loopback(&sandbox, &narrator)?
     };
     let shell = &fleet.shell;
     shell.run("kubectl wait --for=condition=Ready memberclusters --all --timeout=90s")?;
-    show(shell, "flotilla cluster list")?;
+    run_and_show(shell, "flotilla cluster list")?;
 
-    steps.say("Declaring an app");
-    show(shell, "kubectl apply -f examples/hello.yaml")?;
-    show(shell, "kubectl wait --for=condition=Ready webapp/hello --timeout=180s")?;
-    show(shell, "flotilla status hello")?;
+    narrator.announce("Declaring an app");
+    run_and_show(shell, "kubectl apply -f examples/hello.yaml")?;
+    run_and_show(shell, "kubectl wait --for=condition=Ready webapp/hello --timeout=180s")?;
+    run_and_show(shell, "flotilla status hello")?;
     for node in fleet.nodes.iter().skip(1) {
         print!("\n       Its Service on {} answers: {}", node.cluster.name, node.fetch("default", "hello")?);
     }
 
-    steps.say("Deleting its Deployment on one member");
+    narrator.announce("Deleting its Deployment on one member");
     show_repair(shell)?;
 
-    steps.say("Releasing an image that cannot be pulled, with fra-1 as the canary");
+    narrator.announce("Releasing an image that cannot be pulled, with fra-1 as the canary");
     show_rollback(shell)?;
     if options.exit {
-        steps.say("Done");
+        narrator.announce("Done");
         return Ok(());
     }
-    stay_up(&sandbox, shell, &steps)
+    stay_up(&sandbox, shell, &narrator)
 }
 
 fn show_repair(shell: &Shell) -> Result<()> {
     let get = "kubectl --context fra-1 get deployment hello";
     let read = || shell.run(&format!("{get} -o 'jsonpath={{.metadata.uid}} {{.status.availableReplicas}}'"));
-    let before = read()?;
-    show(shell, "kubectl --context fra-1 delete deployment hello")?;
+    let original = read()?;
+    run_and_show(shell, "kubectl --context fra-1 delete deployment hello")?;
     wait::until("the Deployment to come back", || {
-        let now = read()?;
-        ensure!(now != before && now.ends_with(" 3"), "it has not");
+        let current = read()?;
+        ensure!(current != original && current.ends_with(" 3"), "it has not");
         Ok(())
     })?;
     println!("\n       The agent has put it back:");
-    show(shell, get)
+    run_and_show(shell, get)
 }
 
 fn show_rollback(shell: &Shell) -> Result<()> {
-    let spec = json!({"image": format!("{UNPULLABLE}/hello:2"), "rollout": {"stages": [{"name": "canary", "clusters": ["fra-1"]}]}});
-    show(shell, &format!("kubectl patch webapp hello --type=merge -p '{}'", json!({"spec": spec})))?;
-    show(shell, "flotilla rollout status hello 2>&1 || echo \"exit code $?\"")?;
+    let spec = json!({"image": format!("{UNPULLABLE_REGISTRY}/hello:2"), "rollout": {"stages": [{"name": "canary", "clusters": ["fra-1"]}]}});
+    run_and_show(shell, &format!("kubectl patch webapp hello --type=merge -p '{}'", json!({"spec": spec})))?;
+    run_and_show(shell, "flotilla rollout status hello 2>&1 || echo \"exit code $?\"")?;
     ensure!(shell.run("kubectl get webapp hello")?.contains("RolledBack"), "the release was not rolled back");
     println!("\n       The other clusters never saw it. Putting the spec back:");
-    show(shell, "flotilla rollout undo hello")?;
-    show(shell, "flotilla rollout status hello")
+    run_and_show(shell, "flotilla rollout undo hello")?;
+    run_and_show(shell, "flotilla rollout status hello")
 }
 
-fn stay_up(sandbox: &Sandbox, shell: &Shell, steps: &Steps) -> Result<()> {
+fn stay_up(sandbox: &Sandbox, shell: &Shell, narrator: &Narrator) -> Result<()> {
     let mut command = sandbox.command(programs::folder()?.join("flotilla"));
     let dashboard = sandbox.spawn(
         "dashboard",
         command.args(["dashboard", "--no-browser"]).env("KUBECONFIG", &shell.kubeconfig),
     )?;
     dashboard.wait_for_log("Ctrl-C")?;
-    steps.say(dashboard.log().trim());
+    narrator.announce(dashboard.log().trim());
 
     let _context = RUNTIME.enter();
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -119,13 +106,13 @@ fn stay_up(sandbox: &Sandbox, shell: &Shell, steps: &Steps) -> Result<()> {
     let [kubeconfig, path] =
         [shell.kubeconfig.display().to_string(), shell.path.display().to_string()].map(quoted);
 
-    steps.say("The fleet is up. In another terminal:");
+    narrator.announce("The fleet is up. In another terminal:");
     println!("\n  export KUBECONFIG={kubeconfig} PATH={path}:\"$PATH\"");
     println!("  kubectl scale webapp/hello --replicas=5");
     println!("  flotilla status --watch");
     println!("  kubectl --context fra-1 get deployments,services,configmaps");
     println!("\nThe logs are beside the kubeconfig. Ctrl-C stops everything and deletes both.");
     RUNTIME.block_on(futures::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())));
-    steps.say("Stopping");
+    narrator.announce("Stopping");
     Ok(())
 }

@@ -11,13 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-pub use network::Netns;
 use network::Network;
 use serde_json::json;
 
 use crate::{
-    cluster::{Cluster, Site},
+    cluster::{Cluster, ControlPlaneSite},
     image::{self, Image},
+    netns::Netns,
     programs,
     relay::Relay,
     sandbox::{Process, Sandbox, run},
@@ -37,8 +37,8 @@ pub struct Node {
     pub address: Ipv4Addr,
     netns: Netns,
     sandbox: Arc<Sandbox>,
-    _api: Relay,
-    _node: Process,
+    _api_relay: Relay,
+    _process: Process,
     _network: Arc<Network>,
 }
 
@@ -103,10 +103,10 @@ impl Node {
             .env("PATH", path);
         let mut node = sandbox.spawn(&format!("{name}/node"), &mut command)?;
         let netns = Netns::of(&mut node)?;
-        network.plug_in(name, &netns, address)?;
+        network.attach(name, &netns, address)?;
 
         // The API server has the same loopback address outside as inside, so one kubeconfig serves both.
-        let site = Site::on_node(netns.clone(), address)?;
+        let site = ControlPlaneSite::on_node(netns.clone(), address)?;
         let api = network.expose(site.api_address(), (address, site.api_address().port()).into())?;
         let cluster = Cluster::start_for_node(sandbox, name, site)?;
         fs::write(folder.join("control-plane-is-up"), "")?;
@@ -123,20 +123,20 @@ impl Node {
             address,
             netns,
             sandbox: sandbox.clone(),
-            _api: api,
-            _node: node,
+            _api_relay: api,
+            _process: node,
             _network: network.clone(),
         })
     }
 
-    /// A Service's cluster IP and first port.
+    /// Returns a Service's cluster IP and first port.
     pub fn address_of(&self, namespace: &str, service: &str) -> Result<String> {
         let spec =
             self.cluster.get(&format!("/api/v1/namespaces/{namespace}/services/{service}"))?["spec"].take();
         Ok(format!("{}:{}", spec["clusterIP"].as_str().context("no such Service")?, spec["ports"][0]["port"]))
     }
 
-    /// Asks once, from this node, for the front page at an address.
+    /// Requests the front page at an address once, from this node.
     pub fn request(&self, address: &str) -> Result<String> {
         let url = format!("http://{address}/");
         run(self.netns.command(&self.sandbox, "timeout").args(["3", "busybox", "wget", "-q", "-O-", &url]))
@@ -169,7 +169,7 @@ fn configure(folder: &Path) -> Result<()> {
          cni = {{bin_dir = '{plugins}', conf_dir = '{}'}}\n",
         folder.join("cni").display()
     );
-    // It shares the machine, so it reserves nothing and evicts nothing.
+    // The kubelet shares the machine, so it reserves nothing and evicts nothing.
     let kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",

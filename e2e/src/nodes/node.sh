@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One Kubernetes node: containerd, the kubelet and kube-proxy, in namespaces of their own. It changes no
+# One Kubernetes node: containerd, the kubelet and kube-proxy, in separate namespaces. It changes no
 # host-wide setting, and all that it starts ends with it. The control plane joins its network from outside.
 #
 # Usage, in the cluster's folder: node.sh enter NAME ADDRESS IMAGE.tar...
@@ -9,10 +9,10 @@ stage=$1 name=$2 address=$3 rest=("${@:2}") images=("${@:4}")
 # Each cgroup v1 hierarchy of this process, as CONTROLLERS:PATH.
 hierarchies() { awk -F: '$2 != "" {print $2 ":" $3}' /proc/self/cgroup; }
 
-# Moves into cgroups of the node's own.
+# Moves into new cgroups for the node.
 enter() {
   if [ -z "$(hierarchies)" ]; then
-    # Under cgroup v2 a group with processes cannot pass controllers on, so systemd must lend one.
+    # Under cgroup v2 a group with processes cannot delegate controllers, so systemd must create a scope.
     exec systemd-run --quiet --scope --collect --property=Delegate=yes bash "$0" isolate "${rest[@]}"
   fi
   local controllers path group file
@@ -60,10 +60,11 @@ mount_cgroups() {
   done < <(hierarchies)
 }
 
-# Is process 1 of the node.
+# Runs as process 1 of the node.
 run() {
   mount -t proc none /proc
-  # The kubelet would write these host-wide settings. It finds them right already, in files of ours.
+  # The kubelet would write these host-wide settings. Bind mounts make it find the values that it wants
+  # already set.
   local setting image
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do

@@ -1,147 +1,164 @@
-//! All that goes wrong, and its end.
+//! The faults that the simulation injects, besides delayed and lost API calls.
 
-use flotilla_agent::{child::Kind, member::Member as _};
+use flotilla_agent::{apply::AgentContext as _, kinds::ChildKind};
+use flotilla_crds::Stored;
 
 use super::{
-    api::{Api, App},
-    fleet::Fleet,
-    hub, member,
-    oracle::Lineage,
+    agent::AgentProcess,
+    api_server::HubApiServer,
+    constants::NAMESPACE,
+    fleet::{HubBackup, SimulatedFleet, describe},
+    hub::{HubProcess, HubWatch},
+    invariants::HubTimeline,
 };
+use flotilla_proto::AppId;
 
-impl Fleet {
-    pub fn strike(&mut self) {
-        let (stage, index) = (self.stage.clone(), self.stage.draw(self.members.len()));
-        let (member, hub) = (&mut self.members[index], stage.draw(self.hubs.len()));
-        let name = member.cluster.name.clone();
-        let say = |what: &str| stage.note(|| format!("FAULT {}", what.replace('@', name.as_str())));
-        match stage.draw(30) {
+const MAX_CONCURRENT_HUBS: usize = 3;
+
+impl SimulatedFleet {
+    pub fn inject_random_fault(&mut self) {
+        let env = self.env.clone();
+        let (member_index, hub_index) =
+            (env.random_below(self.members.len()), env.random_below(self.hubs.len()));
+        let member = &mut self.members[member_index];
+        let cluster = member.cluster.name.clone();
+        let trace = |fault: &str| env.trace(|| format!("FAULT {fault}"));
+        match env.random_below(31) {
             0..3 => {
-                say("the hub crashes");
+                trace("the hub crashes");
                 self.replace_hubs();
             }
-            3..5 if self.hubs.len() < 3 => {
-                say("another hub takes the Lease, and the old one carries on");
-                self.hubs.push(hub::Process::start(&stage));
+            3..5 if self.hubs.len() < MAX_CONCURRENT_HUBS => {
+                trace("another hub takes the Lease, and the old one carries on");
+                self.hubs.push(HubProcess::start(&env));
             }
             5..7 => {
-                say("a watch of a hub breaks");
-                self.hubs[hub].hub.observe(stage.draw(hub::WATCHES), true);
+                trace("a watch of a hub breaks");
+                self.hubs[hub_index].hub.break_watch(env.choose(&HubWatch::ALL));
             }
             7 => {
-                say("a second agent starts on @, and the old one runs on");
-                self.start_second_agent(index);
+                trace(&format!("a second agent starts on {cluster}, and the old one keeps running"));
+                self.start_second_agent(member_index);
             }
             8..10 => {
-                say("the agent of @ crashes");
-                member.process = member::Process::start(&member.cluster);
-                self.hang_up(index);
+                trace(&format!("the agent of {cluster} crashes"));
+                member.process = AgentProcess::start(&member.cluster);
+                self.disconnect(member_index);
             }
             10..13 => {
-                say("the stream of @ breaks, and it dials any hub");
-                if !member.is_cut_off && self.hang_up(index) {
-                    self.connect(index, hub);
+                trace(&format!("the stream of {cluster} breaks, and it connects to any hub"));
+                if !member.is_partitioned && self.disconnect(member_index) {
+                    self.connect(member_index, hub_index);
                 }
             }
             13..16 => {
-                member.is_cut_off = !member.is_cut_off;
-                say(if member.is_cut_off { "@ is cut off" } else { "@ can dial again" });
-                self.hang_up(index);
-            }
-            16..19 if !member.late.is_empty() => {
-                let late = member.late[stage.draw(member.late.len())].clone();
-                say(&format!(
-                    "@ gets, late, {} {:?} {:?} over {:?}",
-                    late.app.name, late.action, late.stamp, late.replaces
+                member.is_partitioned = !member.is_partitioned;
+                trace(&format!(
+                    "{cluster} {}",
+                    if member.is_partitioned { "is partitioned" } else { "can connect again" }
                 ));
-                member.process.agent.ledger(|ledger| ledger.receive(late));
+                self.disconnect(member_index);
+            }
+            16..19 if !member.stray_instructions.is_empty() => {
+                let instruction = env.choose(&member.stray_instructions);
+                trace(&format!("{cluster} gets, late, {}", describe(&instruction)));
+                member.process.agent.with_state(|state| state.receive(instruction));
             }
             19 => {
-                say("the watches of @ break");
-                member.process.agent.list_again();
+                trace(&format!("the watches of {cluster} break"));
+                member.process.agent.restart_watches();
             }
             20..22 => {
-                member.cluster.is_jammed.update(|is_jammed| !is_jammed);
-                say(if member.cluster.is_jammed.get() {
-                    "no new pod starts on @"
-                } else {
-                    "pods start on @ again"
-                });
+                let is_blocked = !member.cluster.blocks_new_pods.get();
+                member.cluster.blocks_new_pods.set(is_blocked);
+                trace(&format!(
+                    "new pods {} on {cluster}",
+                    if is_blocked { "cannot start" } else { "start again" }
+                ));
             }
-            22..24 => {
-                let children: Vec<_> = member.cluster.children.borrow().keys().cloned().collect();
-                let Some(key) = children.get(stage.draw(children.len().max(1))) else { return };
-                if key.1.kind == Kind::Deployment && !stage.one_in(3) {
-                    say(&format!("a pod of {} crashes on @", key.0.name));
-                    member.cluster.crash_a_pod(key);
+            22..24 => self.damage_random_child(member_index),
+            24 => self.half_open_streams.iter_mut().for_each(|stream| _ = stream.deliver_to_hub()),
+            25..27 => {
+                trace("(a backup is taken)");
+                let timeline = env.checker.borrow().timeline.clone();
+                self.backup = Some(HubBackup { api_server: env.api_server.borrow().clone(), timeline });
+            }
+            27..30 if let Some(backup) = self.backup.clone() => {
+                if env.one_in(3) {
+                    trace("the backup's objects are applied to a new cluster");
+                    self.restore(self.as_applied_manifests(&backup.api_server));
                 } else {
-                    say(&format!("someone deletes {} on @", key.1));
-                    member.cluster.remove(key).ok();
+                    trace("the backup is restored");
+                    self.restore(backup);
                 }
             }
-            24 => self.half_open.iter_mut().for_each(|stream| _ = stream.carry_up()),
-            25..27 => {
-                say("(a snapshot is taken)");
-                self.snapshot = Some((stage.api.borrow().clone(), stage.oracle.borrow().lineage.clone()));
-            }
-            27..30 if let Some((api, lineage)) = self.snapshot.clone() => {
-                let is_export = stage.one_in(3);
-                say(if is_export {
-                    "the snapshot's objects are applied to a new cluster"
-                } else {
-                    "the snapshot is restored"
-                });
-                let (api, lineage) =
-                    if is_export { (self.export(&api), Lineage::default()) } else { (api, lineage) };
-                stage.api.replace(api);
-                stage.oracle.borrow_mut().restored(lineage);
-                self.replace_hubs();
-                self.user_changed_something();
+            30 => {
+                let app_id = AppId::new(NAMESPACE, env.choose(self.user.app_names));
+                trace(&format!("someone else creates the Service {} on {cluster}", app_id.name));
+                member.cluster.create_foreign_service(&app_id, env.one_in(3));
             }
             _ => {}
         }
     }
 
-    /// New UIDs, no status, no revisions and no tombstones.
-    fn export(&self, snapshot: &Api) -> Api {
-        let mut api = Api::default();
-        for mut member in snapshot.members.objects.values().cloned() {
-            member.status = Ok(Default::default());
-            api.members.put(member);
+    /// Deletes one of the member's children, or crashes one of its pods.
+    fn damage_random_child(&self, member_index: usize) {
+        let cluster = &self.members[member_index].cluster;
+        let keys: Vec<_> = cluster.children.borrow().keys().cloned().collect();
+        if keys.is_empty() {
+            return;
+        }
+        let key = self.env.choose(&keys);
+        let (app, child) = &key;
+        if child.kind == ChildKind::DEPLOYMENT && !self.env.one_in(3) {
+            self.env.trace(|| format!("FAULT a pod of {} crashes on {}", app.name, cluster.name));
+            cluster.crash_a_pod(&key);
+        } else {
+            self.env.trace(|| format!("FAULT someone deletes {child} on {}", cluster.name));
+            cluster.remove_child(&key).ok();
+        }
+    }
+
+    /// Returns what applying these objects to an empty cluster gives: new UIDs, and no status, revisions or tombstones.
+    fn as_applied_manifests(&self, source: &HubApiServer) -> HubBackup {
+        let mut api_server = HubApiServer::default();
+        for member in source.members.objects.values().cloned() {
+            api_server.members.put(Stored { status: Ok(Default::default()), ..member });
         }
         for mut app in
-            snapshot.apps.objects.values().filter(|app| app.metadata.deletion_timestamp.is_none()).cloned()
+            source.apps.objects.values().filter(|app| app.metadata.deletion_timestamp.is_none()).cloned()
         {
-            (app.metadata.uid, app.metadata.finalizers) = (Some(self.stage.random().to_string()), None);
-            api.apps.put(App { status: Ok(Default::default()), ..app });
+            app.metadata.uid = Some(self.env.random().to_string());
+            app.metadata.finalizers = None;
+            api_server.apps.put(Stored { status: Ok(Default::default()), ..app });
         }
-        api
+        HubBackup { api_server, timeline: HubTimeline::default() }
     }
 
+    fn restore(&mut self, HubBackup { api_server, timeline }: HubBackup) {
+        self.env.api_server.replace(api_server);
+        self.env.checker.borrow_mut().on_hub_restored(timeline);
+        self.replace_hubs();
+        self.tell_checker_what_user_wants();
+    }
+
+    /// Stops every hub, and starts a new one.
     fn replace_hubs(&mut self) {
-        (0..self.members.len()).for_each(|index| _ = self.hang_up(index));
-        (self.hubs, self.half_open) = (vec![hub::Process::start(&self.stage)], Vec::new());
+        (0..self.members.len()).for_each(|member_index| _ = self.disconnect(member_index));
+        self.hubs = vec![HubProcess::start(&self.env)];
+        self.half_open_streams.clear();
     }
 
-    /// The leader stays, so that what it has got wrong is not mended by a restart.
+    /// Ends all faults. The leader is not restarted, since that would hide any mistake in its state.
     pub fn stop_faults(&mut self) {
-        self.stage.note(|| "THE FAULTS STOP".into());
-        self.stage.has_faults.set(false);
-        self.end_deposed_hubs();
+        self.env.trace(|| "THE FAULTS STOP".into());
+        self.env.has_faults.set(false);
+        self.stop_deposed_hubs();
         for member in &mut self.members {
-            (member.is_cut_off, member.old_agent) = (false, None);
-            member.cluster.is_jammed.set(false);
-        }
-    }
-
-    /// Two hubs overwrite each other's status for as long as both run, and a deposed one stops by its own deadline.
-    pub fn end_deposed_hubs(&mut self) {
-        self.hubs.drain(..self.hubs.len() - 1);
-        for index in 0..self.members.len() {
-            if self.members[index].stream.as_ref().is_some_and(|stream| stream.hub.id != self.hubs[0].hub.id)
-            {
-                self.hang_up(index);
-            }
+            member.is_partitioned = false;
+            member.old_agent = None;
+            member.cluster.foreign_objects.borrow_mut().clear();
+            member.cluster.blocks_new_pods.set(false);
         }
     }
 }

@@ -2,224 +2,322 @@
 
 use std::{collections::VecDeque, rc::Rc, sync::Arc, time::Duration};
 
-use flotilla_agent::{ledger::News, member::Member as _};
+use flotilla_agent::{apply::AgentContext as _, report::AgentUpdate};
 use flotilla_hub::{
-    commit::Store,
-    world::{Introduction, Outgoing, StreamId},
+    io::HubIo,
+    state::{AgentInfo, LeaderState, Outgoing, StreamId},
 };
 use flotilla_proto::{ClusterName, Instruction, capability};
 
 use super::{
-    api::Api,
-    hub::{self, Hub},
-    member::{self, Cluster},
-    oracle::Lineage,
-    stage::Stage,
-    user::{self, User},
+    agent::{AgentProcess, ModelledAgent},
+    api_server::HubApiServer,
+    constants::CLUSTERS,
+    environment::Environment,
+    hub::{HubProcess, HubWatch, SimulatedHub},
+    invariants::HubTimeline,
+    member_cluster::{KINDS, SimulatedCluster},
+    user::{SimulatedUser, member_cluster},
 };
 
-pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
-/// A fleet that is still busy after this many steps never comes to rest.
-const MOST_STEPS: usize = 20_000;
+/// A fleet that is still busy after this many steps is taken never to come to rest.
+const MAX_STEPS_TO_SETTLE: usize = 20_000;
+/// `settle` waits for timers that are due within this time, such as a retry's.
+const SHORT_TIMER: Duration = Duration::from_secs(3);
+/// A hub closes a stream that has been silent for this long.
+const STREAM_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Fleet {
-    pub stage: Rc<Stage>,
-    /// The last holds the Lease. Any before it have been deposed, and do not know.
-    pub hubs: Vec<hub::Process>,
-    pub members: Vec<Member>,
-    /// Streams that their agent has given up, and their hub has not.
-    pub half_open: Vec<Stream>,
-    pub snapshot: Option<(Api, Lineage)>,
-    pub user: User,
+pub struct SimulatedFleet {
+    pub env: Rc<Environment>,
+    /// The last one holds the Lease. Any others have been deposed, and do not know it.
+    pub hubs: Vec<HubProcess>,
+    pub members: Vec<FleetMember>,
+    /// Streams that their agent has closed, and that their hub still takes to be open.
+    pub half_open_streams: Vec<SimulatedStream>,
+    pub backup: Option<HubBackup>,
+    pub user: SimulatedUser,
 }
 
-pub struct Member {
-    pub cluster: Rc<Cluster>,
-    pub process: member::Process,
-    /// An earlier agent that still runs, as on a partitioned node.
-    pub old_agent: Option<Rc<member::Agent>>,
-    pub stream: Option<Stream>,
-    pub is_cut_off: bool,
-    /// Instructions from streams that have ended, which may yet arrive.
-    pub late: Vec<Instruction>,
+#[derive(Clone)]
+pub struct HubBackup {
+    pub api_server: HubApiServer,
+    pub timeline: HubTimeline,
 }
 
-pub struct Stream {
-    pub hub: Rc<Hub>,
-    pub id: StreamId,
-    pub up: VecDeque<News>,
-    pub down: VecDeque<Instruction>,
+pub struct FleetMember {
+    pub cluster: Rc<SimulatedCluster>,
+    pub process: AgentProcess,
+    /// An agent that has been replaced and still runs, as on a partitioned node.
+    pub old_agent: Option<Rc<ModelledAgent>>,
+    pub stream: Option<SimulatedStream>,
+    /// While this is set, the agent cannot connect to any hub.
+    pub is_partitioned: bool,
+    /// Instructions that were in flight when their stream ended. They may still arrive, any number of times.
+    pub stray_instructions: Vec<Instruction>,
 }
 
-impl Stream {
-    /// False if nothing was on its way.
-    pub fn carry_up(&mut self) -> bool {
-        let Some(news) = self.up.pop_front() else { return false };
+/// A stream between one hub and one agent, with the messages that are in flight on it.
+pub struct SimulatedStream {
+    pub hub: Rc<SimulatedHub>,
+    id: StreamId,
+    to_hub: VecDeque<AgentUpdate>,
+    to_agent: VecDeque<Instruction>,
+}
+
+/// One thing that can happen next. Each `usize` is an index of a hub or of a member.
+#[derive(Clone, Copy)]
+enum FleetStep {
+    HubWatchEvent(usize, HubWatch),
+    HubReconcile(usize),
+    Member(usize, MemberStep),
+}
+
+#[derive(Clone, Copy)]
+enum MemberStep {
+    AgentReconcile,
+    AgentWatchEvent,
+    DeploymentController,
+    /// An agent that has no stream connects instead.
+    AgentSends,
+    HubReceives,
+    HubSends,
+    AgentReceives,
+}
+
+impl MemberStep {
+    const ALL: [Self; 7] = [
+        Self::AgentReconcile,
+        Self::AgentWatchEvent,
+        Self::DeploymentController,
+        Self::AgentSends,
+        Self::HubReceives,
+        Self::HubSends,
+        Self::AgentReceives,
+    ];
+}
+
+impl SimulatedStream {
+    /// Delivers the agent's next message to the hub. Returns false if none is in flight.
+    pub fn deliver_to_hub(&mut self) -> bool {
+        let Some(message) = self.to_hub.pop_front() else { return false };
         let now = self.hub.now();
-        // A stream that has ended finds that out when it next asks for an instruction.
-        let _ = self.hub.world(|world| match news {
-            News::Reports(reports) => {
-                reports.into_iter().try_for_each(|report| world.take_report(&self.id, report, now))
+        // The error is ignored: a stream that has ended finds that out when it next asks for an instruction.
+        let _ = self.hub.with_state(|state| match message {
+            AgentUpdate::Reports(reports) => {
+                reports.into_iter().try_for_each(|report| state.record_report(&self.id, report, now))
             }
-            News::Heartbeat(heartbeat) => world.take_heartbeat(&self.id, heartbeat, now),
+            AgentUpdate::Heartbeat(heartbeat) => state.record_heartbeat(&self.id, heartbeat, now),
         });
         true
     }
 
-    pub fn close(&self) {
-        self.hub.world(|world| world.close_stream(&self.id, self.hub.now()));
+    pub fn close_on_hub(&self) {
+        self.hub.with_state(|state| state.close_stream(&self.id, self.hub.now()));
     }
 }
 
-impl Fleet {
-    pub fn new(stage: Rc<Stage>, user: impl FnOnce(&Stage) -> User) -> Self {
-        let member = |name: &&str| {
-            stage.api.borrow_mut().members.put(user::member_cluster(name));
-            let cluster = Cluster::new(&stage, ClusterName::new(name));
-            Member {
-                process: member::Process::start(&cluster),
-                cluster,
-                old_agent: None,
-                stream: None,
-                is_cut_off: false,
-                late: Vec::new(),
-            }
-        };
-        let (members, hubs) = (CLUSTERS.iter().map(member).collect(), vec![hub::Process::start(&stage)]);
-        Self { user: user(&stage), stage, hubs, members, half_open: Vec::new(), snapshot: None }
+impl FleetMember {
+    fn new(env: &Rc<Environment>, name: &str) -> Self {
+        let cluster = SimulatedCluster::new(env, ClusterName::new(name));
+        Self {
+            process: AgentProcess::start(&cluster),
+            cluster,
+            old_agent: None,
+            stream: None,
+            is_partitioned: false,
+            stray_instructions: Vec::new(),
+        }
+    }
+}
+
+impl SimulatedFleet {
+    pub fn new(env: Rc<Environment>, user: SimulatedUser) -> Self {
+        for name in CLUSTERS {
+            env.api_server.borrow_mut().members.put(member_cluster(name));
+        }
+        Self {
+            members: CLUSTERS.map(|name| FleetMember::new(&env, name)).into(),
+            hubs: vec![HubProcess::start(&env)],
+            half_open_streams: Vec::new(),
+            backup: None,
+            user,
+            env,
+        }
     }
 
-    /// Lets one part, chosen by chance, take a step. False if none has one to take.
+    /// Takes one step, chosen at random from those that are possible. Returns false if none is.
     pub fn step(&mut self) -> bool {
-        let (of_hubs, of_members) = (self.hubs.len() * (hub::WATCHES + 1), self.members.len() * 7);
-        let (parts, first) = (of_hubs + of_members, self.stage.draw(of_hubs + of_members));
-        (0..parts).map(|offset| (first + offset) % parts).any(|part| match part.checked_sub(of_hubs) {
-            Some(part) => self.step_member(part / 7, part % 7),
-            None => match (&mut self.hubs[part / (hub::WATCHES + 1)], part % (hub::WATCHES + 1)) {
-                (process, hub::WATCHES) => process.work(),
-                (process, watch) => process.hub.observe(watch, false),
-            },
+        let mut steps = Vec::new();
+        for hub in 0..self.hubs.len() {
+            steps.extend(HubWatch::ALL.map(|watch| FleetStep::HubWatchEvent(hub, watch)));
+            steps.push(FleetStep::HubReconcile(hub));
+        }
+        for member in 0..self.members.len() {
+            steps.extend(MemberStep::ALL.map(|step| FleetStep::Member(member, step)));
+        }
+        let first = self.env.random_below(steps.len());
+        steps.rotate_left(first);
+        steps.into_iter().any(|step| match step {
+            FleetStep::HubWatchEvent(hub, watch) => self.hubs[hub].hub.step_watch(watch),
+            FleetStep::HubReconcile(hub) => self.hubs[hub].step_reconcile(),
+            FleetStep::Member(member, step) => self.step_member(member, step),
         })
     }
 
-    fn step_member(&mut self, index: usize, part: usize) -> bool {
-        let Member { cluster, process, old_agent, stream, is_cut_off, .. } = &mut self.members[index];
-        match (part, stream) {
-            (0, _) => process.work(),
-            (1, _) => {
-                let has_news = process.agent.observe();
-                old_agent.iter().filter(|_| has_news).for_each(|agent| agent.act_as_old_agent());
-                has_news
-            }
-            (2, _) => cluster.control(),
-            (3, None) if !*is_cut_off => self.connect(index, self.hubs.len() - 1),
-            (3, Some(stream)) => process
-                .agent
-                .ledger(|ledger| ledger.take_news())
-                .map(|news| stream.up.push_back(news))
-                .is_some(),
-            (4, Some(stream)) => stream.carry_up(),
-            (5, Some(stream)) => match stream.hub.world(|world| world.next_outgoing(&stream.id)) {
-                Outgoing::Instruction(instruction) => {
-                    let Instruction { app, stamp, replaces, action, .. } = &instruction;
-                    self.stage.note(|| {
-                        format!(
-                            "hub {:04x} sends {} {} {action:?} {stamp:?} over {replaces:?}",
-                            stream.hub.id >> 48,
-                            cluster.name,
-                            app.name
-                        )
-                    });
-                    self.stage.oracle.borrow_mut().sent(&cluster.name, &instruction);
-                    stream.down.push_back(instruction);
-                    true
+    /// Returns false if the step is not possible now.
+    fn step_member(&mut self, member_index: usize, step: MemberStep) -> bool {
+        let FleetMember { cluster, process, old_agent, stream, is_partitioned, .. } =
+            &mut self.members[member_index];
+        match (step, stream) {
+            (MemberStep::AgentReconcile, _) => process.work(),
+            (MemberStep::AgentWatchEvent, _) => {
+                let had_event = process.agent.receive_watch_event();
+                if had_event && let Some(old_agent) = old_agent {
+                    old_agent.act_as_old_agent();
                 }
-                Outgoing::Ended => self.hang_up(index),
-                Outgoing::Nothing => false,
-            },
-            (6, Some(stream)) => stream
-                .down
-                .pop_front()
-                .map(|instruction| process.agent.ledger(|ledger| ledger.receive(instruction)))
-                .is_some(),
-            _ => false,
-        }
-    }
-
-    pub fn connect(&mut self, index: usize, hub: usize) -> bool {
-        let (member, hub) = (&mut self.members[index], self.hubs[hub].hub.clone());
-        let name = &member.cluster.name;
-        let open = |world: &mut flotilla_hub::world::World| {
-            let identity = world.spec_of(name)?.identity.as_ref()?.fingerprint();
-            let kinds = member::KINDS
-                .map(|kind| kind.resource())
-                .map(|kind| capability::for_kind(&kind.api_version, &kind.kind));
-            let agent = Introduction {
-                version: "simulated".into(),
-                by_former_address: false,
-                capabilities: Arc::new(kinds.into()),
-            };
-            world.open_stream(name, identity, agent, hub.now())
-        };
-        let Some((id, _)) = hub.world(open) else { return false };
-        self.stage.note(|| format!("{name} connects to hub {:04x}", hub.id >> 48));
-        member.process.agent.ledger(|ledger| ledger.start_stream());
-        member.stream = Some(Stream { hub, id, up: VecDeque::new(), down: VecDeque::new() });
-        true
-    }
-
-    /// A new agent starts, and the old one loses its stream but runs on.
-    pub fn start_second_agent(&mut self, index: usize) {
-        let member = &mut self.members[index];
-        member.old_agent =
-            Some(std::mem::replace(&mut member.process, member::Process::start(&member.cluster)).agent);
-        self.hang_up(index);
-    }
-
-    /// The agent's end of a stream closes. False if it had none.
-    pub fn hang_up(&mut self, index: usize) -> bool {
-        let member = &mut self.members[index];
-        let Some(mut stream) = member.stream.take() else { return false };
-        member.late.extend(stream.down.drain(..));
-        if self.stage.one_in(2) {
-            stream.close()
-        } else {
-            self.half_open.push(stream)
-        }
-        true
-    }
-
-    pub fn wait(&mut self, seconds: u64) {
-        self.stage.note(|| format!("{seconds} s pass"));
-        self.advance_to(self.stage.elapsed.get() + Duration::from_secs(seconds));
-    }
-
-    /// Heartbeats flow meanwhile, and a stream that has none times out.
-    fn advance_to(&mut self, time: Duration) {
-        let is_long = time > self.stage.elapsed.get() + Duration::from_secs(30);
-        self.stage.elapsed.update(|elapsed| elapsed.max(time));
-        self.members.iter().for_each(|member| _ = member.process.agent.ledger(|ledger| ledger.probed(true)));
-        self.half_open.extract_if(.., |_| is_long).for_each(|stream| stream.close());
-    }
-
-    /// Steps until nothing is due, but for what waits on a longer timer than a retry's.
-    pub fn settle(&mut self) {
-        (0..100).take_while(|_| self.hubs.len() > 1 && self.step()).count();
-        self.end_deposed_hubs();
-        for _ in 0..3 {
-            assert!(
-                (0..MOST_STEPS).any(|_| !self.step()),
-                "the fleet does not come to rest: it is still busy after {MOST_STEPS} steps"
-            );
-            let timers = self.hubs.iter().map(|process| process.tasks.next_timer());
-            let next = timers
-                .chain(self.members.iter().map(|member| member.process.tasks.next_timer()))
-                .flatten()
-                .min();
-            match next.filter(|&next| next < self.stage.elapsed.get() + Duration::from_secs(3)) {
-                Some(next) => self.advance_to(next),
-                None => return,
+                had_event
+            }
+            (MemberStep::DeploymentController, _) => cluster.step_deployment_controller(),
+            (MemberStep::AgentSends, None) if !*is_partitioned => {
+                self.connect(member_index, self.hubs.len() - 1)
+            }
+            (_, None) => false,
+            (MemberStep::AgentSends, Some(stream)) => {
+                let Some(message) = process.agent.with_state(|state| state.next_update()) else {
+                    return false;
+                };
+                stream.to_hub.push_back(message);
+                true
+            }
+            (MemberStep::HubReceives, Some(stream)) => stream.deliver_to_hub(),
+            (MemberStep::HubSends, Some(stream)) => {
+                match stream.hub.with_state(|state| state.next_outgoing(&stream.id)) {
+                    Outgoing::Instruction(instruction) => {
+                        self.env.trace(|| {
+                            format!("{} sends {} {}", stream.hub.name(), cluster.name, describe(&instruction))
+                        });
+                        self.env.checker.borrow_mut().on_instruction_sent(&cluster.name, &instruction);
+                        stream.to_agent.push_back(instruction);
+                        true
+                    }
+                    Outgoing::Ended => self.disconnect(member_index),
+                    Outgoing::Nothing => false,
+                }
+            }
+            (MemberStep::AgentReceives, Some(stream)) => {
+                let Some(instruction) = stream.to_agent.pop_front() else { return false };
+                process.agent.with_state(|state| state.receive(instruction));
+                true
             }
         }
     }
+
+    /// Opens a stream from the member's agent to the hub. Returns false if the hub does not know the cluster.
+    pub fn connect(&mut self, member_index: usize, hub_index: usize) -> bool {
+        let (member, hub) = (&mut self.members[member_index], self.hubs[hub_index].hub.clone());
+        let cluster = &member.cluster.name;
+        let open_stream = |state: &mut LeaderState| {
+            let fingerprint = state.member_spec(cluster)?.identity.as_ref()?.fingerprint();
+            state.open_stream(cluster, fingerprint, agent_info(), hub.now())
+        };
+        let Some((id, _)) = hub.with_state(open_stream) else { return false };
+        self.env.trace(|| format!("{cluster} connects to {}", hub.name()));
+        member.process.agent.with_state(|state| state.start_stream());
+        member.stream = Some(SimulatedStream { hub, id, to_hub: VecDeque::new(), to_agent: VecDeque::new() });
+        true
+    }
+
+    /// Closes the agent's end of its stream, which the hub may or may not notice. Returns false if it had none.
+    pub fn disconnect(&mut self, member_index: usize) -> bool {
+        let member = &mut self.members[member_index];
+        let Some(mut stream) = member.stream.take() else { return false };
+        member.stray_instructions.extend(stream.to_agent.drain(..));
+        if self.env.one_in(2) {
+            stream.close_on_hub();
+        } else {
+            self.half_open_streams.push(stream);
+        }
+        true
+    }
+
+    /// Starts a new agent. The old one loses its stream, but keeps running.
+    pub fn start_second_agent(&mut self, member_index: usize) {
+        let member = &mut self.members[member_index];
+        let old_process = std::mem::replace(&mut member.process, AgentProcess::start(&member.cluster));
+        member.old_agent = Some(old_process.agent);
+        self.disconnect(member_index);
+    }
+
+    /// Stops every hub but the Lease's holder, as their deadlines would.
+    ///
+    /// The fleet cannot settle until then, because two hubs keep overwriting each other's status.
+    pub fn stop_deposed_hubs(&mut self) {
+        self.hubs.drain(..self.hubs.len() - 1);
+        let leader_id = self.hubs[0].hub.id;
+        for member_index in 0..self.members.len() {
+            if self.members[member_index].stream.as_ref().is_some_and(|stream| stream.hub.id != leader_id) {
+                self.disconnect(member_index);
+            }
+        }
+    }
+
+    pub fn wait_seconds(&mut self, seconds: u64) {
+        self.env.trace(|| format!("{seconds} s pass"));
+        self.advance_clock_to(self.env.elapsed.get() + Duration::from_secs(seconds));
+    }
+
+    /// Moves the clock forward. Each agent then has a heartbeat to send, and half-open streams may time out.
+    fn advance_clock_to(&mut self, time: Duration) {
+        let do_streams_time_out = time > self.env.elapsed.get() + STREAM_TIMEOUT;
+        self.env.elapsed.update(|elapsed| elapsed.max(time));
+        for member in &self.members {
+            member.process.agent.with_state(|state| state.set_api_server_ready(true));
+        }
+        if do_streams_time_out {
+            self.half_open_streams.drain(..).for_each(|stream| stream.close_on_hub());
+        }
+    }
+
+    /// Takes steps until nothing is left to do but what waits for a long timer.
+    pub fn settle(&mut self) {
+        // Deposed hubs get some time in which to do harm.
+        for _ in 0..100 {
+            if self.hubs.len() == 1 || !self.step() {
+                break;
+            }
+        }
+        self.stop_deposed_hubs();
+        for _ in 0..3 {
+            let came_to_rest = (0..MAX_STEPS_TO_SETTLE).any(|_| !self.step());
+            assert!(
+                came_to_rest,
+                "the fleet does not come to rest: it is still busy after {MAX_STEPS_TO_SETTLE} steps"
+            );
+            match self.next_timer() {
+                Some(time) if time < self.env.elapsed.get() + SHORT_TIMER => self.advance_clock_to(time),
+                _ => return,
+            }
+        }
+    }
+
+    fn next_timer(&self) -> Option<Duration> {
+        let hub_timers = self.hubs.iter().map(|process| process.queue.next_due_time());
+        let agent_timers = self.members.iter().map(|member| member.process.queue.next_due_time());
+        hub_timers.chain(agent_timers).flatten().min()
+    }
+}
+
+fn agent_info() -> AgentInfo {
+    let resources = KINDS.map(|kind| kind.resource());
+    let capabilities = resources.map(|resource| capability::for_kind(&resource.api_version, &resource.kind));
+    AgentInfo {
+        version: "simulated".into(),
+        by_former_address: false,
+        capabilities: Arc::new(capabilities.into()),
+    }
+}
+
+/// Describes an instruction for the trace.
+pub fn describe(Instruction { app, stamp, replaces, action, .. }: &Instruction) -> String {
+    format!("{} {action:?} {stamp:?} over {replaces:?}", app.name)
 }

@@ -1,17 +1,20 @@
-//! One term of one hub process: the real world and passes, on the modelled API server.
+//! One term of one hub process: the real state and reconciles, on the model of the API server.
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeMap,
     convert::identity,
     rc::Rc,
     time::Duration,
 };
 
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored};
-use flotilla_daemon::{queue::Next, watch::Change};
+use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, WebApp};
+use flotilla_daemon::{watch::WatchEvent, work_queue::Requeue};
 use flotilla_hub::{
-    commit::{self, Edit, Store},
-    world::{Now, StoredTombstone, Wake, World},
+    io::{AppEdit, HubIo},
+    plan::{AppSnapshot, PlannerOutput},
+    reconcile::{reconcile_app, reconcile_member},
+    state::{FollowUp, LeaderState, Now, StoredTombstone},
 };
 use flotilla_planner::{Event, StoredRevision};
 use flotilla_proto::{AppId, ClusterName};
@@ -23,198 +26,246 @@ use k8s_openapi::api::{
 use kube::{ResourceExt, core::ObjectMeta};
 
 use super::{
-    api::App,
-    oracle,
-    stage::{Stage, refusal},
-    tasks::Tasks,
-    user::NAMESPACE,
+    api_server::{WatchPosition, api_error},
+    constants::NAMESPACE,
+    environment::{Environment, yield_to_fleet},
+    invariants::summarise,
+    queue::SimulatedQueue,
 };
 
-pub const WATCHES: usize = 4;
+const LOST_AFTER: Duration = Duration::from_secs(30);
+const FAILOVERS_PER_MINUTE: u32 = 600;
+
+/// The watches that are modelled. Secrets and namespaces are listed once, and never change.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HubWatch {
+    Apps,
+    Revisions,
+    Tombstones,
+    Members,
+}
+
+impl HubWatch {
+    pub const ALL: [Self; 4] = [Self::Apps, Self::Revisions, Self::Tombstones, Self::Members];
+}
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Key {
+pub enum ReconcileKey {
     App(AppId),
     Member(ClusterName),
 }
 
-pub struct Hub {
+pub struct SimulatedHub {
     pub id: u64,
-    stage: Rc<Stage>,
-    world: RefCell<World>,
-    wakes: RefCell<Vec<(Key, Duration)>>,
-    /// How far each watch has got.
-    places: Cell<[Option<usize>; WATCHES]>,
+    /// While this is set, every reconcile of an app waits between its snapshot and the planner.
+    pub has_slow_planner: Cell<bool>,
+    env: Rc<Environment>,
+    state: RefCell<LeaderState>,
+    /// The reconciles that the state has asked for, each with its due time, until the queue takes them.
+    requested_reconciles: RefCell<Vec<(ReconcileKey, Duration)>>,
+    watch_positions: RefCell<BTreeMap<HubWatch, WatchPosition>>,
 }
 
-pub struct Process {
-    pub hub: Rc<Hub>,
-    pub tasks: Tasks<Key>,
+/// The queue is outside the hub, because the reconciles in it refer to the hub.
+pub struct HubProcess {
+    pub hub: Rc<SimulatedHub>,
+    pub queue: SimulatedQueue<ReconcileKey>,
 }
 
-impl Process {
-    /// It takes the Lease, whoever believes that they hold it.
-    pub fn start(stage: &Rc<Stage>) -> Self {
-        let (id, mut world) = (stage.random(), World::new(Duration::from_secs(30), 600));
-        stage.api.borrow_mut().leader = id;
-        world.observe_secrets(Change::Listed(Vec::new()));
-        world.observe_namespaces(Change::Listed(vec![(NAMESPACE.into(), [].into())]));
-        let hub = Hub {
+impl HubProcess {
+    /// Starts a hub that takes the Lease at once, even if another still acts as the leader.
+    pub fn start(env: &Rc<Environment>) -> Self {
+        let id = env.random();
+        env.api_server.borrow_mut().lease_holder = id;
+        let mut state = LeaderState::new(LOST_AFTER, FAILOVERS_PER_MINUTE);
+        state.observe_deliverable_secrets(WatchEvent::Listed(Vec::new()));
+        state.observe_namespaces(WatchEvent::Listed(vec![(NAMESPACE.into(), [].into())]));
+        let hub = SimulatedHub {
             id,
-            stage: stage.clone(),
-            world: world.into(),
-            wakes: RefCell::default(),
-            places: Cell::default(),
+            has_slow_planner: Cell::new(false),
+            env: env.clone(),
+            state: state.into(),
+            requested_reconciles: RefCell::default(),
+            watch_positions: RefCell::new(HubWatch::ALL.map(|watch| (watch, None)).into()),
         };
-        Self { hub: hub.into(), tasks: Tasks::default() }
+        Self { hub: hub.into(), queue: SimulatedQueue::default() }
     }
 
-    pub fn work(&mut self) -> bool {
-        self.hub.wakes.take().into_iter().for_each(|(key, at)| self.tasks.add(key, at));
+    /// Runs one reconcile until it next waits. Returns false if none is running or due.
+    pub fn step_reconcile(&mut self) -> bool {
+        self.hub.requested_reconciles.take().into_iter().for_each(|(key, time)| self.queue.add(key, time));
         let hub = self.hub.clone();
-        let pass = async move |key| match key {
-            Key::App(app) => commit::pass_over_app(&*hub, &app).await,
-            Key::Member(cluster) => commit::pass_over_member(&*hub, &cluster).await,
+        let reconcile = async move |key| {
+            let outcome = match key {
+                ReconcileKey::App(id) => reconcile_app(&*hub, &id).await,
+                ReconcileKey::Member(cluster) => reconcile_member(&*hub, &cluster).await,
+            };
+            outcome.unwrap_or(Requeue::WithBackoff)
         };
-        self.tasks
-            .step(&self.hub.stage, |key| async move { pass(key).await.unwrap_or(Next::Retry) }.boxed_local())
+        self.queue.step(&self.hub.env, |key| async move { reconcile(key).await }.boxed_local())
     }
 }
 
-impl Hub {
-    /// Takes in one event of one watch, or with `breaks` loses that watch.
-    pub fn observe(&self, watch: usize, breaks: bool) -> bool {
-        fn next<T>(
-            breaks: bool,
-            place: &mut Option<usize>,
-            heard: impl FnOnce(&mut Option<usize>) -> Option<Change<T>>,
-        ) -> Option<Change<T>> {
-            if breaks { place.take().map(|_| Change::Broken) } else { heard(place) }
-        }
-        let (api, mut places) = (self.stage.api.borrow(), self.places.get());
-        let place = &mut places[watch];
-        let heard = self.world(|world| match watch {
-            0 => next(breaks, place, |at| api.apps.watch(at, identity))
-                .map(|change| world.observe_apps(change)),
-            1 => next(breaks, place, |at| api.revisions.watch(at, StoredRevision::read))
-                .map(|change| world.observe_revisions(change)),
-            2 => next(breaks, place, |at| api.tombstones.watch(at, StoredTombstone::read))
-                .map(|change| world.observe_tombstones(change)),
-            _ => next(breaks, place, |at| api.members.watch(at, identity))
-                .map(|change| world.observe_members(change, self.now())),
+impl SimulatedHub {
+    /// Returns a short name for the trace.
+    pub fn name(&self) -> String {
+        format!("hub {:04x}", self.id >> 48)
+    }
+
+    /// Delivers the watch's next event. Returns false if there is none.
+    pub fn step_watch(&self, watch: HubWatch) -> bool {
+        let api_server = self.env.api_server.borrow();
+        let mut positions = self.watch_positions.borrow_mut();
+        let position = positions.entry(watch).or_default();
+        let delivered = self.with_state(|state| match watch {
+            HubWatch::Apps => {
+                api_server.apps.next_event(position, identity).map(|event| state.observe_apps(event))
+            }
+            HubWatch::Revisions => {
+                let event = api_server.revisions.next_event(position, StoredRevision::read);
+                event.map(|event| state.observe_revisions(event))
+            }
+            HubWatch::Tombstones => {
+                let event = api_server.tombstones.next_event(position, StoredTombstone::read);
+                event.map(|event| state.observe_tombstones(event))
+            }
+            HubWatch::Members => {
+                let event = api_server.members.next_event(position, identity);
+                event.map(|event| state.observe_members(event, self.now()))
+            }
         });
-        self.places.set(places);
-        heard.is_some()
+        delivered.is_some()
     }
 
-    /// Whether it has heard of all that the user has done.
-    pub fn is_up_to_date(&self) -> bool {
-        let (api, [apps, .., members]) = (self.stage.api.borrow(), self.places.get());
-        api.apps.is_heard_to(apps) && api.members.is_heard_to(members)
+    /// Breaks the watch, so that its next event is a new list.
+    pub fn break_watch(&self, watch: HubWatch) {
+        self.watch_positions.borrow_mut().insert(watch, None);
+        self.with_state(|state| match watch {
+            HubWatch::Apps => state.observe_apps(WatchEvent::Broken),
+            HubWatch::Revisions => state.observe_revisions(WatchEvent::Broken),
+            HubWatch::Tombstones => state.observe_tombstones(WatchEvent::Broken),
+            HubWatch::Members => state.observe_members(WatchEvent::Broken, self.now()),
+        });
+    }
+
+    pub fn has_seen_all_user_edits(&self) -> bool {
+        let (api_server, positions) = (self.env.api_server.borrow(), self.watch_positions.borrow());
+        api_server.apps.is_caught_up(positions[&HubWatch::Apps])
+            && api_server.members.is_caught_up(positions[&HubWatch::Members])
     }
 }
 
-impl Store for Hub {
-    fn world<T>(&self, act: impl FnOnce(&mut World) -> T) -> T {
-        let (mut world, now) = (self.world.borrow_mut(), self.stage.elapsed.get());
-        let outcome = act(&mut world);
-        self.wakes.borrow_mut().extend(world.take_wakes().into_iter().filter_map(|wake| match wake {
-            Wake::App(app, delay) => Some((Key::App(app), now + delay)),
-            Wake::Member(cluster, delay) => Some((Key::Member(cluster), now + delay)),
-            Wake::Outage(_) | Wake::Reached(_) => None,
-        }));
-        outcome
+impl HubIo for SimulatedHub {
+    fn with_state<T>(&self, access: impl FnOnce(&mut LeaderState) -> T) -> T {
+        let mut state = self.state.borrow_mut();
+        let now = self.env.elapsed.get();
+        let result = access(&mut state);
+        let requested = state.take_follow_ups().into_iter().filter_map(|follow_up| match follow_up {
+            FollowUp::ReconcileApp { id, delay } => Some((ReconcileKey::App(id), now + delay)),
+            FollowUp::ReconcileMember { cluster, delay } => {
+                Some((ReconcileKey::Member(cluster), now + delay))
+            }
+            FollowUp::AnnounceFailoverPaused
+            | FollowUp::AnnounceFailoverResumed
+            | FollowUp::RecordMilestone(_) => None,
+        });
+        self.requested_reconciles.borrow_mut().extend(requested);
+        result
     }
 
     fn now(&self) -> Now {
-        self.stage.now()
+        self.env.now()
     }
 
     fn random(&self) -> u64 {
-        self.stage.random()
+        self.env.random()
     }
 
-    fn publish(&self, _: &ObjectReference, _: Event) {
-        self.stage.writes.update(|writes| writes + 1);
+    fn publish_event(&self, _: &ObjectReference, _: Event) {
+        self.env.write_count.update(|count| count + 1);
     }
 
-    async fn read_app(&self, id: &AppId) -> kube::Result<App> {
-        self.stage
-            .call(|| self.stage.api.borrow().apps.objects.get(&*id.name).cloned().ok_or_else(|| refusal(404)))
-            .await
+    async fn reserve_planner(&self) -> impl Sized {}
+
+    /// The real planner runs on another thread, so anything may happen before its output is accepted.
+    async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput {
+        if self.has_slow_planner.get() || (self.env.has_faults.get() && self.env.one_in(2)) {
+            yield_to_fleet().await;
+        }
+        snapshot.plan()
     }
 
-    async fn read_definition(&self) -> kube::Result<ObjectMeta> {
-        self.stage.call(|| Ok(ObjectMeta::default())).await
+    async fn read_app(&self, id: &AppId) -> kube::Result<Stored<WebApp>> {
+        self.env.api_call(|| self.env.api_server.borrow().apps.get(&id.name)).await
     }
 
-    async fn still_leads(&self) -> kube::Result<bool> {
-        self.stage.call(|| Ok(self.stage.api.borrow().leader == self.id)).await
+    async fn read_app_crd_metadata(&self) -> kube::Result<ObjectMeta> {
+        self.env.api_call(|| Ok(ObjectMeta::default())).await
     }
 
-    async fn edit_app(&self, app: &App, edit: Edit) -> kube::Result<App> {
+    async fn holds_lease(&self) -> kube::Result<bool> {
+        self.env.api_call(|| Ok(self.env.api_server.borrow().lease_holder == self.id)).await
+    }
+
+    async fn edit_app(&self, app: &Stored<WebApp>, edit: AppEdit) -> kube::Result<Stored<WebApp>> {
         let write = || {
-            let mut app = self.stage.api.borrow().apps.at(&app.name_any(), app.resource_version())?;
+            let name = app.name_any();
+            let mut app = self.env.api_server.borrow().apps.get_at_version(&name, app.resource_version())?;
             match edit {
-                Edit::Status(status) => {
-                    self.stage.note(|| {
-                        format!(
-                            "hub {:04x} writes {}: {}",
-                            self.id >> 48,
-                            app.name_any(),
-                            oracle::summarise(&status)
-                        )
-                    });
-                    self.stage.oracle.borrow_mut().status_written(&app, &status, self.stage.elapsed.get());
+                AppEdit::Status(status) => {
+                    self.env.trace(|| format!("{} writes {name}: {}", self.name(), summarise(&status)));
+                    self.env.checker.borrow_mut().on_status_written(&app, &status, self.env.elapsed.get());
                     app.status = Ok(*status);
                 }
-                Edit::Conditions(_) => panic!("the hub cannot read its own status"),
-                Edit::Finalizers(finalizers) => app.metadata.finalizers = Some(finalizers),
+                AppEdit::Conditions(_) => panic!("the hub cannot read a status that it wrote"),
+                AppEdit::Finalizers(finalizers) => app.metadata.finalizers = Some(finalizers),
             }
-            Ok(self.stage.api.borrow_mut().put_app(app))
+            Ok(self.env.api_server.borrow_mut().put_app(app))
         };
-        self.stage.write(write).await
+        self.env.api_write(write).await
     }
 
     async fn save_revision(&self, revision: ControllerRevision) -> kube::Result<ControllerRevision> {
         let write = || {
-            self.stage.oracle.borrow_mut().revision_written(&revision);
-            let mut api = self.stage.api.borrow_mut();
-            let stored = api.revisions.put(revision);
-            api.collect_garbage();
-            Ok(stored)
+            self.env.checker.borrow_mut().on_revision_written(&revision);
+            let mut api_server = self.env.api_server.borrow_mut();
+            let written = api_server.revisions.put(revision);
+            api_server.collect_garbage();
+            Ok(written)
         };
-        self.stage.write(write).await
+        self.env.api_write(write).await
     }
 
-    async fn drop_revision(&self, _: &AppId, name: &str) -> kube::Result<()> {
-        self.stage.write(|| self.stage.api.borrow_mut().revisions.remove(name).map(drop)).await
+    async fn delete_revision(&self, _: &AppId, name: &str) -> kube::Result<()> {
+        self.env.api_write(|| self.env.api_server.borrow_mut().revisions.remove(name).map(drop)).await
     }
 
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap> {
         let write = || {
-            let (tombstones, name) = (&mut self.stage.api.borrow_mut().tombstones, tombstone.name_any());
+            let tombstones = &mut self.env.api_server.borrow_mut().tombstones;
+            let name = tombstone.name_any();
             match tombstone.resource_version() {
-                None if tombstones.objects.contains_key(&name) => return Err(refusal(409)),
+                None if tombstones.objects.contains_key(&name) => return Err(api_error(409)),
                 None => {}
-                version => _ = tombstones.at(&name, version)?,
+                version => _ = tombstones.get_at_version(&name, version)?,
             }
-            self.stage.note(|| format!("hub {:04x} writes {:?}", self.id >> 48, tombstone.data));
-            self.stage.oracle.borrow_mut().tombstone_written(&tombstone);
+            self.env.trace(|| format!("{} writes {:?}", self.name(), tombstone.data));
+            self.env.checker.borrow_mut().on_tombstone_written(&tombstone);
             Ok(tombstones.put(tombstone))
         };
-        self.stage.write(write).await
+        self.env.api_write(write).await
     }
 
-    async fn drop_tombstone(&self, name: &str, version: Option<String>) -> kube::Result<()> {
+    async fn delete_tombstone(&self, name: &str, version: Option<String>) -> kube::Result<()> {
         let write = || {
-            let tombstones = &mut self.stage.api.borrow_mut().tombstones;
-            // With no version, a deletion is unconditional.
-            version.map(|version| tombstones.at(name, Some(version))).transpose()?;
-            self.stage.note(|| format!("hub {:04x} drops {name}", self.id >> 48));
+            let tombstones = &mut self.env.api_server.borrow_mut().tombstones;
+            if version.is_some() {
+                tombstones.get_at_version(name, version)?;
+            }
+            self.env.trace(|| format!("{} deletes {name}", self.name()));
             tombstones.remove(name).map(drop)
         };
-        self.stage.write(write).await
+        self.env.api_write(write).await
     }
 
     async fn save_member_status(
@@ -223,10 +274,10 @@ impl Store for Hub {
         status: &MemberClusterStatus,
     ) -> kube::Result<Stored<MemberCluster>> {
         let write = || {
-            let members = &mut self.stage.api.borrow_mut().members;
-            let member = members.at(&member.name_any(), member.resource_version())?;
+            let members = &mut self.env.api_server.borrow_mut().members;
+            let member = members.get_at_version(&member.name_any(), member.resource_version())?;
             Ok(members.put(Stored { status: Ok(status.clone()), ..member }))
         };
-        self.stage.write(write).await
+        self.env.api_write(write).await
     }
 }

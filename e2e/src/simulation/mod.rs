@@ -1,37 +1,44 @@
-//! A whole fleet in one thread, on a virtual clock, from a seed.
+//! Runs a whole fleet in one thread, on a virtual clock, from a seed.
 //!
-//! The hub's world, planner and commit, and the agent's ledger, records and passes, are the real ones. Modelled are
-//! the API servers, the Deployment controller, the streams and the user. Every call may pause, fail, or land
-//! unanswered, and a crash drops a pass wherever it has paused.
+//! The hub's state, planner and reconciles are the real ones, and so are the agent's. The API servers, the Deployment
+//! controller, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
+//! The hub's planner may be delayed too, and a crash drops a reconcile wherever it is waiting.
+//!
+//! `fleet` chooses what happens next, `faults` and `user_actions` disturb it, `invariants` checks every write and
+//! instruction, and `convergence` checks the state in which each run ends.
 
-mod api;
+mod agent;
+mod api_server;
+mod constants;
+mod convergence;
+mod environment;
 mod faults;
 mod fleet;
-mod history;
 mod hub;
-mod member;
-mod oracle;
+mod invariants;
+mod member_cluster;
+mod object_api;
+mod queue;
+mod repeat;
 #[cfg(test)]
 mod scenarios;
-mod stage;
-mod tasks;
 mod user;
+mod user_actions;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
-use fleet::Fleet;
-use history::History;
-use user::User;
 
-const STEPS: usize = 400;
-/// A run stops once it has shown this many failures.
-const FAILURES_SHOWN: usize = 5;
-/// One seed in so many is played twice even if it passes, to show that histories repeat.
+use self::{fleet::SimulatedFleet, repeat::RecordedRun, user::SimulatedUser};
+
+const STEPS_PER_SEED: usize = 400;
+/// No further seed is started after this many failures.
+const MAX_FAILURES: usize = 5;
+/// One seed in this many is run twice even if it passes, to check that runs are deterministic.
 const REPEAT_EVERY: u64 = 20;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct SimulationOptions {
     /// How many seeds to run
     #[arg(long, default_value_t = 10_000)]
     pub seeds: u64,
@@ -45,17 +52,19 @@ pub struct Options {
     pub trace: usize,
 }
 
-pub fn run(&Options { seeds, from, trace }: &Options) -> Result<()> {
-    let (next, failures) = (AtomicU64::new(0), AtomicUsize::new(0));
-    let work = || {
-        while let Some(offset) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&offset| offset < seeds)
-            && failures.load(Ordering::Relaxed) < FAILURES_SHOWN
-        {
+/// Runs the seeds on all cores, and prints each failure.
+pub fn run(&SimulationOptions { seeds, from, trace }: &SimulationOptions) -> Result<()> {
+    let (next_offset, failures) = (AtomicU64::new(0), AtomicUsize::new(0));
+    let run_seeds = || {
+        loop {
+            let offset = next_offset.fetch_add(1, Ordering::Relaxed);
+            if offset >= seeds || failures.load(Ordering::Relaxed) >= MAX_FAILURES {
+                return;
+            }
             let seed = from.wrapping_add(offset);
             let must_repeat = offset.is_multiple_of(REPEAT_EVERY);
-            if let Some(failure) =
-                history::find_failure(|is_traced| play(seed, is_traced), must_repeat, trace)
-            {
+            let failure = repeat::find_failure(|is_traced| run_seed(seed, is_traced), must_repeat, trace);
+            if let Some(failure) = failure {
                 failures.fetch_add(1, Ordering::Relaxed);
                 println!(
                     "seed {seed} failed: {failure}\nRepeat it with `cargo simulate --from {seed} --seeds 1`.\n"
@@ -64,27 +73,27 @@ pub fn run(&Options { seeds, from, trace }: &Options) -> Result<()> {
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(run_seeds)));
     ensure!(failures.into_inner() == 0, "the simulation found a fault");
     println!("{seeds} seeds passed.");
     Ok(())
 }
 
-/// Lets chance choose every step.
-fn play(seed: u64, is_traced: bool) -> History {
-    History::record(seed, is_traced, |stage| {
-        let mut fleet = Fleet::new(stage.clone(), User::new);
-        for _ in 0..STEPS {
-            match stage.draw(100) {
-                0..7 => fleet.let_user_act(),
-                7..12 => fleet.strike(),
-                12..15 => fleet.wait([1, 5, 40, 700][stage.draw(4)]),
+/// Takes random steps, then ends the faults and checks that the fleet converges.
+fn run_seed(seed: u64, is_traced: bool) -> RecordedRun {
+    RecordedRun::record(seed, is_traced, |env| {
+        let mut fleet = SimulatedFleet::new(env.clone(), SimulatedUser::random(env));
+        for _ in 0..STEPS_PER_SEED {
+            match env.random_below(100) {
+                0..7 => fleet.take_random_user_action(),
+                7..12 => fleet.inject_random_fault(),
+                12..15 => fleet.wait_seconds(env.choose(&[1, 5, 40, 700])),
                 15..17 => fleet.settle(),
                 _ => _ = fleet.step(),
             }
         }
-        fleet.mend_everything();
-        fleet.check_at_rest();
+        fleet.repair_everything();
+        fleet.check_converged();
     })
 }
 
@@ -94,12 +103,12 @@ mod tests {
 
     #[test]
     fn under_fixed_seeds_nothing_is_lost_and_the_fleet_comes_to_rest() {
-        run(&Options { seeds: 120, from: 0, trace: 40 }).unwrap();
+        run(&SimulationOptions { seeds: 120, from: 0, trace: 40 }).unwrap();
     }
 
     #[test]
     fn a_seed_does_the_same_every_time() {
-        let events = play(7, true).events;
-        assert!(events.len() > 100 && events == play(7, true).events);
+        let trace = run_seed(7, true).trace;
+        assert!(trace.len() > 100 && trace == run_seed(7, true).trace);
     }
 }

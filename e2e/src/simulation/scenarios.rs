@@ -1,24 +1,22 @@
-//! Faults that the simulation once found, each written out step by step.
+//! Orders of events that are known to be dangerous, each written out step by step.
 //!
-//! A seed means something else as soon as the generator changes, so no scenario uses the generator. The oracle watches
-//! each of them, and each ends with the same checks of a fleet at rest as a random history does.
+//! A seed gives another run as soon as the simulation changes, so no scenario depends on one. The invariant checker
+//! watches each scenario, and each ends with the same check for convergence as a random run.
 
-use std::time::Duration;
-
-use flotilla_agent::{child::Kind, member::Member as _};
-use flotilla_crds::{Gate, WebAppStatus};
+use flotilla_agent::{apply::AgentContext as _, kinds::ChildKind};
+use flotilla_crds::{DeletionPolicy, Gate, WebAppStatus};
 use flotilla_proto::{AppId, Instruction};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use super::{
-    fleet::Fleet,
-    history::{self, History},
-    hub::{Key, WATCHES},
-    member::image_of,
-    oracle::{CANARY, SOAK},
-    stage::Trip,
-    user::{NAMESPACE, User, set_image, typed},
+    constants::NAMESPACE,
+    environment::MessageFate,
+    fleet::SimulatedFleet,
+    hub::{HubWatch, ReconcileKey},
+    member_cluster::image_of,
+    repeat::{self, RecordedRun},
+    user::{SimulatedUser, canary_stage, from_json, set_image},
 };
 
 const APP: &str = "shop";
@@ -26,75 +24,125 @@ const APP: &str = "shop";
 const A: usize = 0;
 const B: usize = 1;
 
-/// Plays a script with no fault but those that it causes. The seeds only vary the order of steps that it leaves open.
-fn play(rollout: Value, script: impl Fn(&mut Fleet)) {
+/// Runs a script with no fault but those that it causes. The seeds only vary the order of the steps that it leaves open.
+fn run_scenario(rollout: Value, script: impl Fn(&mut SimulatedFleet)) {
     for seed in 0..4 {
         let run = |is_traced| {
-            History::record(seed, is_traced, |stage| {
-                stage.has_faults.set(false);
-                let mut fleet = Fleet::new(stage.clone(), |_| User::with(1, rollout.clone()));
+            RecordedRun::record(seed, is_traced, |env| {
+                env.has_faults.set(false);
+                let mut fleet = SimulatedFleet::new(env.clone(), SimulatedUser::new(1, rollout.clone()));
                 script(&mut fleet);
-                fleet.mend_everything();
-                fleet.check_at_rest();
+                fleet.repair_everything();
+                fleet.check_converged();
             })
         };
-        if let Some(failure) = history::find_failure(run, false, 60) {
+        if let Some(failure) = repeat::find_failure(run, false, 60) {
             panic!("{failure}");
         }
     }
+}
+
+fn app_key() -> ReconcileKey {
+    ReconcileKey::App(AppId::new(NAMESPACE, APP))
 }
 
 fn on_every_cluster() -> Value {
     json!({"selector": {"matchLabels": {"env": "prod"}}})
 }
 
-impl Fleet {
+impl SimulatedFleet {
     fn start_app(&mut self, placement: Value) {
-        self.create_app(APP, placement, "Delete");
+        self.create_app(APP, placement, DeletionPolicy::Delete);
         self.settle();
     }
 
     fn move_app(&mut self, clusters: &[&str]) {
-        self.edit_spec(APP, |spec| spec.placement = typed(json!({"clusters": clusters})));
-        self.user_changed_something();
+        self.edit_spec(APP, |spec| spec.placement = from_json(json!({"clusters": clusters})));
+        self.tell_checker_what_user_wants();
     }
 
-    fn release(&mut self) -> String {
-        let image = self.user.release(false);
+    fn release_new_image(&mut self) -> String {
+        let image = self.user.new_good_image();
         self.edit_spec(APP, |spec| set_image(spec, image.clone()));
         image
     }
 
     fn status(&self) -> WebAppStatus {
-        self.stage.api.borrow().apps.objects[APP].status.clone().unwrap()
+        self.env.api_server.borrow().apps.objects[APP].status.clone().unwrap()
     }
 
-    fn child(&self, member: usize, kind: Kind) -> Option<DynamicObject> {
+    fn child(&self, member: usize, kind: ChildKind) -> Option<DynamicObject> {
         let children = self.members[member].cluster.children.borrow();
         children.iter().find(|((_, child), _)| child.kind == kind).map(|(_, object)| object.clone())
     }
 
     /// Lets the hub's next instruction reach the agent on `b`, which does not act on it yet.
     fn deliver_to_b(&mut self) -> Instruction {
-        self.members[B].process.tasks.is_stalled = true;
+        self.members[B].process.queue.is_stalled = true;
         self.settle();
-        self.members[B].process.tasks.is_stalled = false;
-        let inbox = self.members[B]
+        self.members[B].process.queue.is_stalled = false;
+        let pending = self.members[B]
             .process
             .agent
-            .ledger(|ledger| ledger.app(&AppId::new(NAMESPACE, APP)).inbox.clone());
-        inbox.expect("the hub has sent an instruction")
+            .with_state(|state| state.app(&AppId::new(NAMESPACE, APP)).pending_instruction.clone());
+        pending.expect("the hub has sent an instruction")
     }
 
-    /// Lets the agent on `b` make one pass, whose requests and answers fare as given.
-    fn pass_on_b(&mut self, trips: &[Trip]) {
-        self.stage.script.borrow_mut().extend(trips);
-        assert!(self.members[B].process.work() && self.stage.script.borrow().is_empty());
+    /// Runs one reconcile of the agent on `b`, whose API requests and answers meet these fates in turn.
+    fn reconcile_on_b(&mut self, fates: &[MessageFate]) {
+        self.env.scripted_fates.borrow_mut().extend(fates);
+        assert!(self.members[B].process.work() && self.env.scripted_fates.borrow().is_empty());
     }
 
-    /// Lets the hub's watches catch up, and nothing else happen.
-    fn let_hub_hear(&self) {
-        (0..WATCHES).for_each(|watch| while self.hubs[0].hub.observe(watch, false) {});
+    /// Delivers every event that the hub's watches have waiting, and lets nothing else happen.
+    fn drain_hub_watches(&self) {
+        for watch in HubWatch::ALL {
+            while self.hubs[0].hub.step_watch(watch) {}
+        }
+    }
+
+    /// Lets the hub take its snapshot of the app, and then stalls its reconciles. Its watches and streams still work.
+    fn stall_hub_while_planning(&mut self) {
+        self.drain_hub_watches();
+        let process = &mut self.hubs[0];
+        process.hub.has_slow_planner.set(true);
+        while !process.queue.is_running(&app_key()) {
+            assert!(process.step_reconcile());
+        }
+        process.hub.has_slow_planner.set(false);
+        process.queue.is_stalled = true;
+    }
+
+    /// Lets the hub finish the reconcile of the app that it has begun.
+    fn finish_hub_reconcile(&mut self) {
+        let process = &mut self.hubs[0];
+        process.queue.is_stalled = false;
+        while process.queue.is_running(&app_key()) {
+            process.step_reconcile();
+        }
+    }
+
+    /// Makes the hub reconcile the app, although nothing has changed.
+    fn relist_revisions(&self) {
+        self.hubs[0].hub.break_watch(HubWatch::Revisions);
+    }
+
+    /// Deletes the app while `b` is not a member, which leaves an orphan there.
+    fn leave_orphan_on_b(&mut self) {
+        self.start_app(on_every_cluster());
+        self.remove_or_register("b");
+        self.settle();
+        self.delete_app(APP);
+        self.settle();
+        self.remove_or_register("b");
+        assert_eq!(self.settled_orphan_count_of_b(), 1);
+    }
+
+    fn settled_orphan_count_of_b(&mut self) -> usize {
+        self.settle();
+        self.wait_seconds(700);
+        self.settle();
+        self.env.api_server.borrow().members.objects["b"].status.as_ref().unwrap().orphans.len()
     }
 }
 
@@ -102,155 +150,219 @@ impl Fleet {
 /// that changes nothing, which needs no soak.
 #[test]
 fn a_canary_that_connects_after_the_first_placement_still_soaks() {
-    let canary = json!({"name": "canary", "clusters": [CANARY], "soak": format!("{}s", SOAK.as_secs())});
-    play(json!({"stages": [canary]}), |fleet| {
-        fleet.members[B].is_cut_off = true;
+    run_scenario(json!({"stages": [canary_stage()]}), |fleet| {
+        fleet.members[B].is_partitioned = true;
         fleet.settle();
-        fleet.wait(40);
+        fleet.wait_seconds(40);
         fleet.settle();
 
         // The app is placed while `b` is unreachable and the canary has only just lost its stream.
-        fleet.members[A].is_cut_off = true;
-        fleet.members[A].stream.take().unwrap().close();
+        fleet.members[A].is_partitioned = true;
+        fleet.members[A].stream.take().unwrap().close_on_hub();
         fleet.start_app(json!({"clusters": ["a", "b"]}));
-        fleet.members[A].is_cut_off = false;
+        fleet.members[A].is_partitioned = false;
         fleet.settle();
-        assert!(fleet.child(A, Kind::Deployment).is_some());
+        assert!(fleet.child(A, ChildKind::DEPLOYMENT).is_some());
         assert_eq!(fleet.status().rollout.unwrap().waiting_for, Some(Gate::Soak));
     });
 }
 
 #[test]
 fn a_late_instruction_does_not_displace_one_that_is_not_yet_recorded() {
-    play(Value::Null, |fleet| {
-        fleet.create_app(APP, json!({"clusters": ["b"]}), "Delete");
-        let late = fleet.deliver_to_b();
+    run_scenario(Value::Null, |fleet| {
+        fleet.create_app(APP, json!({"clusters": ["b"]}), DeletionPolicy::Delete);
+        let stray = fleet.deliver_to_b();
         fleet.settle();
-        fleet.release();
+        fleet.release_new_image();
         fleet.settle();
 
-        let latest = fleet.release();
+        let latest = fleet.release_new_image();
         fleet.deliver_to_b();
-        fleet.members[B].process.agent.ledger(|ledger| ledger.receive(late));
+        fleet.members[B].process.agent.with_state(|state| state.receive(stray));
         fleet.settle();
-        assert_eq!(image_of(&fleet.child(B, Kind::Deployment).unwrap()), latest);
+        assert_eq!(image_of(&fleet.child(B, ChildKind::DEPLOYMENT).unwrap()), latest);
     });
 }
 
 #[test]
-fn a_hold_whose_record_was_stored_unanswered_stops_repairs() {
-    play(Value::Null, |fleet| {
+fn a_hold_whose_record_was_stored_without_an_answer_stops_repairs() {
+    run_scenario(Value::Null, |fleet| {
         fleet.start_app(json!({"clusters": ["b"]}));
-        let until = fleet.stage.now().wall + Duration::from_secs(60);
-        fleet.edit_spec(APP, |spec| spec.holds = typed(json!([{"cluster": "b", "until": until}])));
+        fleet.hold_for_a_minute(APP, "b");
         fleet.deliver_to_b();
 
         let member = &fleet.members[B];
-        let service =
-            member.cluster.children.borrow().keys().find(|key| key.1.kind == Kind::Service).cloned();
-        member.cluster.remove(&service.unwrap()).unwrap();
-        while member.process.agent.observe() {}
-        fleet.pass_on_b(&[Trip::Arrives, Trip::IsLost]);
-        assert!(fleet.child(B, Kind::Service).is_none());
+        let service = member
+            .cluster
+            .children
+            .borrow()
+            .keys()
+            .find(|(_, child)| child.kind == ChildKind::SERVICE)
+            .cloned();
+        member.cluster.remove_child(&service.unwrap()).unwrap();
+        while member.process.agent.receive_watch_event() {}
+        fleet.reconcile_on_b(&[MessageFate::Delivered, MessageFate::Lost]);
+        assert!(fleet.child(B, ChildKind::SERVICE).is_none());
     });
 }
 
 #[test]
 fn a_removal_stops_once_a_later_run_may_have_been_recorded() {
-    play(Value::Null, |fleet| {
+    run_scenario(Value::Null, |fleet| {
         fleet.start_app(json!({"clusters": ["a", "b"]}));
-        let uid = |fleet: &Fleet| fleet.child(B, Kind::Deployment).map(|deployment| deployment.metadata.uid);
-        let before = uid(fleet);
+        let uid = |fleet: &SimulatedFleet| {
+            fleet.child(B, ChildKind::DEPLOYMENT).map(|deployment| deployment.metadata.uid)
+        };
+        let original_uid = uid(fleet);
 
         // The Remove is recorded, and listing the children then fails.
         fleet.move_app(&["a"]);
         fleet.deliver_to_b();
-        fleet.pass_on_b(&[Trip::Arrives, Trip::Arrives, Trip::IsLost]);
+        fleet.reconcile_on_b(&[MessageFate::Delivered, MessageFate::Delivered, MessageFate::Lost]);
 
-        // The Run is recorded too, but the agent does not hear so.
+        // The Run is recorded too, but the answer to that write is lost.
         fleet.move_app(&["a", "b"]);
         fleet.deliver_to_b();
-        fleet.pass_on_b(&[Trip::Arrives, Trip::IsLost]);
+        fleet.reconcile_on_b(&[MessageFate::Delivered, MessageFate::Lost]);
         fleet.settle();
-        assert_eq!(uid(fleet), before);
+        assert_eq!(uid(fleet), original_uid);
     });
 }
 
 #[test]
-fn a_cluster_that_is_removed_and_back_between_two_passes_lists_its_orphans_again() {
-    play(Value::Null, |fleet| {
-        let orphans_of_b = |fleet: &mut Fleet| {
-            fleet.settle();
-            fleet.wait(700);
-            fleet.settle();
-            fleet.stage.api.borrow().members.objects["b"].status.as_ref().unwrap().orphans.len()
-        };
-        fleet.start_app(on_every_cluster());
-        fleet.remove_or_register("b");
-        fleet.settle();
-        fleet.delete_app(APP);
-        fleet.settle();
-        fleet.remove_or_register("b");
-        assert_eq!(orphans_of_b(fleet), 1);
+fn a_cluster_that_is_removed_and_back_between_two_reconciles_lists_its_orphans_again() {
+    run_scenario(Value::Null, |fleet| {
+        fleet.leave_orphan_on_b();
 
-        fleet.hubs[0].tasks.is_stalled = true;
+        fleet.hubs[0].queue.is_stalled = true;
         fleet.remove_or_register("b");
         fleet.remove_or_register("b");
         fleet.settle();
-        fleet.hubs[0].tasks.is_stalled = false;
-        assert_eq!(orphans_of_b(fleet), 1);
+        fleet.hubs[0].queue.is_stalled = false;
+        assert_eq!(fleet.settled_orphan_count_of_b(), 1);
     });
 }
 
 #[test]
 fn a_removal_that_was_planned_before_the_user_took_it_back_is_undone() {
-    play(Value::Null, |fleet| {
+    run_scenario(Value::Null, |fleet| {
         fleet.start_app(on_every_cluster());
         fleet.toggle_label("b");
-        fleet.user_changed_something();
-        fleet.let_hub_hear();
-        let pass = Key::App(AppId::new(NAMESPACE, APP));
-        while !fleet.hubs[0].tasks.is_running(&pass) {
-            fleet.stage.script.replace([Trip::Pauses].into());
-            assert!(fleet.hubs[0].work());
+        fleet.tell_checker_what_user_wants();
+        fleet.drain_hub_watches();
+        while !fleet.hubs[0].queue.is_running(&app_key()) {
+            fleet.env.scripted_fates.replace([MessageFate::Delayed].into());
+            assert!(fleet.hubs[0].step_reconcile());
         }
 
         fleet.toggle_label("b");
-        fleet.let_hub_hear();
-        fleet.user_changed_something();
-        while fleet.hubs[0].tasks.is_running(&pass) {
-            fleet.hubs[0].work();
-        }
+        fleet.drain_hub_watches();
+        fleet.tell_checker_what_user_wants();
+        fleet.finish_hub_reconcile();
         assert_eq!(fleet.status().leaving.len(), 1);
         fleet.settle();
-        assert!(fleet.status().leaving.is_empty() && fleet.child(B, Kind::Deployment).is_some());
+        assert!(fleet.status().leaving.is_empty() && fleet.child(B, ChildKind::DEPLOYMENT).is_some());
     });
 }
 
 #[test]
-fn an_old_agent_that_runs_on_undoes_neither_a_release_nor_a_removal() {
-    play(Value::Null, |fleet| {
+fn an_old_agent_that_keeps_running_undoes_neither_a_release_nor_a_removal() {
+    run_scenario(Value::Null, |fleet| {
         fleet.start_app(json!({"clusters": ["a", "b"]}));
         fleet.start_second_agent(B);
-        let image = fleet.release();
+        let image = fleet.release_new_image();
         fleet.settle();
-        assert_eq!(image_of(&fleet.child(B, Kind::Deployment).unwrap()), image);
+        assert_eq!(image_of(&fleet.child(B, ChildKind::DEPLOYMENT).unwrap()), image);
         fleet.move_app(&["a"]);
         fleet.settle();
-        assert!(fleet.child(B, Kind::Deployment).is_none());
+        assert!(fleet.child(B, ChildKind::DEPLOYMENT).is_none());
     });
 }
 
 #[test]
 fn a_rollout_that_never_ends_keeps_only_the_config_of_the_serving_and_the_newest_pods() {
-    play(Value::Null, |fleet| {
+    run_scenario(Value::Null, |fleet| {
         fleet.start_app(json!({"clusters": ["b"]}));
-        fleet.members[B].cluster.is_jammed.set(true);
+        fleet.members[B].cluster.blocks_new_pods.set(true);
         for _ in 0..5 {
-            fleet.release();
+            fleet.release_new_image();
             fleet.settle();
         }
         let children = fleet.members[B].cluster.children.borrow();
-        assert_eq!(children.keys().filter(|(_, child)| child.kind == Kind::ConfigMap).count(), 2);
+        assert_eq!(children.keys().filter(|(_, child)| child.kind == ChildKind::CONFIG_MAP).count(), 2);
     });
+}
+
+/// The plan has not seen the cluster connect, and no earlier plan watches that cluster.
+#[test]
+fn a_cluster_that_connects_while_its_first_app_is_planned_gets_the_app() {
+    run_scenario(Value::Null, |fleet| {
+        fleet.members[B].is_partitioned = true;
+        fleet.settle();
+        fleet.create_app(APP, json!({"clusters": ["b"]}), DeletionPolicy::Delete);
+        fleet.stall_hub_while_planning();
+        fleet.members[B].is_partitioned = false;
+        fleet.settle();
+
+        fleet.finish_hub_reconcile();
+        fleet.settle();
+        assert!(fleet.child(B, ChildKind::DEPLOYMENT).is_some());
+    });
+}
+
+#[test]
+fn a_plan_for_a_spec_that_was_edited_during_planning_is_neither_stored_nor_sent() {
+    run_scenario(Value::Null, |fleet| {
+        fleet.start_app(json!({"clusters": ["b"]}));
+        let image_on_b =
+            |fleet: &SimulatedFleet| image_of(&fleet.child(B, ChildKind::DEPLOYMENT).unwrap()).to_owned();
+        let original = (fleet.status(), image_on_b(fleet));
+        fleet.release_new_image();
+        fleet.stall_hub_while_planning();
+        let latest = fleet.release_new_image();
+        fleet.drain_hub_watches();
+
+        fleet.finish_hub_reconcile();
+        fleet.hubs[0].queue.is_stalled = true;
+        fleet.settle();
+        assert_eq!((fleet.status(), image_on_b(fleet)), original);
+
+        fleet.hubs[0].queue.is_stalled = false;
+        fleet.settle();
+        assert_eq!(image_on_b(fleet), latest);
+    });
+}
+
+#[test]
+fn a_cluster_that_is_removed_while_its_orphan_is_planned_lists_it_again_when_it_is_back() {
+    run_scenario(Value::Null, |fleet| {
+        fleet.leave_orphan_on_b();
+        fleet.relist_revisions();
+        fleet.stall_hub_while_planning();
+        fleet.remove_or_register("b");
+        fleet.drain_hub_watches();
+        fleet.finish_hub_reconcile();
+
+        fleet.hubs[0].queue.is_stalled = true;
+        fleet.remove_or_register("b");
+        fleet.settle();
+        fleet.hubs[0].queue.is_stalled = false;
+        assert_eq!(fleet.settled_orphan_count_of_b(), 1);
+    });
+}
+
+#[test]
+fn a_foreign_service_is_adopted_only_if_the_app_asks_and_no_controller_owns_it() {
+    for (adopts, has_controller) in [(false, false), (false, true), (true, false), (true, true)] {
+        run_scenario(Value::Null, |fleet| {
+            fleet.user.adopts = adopts;
+            let cluster = fleet.members[B].cluster.clone();
+            cluster.create_foreign_service(&AppId::new(NAMESPACE, APP), has_controller);
+            let foreign_uid = cluster.foreign_objects.borrow().values().next().unwrap().metadata.uid.clone();
+            fleet.start_app(json!({"clusters": ["b"]}));
+
+            let adopted_uid = fleet.child(B, ChildKind::SERVICE).and_then(|service| service.metadata.uid);
+            assert_eq!(adopted_uid, foreign_uid.filter(|_| adopts && !has_controller));
+        });
+    }
 }

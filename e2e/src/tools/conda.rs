@@ -1,4 +1,4 @@
-//! Tools from conda-forge, through whichever of its installers is on the path.
+//! Installs tools from conda-forge, through whichever of its installers is on the path.
 
 use std::{
     collections::BTreeSet,
@@ -8,14 +8,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 
-use super::{Tool, on_path};
+use super::{Tool, on_path, tool::names};
 use crate::sandbox::{Sandbox, run, tail};
 
 const INSTALLERS: [&str; 4] = ["micromamba", "mamba", "conda", "pixi"];
 
 fn package(tool: Tool) -> String {
     let name = match tool {
-        // Any release of it will do, and not every mirror has the latest.
+        // Any release of etcd works, and not every mirror has the latest.
         Tool::Etcd => return "etcd".into(),
         Tool::ApiServer | Tool::OldestApiServer | Tool::ControllerManager | Tool::Scheduler => {
             "kubernetes-server"
@@ -28,24 +28,24 @@ fn package(tool: Tool) -> String {
 }
 
 pub fn install(tools: &[Tool], into: &Path) -> Result<()> {
-    let mut outcome = Err(anyhow!("none of {} is installed", INSTALLERS.join(", ")));
+    let mut result = Err(anyhow!("none of {} is installed", INSTALLERS.join(", ")));
     for installer in INSTALLERS.into_iter().filter(|installer| on_path(installer).is_some()) {
-        eprintln!("Getting {} from conda-forge with {installer}. This happens once.", super::names(tools));
+        eprintln!("Getting {} from conda-forge with {installer}. This happens once.", names(tools));
         let sandbox = Sandbox::new()?;
         let packages = tools.iter().map(|&tool| package(tool)).collect();
-        outcome =
-            environment(&sandbox, installer, &packages).map_err(|error| anyhow!(tail(&error.to_string(), 5)));
-        if let Ok(prefix) = &outcome {
+        result = create_environment(&sandbox, installer, &packages)
+            .map_err(|error| anyhow!(tail(&error.to_string(), 5)));
+        if let Ok(prefix) = &result {
             // These programs need nothing else from their environment.
             let copy =
                 |tool: &Tool| fs::copy(prefix.join("bin").join(tool.upstream_name()), into.join(tool.name()));
             return tools.iter().try_for_each(|tool| copy(tool).map(drop).context(tool.name()));
         }
     }
-    outcome.map(drop)
+    result.map(drop)
 }
 
-fn environment(sandbox: &Sandbox, installer: &str, packages: &BTreeSet<String>) -> Result<PathBuf> {
+fn create_environment(sandbox: &Sandbox, installer: &str, packages: &BTreeSet<String>) -> Result<PathBuf> {
     let (prefix, command) = (sandbox.path("environment"), || sandbox.command_with_environment(installer));
     if installer == "pixi" {
         run(command().args(["init", "--channel", "conda-forge"]).arg(&prefix))?;

@@ -1,4 +1,4 @@
-//! Tools from their projects' own releases, each checked against its published checksum.
+//! Downloads tools from their projects' releases, and checks each against its published checksum.
 
 use std::{
     env::consts::OS, fs, io::Read, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration,
@@ -11,9 +11,9 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{Tool, architecture};
 
-const LARGEST_DOWNLOAD: u64 = 512 * 1024 * 1024;
+const MAX_DOWNLOAD_BYTES: u64 = 512 * 1024 * 1024;
 
-pub struct Releases {
+pub struct ReleaseSites {
     kubernetes: String,
     etcd: String,
     helm: String,
@@ -24,11 +24,11 @@ pub struct Releases {
 /// Where one tool is published.
 struct Asset {
     url: String,
-    /// Lines of `HASH` or `HASH  FILE`.
+    /// The URL of a file with lines of the form `HASH` or `HASH  FILE`.
     checksums: String,
 }
 
-impl Releases {
+impl ReleaseSites {
     pub fn upstream() -> Self {
         Self {
             kubernetes: "https://dl.k8s.io/release".into(),
@@ -99,7 +99,7 @@ impl Releases {
                 .call()?
                 .body_mut()
                 .with_config()
-                .limit(LARGEST_DOWNLOAD)
+                .limit(MAX_DOWNLOAD_BYTES)
                 .read_to_vec()
         };
         fetch().with_context(|| format!("cannot download {url}"))
@@ -137,8 +137,9 @@ mod tests {
     use super::*;
     use crate::RUNTIME;
 
-    /// A local server with the upstream layout, whose kubectl is `kubectl` under the checksum of the real one.
-    fn releases(kubectl: &str) -> Releases {
+    /// Starts a local server with the upstream layout. It serves `kubectl` as the content of that program,
+    /// with a checksum that matches only the text "kubectl".
+    fn releases(kubectl: &str) -> ReleaseSites {
         let arch = architecture();
         let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
         for name in ["etcdctl", "etcd"] {
@@ -170,7 +171,7 @@ mod tests {
         let serve =
             move |uri: Uri| std::future::ready(files.get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND));
         RUNTIME.spawn(axum::serve(listener, axum::Router::new().fallback(serve)).into_future());
-        Releases {
+        ReleaseSites {
             kubernetes: format!("{base}/k8s"),
             etcd: format!("{base}/etcd"),
             helm: format!("{base}/helm"),

@@ -1,13 +1,18 @@
-//! Leaves apps in every state that an upgrade may find them in, and later takes each to its end.
+//! Puts apps into every state that an upgrade may find them in, and later drives each one to completion.
 
 use anyhow::{Result, ensure};
 use flotilla_crds::hub::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
 
-use super::fleet::{API, Fleet, app_path, items, qualified_name, text};
-use crate::{cluster::Cluster, kubelet::UNPULLABLE, wait};
+use super::fleet::{API, VersionedFleet, app_path, qualified_name};
+use crate::{
+    cluster::Cluster,
+    json::{items, text},
+    kubelet::UNPULLABLE_REGISTRY,
+    wait,
+};
 
-/// The namespace of the apps that are coming off a cluster. Their children may be deleted during an upgrade.
+/// The namespace of the apps that are being removed from a cluster. Their children may be deleted during an upgrade.
 pub const LEAVING_NAMESPACE: &str = "leaving";
 /// The member whose agent is stopped once the apps are in their states.
 pub const ABSENT_MEMBER: &str = "iad-1";
@@ -16,7 +21,7 @@ const STUCK_SERVICE: &str = "/api/v1/namespaces/leaving/services/stuck";
 const HELD_DEPLOYMENT: &str = "/apis/apps/v1/namespaces/team/deployments/held";
 
 /// Applies `apps.yaml`, and leaves its apps running, mid-rollout, rolled back, held and half deleted.
-pub fn start(fleet: &mut Fleet) -> Result<()> {
+pub fn start(fleet: &mut VersionedFleet) -> Result<()> {
     fleet.member("fra-1")?.cluster.kubectl(&["create", "deployment", "adopted", "--image=adopted:0"])?;
     let hub = &fleet.hub.cluster;
     ["team", LEAVING_NAMESPACE].into_iter().try_for_each(|name| hub.create_namespace(name))?;
@@ -31,7 +36,7 @@ pub fn start(fleet: &mut Fleet) -> Result<()> {
     fleet.settle()
 }
 
-/// Sets every field of a MemberCluster, to values that hold nothing up.
+/// Sets every field of a MemberCluster, to values that block nothing.
 fn set_member_policy(hub: &Cluster) -> Result<()> {
     let selector = json!({
         "matchLabels": {"kubernetes.io/metadata.name": "team"},
@@ -47,7 +52,7 @@ fn set_member_policy(hub: &Cluster) -> Result<()> {
     hub.patch(&format!("{API}/memberclusters/sha-1"), &json!({"spec": spec}))
 }
 
-fn start_rollouts(fleet: &mut Fleet) -> Result<()> {
+fn start_rollouts(fleet: &mut VersionedFleet) -> Result<()> {
     let china = json!({
         "matchLabels": {"env": "prod"},
         "matchExpressions": [{"key": "region", "operator": "In", "values": ["cn"]}],
@@ -56,7 +61,7 @@ fn start_rollouts(fleet: &mut Fleet) -> Result<()> {
     let approved = json!({"stages": [canary, {"name": "china", "selector": china, "approval": true}]});
     let soaked = json!({"stages": [{"name": "half", "percent": 50, "soak": "1h"}]});
     let slow = json!({"stages": [canary], "maxConcurrent": "50%", "maxFailures": 0, "deadline": "1h"});
-    let broken = format!("{UNPULLABLE}/broken:2");
+    let broken = format!("{UNPULLABLE_REGISTRY}/broken:2");
     let changes = [
         ("team/promoting", json!({"config": {"VERSION": "2"}, "rollout": approved}), "AwaitingPromotion"),
         ("team/soaking", json!({"image": "soaking:2", "rollout": soaked}), "Soaking"),
@@ -76,8 +81,9 @@ fn start_rollouts(fleet: &mut Fleet) -> Result<()> {
     )
 }
 
-/// Holds back both a new image and the repair of a hand edit, and the removals that a mistyped selector asks for.
-fn start_holds(fleet: &mut Fleet) -> Result<()> {
+/// Starts a hold that delays a new image and the repair of a manual edit, and mistypes a selector so that
+/// removals wait for approval.
+fn start_holds(fleet: &mut VersionedFleet) -> Result<()> {
     fleet.flotilla("hold held -n team --cluster sha-1 --for 24h --reason debugging")?;
     fleet.wait_for_rows("team/held", &["fra-1 Ready 1", "sha-1 Held 1"])?;
     fleet.settle()?;
@@ -91,8 +97,9 @@ fn start_holds(fleet: &mut Fleet) -> Result<()> {
     fleet.wait_for("team/mistyped", "NoClusters")
 }
 
-/// One deletion waits for a child's finalizer. Two more, and a failover, wait for an absent agent.
-fn start_removals(fleet: &mut Fleet) -> Result<()> {
+/// Starts a deletion that waits for a child's finalizer, and two deletions and a failover that wait for a
+/// stopped agent.
+fn start_removals(fleet: &mut VersionedFleet) -> Result<()> {
     let finalizer = json!({"metadata": {"finalizers": ["example.com/cleanup"]}});
     fleet.member("fra-1")?.cluster.patch(STUCK_SERVICE, &finalizer)?;
     fleet.edit("leaving/failed-over", json!({"placement": {"clusters": ["iad-1", "fra-1"]}}))?;
@@ -107,13 +114,13 @@ fn start_removals(fleet: &mut Fleet) -> Result<()> {
     })
 }
 
-/// While no hub runs, this leaves a WebApp that only its finalizer keeps.
-pub fn delete_one_more(fleet: &Fleet) -> Result<()> {
+/// Deletes one more WebApp. If no hub is running, its finalizer keeps it in the API server.
+pub fn delete_one_more(fleet: &VersionedFleet) -> Result<()> {
     fleet.hub.cluster.delete(&app_path("leaving/finalizing"))
 }
 
-/// Takes each app on from where [`start`] left it. Every agent must be running.
-pub fn finish(fleet: &mut Fleet) -> Result<()> {
+/// Drives each app to completion from where [`start`] left it. Every agent must be running.
+pub fn finish(fleet: &mut VersionedFleet) -> Result<()> {
     let held = fleet.member("sha-1")?.cluster.get(HELD_DEPLOYMENT)?;
     ensure!(held["spec"]["replicas"] == 2, "a hand edit was undone during a hold");
 
@@ -165,7 +172,7 @@ pub fn finish(fleet: &mut Fleet) -> Result<()> {
     wait_for_pod_images(&fleet.member(ABSENT_MEMBER)?.cluster, "leaving/failed-over", &[])
 }
 
-/// The image of the first container in each of an app's pods, sorted.
+/// Returns the image of the first container in each of an app's pods, sorted.
 pub fn pod_images(cluster: &Cluster, app: &str) -> Result<Vec<String>> {
     let path =
         format!("/api/v1/namespaces/{}", app.replace('/', "/pods?labelSelector=app.kubernetes.io/name="));

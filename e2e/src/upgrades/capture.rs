@@ -4,15 +4,11 @@ use std::{fs, process::Stdio};
 
 use anyhow::Result;
 
-use super::{
-    Snapshot, apps, fixture,
-    fleet::Fleet,
-    rust_api, snapshot,
-    version::{self, Version},
-};
-use crate::{sandbox::run, workspace};
+use super::{FleetSnapshot, apps, fixture, fleet::VersionedFleet, rust_api, snapshot, version::Version};
+use crate::{checkout::cargo, sandbox::run, workspace};
 
-/// Holds the folder of the released source. It makes the tests of names write the fixtures that they lack.
+/// The variable that names the folder of the released source. If it is set, the tests in `released::captured`
+/// write any fixture that they lack.
 pub const CAPTURE_VARIABLE: &str = "FLOTILLA_CAPTURE_FROM";
 
 /// Writes each fixture that is missing. One that exists is never changed.
@@ -23,16 +19,16 @@ pub fn capture() -> Result<()> {
         fs::write(fixture(rust_api::FILE), rust_api::uses_of_every_item(&released)?)?;
     }
     if !fixture(snapshot::FILE).exists() {
-        let snapshot = Fleet::install(&released, &released, &released)?.test(|fleet| {
+        let snapshot = VersionedFleet::install(&released, &released, &released)?.test(|fleet| {
             apps::start(fleet)?;
             let backup = fleet.flotilla("backup -f -")?;
             fleet.hub.stop()?;
             apps::delete_one_more(fleet)?;
-            Snapshot::take(fleet, backup)
+            FleetSnapshot::take(fleet, backup)
         })?;
         snapshot.save()?;
     }
-    let mut tests = version::cargo(workspace());
+    let mut tests = cargo(workspace());
     tests.args(["test", "--workspace", "--test=e2e", "released::captured"]).stdout(Stdio::inherit());
     run(tests.env("FLOTILLA_BIN", &released.programs).env(CAPTURE_VARIABLE, &released.source))?;
     println!("The fixtures are in {}", fixture("").display());

@@ -1,4 +1,4 @@
-//! A hub and three members, each on a cluster of its own and each at a chosen version.
+//! A hub and three members, each on a separate cluster and each at a chosen version.
 
 use std::sync::Arc;
 
@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::{installation::Installation, version::Version};
 use crate::{
     cluster::Cluster,
-    port::Port,
+    json::{items, text},
+    port::ReservedPort,
     sandbox::{self, Sandbox},
     wait,
 };
 
 pub const API: &str = "/apis/flotilla.dev/v1alpha1";
-/// The namespace of the app that [`Fleet::settle`] changes.
+/// The namespace of the app that [`VersionedFleet::settle`] changes.
 pub const PROBE_NAMESPACE: &str = "probe";
 
 /// The labels are those that the manifests in `examples/` select by.
@@ -24,24 +25,16 @@ const MEMBERS: [(&str, [&str; 3]); 3] = [
     ("iad-1", ["env=staging", "region=us", "flotilla.dev/default=false"]),
 ];
 
-pub struct Fleet {
+pub struct VersionedFleet {
     pub hub: Installation,
     pub members: Vec<Installation>,
     /// The version whose `flotilla` command is used.
     pub cli: Version,
     pub sandbox: Arc<Sandbox>,
-    listen: Arc<Port>,
+    listen: Arc<ReservedPort>,
 }
 
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// `NAMESPACE/NAME`, which is how this module's callers name an app.
+/// Returns `NAMESPACE/NAME`, which is how this module's callers name an app.
 pub fn qualified_name(object: &Value) -> String {
     format!("{}/{}", text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))
 }
@@ -50,16 +43,16 @@ pub fn app_path(app: &str) -> String {
     format!("{API}/namespaces/{}", app.replace('/', "/webapps/"))
 }
 
-/// The reason of an object's Ready condition, unless that describes an earlier spec.
+/// Returns the reason of an object's Ready condition, unless that describes an earlier generation.
 pub fn ready_reason(object: &Value) -> Option<&str> {
     let ready =
         items(&object["status"]["conditions"]).iter().find(|condition| condition["type"] == "Ready")?;
     ready["reason"].as_str().filter(|_| ready["observedGeneration"] == object["metadata"]["generation"])
 }
 
-impl Fleet {
+impl VersionedFleet {
     pub fn install(hub: &Version, agents: &Version, cli: &Version) -> Result<Self> {
-        let (sandbox, listen) = (Arc::new(Sandbox::new()?), Arc::new(Port::reserve()?));
+        let (sandbox, listen) = (Arc::new(Sandbox::new()?), Arc::new(ReservedPort::reserve()?));
         let hub = Installation::hub(&sandbox, "management", hub, &listen)?;
         let mut fleet = Self { hub, members: Vec::new(), cli: cli.clone(), sandbox, listen };
         fleet.install_hub()?;
@@ -149,8 +142,8 @@ impl Fleet {
         })
     }
 
-    /// Takes a change to Ready through every running program, and waits until none has work queued. Whatever a
-    /// restart would make a program do, it has done by then.
+    /// Rolls a probe app out through every running program, and waits until none has work queued. By then,
+    /// each has finished whatever a restart made it do.
     pub fn settle(&self) -> Result<()> {
         let running = || self.members.iter().filter(|member| member.is_running());
         let clusters: Vec<_> = running().map(|member| &member.cluster.name).collect();
@@ -167,7 +160,7 @@ impl Fleet {
     }
 }
 
-/// Stands in for the Gateway API's CRD, so that the member stores HTTPRoutes.
+/// Installs a minimal version of the Gateway API's CRD, so that the member stores HTTPRoutes.
 fn serve_http_routes(cluster: &Cluster) -> Result<()> {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let definition = json!({

@@ -13,7 +13,7 @@ use super::version::Version;
 use crate::{
     chart,
     cluster::Cluster,
-    port::Port,
+    port::ReservedPort,
     programs,
     sandbox::{self, Process, Sandbox},
     tools::Tool,
@@ -27,19 +27,24 @@ pub struct Installation {
     chart: &'static str,
     version: Version,
     /// Where a hub listens for agents.
-    listen: Option<Arc<Port>>,
-    admin: Port,
+    listen: Option<Arc<ReservedPort>>,
+    admin_port: ReservedPort,
     sandbox: Arc<Sandbox>,
 }
 
 impl Installation {
-    /// It does not install the chart yet.
-    pub fn hub(sandbox: &Arc<Sandbox>, name: &str, version: &Version, listen: &Arc<Port>) -> Result<Self> {
+    /// Starts a cluster for a hub, without installing the chart yet.
+    pub fn hub(
+        sandbox: &Arc<Sandbox>,
+        name: &str,
+        version: &Version,
+        listen: &Arc<ReservedPort>,
+    ) -> Result<Self> {
         let listen = Some(listen.clone());
         Ok(Self { chart: "flotilla-hub", listen, ..Self::agent(sandbox, name, version)? })
     }
 
-    /// It does not install the chart yet.
+    /// Starts a cluster for an agent, without installing the chart yet.
     pub fn agent(sandbox: &Arc<Sandbox>, name: &str, version: &Version) -> Result<Self> {
         Ok(Self {
             process: None,
@@ -47,7 +52,7 @@ impl Installation {
             chart: "flotilla-agent",
             version: version.clone(),
             listen: None,
-            admin: Port::reserve()?,
+            admin_port: ReservedPort::reserve()?,
             sandbox: sandbox.clone(),
         })
     }
@@ -66,7 +71,8 @@ impl Installation {
         self.start()
     }
 
-    /// Runs the manual's own `helm upgrade` line. The earlier program runs on until it is stopped, as its pod would.
+    /// Runs the `helm upgrade` line from the manual. The previous program keeps running until it is stopped,
+    /// as its pod would.
     pub fn upgrade_chart(&mut self, to: &Version, more_arguments: &[&str]) -> Result<()> {
         let manual = fs::read_to_string(workspace().join("docs/upgrading.md"))?;
         let start = format!("helm upgrade {} ", self.chart);
@@ -99,7 +105,7 @@ impl Installation {
         let mut command = self.sandbox.command(self.version.programs.join(self.chart));
         command.env("KUBECONFIG", self.sandbox.write(&self.file("kubeconfig"), kubeconfig.to_string())?);
         for argument in container.args.iter().flatten() {
-            command.arg(self.for_this_machine(argument)?);
+            command.arg(self.localize_argument(argument)?);
         }
         for variable in container.env.iter().flatten() {
             let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
@@ -110,7 +116,7 @@ impl Installation {
             command.env(&variable.name, value);
         }
 
-        let url = format!("http://{}/readyz", self.admin);
+        let url = format!("http://{}/readyz", self.admin_port);
         let process = self.process.insert(self.sandbox.spawn(&self.file("program"), &mut command)?);
         process.wait_until_up(|| programs::get(&url).map(drop))
     }
@@ -119,10 +125,10 @@ impl Installation {
         format!("{}/{}.{name}", self.cluster.name, self.chart)
     }
 
-    fn for_this_machine(&self, argument: &str) -> Result<String> {
+    fn localize_argument(&self, argument: &str) -> Result<String> {
         Ok(match (argument.split('=').next(), &self.listen) {
             (Some("--listen"), Some(port)) => format!("--listen={port}"),
-            (Some("--admin-listen"), _) => format!("--admin-listen={}", self.admin),
+            (Some("--admin-listen"), _) => format!("--admin-listen={}", self.admin_port),
             (Some("--token-file"), _) => {
                 let path = format!("/api/v1/namespaces/{NAMESPACE}/secrets/flotilla-agent-token");
                 let secret: Secret = serde_json::from_value(self.cluster.get(&path)?)?;
@@ -133,7 +139,7 @@ impl Installation {
         })
     }
 
-    /// What the downward API would give one of the chart's pods.
+    /// Returns what the downward API would give one of the chart's pods.
     fn pod_field(&self, field: &str) -> Result<String> {
         let output = format!("--output=jsonpath={{.items[0].{field}}}");
         self.cluster.kubectl(&["get", "pods", "--namespace", NAMESPACE, &output])
@@ -143,15 +149,15 @@ impl Installation {
         self.process.is_some()
     }
 
-    /// Whether the program has nothing queued.
+    /// Returns whether the program has nothing queued.
     pub fn is_idle(&self) -> Result<bool> {
-        let metrics = programs::get(&format!("http://{}/metrics", self.admin))?;
+        let metrics = programs::get(&format!("http://{}/metrics", self.admin_port))?;
         let mut depths =
             metrics.lines().filter(|line| !line.starts_with('#') && line.contains("_queue_depth"));
         Ok(depths.all(|line| line.ends_with(" 0")))
     }
 
-    /// The end of the log of all its runs.
+    /// Returns the end of the log of all its runs.
     pub fn log(&self) -> String {
         let log = fs::read_to_string(self.sandbox.path(&self.file("program.log"))).unwrap_or_default();
         format!("--- {} on {} ---\n{}", self.chart, self.cluster.name, sandbox::tail(&log, 25))

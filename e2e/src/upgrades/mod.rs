@@ -15,27 +15,20 @@ mod scenarios;
 mod snapshot;
 mod version;
 
-use std::{path::PathBuf, time::Instant};
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 pub use capture::{CAPTURE_VARIABLE, capture};
-pub use snapshot::{Snapshot, progress};
-
-/// The commit of the last release.
-const RELEASE: &str = "d51bdcff4dbefaa1e62f0b84d920955c465c0913";
-
-/// A file among the fixtures that were captured from the last release.
-pub fn fixture(name: &str) -> PathBuf {
-    crate::workspace().join("e2e/fixtures").join(version::release_name()).join(name)
-}
+pub use snapshot::{FleetSnapshot, rollout_progress};
+pub use version::fixture;
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct UpgradeOptions {
     /// Run only the scenarios whose names contain this
     filter: Option<String>,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &UpgradeOptions) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
     let chosen: Vec<_> = scenarios::ALL.iter().filter(|(name, _)| name.contains(filter)).collect();
     let names = scenarios::ALL.map(|(name, _)| name).join(", ");

@@ -8,14 +8,17 @@ use serde_json::{Value, json};
 use super::{
     apps::{self, ABSENT_MEMBER},
     baseline::Baseline,
-    fleet::{API, Fleet, app_path, items, qualified_name, text},
+    fleet::{API, VersionedFleet, app_path, qualified_name},
     version::Version,
 };
-use crate::wait;
+use crate::{
+    json::{items, text},
+    wait,
+};
 
-type Scenario = fn(&Version, &Version) -> Result<()>;
+type UpgradeScenario = fn(&Version, &Version) -> Result<()>;
 
-pub const ALL: [(&str, Scenario); 4] = [
+pub const ALL: [(&str, UpgradeScenario); 4] = [
     ("in_place", a_released_fleet_is_upgraded_in_place),
     ("new_agents", new_agents_work_with_the_released_hub),
     ("new_hub", the_released_agents_and_cli_work_with_the_new_hub),
@@ -23,7 +26,7 @@ pub const ALL: [(&str, Scenario); 4] = [
 ];
 
 fn a_released_fleet_is_upgraded_in_place(released: &Version, current: &Version) -> Result<()> {
-    Fleet::install(released, released, released)?.test(|fleet| {
+    VersionedFleet::install(released, released, released)?.test(|fleet| {
         let examples = apply_examples(fleet, &released.source)?;
         apps::start(fleet)?;
         let baseline = Baseline::take(fleet)?;
@@ -49,18 +52,18 @@ fn a_released_fleet_is_upgraded_in_place(released: &Version, current: &Version) 
 }
 
 fn new_agents_work_with_the_released_hub(released: &Version, current: &Version) -> Result<()> {
-    Fleet::install(released, current, released)?.test(|fleet| use_released_features(fleet, released))
+    VersionedFleet::install(released, current, released)?.test(|fleet| use_released_features(fleet, released))
 }
 
 fn the_released_agents_and_cli_work_with_the_new_hub(released: &Version, current: &Version) -> Result<()> {
-    Fleet::install(current, released, released)?.test(|fleet| {
+    VersionedFleet::install(current, released, released)?.test(|fleet| {
         use_released_features(fleet, released)?;
         an_agent_that_lacks_a_capability_is_named(fleet, released, current)
     })
 }
 
 fn a_released_backup_restores_onto_the_new_hub(released: &Version, current: &Version) -> Result<()> {
-    Fleet::install(released, released, released)?.test(|fleet| {
+    VersionedFleet::install(released, released, released)?.test(|fleet| {
         apps::start(fleet)?;
         let baseline = Baseline::take(fleet)?;
         fleet.flotilla("backup -f fleet.backup")?;
@@ -77,7 +80,7 @@ fn a_released_backup_restores_onto_the_new_hub(released: &Version, current: &Ver
 }
 
 /// Applies the manifests in a version's `examples/`, waits until their apps are Ready, and names those apps.
-fn apply_examples(fleet: &Fleet, source: &Path) -> Result<Vec<String>> {
+fn apply_examples(fleet: &VersionedFleet, source: &Path) -> Result<Vec<String>> {
     let folder = source.join("examples").display().to_string();
     let applied = fleet.hub.cluster.kubectl(&["apply", "-f", &folder, "-o", "name"])?;
     let names = applied.lines().filter_map(|line| line.strip_prefix("webapp.flotilla.dev/"));
@@ -88,11 +91,11 @@ fn apply_examples(fleet: &Fleet, source: &Path) -> Result<Vec<String>> {
 }
 
 /// Gives an app a new tag, and waits until it is Ready and all its pods on all its clusters have that tag.
-fn change_image(fleet: &mut Fleet, app: &str) -> Result<()> {
-    let before = fleet.hub.cluster.get(&app_path(app))?;
-    fleet.edit(app, json!({"image": format!("{}-next", text(&before["spec"]["image"]))}))?;
+fn change_image(fleet: &mut VersionedFleet, app: &str) -> Result<()> {
+    let original = fleet.hub.cluster.get(&app_path(app))?;
+    fleet.edit(app, json!({"image": format!("{}-next", text(&original["spec"]["image"]))}))?;
     fleet.wait_for(app, "Ready")?;
-    for row in items(&before["status"]["clusters"]) {
+    for row in items(&original["status"]["clusters"]) {
         let cluster = &fleet.member(text(&row["name"]))?.cluster;
         wait::until(&format!("the new pods of {app} on {}", cluster.name), || {
             let images = apps::pod_images(cluster, app)?;
@@ -103,8 +106,8 @@ fn change_image(fleet: &mut Fleet, app: &str) -> Result<()> {
     Ok(())
 }
 
-/// Placement, rollouts, holds, failover and deletion, and then the daily work on a fleet.
-fn use_released_features(fleet: &mut Fleet, released: &Version) -> Result<()> {
+/// Exercises placement, rollouts, holds, failover and deletion, and then the everyday commands.
+fn use_released_features(fleet: &mut VersionedFleet, released: &Version) -> Result<()> {
     let examples = apply_examples(fleet, &released.source)?;
     apps::start(fleet)?;
     fleet.member(ABSENT_MEMBER)?.start()?;
@@ -152,18 +155,18 @@ fn use_released_features(fleet: &mut Fleet, released: &Version) -> Result<()> {
     examples.iter().try_for_each(|app| change_image(fleet, app))
 }
 
-/// Of what a released agent can be asked for, taking Secrets is the one capability that it may lack.
+/// Uses the acceptance of Secrets, because that is the only capability that a released agent can lack.
 fn an_agent_that_lacks_a_capability_is_named(
-    fleet: &mut Fleet,
+    fleet: &mut VersionedFleet,
     released: &Version,
     current: &Version,
 ) -> Result<()> {
     let app = "team/promoting";
-    let capabilities = |fleet: &Fleet| {
+    let capabilities = |fleet: &VersionedFleet| {
         let member = fleet.hub.cluster.get(&format!("{API}/memberclusters/sha-1"))?;
         anyhow::Ok(items(&member["status"]["capabilities"]).to_vec())
     };
-    let of_release = capabilities(fleet)?;
+    let released_capabilities = capabilities(fleet)?;
     fleet.member("sha-1")?.upgrade(released, &["--set=acceptSecrets=false"])?;
     fleet.settle()?;
 
@@ -186,8 +189,11 @@ fn an_agent_that_lacks_a_capability_is_named(
     fleet.member("sha-1")?.upgrade(current, &["--set=acceptSecrets=true"])?;
     fleet.wait_for_rows(app, &["fra-1 Ready 3", "sha-1 Ready 3"])?;
     wait::until("the new agent to name every capability of the released one", || {
-        let now = capabilities(fleet)?;
-        ensure!(of_release.iter().all(|capability| now.contains(capability)), "it names only {now:?}");
+        let current_capabilities = capabilities(fleet)?;
+        ensure!(
+            released_capabilities.iter().all(|capability| current_capabilities.contains(capability)),
+            "it names only {current_capabilities:?}"
+        );
         Ok(())
     })
 }

@@ -14,14 +14,14 @@ use serde_json::{Value, json};
 
 use super::{
     fixture,
-    fleet::{API, Fleet, items},
+    fleet::{API, VersionedFleet},
 };
-use crate::cluster::Cluster;
+use crate::{cluster::Cluster, json::items};
 
 pub const FILE: &str = "fleet.json.gz";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Snapshot {
+pub struct FleetSnapshot {
     pub taken: Timestamp,
     /// The file that `flotilla backup` wrote just before.
     pub backup: String,
@@ -30,7 +30,7 @@ pub struct Snapshot {
     pub apps: Vec<Value>,
     pub revisions: Vec<Value>,
     pub tombstones: Vec<Value>,
-    /// Those that are labelled for delivery.
+    /// The Secrets that are labelled for delivery.
     pub secrets: Vec<Value>,
     pub members: BTreeMap<String, MemberSnapshot>,
 }
@@ -39,7 +39,7 @@ pub struct Snapshot {
 pub struct MemberSnapshot {
     /// The Secrets in which the agent keeps its instructions. Each holds the children as the hub rendered them.
     pub records: Vec<Value>,
-    /// By kind.
+    /// The children on the member, by kind.
     pub children: BTreeMap<String, Vec<Value>>,
 }
 
@@ -47,8 +47,9 @@ fn list(cluster: &Cluster, path: &str) -> Result<Vec<Value>> {
     Ok(items(&cluster.get(path)?["items"]).to_vec())
 }
 
-/// The parts of a WebApp's status that say how far it has got. They do not depend on which agents are connected.
-pub fn progress(status: &Value) -> Value {
+/// Returns the parts of a WebApp's status that describe its progress. They do not depend on which agents are
+/// connected.
+pub fn rollout_progress(status: &Value) -> Value {
     let pick = |object: &Value, keys: &[&str]| -> Value {
         keys.iter().map(|&key| (key, object[key].clone())).collect()
     };
@@ -58,9 +59,9 @@ pub fn progress(status: &Value) -> Value {
     ])
 }
 
-impl Snapshot {
-    pub(super) fn take(fleet: &Fleet, backup: String) -> Result<Self> {
-        // No reader of these looks at who owns their fields, which is half of their size.
+impl FleetSnapshot {
+    pub(super) fn take(fleet: &VersionedFleet, backup: String) -> Result<Self> {
+        // No test reads `managedFields` of these objects, and it is half of their size.
         let on_hub = |path: &str| {
             let mut objects = list(&fleet.hub.cluster, path)?;
             for metadata in objects.iter_mut().filter_map(|object| object["metadata"].as_object_mut()) {
@@ -83,7 +84,7 @@ impl Snapshot {
         })
     }
 
-    /// The one that was taken of the released programs.
+    /// Loads the snapshot that was taken of the released programs.
     pub fn released() -> Result<Self> {
         let file = File::open(fixture(FILE)).with_context(|| format!("cannot open {FILE}"))?;
         Ok(serde_json::from_str(&std::io::read_to_string(GzDecoder::new(file))?)?)
@@ -99,7 +100,7 @@ impl Snapshot {
 impl MemberSnapshot {
     fn take(cluster: &Cluster) -> Result<Self> {
         let mut children = BTreeMap::new();
-        for resource in flotilla_agent::child::Kind::ALL.map(|kind| kind.resource()) {
+        for resource in flotilla_agent::kinds::ChildKind::all().map(|kind| kind.resource()) {
             let root = if resource.group.is_empty() { "api" } else { "apis" };
             let (version, plural) = (&resource.api_version, &resource.plural);
             let path =

@@ -1,17 +1,17 @@
 //! The two versions of Flotilla that an upgrade involves: the checkout, and the last release.
 
 use std::{
-    env,
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
+    process::Command,
 };
 
 use anyhow::{Context, Result};
 
-use super::RELEASE;
-use crate::{programs, sandbox::run, tools, workspace};
+use crate::{checkout::cargo, programs, sandbox::run, tools, workspace};
 
+/// The commit of the last release.
+const RELEASE: &str = "d51bdcff4dbefaa1e62f0b84d920955c465c0913";
 const PROGRAMS: [&str; 4] = ["flotilla", "kubectl-flotilla", "flotilla-hub", "flotilla-agent"];
 
 #[derive(Clone)]
@@ -22,7 +22,12 @@ pub struct Version {
     pub source: PathBuf,
 }
 
-pub fn release_name() -> String {
+/// Returns the path of a fixture that was captured from the last release.
+pub fn fixture(name: &str) -> PathBuf {
+    workspace().join("e2e/fixtures").join(release_name()).join(name)
+}
+
+fn release_name() -> String {
     format!("release-{}", &RELEASE[..7])
 }
 
@@ -58,7 +63,7 @@ impl Version {
         Ok(version)
     }
 
-    /// A Cargo command on the whole of this version's source, with its output in [`build_folder`].
+    /// Returns a Cargo command for this version's workspace, with its output in [`build_folder`].
     pub fn cargo(&self, subcommand: &str) -> Command {
         let mut command = cargo(&self.source);
         command.args([subcommand, "--locked", "--workspace", "--target-dir"]).arg(build_folder());
@@ -66,22 +71,10 @@ impl Version {
     }
 }
 
-/// The release has a folder of its own, because its programs have the same names as the checkout's.
+/// Returns the release's target folder. It is separate because its programs have the same names as the
+/// checkout's.
 pub fn build_folder() -> PathBuf {
     workspace().join("target").join(release_name())
-}
-
-pub fn cargo(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO"));
-    command.current_dir(folder).stderr(Stdio::inherit());
-    // Cargo set these for this program, and build scripts would take them for a change.
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|prefix| text.starts_with(prefix)) {
-            command.env_remove(&name);
-        }
-    }
-    command
 }
 
 fn export_source(into: &Path) -> Result<()> {

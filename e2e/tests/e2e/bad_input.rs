@@ -1,136 +1,145 @@
-//! Bad input is refused at once, in words that name the field or the fix.
+//! Bad input is rejected at once, with a message that names the field or the fix.
 
-use std::sync::Arc;
+use std::{net::TcpListener, sync::Arc};
 
 use anyhow::Result;
 use flotilla_e2e::{
     cluster::Cluster,
-    port::Port,
+    port::ReservedPort,
     programs::{self, Daemon},
     sandbox::{self, Sandbox},
     wait,
 };
 use serde_json::{Value, json};
 
-use crate::rig::{Fleet, HUB_NAMESPACE, assert_one_line, assert_says, condition, member_path, web_app};
+use crate::harness::{HUB_NAMESPACE, TestFleet, assert_contains, assert_one_line, condition, spec, web_app};
 
 #[test]
-fn the_crds_refuse_bad_fields_by_name_with_no_hub_running() -> Result<()> {
-    let fleet = Fleet::unstarted()?;
-    let port = |port: Value| json!({"ports": [port]});
-    let selector = |selector: Value| json!({"placement": {"selector": selector}});
-    for (spec, expected) in [
-        (json!({"image": null}), "spec.image: Required value"),
-        (json!({"image": ""}), "must be an image reference"),
-        (json!({"image": "Shop:1"}), "spec.image: Invalid value"),
-        (json!({"image": "shop:1 "}), "spec.image: Invalid value"),
-        (json!({"image": "https://example.com/shop"}), "spec.image: Invalid value"),
-        (json!({"replicas": -1}), "spec.replicas: Invalid value: -1"),
-        (json!({"replicas": 3_000_000_000u64}), "spec.replicas"),
-        (json!({"replicas": "3"}), "spec.replicas: Invalid value"),
+fn crd_validation_rejects_bad_fields_by_name_without_a_hub() -> Result<()> {
+    let fleet = TestFleet::unstarted()?;
+    check_invalid_web_apps(&fleet);
+    check_valid_web_apps(&fleet)?;
+    check_member_cluster_rules(&fleet)
+}
+
+fn check_invalid_web_apps(fleet: &TestFleet) {
+    let ports = |ports: Value| spec().set("ports", ports);
+    let port = |port: Value| ports(json!([port]));
+    let env = |env: Value| spec().set("env", env);
+    let selector = |selector: Value| spec().set("placement.selector", selector);
+    for (invalid, expected) in [
+        (spec().unset("image"), "spec.image: Required value"),
+        (spec().image(""), "must be an image reference"),
+        (spec().image("Shop:1"), "spec.image: Invalid value"),
+        (spec().image("shop:1 "), "spec.image: Invalid value"),
+        (spec().image("https://example.com/shop"), "spec.image: Invalid value"),
+        (spec().set("replicas", -1), "spec.replicas: Invalid value: -1"),
+        (spec().replicas(3_000_000_000), "spec.replicas"),
+        (spec().set("replicas", "3"), "spec.replicas: Invalid value"),
         (port(json!({"containerPort": 0})), "spec.ports[0].containerPort: Invalid value: 0"),
         (port(json!({"containerPort": 65536})), "spec.ports[0].containerPort: Invalid value: 65536"),
         (port(json!({"containerPort": 80, "name": "8080"})), "spec.ports[0].name: Invalid value"),
         (port(json!({"containerPort": 80, "protocol": "HTTP"})), "spec.ports[0].protocol: Unsupported value"),
         (
-            json!({"ports": [{"containerPort": 80}, {"containerPort": 80, "protocol": "TCP"}]}),
+            ports(json!([{"containerPort": 80}, {"containerPort": 80, "protocol": "TCP"}])),
             "spec.ports[1]: Duplicate value",
         ),
         (
-            json!({"ports": [{"containerPort": 1, "name": "a"}, {"containerPort": 2, "name": "a"}]}),
+            ports(json!([{"containerPort": 1, "name": "a"}, {"containerPort": 2, "name": "a"}])),
             "a name of its own",
         ),
-        (json!({"env": [{"name": "A"}, {"name": "A"}]}), "spec.env[1]: Duplicate value"),
+        (env(json!([{"name": "A"}, {"name": "A"}])), "spec.env[1]: Duplicate value"),
         (
-            json!({"env": [{"name": "A", "value": "b", "valueFrom": {"fieldRef": {"fieldPath": "x"}}}]}),
+            env(json!([{"name": "A", "value": "b", "valueFrom": {"fieldRef": {"fieldPath": "x"}}}])),
             "not both",
         ),
-        (json!({"config": {"a b": "c"}}), "spec.config: Invalid value"),
-        (json!({"deletionPolicy": "Orphan"}), "spec.deletionPolicy: Unsupported value"),
-        (json!({"placement": {}}), "give exactly one of all, clusters and selector"),
-        (json!({"placement": {"all": true, "clusters": ["a"]}}), "spec.placement: Invalid value"),
-        (json!({"placement": {"all": false}}), "spec.placement.all: Invalid value"),
-        (json!({"placement": {"clusters": []}}), "spec.placement.clusters: Invalid value"),
-        (json!({"placement": {"clusters": ["Fra 1"]}}), "spec.placement.clusters[0]: Invalid value"),
+        (spec().config("a b", "c"), "spec.config: Invalid value"),
+        (spec().set("deletionPolicy", "Orphan"), "spec.deletionPolicy: Unsupported value"),
+        (spec().set("placement", json!({})), "give exactly one of all, clusters and selector"),
+        (spec().on_all_clusters().on_clusters(&["a"]), "spec.placement: Invalid value"),
+        (spec().set("placement.all", false), "spec.placement.all: Invalid value"),
+        (spec().on_clusters(&[]), "spec.placement.clusters: Invalid value"),
+        (spec().on_clusters(&["Fra 1"]), "spec.placement.clusters[0]: Invalid value"),
         (selector(json!({})), "needs matchLabels or matchExpressions"),
-        (selector(json!({"matchLabels": {"a b": "c"}})), "keys must be label keys"),
+        (spec().on_clusters_labelled("a b", "c"), "keys must be label keys"),
         (
             selector(json!({"matchExpressions": [{"key": "env", "operator": "In"}]})),
             "In and NotIn need values",
         ),
     ] {
-        assert_says(fleet.create("shop", spec.clone()).expect_err(&spec.to_string()), expected);
+        let invalid = Value::from(invalid);
+        assert_contains(fleet.create_app("shop", invalid.clone()).expect_err(&invalid.to_string()), expected);
     }
     for name in ["1shop", "shop.v2", &"a".repeat(64)] {
-        assert_says(
-            fleet.create(name, json!({"image": "shop"})).unwrap_err(),
-            "metadata.name must be at most 63",
-        );
+        let error = fleet.create_app(name, spec().image("shop")).unwrap_err();
+        assert_contains(error, "metadata.name must be at most 63");
     }
-    // An emptied placement must not fall back to the default label.
-    let emptied = web_app("shop", json!({"image": "shop", "placement": {}})).to_string();
-    assert_says(
-        fleet.cluster.kubectl_with(&["apply", "--server-side"], &emptied).unwrap_err(),
-        "spec.placement",
-    );
 
-    let digest = format!("localhost:5000/a/b_c__d--e.f:V1.2-rc@sha256:{}", "0".repeat(64));
-    for (number, image) in
-        ["nginx", "[::1]:5000/shop:1", "Registry.Example.com/shop", &digest].into_iter().enumerate()
-    {
-        fleet.create(&format!("good-{number}"), json!({"image": image, "ports": [{"containerPort": 53}, {"containerPort": 53, "protocol": "UDP"}]}))?;
+    // An empty placement must not fall back to the default label.
+    let empty_placement = web_app("shop", spec().image("shop").set("placement", json!({}))).to_string();
+    let error = fleet.cluster.kubectl_with(&["apply", "--server-side"], &empty_placement).unwrap_err();
+    assert_contains(error, "spec.placement");
+}
+
+fn check_valid_web_apps(fleet: &TestFleet) -> Result<()> {
+    let with_digest = format!("localhost:5000/a/b_c__d--e.f:V1.2-rc@sha256:{}", "0".repeat(64));
+    let images = ["nginx", "[::1]:5000/shop:1", "Registry.Example.com/shop", &with_digest];
+    for (number, image) in images.into_iter().enumerate() {
+        let ports = json!([{"containerPort": 53}, {"containerPort": 53, "protocol": "UDP"}]);
+        fleet.create_app(&format!("good-{number}"), spec().image(image).set("ports", ports))?;
     }
-    assert_eq!(fleet.app("good-0")?["status"]["observedGeneration"], -1);
+    assert_eq!(fleet.app_status("good-0")?["observedGeneration"], -1);
+    Ok(())
+}
 
-    let member = |name| json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "MemberCluster", "metadata": {"name": name}});
-    let register = |name| fleet.cluster.kubectl_with(&["apply"], &member(name).to_string());
-    assert_says(register("fra.1").unwrap_err(), "metadata.name must be at most 63");
-    register("fra-1")?;
-    let set = |spec: Value| fleet.cluster.patch(&member_path("fra-1"), &json!({"spec": spec}));
-    set(json!({"identity": {"key": "0".repeat(64), "clusterUid": "uid"}}))?;
-    [json!({"identity": null}), Value::Null]
-        .into_iter()
-        .for_each(|spec| assert_says(set(spec).unwrap_err(), "cannot be removed"));
+fn check_member_cluster_rules(fleet: &TestFleet) -> Result<()> {
+    let apply_member = |name: &str| {
+        let member = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "MemberCluster", "metadata": {"name": name}});
+        fleet.cluster.kubectl_with(&["apply"], &member.to_string())
+    };
+    assert_contains(apply_member("fra.1").unwrap_err(), "metadata.name must be at most 63");
+    apply_member("fra-1")?;
+    fleet.patch_member("fra-1", json!({"identity": {"key": "0".repeat(64), "clusterUid": "uid"}}))?;
+    for removes_identity in [json!({"identity": null}), Value::Null] {
+        assert_contains(fleet.patch_member("fra-1", removes_identity).unwrap_err(), "cannot be removed");
+    }
     Ok(())
 }
 
 #[test]
 fn a_program_that_cannot_start_says_why_in_one_line() -> Result<()> {
     let sandbox = Arc::new(Sandbox::new()?);
-    let (cluster, listen) = (Cluster::start(&sandbox, "bare")?, Port::reserve()?);
-    let mut daemons = [
-        Daemon::hub(&sandbox, "hub", &cluster, &listen)?,
-        Daemon::agent(&sandbox, "agent", &cluster, HUB_NAMESPACE)?,
-    ];
-    let cli = |args: &[&str]| {
-        Ok::<_, anyhow::Error>(
-            sandbox::run(programs::cli(&sandbox, &cluster)?.args(args)).unwrap_err().to_string(),
-        )
+    let cluster = Cluster::start(&sandbox, "bare")?;
+    let hub_port = ReservedPort::reserve()?;
+    let mut hub = Daemon::hub(&sandbox, "hub", &cluster, &hub_port)?;
+    let mut agent = Daemon::agent(&sandbox, "agent", &cluster, HUB_NAMESPACE)?;
+    let cli_error = |args: &[&str]| {
+        anyhow::Ok(sandbox::run(programs::cli(&sandbox, &cluster)?.args(args)).unwrap_err().to_string())
     };
 
-    for daemon in &mut daemons {
+    for daemon in [&mut hub, &mut agent] {
         assert_one_line(&daemon.fail_to_start()?, "kubectl create namespace flotilla-system");
     }
     cluster.create_namespace(HUB_NAMESPACE)?;
-    assert_one_line(&daemons[0].fail_to_start()?, "flotilla crds | kubectl apply -f -");
+    assert_one_line(&hub.fail_to_start()?, "flotilla crds | kubectl apply -f -");
     for args in
         [&["status"][..], &["cluster", "list"], &["cluster", "invite", "a"], &["cluster", "remove", "a"]]
     {
-        assert_one_line(&cli(args)?, "flotilla crds | kubectl apply -f -");
+        assert_one_line(&cli_error(args)?, "flotilla crds | kubectl apply -f -");
     }
 
     programs::install_crds(&sandbox, &cluster)?;
-    assert_one_line(&cli(&["cluster", "invite", "a"])?, "start flotilla-hub first");
-    assert_one_line(&cli(&["cluster", "remove", "a"])?, "no cluster is named a");
-    assert_one_line(&cli(&["status", "shop"])?, "no WebApp shop in the namespace default");
-    assert_one_line(&cli(&["status", "--context=nowhere"])?, "cannot use the kubeconfig");
-    assert_says(cli(&["cluster", "invite", "Fra 1"])?, "a cluster's name has at most 63");
-    let taken = std::net::TcpListener::bind(listen.address())?;
-    assert_one_line(&daemons[0].fail_to_start()?, &format!("cannot listen on {}", taken.local_addr()?));
+    assert_one_line(&cli_error(&["cluster", "invite", "a"])?, "start flotilla-hub first");
+    assert_one_line(&cli_error(&["cluster", "remove", "a"])?, "no cluster is named a");
+    assert_one_line(&cli_error(&["status", "shop"])?, "no WebApp shop in the namespace default");
+    assert_one_line(&cli_error(&["status", "--context=nowhere"])?, "cannot use the kubeconfig");
+    assert_contains(cli_error(&["cluster", "invite", "Fra 1"])?, "a cluster's name has at most 63");
+    let other_listener = TcpListener::bind(hub_port.address())?;
+    assert_one_line(&hub.fail_to_start()?, &format!("cannot listen on {}", other_listener.local_addr()?));
 
     cluster.kill_api_server();
-    assert_one_line(&cli(&["status"])?, "cannot reach the API server at https://127.0.0.1");
-    for daemon in &mut daemons {
+    assert_one_line(&cli_error(&["status"])?, "cannot reach the API server at https://127.0.0.1");
+    for daemon in [&mut hub, &mut agent] {
         assert_one_line(&daemon.fail_to_start()?, "cannot reach the API server at https://127.0.0.1");
         daemon.kubeconfig = json!("not a kubeconfig");
         assert_one_line(&daemon.fail_to_start()?, "cannot use KUBECONFIG");
@@ -139,38 +148,47 @@ fn a_program_that_cannot_start_says_why_in_one_line() -> Result<()> {
 }
 
 #[test]
-fn a_webapp_that_the_hub_cannot_read_is_reported_and_harms_nothing() -> Result<()> {
-    let mut fleet = Fleet::start()?;
+fn a_webapp_that_the_hub_cannot_parse_is_reported_and_its_children_are_untouched() -> Result<()> {
+    let mut fleet = TestFleet::start()?;
     let a = fleet.join("a")?;
-    ["spec", "status", "well"].into_iter().try_for_each(|app| fleet.create_ready(app, json!({})))?;
-    let running = || Ok::<_, anyhow::Error>([a.uids("spec")?, a.uids("status")?]);
-    let before = running()?;
+    // The first two apps are named for the part that becomes unreadable.
+    fleet.deploy_each(&["spec", "status", "well"])?;
+    let uids = || anyhow::Ok([a.uids("spec")?, a.uids("status")?]);
+    let original_uids = uids()?;
 
-    // As a later release's CRD would allow, and a later release's hub would write.
-    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/replicas";
-    let loosen = json!([{"op": "replace", "path": field, "value": {"x-kubernetes-int-or-string": true}}, {"op": "remove", "path": "/spec/versions/0/subresources/scale"}]);
-    fleet.kubectl(&["patch", "crd", "webapps.flotilla.dev", "--type=json", "-p", &loosen.to_string()])?;
-    wait::until("the looser schema", || fleet.edit("spec", json!({"replicas": "many", "image": "spec:2"})))?;
-    fleet.cluster.patch(
-        &format!("{}/status", fleet.app_path("status")),
-        &json!({"status": {"decision": {"format": 2}}}),
-    )?;
+    // A later release's CRD could allow this spec, and a later release's hub could write this status.
+    let replicas_schema = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/replicas";
+    let loosen_schema = json!([
+        {"op": "replace", "path": replicas_schema, "value": {"x-kubernetes-int-or-string": true}},
+        {"op": "remove", "path": "/spec/versions/0/subresources/scale"},
+    ]);
+    fleet.kubectl(&[
+        "patch",
+        "crd",
+        "webapps.flotilla.dev",
+        "--type=json",
+        "-p",
+        &loosen_schema.to_string(),
+    ])?;
+    wait::until("the looser schema to apply", || {
+        fleet.patch_app("spec", spec().set("replicas", "many").image("spec:2"))
+    })?;
+    let status_path = format!("{}/status", fleet.app_path("status"));
+    fleet.cluster.patch(&status_path, &json!({"status": {"decision": {"format": 2}}}))?;
 
-    assert_says(
-        &condition(&fleet.wait_for("spec", "InvalidSpec")?, "Stalled")["message"],
-        "cannot read spec.replicas",
-    );
-    let status = fleet.wait_for("status", "InvalidStatus")?;
-    assert_says(&condition(&status, "Stalled")["message"], "format 2 needs a later release");
+    let status = fleet.wait_for_reason("spec", "InvalidSpec")?;
+    assert_contains(&condition(&status, "Stalled")["message"], "cannot read spec.replicas");
+    let status = fleet.wait_for_reason("status", "InvalidStatus")?;
+    assert_contains(&condition(&status, "Stalled")["message"], "format 2 needs a later release");
     assert_eq!(status["decision"]["format"], 2);
 
     fleet.hub.restart()?;
-    fleet.edit("well", json!({"image": "well:2"}))?;
-    fleet.wait_for("well", "Ready")?;
-    assert_says(fleet.cli(&["status", "--problems"])?, "cannot read spec.replicas");
-    fleet.delete("status")?;
-    assert_eq!((running()?, a.deletions()?), (before, vec![]));
+    fleet.roll_out("well", spec().image("well:2"))?;
+    assert_contains(fleet.cli(&["status", "--problems"])?, "cannot read spec.replicas");
+    fleet.delete_app("status")?;
+    assert_eq!(uids()?, original_uids);
+    a.assert_no_deletions()?;
 
-    fleet.edit("spec", json!({"replicas": 1}))?;
+    fleet.patch_app("spec", spec().replicas(1))?;
     a.wait_for_image("spec", "spec:2")
 }

@@ -1,36 +1,33 @@
 //! The dashboard, in a real browser.
 
 use anyhow::{Context, Result};
-use flotilla_e2e::{port::Port, programs, sandbox::Process, wait};
+use fantoccini::key::Key;
+use flotilla_e2e::{
+    chart, port::ReservedPort, programs, sandbox::Process, simulated_agents::SimulatedAgents, tools::Tool,
+    wait,
+};
 use serde_json::{Value, json};
 
-use crate::rig::{Browser, Crowd, Fleet, assert_says};
+use crate::harness::{
+    Browser, TestFleet, assert_contains, assert_contains_all, spec, stage, web_app, web_apps_path,
+};
 
-const TAB: &str = "\u{e004}";
-const ENTER: &str = "\u{e007}";
-const RIGHT: &str = "\u{e014}";
-const DOWN: &str = "\u{e015}";
-
-fn serve(fleet: &Fleet, port: &Port, kubeconfig: Value) -> Result<Process> {
+fn start_dashboard(fleet: &TestFleet, port: &ReservedPort, kubeconfig: Value) -> Result<Process> {
     let mut command = programs::cli(&fleet.sandbox, &fleet.cluster)?;
     command.args(["dashboard", "--no-browser", &format!("--listen={port}")]);
-    command.env("KUBECONFIG", fleet.sandbox.write("dashboard.kubeconfig", kubeconfig.to_string())?);
+    command.env("KUBECONFIG", fleet.write_file("dashboard.kubeconfig", kubeconfig)?);
     let dashboard = fleet.sandbox.spawn("dashboard", &mut command)?;
     dashboard.wait_for_log(&format!("http://{port}/")).with_context(|| dashboard.log())?;
     Ok(dashboard)
 }
 
-#[test]
-#[ignore = "it needs Chromium; run `cargo browser-tests`"]
-fn the_first_screen_follows_the_fleet_says_where_and_why_and_works_by_keyboard() -> Result<()> {
-    let mut fleet = Fleet::start()?;
+/// Joins 30 simulated clusters, and deploys eight apps to them in the namespace `retail`.
+fn deploy_retail_apps(fleet: &mut TestFleet) -> Result<SimulatedAgents> {
     fleet.namespace = "retail".into();
     fleet.cluster.create_namespace(&fleet.namespace)?;
-    let (mut crowd, port) = (Crowd(Vec::new()), Port::reserve()?);
     let cities = ["ams", "fra", "gru", "iad", "lhr", "nrt", "sfo", "sin", "syd", "yyz"];
-    crowd.grow_named(&fleet.cluster, 30, |number| format!("{}-{}", cities[number % 10], number / 10 + 1))?;
-    let staged = json!({"stages": [{"name": "canary", "clusters": ["fra-1", "iad-1"]}, {"name": "early", "percent": 25, "approval": true}]});
-    let some = |count: u32| json!({"all": true, "count": count, "maxUnreachable": 1});
+    let mut agents = SimulatedAgents::default();
+    agents.add_named(&fleet.cluster, 30, |number| format!("{}-{}", cities[number % 10], number / 10 + 1))?;
     for (app, count) in [
         ("accounts", 30),
         ("basket", 12),
@@ -40,75 +37,81 @@ fn the_first_screen_follows_the_fleet_says_where_and_why_and_works_by_keyboard()
         ("search", 9),
         ("storefront", 30),
     ] {
-        fleet.create(app, json!({"replicas": 3, "placement": some(count)}))?;
+        fleet.create_app(
+            app,
+            spec().replicas(3).on_all_clusters().count(count).set("placement.maxUnreachable", 1),
+        )?;
     }
-    fleet.create("checkout", json!({"replicas": 4}))?;
-    fleet.wait_for_all("Ready")?;
-    let (_dashboard, browser) =
-        (serve(&fleet, &port, fleet.cluster.admin_kubeconfig())?, Browser::start(&fleet.sandbox)?);
-    browser.open(&format!("http://{port}/"))?;
-    assert_says(browser.wait_for("Every app is Ready")?, "8 of 8 apps Ready");
+    fleet.create_app("checkout", spec().replicas(4))?;
+    fleet.wait_until_all_ready()?;
+    Ok(agents)
+}
 
-    fleet.edit("checkout", json!({"image": "checkout:2", "rollout": staged}))?;
-    fleet.edit(
-        "search",
-        json!({"image": "search:bad", "rollout": {"onFailure": "Halt", "maxConcurrent": 2}}),
-    )?;
-    crowd.0[8].disconnect();
-    ["RolloutHalted", "ImagePullBackOff", "AgentUnreachable", "AwaitingStage"]
-        .into_iter()
-        .try_for_each(|reason| browser.wait_for(reason).map(drop))?;
-    wait::until_equal("the map", 1, || {
-        browser.eval(
-            "document.querySelectorAll('[aria-label^=\"retail/checkout on syd-1: Unreachable\"]').length",
-        )
-    })?;
+#[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
+fn the_overview_updates_live_explains_problems_and_works_by_keyboard() -> Result<()> {
+    let mut fleet = TestFleet::start()?;
+    let mut agents = deploy_retail_apps(&mut fleet)?;
+    let port = ReservedPort::reserve()?;
+    let _dashboard = start_dashboard(&fleet, &port, fleet.cluster.admin_kubeconfig())?;
+    let browser = Browser::start(&fleet.sandbox)?;
+    browser.open(&format!("http://{port}/"))?;
+    assert_contains(browser.wait_for_text("Every app is Ready")?, "8 of 8 apps Ready");
+
+    // One rollout waits for approval, another fails, and syd-1 disconnects.
+    let staged = spec()
+        .stage(stage("canary").clusters(&["fra-1", "iad-1"]))
+        .stage(stage("early").percent(25).needs_approval());
+    fleet.patch_app("checkout", staged.image("checkout:2"))?;
+    let halt_on_failure = json!({"onFailure": "Halt", "maxConcurrent": 2});
+    fleet.patch_app("search", spec().image("search:bad").set("rollout", halt_on_failure))?;
+    agents[8].disconnect();
+    for reason in ["RolloutHalted", "ImagePullBackOff", "AgentUnreachable", "AwaitingStage"] {
+        browser.wait_for_text(reason)?;
+    }
+    let count_unreachable_cells =
+        "document.querySelectorAll('[aria-label^=\"retail/checkout on syd-1: Unreachable\"]').length";
+    wait::until_equal("the map", 1, || browser.eval(count_unreachable_cells))?;
     browser.save_screenshot("fleet")?;
+
+    // `/` focuses the search box, and the theme button is next.
     let background = || browser.eval("getComputedStyle(document.documentElement).backgroundColor");
-    let light = background()?;
-    browser.press(&format!("/{TAB}{ENTER}"))?;
-    assert_ne!(background()?, light);
+    let light_background = background()?;
+    browser.press(&format!("/{}{}", Key::Tab, Key::Enter))?;
+    assert_ne!(background()?, light_background);
     browser.save_screenshot("fleet-dark")?;
 
     browser.press("/checkout fra-")?;
-    assert_says(browser.wait_for("of 3 clusters")?, "of 1 app Ready");
-    let link = browser.eval("location.href")?;
-    assert_eq!(link, format!("http://{port}/?q=checkout+fra-"));
-    browser.open(link.as_str().unwrap())?;
-    assert_ne!(background()?, light);
+    assert_contains(browser.wait_for_text("of 3 clusters")?, "of 1 app Ready");
+    let search_url = browser.eval("location.href")?;
+    assert_eq!(search_url, format!("http://{port}/?q=checkout+fra-"));
+    browser.open(search_url.as_str().unwrap())?;
+    assert_ne!(background()?, light_background);
+
+    // The focus stays in place while the page updates.
     browser.eval("document.querySelector('.map .cluster a').focus()")?;
-    browser.press(&format!("{DOWN}{RIGHT}{RIGHT}"))?;
-    // The focus outlasts a change of the page.
+    browser.press(&format!("{}{}{}", Key::Down, Key::Right, Key::Right))?;
     fleet.cli(&["hold", "checkout", "--cluster=fra-3", "--for=1h"])?;
-    browser.wait_for("held until")?;
-    browser.press(ENTER)?;
-    browser.wait_for("Stages")?;
+    browser.wait_for_text("held until")?;
+    browser.press(&Key::Enter)?;
+    browser.wait_for_text("Stages")?;
     assert_eq!(browser.eval("location.pathname + location.search")?, "/apps/retail/checkout?q=fra-1");
-    let page = browser.wait_for("passed · 2/2 Ready")?;
-    ["waits for approval", "checkout:1 stable", "checkout:2 current"]
-        .into_iter()
-        .for_each(|words| assert_says(&page, words));
+    let app_page = browser.wait_for_text("passed · 2/2 Ready")?;
+    assert_contains_all(app_page, &["waits for approval", "checkout:1 stable", "checkout:2 current"]);
     browser.save_screenshot("app")?;
+
     browser.open(&format!("http://{port}/clusters/syd-1"))?;
-    assert_says(browser.wait_for("AgentUnreachable: the agent is not connected")?, "retail/storefront");
+    assert_contains(
+        browser.wait_for_text("AgentUnreachable: the agent is not connected")?,
+        "retail/storefront",
+    );
     browser.save_screenshot("cluster")?;
     assert_eq!(browser.errors()?, json!([]));
     Ok(())
 }
 
-#[test]
-#[ignore = "it needs Chromium; run `cargo browser-tests`"]
-fn a_tenant_sees_its_namespace_with_its_text_as_text_and_is_told_when_that_is_stale() -> Result<()> {
-    let mut fleet = Fleet::start()?;
-    let (_crowd, port) = (Crowd::join(&fleet, 2)?, Port::reserve()?);
-    let hostile = "<img src=x onerror=alert(1)></main>\"'$HOME \u{1b}[2J\u{202e}東京";
-    fleet.create_ready("shop", json!({}))?;
-    fleet.edit("shop", json!({"config": {"TEXT": hostile}}))?;
-    fleet.cli(&["hold", "shop", "--cluster=c00", "--for=1h", "--reason", hostile])?;
-    fleet.cluster.create(
-        "/apis/flotilla.dev/v1alpha1/namespaces/default/webapps",
-        &crate::rig::web_app("private", json!({"image": "a"})),
-    )?;
+/// Returns the kubeconfig of a user who may read only the apps in the test's namespace, and the hub's Lease.
+fn create_tenant(fleet: &TestFleet) -> Result<Value> {
     fleet.kubectl(&[
         "create",
         "role",
@@ -117,45 +120,55 @@ fn a_tenant_sees_its_namespace_with_its_text_as_text_and_is_told_when_that_is_st
         "--resource=webapps,controllerrevisions",
     ])?;
     fleet.kubectl(&["create", "rolebinding", "reader", "--role=reader", "--user=tenant"])?;
-    fleet.cluster.kubectl_with(&["apply", "-n=flotilla-system"], &lease_reader(&fleet)?)?;
+
+    // The chart's roles for users let anyone see whether a hub runs.
+    let args = ["--namespace=flotilla-system", "--show-only=templates/user-roles.yaml"];
+    let roles = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &args)?;
+    let roles = json!({"apiVersion": "v1", "kind": "List", "items": roles});
+    fleet.cluster.kubectl_with(&["apply", "-n=flotilla-system"], &roles.to_string())?;
+
     let mut kubeconfig = fleet.cluster.kubeconfig_as("tenant");
     kubeconfig["contexts"][0]["context"]["namespace"] = json!(fleet.namespace);
-    let (dashboard, browser) = (serve(&fleet, &port, kubeconfig)?, Browser::start(&fleet.sandbox)?);
+    Ok(kubeconfig)
+}
 
-    let shown = "<img src=x onerror=alert(1)></main>\"'$HOME \\u{1b}[2J\\u{202e}東京";
+#[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
+fn a_tenant_sees_only_its_namespace_with_markup_escaped_and_stale_data_flagged() -> Result<()> {
+    let mut fleet = TestFleet::start()?;
+    let _agents = fleet.join_simulated(2)?;
+    let port = ReservedPort::reserve()?;
+    let hostile_text = "<img src=x onerror=alert(1)></main>\"'$HOME \u{1b}[2J\u{202e}東京";
+    let displayed_text = "<img src=x onerror=alert(1)></main>\"'$HOME \\u{1b}[2J\\u{202e}東京";
+    fleet.deploy("shop", spec())?;
+    fleet.patch_app("shop", spec().config("TEXT", hostile_text))?;
+    fleet.cli(&["hold", "shop", "--cluster=c00", "--for=1h", "--reason", hostile_text])?;
+    fleet.cluster.create(&web_apps_path("default"), &web_app("private", spec().image("a")))?;
+    let dashboard = start_dashboard(&fleet, &port, create_tenant(&fleet)?)?;
+    let browser = Browser::start(&fleet.sandbox)?;
+
     for path in ["/".into(), "/clusters/c00".into(), format!("/apps/{}/shop", fleet.namespace)] {
         browser.open(&format!("http://{port}{path}"))?;
-        assert!(!browser.wait_for(shown)?.contains("private"));
+        assert!(!browser.wait_for_text(displayed_text)?.contains("private"));
         assert_eq!(browser.eval("document.querySelectorAll('main img').length")?, 0);
     }
-    assert_says(browser.eval("document.querySelector('pre').textContent")?, "<img src=x");
+    assert_contains(browser.eval("document.querySelector('pre').textContent")?, "<img src=x");
     browser.open(&format!("http://{port}/?q=%22%3E%3Cimg+src%3Dx%3E"))?;
-    assert_says(browser.wait_for("Nothing matches")?, "\"><img src=x>");
+    assert_contains(browser.wait_for_text("Nothing matches")?, "\"><img src=x>");
     assert_eq!(browser.errors()?, json!([]));
 
-    let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let client = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
     let url = format!("http://{port}/");
-    let answers = [
-        agent.get(&url).header("Host", "example.com").call()?,
-        agent.post(&url).send("")?,
-        agent.get(format!("{url}apps/default/private")).call()?,
-    ];
-    assert_eq!(answers.map(|answer| answer.status().as_u16()), [403, 405, 404]);
-    assert_says(fleet.cli(&["dashboard", "--listen=0.0.0.0:0"]).unwrap_err(), "only on loopback");
+    assert_eq!(client.get(&url).header("Host", "example.com").call()?.status(), 403);
+    assert_eq!(client.post(&url).send("")?.status(), 405);
+    assert_eq!(client.get(format!("{url}apps/default/private")).call()?.status(), 404);
+    assert_contains(fleet.cli(&["dashboard", "--listen=0.0.0.0:0"]).unwrap_err(), "only on loopback");
 
     browser.open(&url)?;
     fleet.hub.stop()?;
-    browser.wait_for("Stale. No hub holds the Lease")?;
+    browser.wait_for_text("Stale. No hub holds the Lease")?;
     fleet.cluster.kill_api_server();
-    assert_says(browser.wait_for("Stale. The API server does not answer")?, "shop");
+    assert_contains(browser.wait_for_text("Stale. The API server does not answer")?, "shop");
     drop(dashboard);
-    browser.wait_for("has stopped").map(drop)
-}
-
-/// The chart's roles for users, which let anyone see whether a hub runs.
-fn lease_reader(fleet: &Fleet) -> Result<String> {
-    let args = ["--namespace=flotilla-system", "--show-only=templates/user-roles.yaml"];
-    let roles =
-        flotilla_e2e::chart::render(&fleet.sandbox, flotilla_e2e::tools::Tool::Helm, "flotilla-hub", &args)?;
-    Ok(json!({"apiVersion": "v1", "kind": "List", "items": roles}).to_string())
+    browser.wait_for_text("has stopped").map(drop)
 }

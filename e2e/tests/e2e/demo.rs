@@ -1,4 +1,4 @@
-//! The demo does what it says, and leaves nothing behind.
+//! The demo runs its steps, stays up, and leaves no process or file behind.
 
 use std::{fs, path::Path};
 
@@ -11,22 +11,31 @@ use flotilla_e2e::{
 };
 use rustix::process::Signal;
 
-use crate::rig::assert_says;
+use crate::harness::{assert_contains, assert_contains_all};
 
-/// The id and the parent's id of each process that has not ended.
-fn processes() -> Result<Vec<(u32, u32)>> {
-    let read = |entry: fs::DirEntry| {
+struct ProcessEntry {
+    pid: u32,
+    parent_pid: u32,
+}
+
+/// Lists every process that is not a zombie.
+fn live_processes() -> Result<Vec<ProcessEntry>> {
+    let parse = |entry: fs::DirEntry| {
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
+        // The state and the parent's id follow the program's name, which is in parentheses.
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
         fields.next().filter(|&state| state != "Z")?;
-        Some((entry.file_name().to_str()?.parse().ok()?, fields.next()?.parse().ok()?))
+        Some(ProcessEntry {
+            pid: entry.file_name().to_str()?.parse().ok()?,
+            parent_pid: fields.next()?.parse().ok()?,
+        })
     };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(read).collect())
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(parse).collect())
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
-fn the_demo_stays_up_to_play_with_and_leaves_no_process_even_when_killed() -> Result<()> {
+fn the_demo_stays_up_and_leaves_no_process_behind_even_when_killed() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let mut command = sandbox.command_with_environment(env!("CARGO_BIN_EXE_flotilla-dev"));
     let demo = sandbox.spawn("demo", command.arg("demo").env("FLOTILLA_BIN", programs::folder()?))?;
@@ -34,31 +43,31 @@ fn the_demo_stays_up_to_play_with_and_leaves_no_process_even_when_killed() -> Re
         demo.wait_for_log(step).with_context(|| demo.log())?;
     }
     let log = demo.log();
-    [
+    let expected_lines = [
         "A stand-in for the kubelet",
         "Ready on 3 clusters",
         "The agent has put it back",
         "rolled back to revision 1",
         "The dashboard is at http://127.0.0.1:",
-    ]
-    .iter()
-    .for_each(|line| assert_says(&log, line));
+    ];
+    assert_contains_all(&log, &expected_lines);
 
     let kubeconfig =
         Path::new(log.split("KUBECONFIG='").nth(1).and_then(|rest| rest.split('\'').next()).unwrap());
     let mut kubectl = sandbox.command(Tool::Kubectl.path()?);
-    assert_says(
-        run(kubectl.arg("--kubeconfig").arg(kubeconfig).args(["--context=iad-1", "get", "deployments"]))?,
-        "hello   3/3",
-    );
+    kubectl.arg("--kubeconfig").arg(kubeconfig).args(["--context=iad-1", "get", "deployments"]);
+    assert_contains(run(&mut kubectl)?, "hello   3/3");
 
-    let children: Vec<_> =
-        processes()?.into_iter().filter(|&(_, parent)| parent == demo.id()).map(|(id, _)| id).collect();
-    assert!(children.len() >= 16, "four clusters of three programs, a hub and three agents: {children:?}");
+    let children = live_processes()?.into_iter().filter(|process| process.parent_pid == demo.id());
+    let child_pids: Vec<_> = children.map(|process| process.pid).collect();
+    assert!(
+        child_pids.len() >= 16,
+        "four clusters of three programs, a hub and three agents: {child_pids:?}"
+    );
 
     demo.signal(Signal::KILL)?;
     wait::until("the demo's processes and files to go", || {
-        ensure!(processes()?.iter().all(|(id, _)| !children.contains(id)), "some still run");
+        ensure!(live_processes()?.iter().all(|process| !child_pids.contains(&process.pid)), "some still run");
         ensure!(!kubeconfig.parent().unwrap().exists(), "the folder is still there");
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! The manual names a test for each guarantee. This keeps those names from going stale.
+//! Checks that each test which `docs/guarantees.md` names exists.
 
 use std::fs;
 
@@ -7,9 +7,9 @@ use flotilla_e2e::workspace;
 
 #[test]
 fn every_guarantee_names_a_test_that_exists() -> Result<()> {
-    let manual = fs::read_to_string(workspace().join("docs/guarantees.md"))?;
-    let tests: Vec<_> =
-        manual.split('`').skip(1).step_by(2).filter_map(|code| code.split_once("::")).collect();
+    let page = fs::read_to_string(workspace().join("docs/guarantees.md"))?;
+    let code_spans = page.split('`').skip(1).step_by(2);
+    let tests: Vec<_> = code_spans.filter_map(|code| code.split_once("::")).collect();
     assert!(!tests.is_empty());
     for (module, test) in tests {
         let source = fs::read_to_string(workspace().join(format!("e2e/tests/e2e/{module}.rs")))?;

@@ -1,54 +1,53 @@
-//! Many apps, failing apps, large apps, and peers that are slow.
+//! Healthy apps keep converging among many apps, failing apps, large apps and stalled agents.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use flotilla_e2e::{api_proxy::ApiProxy, cluster::Cluster, wait};
+use flotilla_e2e::wait;
 use flotilla_proto::{Action, AppId, Born, ChildSet, Instruction, RunId, Stamp};
 use serde_json::json;
 
-use crate::rig::{FalseHub, Fleet, Impostor, Member, member_path, take_turn_as_heavy_test};
-
-/// With a member of its own.
-fn patient_fleet() -> Result<(Fleet, Arc<Cluster>)> {
-    let fleet = Fleet::patient()?;
-    let cluster = Arc::new(Cluster::start_member(&fleet.sandbox, "own")?);
-    Ok((fleet, cluster))
-}
+use crate::harness::{
+    FakeAgent, FakeHub, LONG_TIMEOUTS, TestFleet, TestMember, heavy_test_lock, route_through_api_proxy, spec,
+    wait_until_true,
+};
 
 #[test]
-fn failing_apps_and_a_throttling_api_server_neither_storm_nor_hold_up_the_rest() -> Result<()> {
-    let _turn = take_turn_as_heavy_test();
-    let (fleet, cluster) = patient_fleet()?;
-    let mut own = Member::new(&fleet, "own", cluster, &fleet.invite("own")?)?;
-    let proxy = ApiProxy::new(own.agent.kubeconfig.clone())?;
-    own.agent.kubeconfig = proxy.kubeconfig.clone();
-    own.agent.start()?;
+fn failing_apps_and_a_throttling_api_server_cause_no_retry_storm_and_delay_no_healthy_app() -> Result<()> {
+    let _lock = heavy_test_lock();
+    let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
+    let mut member = TestMember::new(
+        &fleet,
+        "member",
+        fleet.start_dedicated_cluster("member")?,
+        &fleet.invite("member")?,
+    )?;
+    let proxy = route_through_api_proxy(&mut member.agent)?;
+    member.agent.start()?;
+
+    // The API server rejects ten apps, ten never become ready, and the rest are healthy.
     for number in 0..200 {
-        let spec = match number {
-            0..10 => json!({"podSpec": {"dnsPolicy": "Nonsense"}}),
-            10..20 => json!({"image": "stuck:never-ready"}),
-            _ => json!({"replicas": 0}),
+        let app = match number {
+            0..10 => spec().set("podSpec.dnsPolicy", "Nonsense"),
+            10..20 => spec().image("stuck:never-ready"),
+            _ => spec().replicas(0),
         };
-        fleet.create(&format!("app-{number}"), spec)?;
+        fleet.create_app(&format!("app-{number}"), app)?;
     }
-    (20..200).try_for_each(|number| fleet.wait_for(&format!("app-{number}"), "Ready").map(drop))?;
-    fleet.wait_for_rows("app-0", &["own Failed Refused"])?;
+    (20..200).try_for_each(|number| fleet.wait_until_ready(&format!("app-{number}")).map(drop))?;
+    fleet.wait_for_cluster_states("app-0", &["member Failed Refused"])?;
 
     proxy.throttle_writes(3);
     wait::within(Duration::from_secs(15), "a healthy app's update", || {
-        fleet.edit("app-20", json!({"image": "next:2"}))?;
-        fleet.wait_for("app-20", "Ready")
+        fleet.set_image("app-20", "next:2")?;
+        fleet.wait_until_ready("app-20")
     })?;
 
-    let (mut since, mut before) = (Instant::now(), proxy.requests());
-    wait::until("the agent to come to rest", || {
+    let (mut since, mut before) = (Instant::now(), proxy.request_count());
+    wait::until("the agent's request rate to fall", || {
         ensure!(since.elapsed().as_secs() >= 12, "still counting");
-        let rate = (proxy.requests() - before) as f64 / since.elapsed().as_secs_f64();
-        (since, before) = (Instant::now(), proxy.requests());
+        let rate = (proxy.request_count() - before) as f64 / since.elapsed().as_secs_f64();
+        (since, before) = (Instant::now(), proxy.request_count());
         ensure!(rate < 5.0, "{rate} requests a second");
         Ok(())
     })
@@ -56,51 +55,49 @@ fn failing_apps_and_a_throttling_api_server_neither_storm_nor_hold_up_the_rest()
 
 #[test]
 fn fifty_mebibytes_converge_past_a_stalled_agent_and_an_undecodable_app() -> Result<()> {
-    let _turn = take_turn_as_heavy_test();
-    let (fleet, cluster) = patient_fleet()?;
-    let own = fleet.join_cluster("own", cluster)?;
-    let stalled = Impostor::enrol(&fleet.invite("stalled")?, "uid")?;
-    let _never_read = stalled.link(Some(&stalled.certify("stalled")?), vec![])?;
-    for name in ["own", "stalled"] {
-        fleet.cluster.patch(&member_path(name), &json!({"metadata": {"labels": {"x": "x".repeat(63)}}}))?;
-        fleet.wait_for_cluster(name, "Connected")?;
+    let _lock = heavy_test_lock();
+    let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
+    let member = fleet.join_dedicated("member")?;
+    let stalled = FakeAgent::enrol(&fleet.invite("stalled")?, "uid")?;
+    let _never_read = stalled.connect_as("stalled", vec![])?;
+    for name in ["member", "stalled"] {
+        fleet.label_member(name, "x", "x".repeat(63))?;
+        fleet.wait_until_connected(name)?;
     }
 
-    // Each comes to 738 KiB on a cluster.
-    let spec = json!({"replicas": 0, "ports": [], "files": {"/big": "$(cluster.labels.x)".repeat(12_000)}});
+    // Each app renders to 738 KiB on a cluster.
+    let large = spec().replicas(0).set("ports", json!([])).file("/big", "$(cluster.labels.x)".repeat(12_000));
     let apps: Vec<_> = (0..70).map(|number| format!("big-{number}")).collect();
-    apps.iter().try_for_each(|app| fleet.create(app, spec.clone()))?;
-    // Any app may finish last, and the whole transfer can outlast one wait. Each has a ConfigMap and a Deployment.
+    apps.iter().try_for_each(|app| fleet.create_app(app, large.clone()))?;
+    // The transfer can take longer than one wait, so wait for each child in turn. Each app has two children.
     for child in 1..=2 * apps.len() as u64 {
-        wait::until(&format!("child {child} to be written"), || {
-            ensure!(own.agent.metric("flotilla_agent_applies_total")? >= child, "fewer so far");
-            Ok(())
+        wait_until_true(&format!("child {child} to be written"), || {
+            Ok(member.agent.metric("flotilla_agent_applies_total")? >= child)
         })?;
     }
-    apps.iter()
-        .try_for_each(|app| fleet.wait_for_rows(app, &["stalled Progressing Sending", "own Ready"]))?;
-    // The rest wait as one shared child set an app, and have never been encoded for the stalled stream.
+    apps.iter().try_for_each(|app| {
+        fleet.wait_for_cluster_states(app, &["stalled Progressing Sending", "member Ready"])
+    })?;
+    // The hub has encoded only a few instructions for the stalled stream. The rest share their app's child set.
     let sent = fleet.hub.metric("flotilla_hub_instructions_total")?;
     assert!((71..90).contains(&sent), "{sent}");
 
-    let mut hub = FalseHub::start(&fleet)?;
-    own.relay.redirect(hub.address);
+    // An instruction that cannot be decoded does not block the next one.
+    let hub = FakeHub::start(&fleet)?;
+    member.relay.redirect(hub.address);
     let fine =
         ChildSet::new(vec![json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "fine"}})]);
     for (name, children) in [("garbled", ChildSet::from_json("{".into())), ("fine", fine)] {
         let (app, stamp) = (AppId::new(&fleet.namespace, name), Stamp::first(RunId(1)));
-        hub.send(
-            Instruction {
-                app,
-                stamp,
-                replaces: None,
-                born: Born(0),
-                action: Action::Run(children),
-                held_until: None,
-            }
-            .into(),
-        )?;
+        hub.send(Instruction {
+            app,
+            stamp,
+            replaces: None,
+            born: Born(0),
+            action: Action::Run(children),
+            held_until: None,
+        })?;
     }
-    own.agent.process()?.wait_for_log("the child set is not a JSON array")?;
-    wait::until_equal("the next app", "fine", || Ok(own.get("configmaps/fine")?["metadata"]["name"].clone()))
+    member.wait_for_log("the child set is not a JSON array")?;
+    member.wait_for_field("configmaps/fine", "/metadata/name", "fine")
 }

@@ -1,50 +1,53 @@
-//! End-to-end tests: the real programs against real API servers. One binary, so that they share members.
+//! End-to-end tests, which run the real programs against real API servers.
+//!
+//! They form one binary, so that they can share member clusters. `harness` sets up a fleet, and each other module
+//! tests one subject.
 
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is a failure like any other")]
 
-mod accepting;
-mod admission;
-mod adopted_objects;
+mod accept_after_restore;
+mod admission_webhook;
+mod adoption;
+mod agent_connection;
+mod agent_identity;
+mod app_lifecycle;
+mod backup_restore;
 mod bad_input;
 mod certificates;
-mod charts;
-mod children;
-mod commands;
-mod committing;
-mod connecting;
-mod crashing;
+mod child_resources;
+mod cli;
+mod crash_safety;
 mod dashboard;
-mod declaring;
-mod deleting;
-mod delivering;
+mod deletion;
 mod demo;
-mod failing_over;
+mod drift_repair;
+mod duplicate_agents;
+mod enrolment;
+mod failover;
+mod fault_isolation;
 mod gitops;
 mod guarantees;
-mod guarding;
-mod healing;
-mod holding;
-mod identity;
-mod importing;
-mod isolating;
-mod joining;
-mod judging;
-mod leading;
+mod harness;
+mod helm_charts;
+mod holds;
+mod import;
+mod kubeconfig;
+mod leader_election;
 mod load;
 mod monitoring;
-mod neighbours;
 mod oldest_kubernetes;
-mod placing;
+mod other_controllers;
+mod placement;
 mod pruning;
 mod reachability;
-mod recovering;
 mod released;
-mod restoring;
-mod rig;
-mod rolling;
+mod removal_guard;
+mod revisions;
+mod rollout_failures;
 mod scale;
-mod second_agent;
 mod secret_copies;
+mod secret_delivery;
 mod slow_peers;
-mod transport;
-mod typos;
+mod staged_rollouts;
+mod stale_hub;
+mod tenancy;

@@ -1,4 +1,4 @@
-//! Metrics, the alerts and the Grafana dashboard that name them, and traces.
+//! The programs export metrics and traces, and every metric in the alerts and the Grafana dashboard exists.
 
 use std::{
     collections::BTreeSet,
@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use flotilla_e2e::{RUNTIME, chart::render, port::Port, tools::Tool, wait, workspace};
+use flotilla_e2e::{RUNTIME, chart::render, port::ReservedPort, tools::Tool, wait, workspace};
 use serde_json::{Value, json};
 
-use crate::rig::{Crowd, Fleet, Member, assert_says, items};
+use crate::harness::{TestFleet, assert_contains, items, spec, wait_until_true};
 
 fn metrics_in(text: &str) -> BTreeSet<&str> {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -17,22 +17,19 @@ fn metrics_in(text: &str) -> BTreeSet<&str> {
 }
 
 #[test]
-fn the_metrics_tell_what_happened_and_all_that_the_alerts_and_grafana_name_is_exported() -> Result<()> {
-    let fleet = Fleet::start()?;
-    let (member, mut crowd) = (fleet.join("a")?, Crowd::join(&fleet, 2)?);
-    let prod = json!({"matchLabels": {"env": "prod"}});
-    fleet.create_ready(
-        "moving",
-        json!({"placement": {"selector": prod, "count": 1, "failover": {"after": "1s"}}}),
-    )?;
-    fleet.create_ready("held", json!({"placement": {"clusters": ["a"]}}))?;
-    fleet.create_ready("shop", json!({"placement": {"selector": prod}}))?;
-    fleet.edit("shop", json!({"image": "shop:bad"}))?;
-    fleet.wait_for("shop", "RolledBack")?;
-    fleet
-        .edit("held", json!({"placement": {"clusters": null, "selector": {"matchLabels": {"typo": "x"}}}}))?;
-    let home = crowd.holders("moving")[0];
-    crowd.0[home].disconnect();
+fn metrics_count_what_happened_and_every_metric_in_the_alerts_and_the_dashboard_is_exported() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let (member, mut agents) = (fleet.join("a")?, fleet.join_simulated(2)?);
+
+    // Cause one failover, one rollback and one held removal, and leave one cluster invited.
+    fleet.deploy("moving", spec().on_clusters_labelled("env", "prod").count(1).failover_after("1s"))?;
+    fleet.deploy("held", spec().on_clusters(&["a"]))?;
+    fleet.deploy("shop", spec().on_clusters_labelled("env", "prod"))?;
+    fleet.set_image("shop", "shop:bad")?;
+    fleet.wait_for_reason("shop", "RolledBack")?;
+    fleet.patch_app("held", spec().unset("placement.clusters").on_clusters_labelled("typo", "x"))?;
+    let home = agents.indices_running("moving")[0];
+    agents[home].disconnect();
     fleet.invite("later")?;
 
     let expected = [
@@ -49,23 +46,24 @@ fn the_metrics_tell_what_happened_and_all_that_the_alerts_and_grafana_name_is_ex
         ("ca_expiry_timestamp_seconds", fleet.profile()?.ca_expires.as_second().try_into()?),
     ];
     for (series, value) in expected {
-        wait::until_equal(series, value, || fleet.hub.metric(&format!("flotilla_hub_{series}")))?;
+        fleet.wait_for_hub_metric(&format!("flotilla_hub_{series}"), value)?;
     }
     let lifetime =
         member.agent.metric("flotilla_agent_certificate_expiry")? as i64 - jiff::Timestamp::now().as_second();
     assert!((23 * 3600..=24 * 3600).contains(&lifetime), "{lifetime}");
 
+    // The charts' monitors select the admin port.
     let all = "--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.grafana=true,monitoring.labels.release=prom";
     let objects = render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &[all])?;
     let find = |key: &str, value: &str| {
         objects
             .iter()
-            .find(|object| object.pointer(key).is_some_and(|own| own == value))
+            .find(|object| object.pointer(key).is_some_and(|found| found == value))
             .context(value.to_owned())
     };
     let (monitor, rules) = (find("/kind", "ServiceMonitor")?, find("/kind", "PrometheusRule")?);
     let service = find("/metadata/name", "flotilla-hub-metrics")?;
-    assert!(flotilla_agent::seen::contains(
+    assert!(flotilla_agent::children::contains(
         &service["metadata"]["labels"],
         &monitor["spec"]["selector"]["matchLabels"]
     ));
@@ -76,36 +74,39 @@ fn the_metrics_tell_what_happened_and_all_that_the_alerts_and_grafana_name_is_ex
     let pods = render(&fleet.sandbox, Tool::Helm, "flotilla-agent", &["--set=monitoring.podMonitor=true"])?;
     assert!(pods.iter().any(|object| object["spec"]["podMetricsEndpoints"][0]["port"] == "admin"));
 
+    // Every metric that an alert, the dashboard or an earlier release names is exported.
     let grafana = find("/metadata/labels/grafana_dashboard", "1")?["data"]["flotilla.json"].as_str().unwrap();
-    let named = format!("{} {}", rules["spec"], serde_json::from_str::<Value>(grafana)?);
-    let exported = fleet.hub.admin("/metrics")? + &member.agent.admin("/metrics")?;
+    let referenced = format!("{} {}", rules["spec"], serde_json::from_str::<Value>(grafana)?);
+    let exported = fleet.hub.get_admin_page("/metrics")? + &member.agent.get_admin_page("/metrics")?;
     let samples = exported.lines().filter(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
-    assert!(metrics_in(&named).len() > 10);
-    assert_eq!(&metrics_in(&named) - &metrics_in(&samples), BTreeSet::new());
+    assert!(metrics_in(&referenced).len() > 10);
+    assert_eq!(&metrics_in(&referenced) - &metrics_in(&samples), BTreeSet::new());
 
     let released = crate::released::names().metrics.join(" ");
     assert_eq!(&metrics_in(&released) - &metrics_in(&samples), BTreeSet::new());
 
-    let manual = std::fs::read_to_string(workspace().join("docs/monitoring.md"))?;
+    // Every alert and every metric is documented.
+    let docs = std::fs::read_to_string(workspace().join("docs/monitoring.md"))?;
     items(&rules["spec"]["groups"][0]["rules"])
         .iter()
-        .for_each(|rule| assert_says(&manual, &format!("### {}", rule["alert"].as_str().unwrap())));
+        .for_each(|rule| assert_contains(&docs, &format!("### {}", rule["alert"].as_str().unwrap())));
     for name in exported
         .lines()
         .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()?.splitn(3, '_').nth(2))
     {
-        assert_says(&manual, &format!("`{name}"));
+        assert_contains(&docs, &format!("`{name}"));
     }
 
     fleet.cluster.kill_api_server();
-    wait::until_equal("an API error", true, || {
+    wait_until_true("an API error to be counted", || {
         Ok(fleet.hub.metric("flotilla_hub_api_errors_total{cause=\"unreachable\"}")? > 0)
     })
 }
 
 #[test]
 fn a_change_is_one_trace_from_the_hub_to_the_agent() -> Result<()> {
-    let (port, spans) = (Port::reserve()?, Arc::new(Mutex::new(Vec::new())));
+    // This OTLP collector keeps each span with the name of the service that sent it.
+    let (port, spans) = (ReservedPort::reserve()?, Arc::new(Mutex::new(Vec::new())));
     let collected = spans.clone();
     let collect = async move |body: String| {
         let batch = &serde_json::from_str::<Value>(&body).unwrap()["resourceSpans"][0];
@@ -119,14 +120,14 @@ fn a_change_is_one_trace_from_the_hub_to_the_agent() -> Result<()> {
         axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(collect))).await
     });
 
-    let mut fleet = Fleet::unstarted()?;
-    fleet.hub.set("--otlp-endpoint", format!("http://{port}"));
+    let mut fleet = TestFleet::unstarted()?;
+    fleet.hub.set_flag("--otlp-endpoint", format!("http://{port}"));
     fleet.hub.start()?;
-    let mut member = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;
-    member.agent.set("--otlp-endpoint", format!("http://{port}"));
+    let mut member = fleet.unstarted_member("a")?;
+    member.agent.set_flag("--otlp-endpoint", format!("http://{port}"));
     member.agent.start()?;
-    fleet.wait_for_cluster("a", "Connected")?;
-    fleet.create_ready("shop", json!({}))?;
+    fleet.wait_until_connected("a")?;
+    fleet.deploy("shop", spec())?;
 
     wait::until_equal("the spans", 4, || Ok(spans.lock().unwrap().len()))?;
     let mut spans = spans.lock().unwrap().clone();

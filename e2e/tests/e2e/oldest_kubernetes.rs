@@ -1,4 +1,4 @@
-//! The charts and the CRDs on the oldest Kubernetes that they claim to support.
+//! The charts and the CRDs work on the oldest Kubernetes version that they claim to support.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use flotilla_e2e::{
     chart::helm,
     cluster::Cluster,
-    port::Port,
+    port::ReservedPort,
     programs::{self, Daemon},
     sandbox::{Sandbox, run},
     tools::Tool,
@@ -14,20 +14,20 @@ use flotilla_e2e::{
 };
 use serde_json::{Value, json};
 
-use crate::rig::{Fleet, HUB_NAMESPACE, assert_says, items, web_app};
+use crate::harness::{HUB_NAMESPACE, TestFleet, assert_contains, items, spec, web_app};
 
 #[test]
-fn both_charts_install_the_programs_run_and_amounts_are_taken_as_the_release_took_them() -> Result<()> {
+fn the_charts_install_the_programs_run_and_counts_and_percentages_validate_as_released() -> Result<()> {
     let sandbox = Arc::new(Sandbox::new()?);
     let oldest = Cluster::start_oldest(&sandbox, "oldest")?;
     install_the_charts(&sandbox, &oldest)?;
     place_an_app(&sandbox, &oldest)?;
-    check_amounts(&oldest, "flotilla.dev");
+    check_counts_and_percentages(&oldest, "flotilla.dev");
 
-    let newest = Fleet::unstarted()?;
-    check_amounts(&newest.cluster, "flotilla.dev");
+    let newest = TestFleet::unstarted()?;
+    check_counts_and_percentages(&newest.cluster, "flotilla.dev");
     install_released_crd(&newest.cluster)?;
-    check_amounts(&newest.cluster, "released.test");
+    check_counts_and_percentages(&newest.cluster, "released.test");
     Ok(())
 }
 
@@ -39,27 +39,27 @@ fn install_the_charts(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
     ] {
         let folder = workspace().join("charts").join(chart);
         let claim = format!("kubeVersion: \">=1.{}.0-0\"", minor.as_str().unwrap());
-        assert_says(std::fs::read_to_string(folder.join("Chart.yaml"))?, &claim);
+        assert_contains(std::fs::read_to_string(folder.join("Chart.yaml"))?, &claim);
         let mut helm = helm(sandbox, Tool::Helm)?;
         helm.env("KUBECONFIG", &cluster.kubeconfig).args(["install", chart]).arg(folder);
         run(helm.args(["-n", HUB_NAMESPACE, "--create-namespace", values]))?;
     }
-    // No pod runs here, so the webhook's Service leads nowhere.
+    // No pod runs here, so the webhook's Service has no endpoints.
     cluster.kubectl(&["delete", "validatingwebhookconfigurations", "--all"])?;
     cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).map(drop)
 }
 
 /// With no controllers, no Deployment gets ready, so this stops once the agent has applied the children.
 fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
-    let listen = Port::reserve()?;
-    let mut hub = Daemon::hub(sandbox, "hub", cluster, &listen)?;
+    let port = ReservedPort::reserve()?;
+    let mut hub = Daemon::hub(sandbox, "hub", cluster, &port)?;
     hub.start()?;
     let token = run(programs::cli(sandbox, cluster)?.args(["cluster", "invite", "own", "-o=token"]))?;
     let mut agent = Daemon::agent(sandbox, "agent", cluster, HUB_NAMESPACE)?.with_token(token.trim());
     agent.start()?;
 
     cluster.kubectl(&["label", "namespace", "default", "flotilla.dev/allow=true"])?;
-    let app = web_app("shop", json!({"image": "shop:1", "placement": {"all": true}}));
+    let app = web_app("shop", spec().image("shop:1").on_all_clusters());
     cluster.kubectl_with(&["apply"], &app.to_string())?;
     wait::until_equal("the agent's report", "RollingOut", || {
         let app = cluster.get("/apis/flotilla.dev/v1alpha1/namespaces/default/webapps/shop")?;
@@ -67,7 +67,7 @@ fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
     })
 }
 
-/// The released WebApp CRD, in a group of its own so that it can stand beside the current one.
+/// Installs the released WebApp CRD under another API group, so that it can coexist with the current one.
 fn install_released_crd(cluster: &Cluster) -> Result<()> {
     let released: Value = serde_json::from_str(include_str!("../../../crds/fixtures/crds-1.json"))?;
     let mut crd =
@@ -82,9 +82,9 @@ fn install_released_crd(cluster: &Cluster) -> Result<()> {
 }
 
 /// Tries a table of values in each field that takes a number of clusters or a percentage.
-fn check_amounts(cluster: &Cluster, group: &str) {
-    let taken = json!([0, 1, 100, 101, 5000, "0%", "1%", "9%", "10%", "99%", "100%", null]);
-    let refused = json!([
+fn check_counts_and_percentages(cluster: &Cluster, group: &str) {
+    let valid = json!([0, 1, 100, 101, 5000, "0%", "1%", "9%", "10%", "99%", "100%", null]);
+    let invalid = json!([
         -1,
         5001,
         65_536,
@@ -117,20 +117,21 @@ fn check_amounts(cluster: &Cluster, group: &str) {
         "123456789%"
     ]);
     let specs: [fn(&Value) -> Value; 5] = [
-        |amount| json!({"rollout": {"maxConcurrent": amount}}),
-        |amount| json!({"rollout": {"maxFailures": amount}}),
-        |amount| json!({"rollout": {"stages": [{"name": "a", "maxConcurrent": amount}]}}),
-        |amount| json!({"placement": {"all": true, "maxRemovals": amount}}),
-        |amount| json!({"placement": {"all": true, "maxUnreachable": amount}}),
+        |value| json!({"rollout": {"maxConcurrent": value}}),
+        |value| json!({"rollout": {"maxFailures": value}}),
+        |value| json!({"rollout": {"stages": [{"name": "a", "maxConcurrent": value}]}}),
+        |value| json!({"placement": {"all": true, "maxRemovals": value}}),
+        |value| json!({"placement": {"all": true, "maxUnreachable": value}}),
     ];
     let path = format!("/apis/{group}/v1alpha1/namespaces/default/webapps?dryRun=All");
-    for spec in specs {
-        let is_taken = |amount: &&Value| {
-            let mut app = web_app("amounts", spec(amount));
+    for spec_with in specs {
+        let is_accepted = |value: &&Value| {
+            let mut app = web_app("amounts", spec_with(value));
             (app["apiVersion"], app["spec"]["image"]) = (json!(format!("{group}/v1alpha1")), json!("a"));
-            cluster.create(&path, &app).inspect_err(|refusal| assert_says(refusal, "is invalid")).is_ok()
+            cluster.create(&path, &app).inspect_err(|error| assert_contains(error, "is invalid")).is_ok()
         };
-        let found: Value = items(&taken).iter().chain(items(&refused)).filter(is_taken).cloned().collect();
-        assert_eq!(found, taken, "{group} on {}: {}", cluster.name, spec(&json!("X")));
+        let accepted: Value =
+            items(&valid).iter().chain(items(&invalid)).filter(is_accepted).cloned().collect();
+        assert_eq!(accepted, valid, "{group} on {}: {}", cluster.name, spec_with(&json!("X")));
     }
 }

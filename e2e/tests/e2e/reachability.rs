@@ -1,60 +1,61 @@
-//! A cluster that cannot be heard is unknown: not ready, and no reason to move anything.
+//! A cluster that the hub cannot hear from is reported as unreachable, and its apps are left as they are.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
-use flotilla_e2e::{cluster::Cluster, relay::Wire, wait};
+use flotilla_e2e::{relay::NetworkCondition, wait};
 use serde_json::json;
 
-use crate::rig::Fleet;
+use crate::harness::{TestFleet, assert_contains, spec};
 
-/// The limit is 45 s at the default `--lost-after` of 30 s. This is the same for the 9 s that tests use.
-const LIMIT: Duration = Duration::from_millis(13_500);
+/// A loss must be noticed within 1.5 times `--lost-after`, which is 9 s in tests.
+const DETECTION_LIMIT: Duration = Duration::from_millis(13_500);
 
 #[test]
-fn a_dead_agent_a_dead_api_server_and_a_silent_network_each_read_unreachable() -> Result<()> {
-    let fleet = Fleet::start()?;
+fn a_dead_agent_a_dead_api_server_and_a_partition_are_each_reported_as_unreachable() -> Result<()> {
+    let fleet = TestFleet::start()?;
     let _a = fleet.join("a")?;
-    let mut own = fleet.join_cluster("own", Arc::new(Cluster::start_member(&fleet.sandbox, "own")?))?;
-    fleet.create_ready("shop", json!({"replicas": 3}))?;
-    let running = own.uids("shop")?;
+    let mut edge = fleet.join_dedicated("edge")?;
+    fleet.deploy("shop", spec().replicas(3))?;
+    let uids = edge.uids("shop")?;
 
-    let is_unreachable = |reason: &str| {
-        wait::within(LIMIT, "noticing the loss", || {
-            fleet.wait_for_rows("shop", &[&format!("own Unreachable {reason}"), "a Ready"])
+    let expect_unreachable = |reason: &str| {
+        wait::within(DETECTION_LIMIT, "noticing the loss", || {
+            fleet.wait_for_cluster_states("shop", &[&format!("edge Unreachable {reason}"), "a Ready"])
         })?;
-        let status = fleet.wait_for("shop", "ClustersUnreachable")?;
+        let status = fleet.wait_for_reason("shop", "ClustersUnreachable")?;
         assert_eq!(
             json!([status["replicas"], status["readyReplicas"], status["summary"]["unreachable"]]),
             json!([6, 3, 1])
         );
-        assert!(fleet.wait_for_cluster("own", reason)?["lastSeen"].is_string());
-        Ok::<_, anyhow::Error>(())
+        assert!(fleet.wait_for_member_reason("edge", reason)?["lastSeen"].is_string());
+        anyhow::Ok(())
     };
-    let is_back = || {
-        assert_eq!(fleet.wait_for("shop", "Ready")?["readyReplicas"], 6);
-        assert!(fleet.wait_for_cluster("own", "Connected")?["lastSeen"].is_null());
-        Ok::<_, anyhow::Error>(())
+    let expect_recovered = || {
+        assert_eq!(fleet.wait_until_ready("shop")?["readyReplicas"], 6);
+        assert!(fleet.wait_until_connected("edge")?["lastSeen"].is_null());
+        anyhow::Ok(())
     };
 
-    own.agent.kill();
-    is_unreachable("AgentUnreachable")?;
-    let (findings, passed) = fleet.doctor()?;
-    assert!(!passed && findings.contains("own: the agent is not connected"), "{findings}");
-    own.agent.start()?;
-    is_back()?;
+    edge.agent.kill();
+    expect_unreachable("AgentUnreachable")?;
+    let doctor = fleet.doctor()?;
+    assert!(!doctor.passed, "{}", doctor.text);
+    assert_contains(doctor.text, "edge: the agent is not connected");
+    edge.agent.start()?;
+    expect_recovered()?;
 
-    own.cluster.kill_api_server();
-    is_unreachable("ApiServerUnreachable")?;
-    own.cluster.start_api_server()?;
-    is_back()?;
+    edge.cluster.kill_api_server();
+    expect_unreachable("ApiServerUnreachable")?;
+    edge.cluster.start_api_server()?;
+    expect_recovered()?;
 
-    own.relay.set(Wire::Silent);
-    is_unreachable("AgentUnreachable")?;
-    own.agent.process()?.wait_for_log("the hub was silent")?;
-    own.relay.set(Wire::Open);
-    is_back()?;
+    edge.relay.set(NetworkCondition::Silent);
+    expect_unreachable("AgentUnreachable")?;
+    edge.wait_for_log("the hub was silent")?;
+    edge.restore_network();
+    expect_recovered()?;
 
-    assert_eq!((own.uids("shop")?, own.deletions()?), (running, vec![]));
-    Ok(())
+    assert_eq!(edge.uids("shop")?, uids);
+    edge.assert_no_deletions()
 }

@@ -1,4 +1,4 @@
-//! The commands, flags, JSON and chart values that a release has had stay. Its metrics are checked with the others.
+//! The commands, flags, JSON fields and chart values of earlier releases still exist. `monitoring` checks the metrics.
 
 mod captured;
 
@@ -11,27 +11,27 @@ use std::{
 use anyhow::{Context, Result};
 use flotilla_e2e::{programs, sandbox::run, workspace};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::rig::{Crowd, Fleet, web_app};
+use crate::harness::{LONG_TIMEOUTS, TestFleet, spec, stage, web_app};
 
 #[derive(Deserialize)]
-pub struct Names {
-    /// By command.
+pub struct ReleasedNames {
+    /// The flags of each command.
     flags: BTreeMap<String, Vec<String>>,
-    /// By command: each field's path, and its type unless it was null.
+    /// The path of each field that a command prints, with its type unless it was null.
     json: BTreeMap<String, BTreeSet<String>>,
-    /// By chart.
+    /// The values of each chart.
     values: BTreeMap<String, Vec<String>>,
     pub metrics: Vec<String>,
 }
 
-pub fn names() -> Names {
+pub fn names() -> ReleasedNames {
     serde_json::from_str(include_str!("../../fixtures/names-1.json")).unwrap()
 }
 
 #[test]
-fn every_command_and_flag_is_still_there() -> Result<()> {
+fn every_released_command_and_flag_still_exists() -> Result<()> {
     for (command, flags) in names().flags {
         let mut words = command.split(' ');
         let help = run(Command::new(programs::folder()?.join(words.next().unwrap())).args(words).arg("-h"))?;
@@ -43,26 +43,27 @@ fn every_command_and_flag_is_still_there() -> Result<()> {
 }
 
 #[test]
-fn every_chart_value_is_still_there() -> Result<()> {
+fn every_released_chart_value_still_exists() -> Result<()> {
     for (chart, values) in names().values {
         let schema = fs::read(workspace().join(format!("charts/{chart}/values.schema.json")))?;
         let schema: Value = serde_json::from_slice(&schema)?;
         for value in values {
-            let own = value.split('.').fold(&schema, |schema, key| &schema["properties"][key]);
-            assert!(own.is_object(), "{chart} has lost {value}");
+            let property = value.split('.').fold(&schema, |schema, key| &schema["properties"][key]);
+            assert!(property.is_object(), "{chart} has lost {value}");
         }
     }
     Ok(())
 }
 
-/// Each field under `path`, both with and without its type.
-fn fields(path: &str, value: &Value) -> BTreeSet<String> {
+/// Returns the path of each field under `path`, both with and without its type.
+fn field_paths(path: &str, value: &Value) -> BTreeSet<String> {
     let (kind, mut found) = match value {
-        Value::Object(map) => {
-            ("object", map.iter().flat_map(|(key, value)| fields(&format!("{path}.{key}"), value)).collect())
-        }
+        Value::Object(map) => (
+            "object",
+            map.iter().flat_map(|(key, value)| field_paths(&format!("{path}.{key}"), value)).collect(),
+        ),
         Value::Array(list) => {
-            ("list", list.iter().flat_map(|item| fields(&format!("{path}[]"), item)).collect())
+            ("list", list.iter().flat_map(|item| field_paths(&format!("{path}[]"), item)).collect())
         }
         Value::String(_) => ("string", BTreeSet::new()),
         Value::Number(_) => ("number", BTreeSet::new()),
@@ -74,54 +75,54 @@ fn fields(path: &str, value: &Value) -> BTreeSet<String> {
 }
 
 #[test]
-fn every_field_of_the_commands_json_is_still_there() -> Result<()> {
-    let fleet = Fleet::patient()?;
-    let _crowd = Crowd::join(&fleet, 3)?;
+fn every_released_field_of_the_json_output_still_exists() -> Result<()> {
+    let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
+    let _agents = fleet.join_simulated(3)?;
     let mut printed = BTreeMap::new();
-    let mut print = |command: &str, args: &[&str]| -> Result<Value> {
+    // Runs a command with JSON output, and records the fields that it prints.
+    let mut record = |command: &str, args: &[&str]| -> Result<Value> {
         let args = [&command.split(' ').collect::<Vec<_>>(), args, &["-o=json"]].concat();
-        let output = fleet.command(&args)?.output()?;
+        let output = fleet.cli_command(&args)?.output()?;
         let data = serde_json::from_slice(&output.stdout)
             .with_context(|| format!("{command}: {}", String::from_utf8_lossy(&output.stderr)))?;
-        printed.insert(command.to_owned(), fields("", &data));
+        printed.insert(command.to_owned(), field_paths("", &data));
         Ok(data)
     };
 
-    let stages = json!([{"name": "first", "percent": 100, "approval": true}]);
-    fleet.create_ready("shop", json!({"placement": {"all": true, "count": 2}}))?;
-    let cluster = print("status", &["shop"])?["apps"][0]["clusters"][0]["name"].take();
+    fleet.deploy("shop", spec().on_all_clusters().count(2))?;
+    let cluster = record("status", &["shop"])?["apps"][0]["clusters"][0]["name"].take();
     let cluster = cluster.as_str().unwrap();
-    print("explain", &["shop"])?;
-    print("hold", &["shop", "--cluster", cluster, "--for=1h"])?;
+    record("explain", &["shop"])?;
+    record("hold", &["shop", "--cluster", cluster, "--for=1h"])?;
     fleet.cli(&["hold", "shop", "--cluster", cluster, "--release"])?;
-    print("rebalance", &["shop"])?;
+    record("rebalance", &["shop"])?;
 
-    let spec = json!({"image": "shop:2", "replicas": 2, "placement": {"all": true, "count": 3}, "rollout": {"stages": stages}});
-    let file = fleet.sandbox.write("shop.json", web_app("shop", spec.clone()).to_string())?;
-    print("plan", &["-f", file.to_str().unwrap()])?;
-    fleet.edit("shop", spec)?;
-    fleet.wait_for("shop", "AwaitingPromotion")?;
+    let approval = stage("first").percent(100).needs_approval();
+    let release = spec().image("shop:2").replicas(2).on_all_clusters().count(3).stage(approval);
+    record("plan", &["-f", &fleet.write_file("shop.json", web_app("shop", release.clone()))?])?;
+    fleet.patch_app("shop", release)?;
+    fleet.wait_for_reason("shop", "AwaitingPromotion")?;
     for verb in ["pause", "resume", "abort", "retry", "promote", "status", "history", "undo", "restart"] {
-        print(&format!("rollout {verb}"), &["shop"])?;
+        record(&format!("rollout {verb}"), &["shop"])?;
     }
 
-    fleet.create_ready("cart", json!({}))?;
-    fleet.edit("cart", json!({"placement": {"all": null, "selector": {"matchLabels": {"env": "none"}}}}))?;
-    fleet.wait_for("cart", "NoClusters")?;
-    print("approve-removals", &["cart"])?;
+    fleet.deploy("cart", spec())?;
+    fleet.patch_app("cart", spec().unset("placement.all").on_clusters_labelled("env", "none"))?;
+    fleet.wait_for_reason("cart", "NoClusters")?;
+    record("approve-removals", &["cart"])?;
 
-    let backup = fleet.sandbox.path("fleet.backup");
-    print("backup", &["-f", backup.to_str().unwrap()])?;
-    print("restore", &["-f", backup.to_str().unwrap(), "--keys-only", "--plan"])?;
-    print("accept", &["--all", "--plan"])?;
-    print("doctor", &[])?;
-    let key = print("cluster list", &[])?["clusters"][0]["key"].take();
+    let backup = fleet.file_path("fleet.backup")?;
+    record("backup", &["-f", &backup])?;
+    record("restore", &["-f", &backup, "--keys-only", "--plan"])?;
+    record("accept", &["--all", "--plan"])?;
+    record("doctor", &[])?;
+    let key = record("cluster list", &[])?["clusters"][0]["key"].take();
     for verb in ["approve", "cordon", "drain", "uncordon", "orphans", "remove"] {
-        print(&format!("cluster {verb}"), &["c00"])?;
+        record(&format!("cluster {verb}"), &["c00"])?;
     }
-    print("cluster readmit", &["c00", "--key", key.as_str().unwrap(), "--cluster-uid=c00"])?;
-    print("cluster invite", &["new"])?;
-    print("ca rotate", &[])?;
+    record("cluster readmit", &["c00", "--key", key.as_str().unwrap(), "--cluster-uid=c00"])?;
+    record("cluster invite", &["new"])?;
+    record("ca rotate", &[])?;
 
     let released = names().json;
     assert_eq!(Vec::from_iter(printed.keys()), Vec::from_iter(released.keys()));

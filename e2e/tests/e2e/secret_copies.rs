@@ -1,48 +1,26 @@
-//! The member's copy of a delivered Secret, when its source changes type or vanishes.
+//! A member's copy of a delivered Secret stays correct when its source changes type or is deleted.
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::wait;
 use serde_json::{Value, json};
 
-use crate::rig::{Fleet, Member, assert_says};
+use crate::harness::{TestFleet, TestMember, assert_contains, name_of, spec};
 
-/// A fleet with one member, on which Secrets are delivered.
-pub fn delivering_fleet() -> Result<(Fleet, Member)> {
-    let mut fleet = Fleet::unstarted()?;
-    fleet.hub.enable(&fleet.cluster, "deliverSecrets", "--deliver-secrets")?;
-    fleet.hub.start()?;
-    let mut a = Member::new(&fleet, "a", Fleet::shared("a"), &fleet.invite("a")?)?;
-    a.agent.enable(&a.cluster, "acceptSecrets", "--accept-secrets")?;
-    a.agent.start()?;
-    Ok((fleet, a))
-}
-
-pub fn source_path(fleet: &Fleet, name: &str) -> String {
-    format!("/api/v1/namespaces/{}/secrets/{name}", fleet.namespace)
-}
-
-/// Makes a Secret on the hub that is labelled for delivery.
-pub fn offer(fleet: &Fleet, name: &str, kind: &str, data: Value) -> Result<()> {
-    let metadata = json!({"name": name, "labels": {"flotilla.dev/deliver": "true"}});
-    let secret = json!({"metadata": metadata, "type": kind, "data": data});
-    fleet.cluster.create(&format!("/api/v1/namespaces/{}/secrets", fleet.namespace), &secret).map(drop)
-}
-
-fn wait_for_copy(member: &Member, name: &str, kind: &str, data: &Value) -> Result<()> {
-    wait::until_equal(&format!("the Secret {name}"), json!([kind, data]), || {
+fn wait_for_copy(member: &TestMember, name: &str, secret_type: &str, data: &Value) -> Result<()> {
+    wait::until_equal(&format!("the Secret {name}"), json!([secret_type, data]), || {
         let copy = member.get(&format!("secrets/{name}"))?;
         Ok(json!([copy["type"], copy["data"]]))
     })
 }
 
-/// Has the member refuse every Secret of this type in the test's namespace.
-fn forbid_type(fleet: &Fleet, member: &Member, kind: &str) -> Result<()> {
+/// Makes the member reject every Secret of this type in the test's namespace.
+fn forbid_type(fleet: &TestFleet, member: &TestMember, secret_type: &str) -> Result<()> {
     let (root, name) = ("/apis/admissionregistration.k8s.io/v1", &fleet.namespace);
     let rule =
         json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]});
     let policy = json!({
         "matchConstraints": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}, "resourceRules": [rule]},
-        "validations": [{"expression": format!("object.type != '{kind}'")}],
+        "validations": [{"expression": format!("object.type != '{secret_type}'")}],
     });
     let binding = json!({"policyName": name, "validationActions": ["Deny"]});
     for (plural, spec) in
@@ -52,7 +30,7 @@ fn forbid_type(fleet: &Fleet, member: &Member, kind: &str) -> Result<()> {
             .cluster
             .create(&format!("{root}/{plural}"), &json!({"metadata": {"name": name}, "spec": spec}))?;
     }
-    let probe = json!({"metadata": {"name": "probe"}, "type": kind});
+    let probe = json!({"metadata": {"name": "probe"}, "type": secret_type});
     wait::until("the policy", || {
         ensure!(member.cluster.create(&member.path("secrets?dryRun=All"), &probe).is_err(), "not in force");
         Ok(())
@@ -61,8 +39,9 @@ fn forbid_type(fleet: &Fleet, member: &Member, kind: &str) -> Result<()> {
 
 #[test]
 fn a_copy_is_replaced_when_it_cannot_be_updated_unless_its_replacement_would_be_refused() -> Result<()> {
-    let (fleet, a) = delivering_fleet()?;
-    // Each source's name, its right type, and two sets of values that are valid for that type.
+    let fleet = TestFleet::start_with_secret_delivery()?;
+    let a = fleet.start_member_accepting_secrets("a")?;
+    // Each entry has a source's name, its final type, and two sets of values that are valid for that type.
     let sources = [
         (
             "cert",
@@ -75,86 +54,91 @@ fn a_copy_is_replaced_when_it_cannot_be_updated_unless_its_replacement_would_be_
             ["e30=", "eyB9"].map(|value| json!({".dockerconfigjson": value})),
         ),
     ];
-    sources.iter().try_for_each(|(name, _, [first, _])| offer(&fleet, name, "Opaque", first.clone()))?;
+    sources
+        .iter()
+        .try_for_each(|(name, _, [first, _])| fleet.create_deliverable_secret(name, "Opaque", first))?;
     let ingress = json!({"enabled": true, "hosts": ["shop.example.com"], "tls": [{"secretName": "cert"}]});
-    fleet.create_ready("shop", json!({"ingress": ingress, "imagePullSecrets": [{"name": "pull"}]}))?;
+    fleet.deploy("shop", spec().set("ingress", ingress).image_pull_secret("pull"))?;
 
-    for (name, kind, [first, second]) in &sources {
+    // A Secret's type cannot be updated, so the agent replaces the copy.
+    for (name, secret_type, [first, second]) in &sources {
         let copy = format!("shop-{name}");
         wait_for_copy(&a, &copy, "Opaque", first)?;
-        fleet.cluster.delete(&source_path(&fleet, name))?;
-        offer(&fleet, name, kind, first.clone())?;
-        wait_for_copy(&a, &copy, kind, first)?;
-        fleet.cluster.patch(&source_path(&fleet, name), &json!({"data": second}))?;
-        wait_for_copy(&a, &copy, kind, second)?;
+        fleet.cluster.delete(&fleet.secret_path(name))?;
+        fleet.create_deliverable_secret(name, secret_type, first)?;
+        wait_for_copy(&a, &copy, secret_type, first)?;
+        fleet.cluster.patch(&fleet.secret_path(name), &json!({"data": second}))?;
+        wait_for_copy(&a, &copy, secret_type, second)?;
     }
 
-    let (_, kind, [first, second]) = &sources[0];
+    // It also replaces a copy that someone has made immutable.
+    let (_, secret_type, [first, second]) = &sources[0];
     a.kubectl(&["patch", "secret/shop-cert", "-p", r#"{"immutable": true}"#])?;
-    fleet.cluster.patch(&source_path(&fleet, "cert"), &json!({"data": first}))?;
-    wait_for_copy(&a, "shop-cert", kind, first)?;
-    fleet.wait_for("shop", "Ready")?;
+    fleet.cluster.patch(&fleet.secret_path("cert"), &json!({"data": first}))?;
+    wait_for_copy(&a, "shop-cert", secret_type, first)?;
+    fleet.wait_until_ready("shop")?;
 
+    // It keeps the old copy if the member would reject the new one.
     forbid_type(&fleet, &a, "example.com/forbidden")?;
     let uid = a.get("secrets/shop-cert")?["metadata"]["uid"].take();
-    fleet.cluster.delete(&source_path(&fleet, "cert"))?;
-    offer(&fleet, "cert", "example.com/forbidden", second.clone())?;
-    fleet.wait_for_rows("shop", &["a Failed AdmissionRefused"])?;
+    fleet.cluster.delete(&fleet.secret_path("cert"))?;
+    fleet.create_deliverable_secret("cert", "example.com/forbidden", second)?;
+    fleet.wait_for_cluster_states("shop", &["a Failed AdmissionRefused"])?;
     assert_eq!(a.get("secrets/shop-cert")?["metadata"]["uid"], uid);
     Ok(())
 }
 
 #[test]
-fn a_copy_whose_source_has_vanished_is_repaired_from_the_record_or_named_in_the_status() -> Result<()> {
-    let (fleet, mut a) = delivering_fleet()?;
+fn a_copy_whose_source_was_deleted_is_repaired_from_the_record_or_reported() -> Result<()> {
+    let fleet = TestFleet::start_with_secret_delivery()?;
+    let mut a = fleet.start_member_accepting_secrets("a")?;
     let data = json!({"key": "aHVudGVyLTIy"});
-    offer(&fleet, "api", "Opaque", data.clone())?;
-    fleet.create_ready("shop", json!({"envFrom": [{"secretRef": {"name": "api"}}]}))?;
+    fleet.create_deliverable_secret("api", "Opaque", &data)?;
+    fleet.deploy("shop", spec().env_from_secret("api"))?;
     let copy = wait::until("the copy", || {
         let copies = a.list("secrets", "shop")?;
         ensure!(copies.len() == 1, "there are {}", copies.len());
-        Ok(copies[0]["metadata"]["name"].as_str().unwrap().to_owned())
+        Ok(name_of(&copies[0]).to_owned())
     })?;
     let copy_path = a.path(&format!("secrets/{copy}"));
 
     let records = format!("/api/v1/namespaces/{}/secrets", a.agent_namespace);
-    let record = |a: &Member| {
+    let record = |a: &TestMember| {
         a.cluster
             .get(&format!("{records}?labelSelector=flotilla.dev/holds=record"))
             .map(|mut list| list["items"][0].take())
     };
-    let with_source = record(&a)?["data"]["children"].take();
-    fleet.cluster.delete(&source_path(&fleet, "api"))?;
+    let children_before = record(&a)?["data"]["children"].take();
+    fleet.cluster.delete(&fleet.secret_path("api"))?;
     wait::until("the hub to stop sending the values", || {
-        ensure!(record(&a)?["data"]["children"] != with_source, "the record is unchanged");
+        ensure!(record(&a)?["data"]["children"] != children_before, "the record is unchanged");
         Ok(())
     })?;
     a.cluster.delete(&copy_path)?;
     wait_for_copy(&a, &copy, "Opaque", &data)?;
 
-    // The values outlast both a later instruction and the agent's process.
-    fleet.edit("shop", json!({"image": "shop:2"}))?;
-    fleet.wait_for("shop", "Ready")?;
+    // The record keeps the values through a later instruction and a restart of the agent.
+    fleet.roll_out("shop", spec().image("shop:2"))?;
     a.agent.kill();
     a.cluster.delete(&copy_path)?;
     a.agent.start()?;
     wait_for_copy(&a, &copy, "Opaque", &data)?;
 
-    // An earlier release wrote its records without the values.
+    // A record from an earlier release holds no values, so the copy cannot be repaired.
     a.agent.kill();
-    let record_path = format!("{records}/{}", record(&a)?["metadata"]["name"].as_str().unwrap());
+    let record_path = format!("{records}/{}", name_of(&record(&a)?));
     a.cluster.patch(&record_path, &json!({"data": {"retained": null}}))?;
     a.agent.start()?;
     a.cluster.delete(&copy_path)?;
-    fleet.wait_for_rows("shop", &["a Failed MissingSecret"])?;
-    assert_says(
-        &fleet.app("shop")?["status"]["clusters"][0]["message"],
+    fleet.wait_for_cluster_states("shop", &["a Failed MissingSecret"])?;
+    assert_contains(
+        &fleet.app_status("shop")?["clusters"][0]["message"],
         &format!("{copy} cannot be repaired"),
     );
 
-    offer(&fleet, "api", "Opaque", data.clone())?;
-    fleet.wait_for("shop", "Ready")?;
+    fleet.create_deliverable_secret("api", "Opaque", &data)?;
+    fleet.wait_until_ready("shop")?;
     wait_for_copy(&a, &copy, "Opaque", &data)?;
-    assert!(!a.agent.whole_log().contains("aHVudGVyLTIy"));
+    assert!(!a.agent.full_log().contains("aHVudGVyLTIy"));
     Ok(())
 }

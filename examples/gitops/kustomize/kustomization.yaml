@@ -1,4 +1,4 @@
-# Add this folder under `components:`, and `images:` reaches WebApps too.
+# Add this folder under `components:`, so that `images:` applies to WebApps too.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configurations:

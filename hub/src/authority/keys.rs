@@ -1,7 +1,7 @@
-//! The fleet's id and CA as they are stored, and the step from one CA to the next.
+//! The fleet's id and CA as they are stored, and the rotation from one CA to the next.
 //!
-//! At each rotation the old CA signs the new one's key before it is thrown away. The hub shows these bridges in
-//! every handshake, so an agent that was away still finds a path to the key that it pinned.
+//! At each rotation the old CA cross-signs the new one's key, and is then discarded. The hub presents these bridge
+//! certificates in every handshake, so an agent that was disconnected still finds a chain to the key that it pinned.
 
 use std::time::Duration;
 
@@ -18,56 +18,53 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use x509_parser::{asn1_rs::Tag, parse_x509_certificate};
 
-const KEY: &str = "fleet";
+const SECRET_DATA_KEY: &str = "fleet";
 pub(super) const CA_LIFETIME: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
 /// Certificates start this long ago, for the sake of clocks that run behind.
-const BACKDATE: Duration = Duration::from_secs(3600);
-/// An agent can miss this many rotations. A verifier follows no longer path.
-const ROTATIONS_BRIDGED: usize = 5;
+const CLOCK_SKEW_ALLOWANCE: Duration = Duration::from_secs(3600);
+/// An agent can miss this many rotations. The TLS verifier accepts no longer chain.
+const MAX_BRIDGED_ROTATIONS: usize = 5;
 
-/// In PEM.
+/// A CA's certificate and private key, both in PEM.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Ca {
+pub(super) struct CaKeyPair {
     certificate: String,
     key: String,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Keys {
+pub(super) struct FleetKeys {
     format: FormatVersion<1>,
     pub fleet: FleetId,
-    /// Keys the hashes of delivered Secrets. It never rotates, or every pod that reads one would restart.
+    /// The HMAC key for the hashes of delivered Secrets. It never rotates, or every pod that reads one would restart.
     #[serde(rename = "hashKey")]
     pub hash_key: Digest,
-    pub ca: Ca,
-    /// A certificate for the current key and then for each earlier one, each signed by the next.
+    pub ca: CaKeyPair,
+    /// A certificate for the current key and for each earlier one, newest first. Each is signed by the next in the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     bridges: Vec<String>,
 }
 
-fn field<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8]> {
-    Ok(&secret
-        .data
-        .as_ref()
-        .and_then(|data| data.get(key))
-        .with_context(|| format!("it has no key named {key}"))?
-        .0)
+fn secret_value<'a>(secret: &'a Secret, key: &str) -> Result<&'a [u8]> {
+    let value = secret.data.as_ref().and_then(|data| data.get(key));
+    Ok(&value.with_context(|| format!("it has no key named {key}"))?.0)
 }
 
-fn der(pem: &str) -> Result<CertificateDer<'static>> {
+fn pem_to_der(pem: &str) -> Result<CertificateDer<'static>> {
     CertificateDer::from_pem_slice(pem.as_bytes()).context("its certificate is not PEM")
 }
 
-impl Ca {
+impl CaKeyPair {
     pub fn generate() -> Result<Self> {
         let key = KeyPair::generate()?;
-        let params = as_ca(valid_for(&format!("Flotilla CA {:016x}", rand::random::<u64>()), CA_LIFETIME));
+        let params =
+            as_ca(certificate_params(&format!("Flotilla CA {:016x}", rand::random::<u64>()), CA_LIFETIME));
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
     }
 
     /// Reads a `kubernetes.io/tls` Secret, such as cert-manager makes.
     pub fn from_tls_secret(secret: &Secret) -> Result<Self> {
-        let text = |key| Ok::<_, anyhow::Error>(String::from_utf8(field(secret, key)?.into())?);
+        let text = |key| Ok::<_, anyhow::Error>(String::from_utf8(secret_value(secret, key)?.into())?);
         let ca = Self { certificate: text("tls.crt")?, key: text("tls.key")? };
         let der = ca.der()?;
         let (_, certificate) = parse_x509_certificate(&der)?;
@@ -80,7 +77,7 @@ impl Ca {
     }
 
     pub fn der(&self) -> Result<CertificateDer<'static>> {
-        der(&self.certificate)
+        pem_to_der(&self.certificate)
     }
 
     fn key_pair(&self) -> Result<KeyPair> {
@@ -96,13 +93,17 @@ impl Ca {
     }
 
     pub fn expires(&self) -> Result<Timestamp> {
-        Ok(Timestamp::from_second(parse_x509_certificate(&self.der()?)?.1.validity().not_after.timestamp())?)
+        let der = self.der()?;
+        let (_, certificate) = parse_x509_certificate(&der)?;
+        Ok(Timestamp::from_second(certificate.validity().not_after.timestamp())?)
     }
 
-    /// Names are matched byte for byte, so each part keeps its string type.
+    /// Returns the certificate's subject. Names are matched byte for byte, so each part keeps its string type.
     fn subject(&self) -> Result<DistinguishedName> {
-        let (der, mut name) = (self.der()?, DistinguishedName::new());
-        for part in parse_x509_certificate(&der)?.1.subject().iter_attributes() {
+        let der = self.der()?;
+        let (_, certificate) = parse_x509_certificate(&der)?;
+        let mut name = DistinguishedName::new();
+        for part in certificate.subject().iter_attributes() {
             let oid: Vec<_> = part.attr_type().iter().context("its subject is malformed")?.collect();
             let text = part.as_str()?;
             let value = match part.attr_value().tag() {
@@ -117,8 +118,8 @@ impl Ca {
     }
 }
 
-impl Keys {
-    pub fn new(ca: Ca) -> Self {
+impl FleetKeys {
+    pub fn new(ca: CaKeyPair) -> Self {
         Self {
             format: FormatVersion,
             fleet: FleetId(rand::random()),
@@ -129,53 +130,58 @@ impl Keys {
     }
 
     pub fn from_secret(secret: &Secret) -> Result<Self> {
-        Ok(serde_json::from_slice(field(secret, KEY)?)?)
+        Ok(serde_json::from_slice(secret_value(secret, SECRET_DATA_KEY)?)?)
     }
 
     pub fn write_to(&self, secret: &mut Secret) {
         secret.metadata.name = Some(NAME.into());
-        secret.data = Some([(KEY.into(), ByteString(serde_json::json!(self).to_string().into()))].into());
+        secret.data =
+            Some([(SECRET_DATA_KEY.into(), ByteString(serde_json::json!(self).to_string().into()))].into());
     }
 
-    /// What follows the hub's own certificate in a handshake.
+    /// Returns the certificates that follow the server's certificate in a handshake.
     pub fn chain(&self) -> Result<Vec<CertificateDer<'static>>> {
-        self.chain_pem().iter().map(|pem| der(pem)).collect()
+        self.chain_pem().iter().map(|pem| pem_to_der(pem)).collect()
     }
 
     fn chain_pem(&self) -> &[String] {
         if self.bridges.is_empty() { std::slice::from_ref(&self.ca.certificate) } else { &self.bridges }
     }
 
-    /// Whether these keys were rotated from those.
-    pub fn came_after(&self, other: &Self) -> bool {
-        let mut earlier_pins = self.bridges.iter().skip(1).filter_map(|pem| pin_of(&der(pem).ok()?).ok());
-        other.ca.pin().is_ok_and(|pin| earlier_pins.any(|earlier| earlier == pin))
+    /// Returns whether the CA of `other` is one that these keys have replaced.
+    pub fn is_rotated_from(&self, other: &Self) -> bool {
+        let mut retired_pins =
+            self.bridges.iter().skip(1).filter_map(|pem| pin_of(&pem_to_der(pem).ok()?).ok());
+        other.ca.pin().is_ok_and(|pin| retired_pins.any(|retired| retired == pin))
     }
 
-    pub fn rotated_to(&self, ca: Ca) -> Result<Self> {
-        let (subject, mut bridges) = (ca.subject()?, self.bridges.clone());
+    /// Returns these keys with `ca` as their CA, and with a bridge to it from the current one.
+    pub fn rotated_to(&self, ca: CaKeyPair) -> Result<Self> {
+        let subject = ca.subject()?;
+        let mut bridges = self.bridges.clone();
         // A certificate that was only renewed needs no bridge.
         if (ca.pin()?, &subject) != (self.ca.pin()?, &self.ca.subject()?) {
-            let mut params = as_ca(valid_for(NAME, CA_LIFETIME));
+            let mut params = as_ca(certificate_params(NAME, CA_LIFETIME));
             params.distinguished_name = subject;
             let bridge = params.signed_by(&ca.key_pair()?, &self.ca.issuer()?)?.pem();
             bridges = [bridge]
                 .into_iter()
-                .chain(self.chain_pem().iter().take(ROTATIONS_BRIDGED).cloned())
+                .chain(self.chain_pem().iter().take(MAX_BRIDGED_ROTATIONS).cloned())
                 .collect();
         }
         Ok(Self { ca, bridges, ..self.clone() })
     }
 }
 
-pub(super) fn valid_for(common_name: &str, lifetime: Duration) -> CertificateParams {
+pub(super) fn certificate_params(common_name: &str, lifetime: Duration) -> CertificateParams {
     let now = rcgen::date_time_ymd(1970, 1, 1) + Timestamp::now().as_duration().unsigned_abs();
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-    // The end is stored in whole seconds, and must not come early.
-    (params.not_before, params.not_after) = (now - BACKDATE, now + lifetime + Duration::from_secs(1));
+    params.not_before = now - CLOCK_SKEW_ALLOWANCE;
+    // The expiry is rounded down to a whole second, and must not come early.
+    params.not_after = now + lifetime + Duration::from_secs(1);
     params
 }
 

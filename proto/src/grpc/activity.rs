@@ -1,4 +1,5 @@
-//! Tells a slow peer from a silent one. On a slow link, one message can take longer than the allowed silence.
+//! Tells a slow peer from an idle one. On a slow link, a single message can take longer than the idle
+//! timeout.
 
 use std::{
     io,
@@ -30,14 +31,18 @@ impl Activity {
         (TrackedSocket { socket, last_read }, Self(activity))
     }
 
-    /// Waits for `message`, and gives `None` once no byte has arrived for as long as `patience`.
-    pub async fn unless_silent<T>(&self, patience: Duration, message: impl Future<Output = T>) -> Option<T> {
-        let (mut message, mut since) = (pin!(message), Instant::now());
+    /// Waits for `message`. Returns `None` once no byte has arrived for `idle_timeout`.
+    pub async fn with_idle_timeout<T>(
+        &self,
+        idle_timeout: Duration,
+        message: impl Future<Output = T>,
+    ) -> Option<T> {
+        let (mut message, mut idle_since) = (pin!(message), Instant::now());
         loop {
-            if let Ok(message) = timeout_at(since + patience, &mut message).await {
+            if let Ok(message) = timeout_at(idle_since + idle_timeout, &mut message).await {
                 return Some(message);
             }
-            since = Some(*self.0.borrow()).filter(|last_read| *last_read > since)?;
+            idle_since = Some(*self.0.borrow()).filter(|last_read| *last_read > idle_since)?;
         }
     }
 }
@@ -48,12 +53,12 @@ impl AsyncRead for TrackedSocket {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let before = buffer.filled().len();
-        let outcome = Pin::new(&mut self.socket).poll_read(context, buffer);
-        if buffer.filled().len() > before {
+        let previous_length = buffer.filled().len();
+        let result = Pin::new(&mut self.socket).poll_read(context, buffer);
+        if buffer.filled().len() > previous_length {
             self.last_read.send_replace(Instant::now());
         }
-        outcome
+        result
     }
 }
 

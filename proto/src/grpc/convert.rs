@@ -1,6 +1,6 @@
-//! Between the plain types and their wire form. All that comes in is checked and bounded here.
+//! Converts between the plain types and their wire form. All incoming data is validated and bounded here.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jiff::Timestamp;
@@ -11,8 +11,16 @@ use crate::{
     Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, truncate_message,
 };
 
+/// The largest message that either side accepts: one child set and its envelope.
+pub const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 const MAX_ADDRESSES: usize = 8;
+const MAX_ADDRESS_BYTES: usize = 253;
 const MAX_OTHER_AGENTS: usize = 4;
+
+/// Converts a duration to the milliseconds that the wire carries.
+pub fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
 
 fn required<T>(field: Option<T>, name: &str) -> Result<T, Malformed> {
     field.ok_or_else(|| Malformed(format!("the {name} is missing")))
@@ -22,7 +30,7 @@ fn unknown_action(number: i32) -> Malformed {
     Malformed(format!("action {number} is unknown to this release"))
 }
 
-fn time(seconds: i64) -> Timestamp {
+fn timestamp(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds.clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second()))
         .unwrap_or_default()
 }
@@ -78,7 +86,7 @@ impl TryFrom<wire::Instruction> for Instruction {
 
     fn try_from(instruction: wire::Instruction) -> Result<Self, Malformed> {
         let action = match instruction.action() {
-            // The copy lets go of the receive buffer, which the slice would keep alive whole.
+            // The bytes are copied because a slice would keep the entire receive buffer alive.
             wire::Action::Run => {
                 Action::Run(ChildSet::from_json(Bytes::copy_from_slice(&instruction.children)))
             }
@@ -93,7 +101,7 @@ impl TryFrom<wire::Instruction> for Instruction {
             replaces: instruction.replaces.map(Into::into),
             born: Born(instruction.born),
             action,
-            held_until: instruction.held_until.map(time),
+            held_until: instruction.held_until.map(timestamp),
         })
     }
 }
@@ -129,7 +137,7 @@ impl TryFrom<wire::Slot> for Slot {
             stamp: required(slot.stamp, "stamp")?.into(),
             born: Born(slot.born),
             intent,
-            held_until: slot.held_until.map(time),
+            held_until: slot.held_until.map(timestamp),
         })
     }
 }
@@ -192,12 +200,12 @@ impl From<wire::Health> for Health {
             phase,
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.and_then(checked_contents),
-            held_until: health.held_until.map(time),
+            held_until: health.held_until.map(timestamp),
             scaled_to: health.scaled_to,
             addresses: health
                 .addresses
                 .into_iter()
-                .filter(|address| address.len() <= 253)
+                .filter(|address| address.len() <= MAX_ADDRESS_BYTES)
                 .take(MAX_ADDRESSES)
                 .collect(),
             ready_replicas: health.ready_replicas,
@@ -208,12 +216,15 @@ impl From<wire::Health> for Health {
 
 impl From<Report> for wire::Report {
     fn from(report: Report) -> Self {
-        let refusal = |r: Refusal| wire::Refusal { stamp: Some(r.stamp.into()), cause: Some(r.cause.into()) };
+        let to_wire = |refusal: Refusal| wire::Refusal {
+            stamp: Some(refusal.stamp.into()),
+            cause: Some(refusal.cause.into()),
+        };
         Self {
             app: Some((&report.app).into()),
             slot: report.slot.map(Into::into),
             health: Some(report.health.into()),
-            refusal: report.refusal.map(refusal),
+            refusal: report.refusal.map(to_wire),
         }
     }
 }
@@ -222,12 +233,14 @@ impl TryFrom<wire::Report> for Report {
     type Error = Malformed;
 
     fn try_from(report: wire::Report) -> Result<Self, Malformed> {
-        let refusal = |r: wire::Refusal| Some(Refusal { stamp: r.stamp?.into(), cause: r.cause?.into() });
+        let from_wire = |refusal: wire::Refusal| {
+            Some(Refusal { stamp: refusal.stamp?.into(), cause: refusal.cause?.into() })
+        };
         Ok(Self {
             app: required(report.app, "app")?.try_into()?,
             slot: report.slot.map(TryInto::try_into).transpose()?,
             health: report.health.unwrap_or_default().into(),
-            refusal: report.refusal.and_then(refusal),
+            refusal: report.refusal.and_then(from_wire),
         })
     }
 }
@@ -276,7 +289,7 @@ mod tests {
             replaces: Some(STAMP),
             born: Born(5),
             action,
-            held_until: Some(time(9)),
+            held_until: Some(timestamp(9)),
         }
     }
 
@@ -307,10 +320,10 @@ mod tests {
                 stamp: STAMP,
                 born: Born(5),
                 intent: Intent::Run(Digest::of("x")),
-                held_until: Some(time(9)),
+                held_until: Some(timestamp(9)),
             }),
             health: Health {
-                held_until: Some(time(8)),
+                held_until: Some(timestamp(8)),
                 phase: Phase::Failed,
                 awaits_gateway: true,
                 contents: Some(Arc::new(Contents {

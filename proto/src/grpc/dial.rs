@@ -14,7 +14,7 @@ use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 
 use super::{
-    Activity, Binding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHub, tunnel,
+    Activity, ChannelBinding, MAX_MESSAGE_BYTES, PrivateKey, trust::PinnedHubVerifier, tunnel,
     wire::fleet_service_client::FleetServiceClient,
 };
 use crate::{Digest, FleetId, HubAddress};
@@ -35,7 +35,7 @@ pub struct Credential {
 pub struct Connection {
     pub client: FleetServiceClient<Transport>,
     pub address: HubAddress,
-    pub binding: Binding,
+    pub binding: ChannelBinding,
     pub activity: Activity,
     _driver: JoinSet<hyper::Result<()>>,
 }
@@ -51,6 +51,7 @@ pub enum DialError {
     Unreachable(HubAddress, io::Error),
 }
 
+/// Connects to the hub of `fleet`, whose certificate must chain to the CA key with the hash `pin`.
 pub async fn dial(
     address: &HubAddress,
     fleet: FleetId,
@@ -63,8 +64,8 @@ pub async fn dial(
         tcp.set_nodelay(true)?;
         handshake(address, config, tcp).await
     };
-    let outcome = tokio::time::timeout(DIAL_TIMEOUT, attempt).await;
-    outcome.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+    let result = tokio::time::timeout(DIAL_TIMEOUT, attempt).await;
+    result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
             Some(rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer)) => {
                 DialError::AnotherCa(address.clone())
@@ -80,7 +81,7 @@ fn tls_config(
     credential: Option<&Credential>,
 ) -> Result<ClientConfig, rustls::Error> {
     let provider = rustls::crypto::aws_lc_rs::default_provider();
-    let verifier = PinnedHub { fleet, pin, algorithms: provider.signature_verification_algorithms };
+    let verifier = PinnedHubVerifier { fleet, pin, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
@@ -97,11 +98,12 @@ fn tls_config(
 }
 
 async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -> io::Result<Connection> {
-    // The name is sent only so that a proxy can route by it.
+    // The server name is sent only so that a proxy can route by SNI. The hub's certificate is not checked
+    // against it.
     let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
     let (tcp, activity) = Activity::track(tcp);
     let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
-    let binding = Binding::of(tls.get_ref().1).map_err(io::Error::other)?;
+    let binding = ChannelBinding::of(tls.get_ref().1).map_err(io::Error::other)?;
 
     let (sender, connection) =
         http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.map_err(io::Error::other)?;

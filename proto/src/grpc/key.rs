@@ -11,9 +11,9 @@ use crate::{Digest, Malformed};
 
 /// Keying material that only the two ends of one TLS connection know.
 #[derive(Clone, Copy)]
-pub struct Binding([u8; 32]);
+pub struct ChannelBinding([u8; 32]);
 
-impl Binding {
+impl ChannelBinding {
     pub fn of<Side>(connection: &ConnectionCommon<Side>) -> Result<Self, rustls::Error> {
         connection.export_keying_material([0; 32], b"EXPORTER-flotilla-proof-1", None).map(Self)
     }
@@ -46,8 +46,8 @@ impl PrivateKey {
         Bytes::copy_from_slice(self.pair.public_key().as_ref())
     }
 
-    /// A proof that holds on this connection alone.
-    pub fn prove(&self, binding: &Binding, cluster_uid: &str) -> wire::Proof {
+    /// Returns a proof of holding this key that is valid only on the connection with this binding.
+    pub fn prove(&self, binding: &ChannelBinding, cluster_uid: &str) -> wire::Proof {
         wire::Proof {
             identity_key: self.public_bytes(),
             cluster_uid: cluster_uid.to_owned(),
@@ -64,14 +64,14 @@ impl PublicKey {
         bytes.try_into().map(Self).map_err(|_| Malformed("a key must be a raw Ed25519 public key".into()))
     }
 
-    /// The key in a proof, if its holder signed for this very connection.
-    pub fn proven_by(proof: &wire::Proof, binding: &Binding) -> Result<Self, Malformed> {
+    /// Returns the key in a proof, if the proof was signed for the connection with this binding.
+    pub fn proven_by(proof: &wire::Proof, binding: &ChannelBinding) -> Result<Self, Malformed> {
         let key = Self::from_bytes(&proof.identity_key)?;
         let verified = UnparsedPublicKey::new(&ED25519, key.0).verify(&binding.0, &proof.signature);
         verified.map(|()| key).map_err(|_| Malformed("the proof was not signed for this connection".into()))
     }
 
-    /// How a MemberCluster and a certificate name this key.
+    /// Returns the hash by which a MemberCluster and a certificate identify this key.
     pub fn fingerprint(&self) -> Digest {
         Digest::of(self.0)
     }
@@ -88,9 +88,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_proof_holds_only_for_its_own_connection_and_key() {
+    fn a_proof_is_valid_only_for_its_connection_and_key() {
         let (key, other) = (PrivateKey::generate().unwrap(), PrivateKey::generate().unwrap());
-        let (here, elsewhere) = (Binding([1; 32]), Binding([2; 32]));
+        let (here, elsewhere) = (ChannelBinding([1; 32]), ChannelBinding([2; 32]));
         let proof = key.prove(&here, "uid");
         assert_eq!(PublicKey::proven_by(&proof, &here), PublicKey::from_bytes(&key.public_bytes()));
 

@@ -1,4 +1,5 @@
-//! How an agent knows its hub: by a pinned CA key and the fleet's own name, never by address.
+//! How an agent authenticates its hub: by a pinned CA key and a name derived from the fleet id, never by
+//! address.
 //!
 //! The hub can therefore move, or sit behind any load balancer that passes TLS through.
 
@@ -15,17 +16,17 @@ use rustls::{
 
 use crate::{Digest, FleetId};
 
-/// The name in the hub's certificate.
+/// Returns the DNS name in the hub's certificate.
 pub fn hub_name(fleet: FleetId) -> String {
     format!("hub.fleet-{fleet}.flotilla.internal")
 }
 
-/// The hash of a certificate's public key.
+/// Returns the hash of a certificate's public key.
 pub fn pin_of(certificate: &CertificateDer<'_>) -> Result<Digest, Error> {
     Ok(Digest::of(ParsedCertificate::try_from(certificate)?.subject_public_key_info()))
 }
 
-/// Checks that a certificate is the hub's, by a path through `chain` to the one whose key is pinned.
+/// Checks that `leaf` has the hub's name, and that `chain` links it to a certificate with the pinned key.
 pub fn verify_hub(
     leaf: &CertificateDer<'_>,
     chain: &[CertificateDer<'_>],
@@ -34,13 +35,13 @@ pub fn verify_hub(
     now: UnixTime,
 ) -> Result<(), Error> {
     let pinned = chain.iter().position(|certificate| pin_of(certificate) == Ok(pin));
-    let (between, from_pinned) = chain.split_at(pinned.ok_or(CertificateError::UnknownIssuer)?);
+    let (intermediates, from_pinned) = chain.split_at(pinned.ok_or(CertificateError::UnknownIssuer)?);
     let mut roots = RootCertStore::empty();
     roots.add(from_pinned[0].clone())?;
 
-    let (leaf, algorithms) =
-        (ParsedCertificate::try_from(leaf)?, default_provider().signature_verification_algorithms);
-    verify_server_cert_signed_by_trust_anchor(&leaf, &roots, between, now, algorithms.all)?;
+    let leaf = ParsedCertificate::try_from(leaf)?;
+    let algorithms = default_provider().signature_verification_algorithms;
+    verify_server_cert_signed_by_trust_anchor(&leaf, &roots, intermediates, now, algorithms.all)?;
     verify_server_name(
         &leaf,
         &ServerName::try_from(hub_name(fleet)).map_err(|_| CertificateError::NotValidForName)?,
@@ -48,13 +49,13 @@ pub fn verify_hub(
 }
 
 #[derive(Debug)]
-pub(super) struct PinnedHub {
+pub(super) struct PinnedHubVerifier {
     pub fleet: FleetId,
     pub pin: Digest,
     pub algorithms: WebPkiSupportedAlgorithms,
 }
 
-impl ServerCertVerifier for PinnedHub {
+impl ServerCertVerifier for PinnedHubVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer<'_>,

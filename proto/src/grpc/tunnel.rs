@@ -20,7 +20,7 @@ pub(super) async fn connect(address: &HubAddress) -> io::Result<TcpStream> {
     else {
         return TcpStream::connect((address.host(), address.port())).await;
     };
-    // The matcher has taken any password out of this.
+    // The matcher has removed any password from this URI, so it is safe to print.
     let uri = proxy.uri();
     if uri.scheme_str() != Some("http") {
         return Err(io::Error::other(format!("the proxy {uri} is not an http:// one; change HTTPS_PROXY")));

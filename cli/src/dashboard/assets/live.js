@@ -1,83 +1,115 @@
-// Keeps the page current, and adds the keyboard and the theme. Every page is whole without it.
+// Keeps the page current, and adds keyboard navigation, search as you type and the theme button.
+// The server renders every page in full, so each can be read without this script.
 
-const REFRESH_MS = 1500;
-// A change waits this long for someone who may be copying a message.
-const COPYING_MS = 8000;
+const REFRESH_INTERVAL_MS = 1500;
+const FETCH_TIMEOUT_MS = 10_000;
+// Replacing the content clears the selection. While text is selected, updates are put off for at most this long.
+const MAX_SELECTION_DELAY_MS = 8000;
+
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("theme") ?? "";
 
-let shown = "";
-let currentAt = Date.now();
-let asked = 0;
+let shownHtml = "";
+let lastUpToDateAt = Date.now();
+let latestRequestId = 0;
 
 /**
- * Swaps in the current content, and keeps the focus, the scrolling and what is unfolded.
+ * Returns the focusable elements in a container whose href, or lack of one, is the same as the given element's.
+ * @param {Element} container
+ * @param {Element | null} element
+ * @returns {HTMLElement[]}
+ */
+function elementsWithSameHref(container, element) {
+  const href = element?.getAttribute("href");
+  return [...container.querySelectorAll("a, summary")].flatMap((candidate) =>
+    candidate instanceof HTMLElement && candidate.getAttribute("href") === href ? [candidate] : [],
+  );
+}
+
+/**
+ * Replaces the page's content with that of a new page. The focus, the scroll positions and the open details are kept.
  * @param {string} html
  * @returns {void}
  */
-function show(html) {
-  const old = document.querySelector("main");
-  const fresh = new DOMParser().parseFromString(html, "text/html").querySelector("main");
-  if (!old || !fresh) return;
+function replaceContent(html) {
+  const oldMain = document.querySelector("main");
+  const newMain = new DOMParser().parseFromString(html, "text/html").querySelector("main");
+  if (!oldMain || !newMain) return;
 
+  // The focused element is found again by its href, and by its position among the elements that share that href.
   const focused = document.activeElement;
-  /** @type {(within: Element) => HTMLElement[]} */
-  const twins = (within) =>
-    [...within.querySelectorAll("a, summary")].flatMap((other) =>
-      other instanceof HTMLElement && other.getAttribute("href") === focused?.getAttribute("href") ? [other] : [],
-    );
-  const place = focused instanceof HTMLElement ? twins(old).indexOf(focused) : -1;
-  const offsets = [...old.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
-  for (const { id } of old.querySelectorAll("details[open]")) {
-    fresh.querySelector(`#${id}`)?.setAttribute("open", "");
+  const focusedIndex = focused instanceof HTMLElement ? elementsWithSameHref(oldMain, focused).indexOf(focused) : -1;
+  const scrollOffsets = [...oldMain.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
+  for (const { id } of oldMain.querySelectorAll("details[open]")) {
+    newMain.querySelector(`#${id}`)?.setAttribute("open", "");
   }
-  old.replaceWith(fresh);
-  for (const [index, box] of fresh.querySelectorAll(".scroll").entries()) box.scrollLeft = offsets[index] ?? 0;
-  twins(fresh)[place]?.focus({ preventScroll: true });
-}
 
-/** @returns {Promise<void>} */
-async function refresh() {
-  const turn = ++asked;
-  const answer = fetch(location.href, { signal: AbortSignal.timeout(10_000) });
-  const html = await answer.then((response) => response.text()).catch(() => null);
-  if (turn !== asked) return;
-  document.getElementById("stopped")?.toggleAttribute("hidden", html !== null);
-  if (html === null) return;
-  const isSelecting = getSelection()?.type === "Range" && document.activeElement?.id !== "search";
-  if (html !== shown && isSelecting && Date.now() < currentAt + COPYING_MS) return;
-  if (html !== shown) show(html);
-  shown = html;
-  currentAt = Date.now();
+  oldMain.replaceWith(newMain);
+  for (const [index, box] of newMain.querySelectorAll(".scroll").entries()) {
+    box.scrollLeft = scrollOffsets[index] ?? 0;
+  }
+  elementsWithSameHref(newMain, focused)[focusedIndex]?.focus({ preventScroll: true });
 }
-
-/** @returns {Promise<void>} */
-async function keepCurrent() {
-  if (!document.hidden) await refresh();
-  setTimeout(keepCurrent, REFRESH_MS);
-}
-
-/** @type {Record<string, [number, number] | undefined>} */
-const STEPS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 /**
- * The next link in the map from a cell, past those that have none.
- * @param {HTMLTableCellElement} cell
- * @param {[number, number]} step
- * @returns {HTMLAnchorElement | undefined}
+ * Fetches the page again and shows what has changed. If that fails, it shows the warning that the server has stopped.
+ * @returns {Promise<void>}
  */
-function neighbour(cell, [down, right]) {
-  const row = cell.closest("tr")?.rowIndex ?? 0;
-  const next = cell.closest("table")?.rows[row + down]?.cells[cell.cellIndex + right];
-  return next && (next.querySelector("a") ?? neighbour(next, [down, right]));
+async function refresh() {
+  const requestId = ++latestRequestId;
+  const html = await fetch(location.href, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) })
+    .then((response) => response.text())
+    .catch(() => null);
+  // Typing a search starts further requests, and only the latest may be shown.
+  if (requestId !== latestRequestId) return;
+
+  document.getElementById("stopped")?.toggleAttribute("hidden", html !== null);
+  if (html === null) return;
+
+  if (html !== shownHtml) {
+    const hasSelection = getSelection()?.type === "Range" && document.activeElement?.id !== "search";
+    if (hasSelection && Date.now() < lastUpToDateAt + MAX_SELECTION_DELAY_MS) return;
+    replaceContent(html);
+    shownHtml = html;
+  }
+  lastUpToDateAt = Date.now();
 }
 
+/** @returns {Promise<void>} */
+async function refreshPeriodically() {
+  if (!document.hidden) await refresh();
+  setTimeout(refreshPeriodically, REFRESH_INTERVAL_MS);
+}
+
+/** @typedef {{rows: number, columns: number}} Direction */
+
+/** @type {Record<string, Direction | undefined>} */
+const DIRECTION_BY_KEY = {
+  ArrowUp: { rows: -1, columns: 0 },
+  ArrowDown: { rows: 1, columns: 0 },
+  ArrowLeft: { rows: 0, columns: -1 },
+  ArrowRight: { rows: 0, columns: 1 },
+};
+
+/**
+ * Returns the nearest link in one direction from a cell of the map, skipping the cells that have none.
+ * @param {HTMLTableCellElement} cell
+ * @param {Direction} direction
+ * @returns {HTMLAnchorElement | undefined}
+ */
+function nearestLink(cell, direction) {
+  const rowIndex = (cell.closest("tr")?.rowIndex ?? 0) + direction.rows;
+  const nextCell = cell.closest("table")?.rows[rowIndex]?.cells[cell.cellIndex + direction.columns];
+  return nextCell && (nextCell.querySelector("a") ?? nearestLink(nextCell, direction));
+}
+
+// The arrow keys move within the map, and "/" goes to the search box.
 document.addEventListener("keydown", (event) => {
   if (event.altKey || event.ctrlKey || event.metaKey || !(event.target instanceof HTMLElement)) return;
   const cell = event.target.closest(".map td, .map th");
-  const step = STEPS[event.key];
-  if (step && cell instanceof HTMLTableCellElement) {
-    neighbour(cell, step)?.focus();
+  const direction = DIRECTION_BY_KEY[event.key];
+  if (direction && cell instanceof HTMLTableCellElement) {
+    nearestLink(cell, direction)?.focus();
     event.preventDefault();
   } else if (event.key === "/" && event.target.id !== "search") {
     document.getElementById("search")?.focus();
@@ -85,12 +117,14 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
+// The search is kept in the URL, so that the server applies it and a link to the page includes it.
 document.addEventListener("input", ({ target }) => {
   if (!(target instanceof HTMLInputElement)) return;
   history.replaceState(null, "", target.value ? `?${new URLSearchParams({ q: target.value })}` : location.pathname);
   refresh();
 });
 
+// The theme follows the system's setting until its button is pressed.
 document.addEventListener("click", ({ target }) => {
   if (target !== document.getElementById("theme")) return;
   const isDark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
@@ -98,4 +132,4 @@ document.addEventListener("click", ({ target }) => {
   localStorage.setItem("theme", root.dataset.theme);
 });
 
-setTimeout(keepCurrent, REFRESH_MS);
+setTimeout(refreshPeriodically, REFRESH_INTERVAL_MS);

@@ -1,8 +1,9 @@
-//! Stands in for an upgrade in every test run: today's planner and agent logic take over from a snapshot of the
+//! Replays an upgrade in every test run: the current planner and agent logic take over from a snapshot of the
 //! released programs. No cluster is needed.
 
 mod agent;
 mod hub;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,32 +13,31 @@ use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use self::{agent::Agent, hub::Hub};
+use self::{agent::ReplayAgent, hub::ReplayedHub};
 use super::{
-    Snapshot,
-    baseline::must_stay,
-    fleet::{items, qualified_name, ready_reason, text},
-    progress,
+    FleetSnapshot,
+    baseline::must_not_change,
+    fleet::{qualified_name, ready_reason},
+    rollout_progress,
 };
+use crate::json::{items, text};
 
 /// Enough for an instruction, its report and all that follows from that.
 const ROUNDS: usize = 8;
 
-#[track_caller]
-fn read<T: DeserializeOwned>(stored: &Value) -> T {
-    serde_json::from_value(stored.clone()).expect("what the release stored opens")
-}
-
-/// Runs until nothing more is sent. Gives the hub, and all that it and the agents have changed.
-fn take_over(snapshot: &Snapshot) -> (Hub, BTreeSet<String>) {
+/// Runs until nothing more is sent. Returns the hub, and a description of each change that it or an agent
+/// made.
+fn take_over(snapshot: &FleetSnapshot) -> (ReplayedHub, BTreeSet<String>) {
     let now = snapshot.taken + SignedDuration::from_mins(1);
-    let mut hub = Hub::start(snapshot, now);
-    let agents =
-        snapshot.members.iter().map(|(name, stored)| (ClusterName::new(name), Agent::start(stored, now)));
+    let mut hub = ReplayedHub::start(snapshot, now);
+    let agents = snapshot
+        .members
+        .iter()
+        .map(|(name, stored)| (ClusterName::new(name), ReplayAgent::start(stored, now)));
     let agents: BTreeMap<_, _> = agents.collect();
     for round in 1..=ROUNDS {
         for (cluster, agent) in &agents {
-            agent.reconcile().into_iter().for_each(|report| hub.take_report(cluster, report));
+            agent.reconcile().into_iter().for_each(|report| hub.record_report(cluster, report));
         }
         let sends = hub.reconcile();
         assert!(round < ROUNDS || sends.is_empty(), "the hub keeps sending {sends:?}");
@@ -50,13 +50,13 @@ fn take_over(snapshot: &Snapshot) -> (Hub, BTreeSet<String>) {
     (hub, changes)
 }
 
-fn named<'a>(objects: &'a mut [Value], name: &str) -> &'a mut Value {
+fn find_by_name<'a>(objects: &'a mut [Value], name: &str) -> &'a mut Value {
     objects.iter_mut().find(|object| qualified_name(object) == name).unwrap()
 }
 
 #[test]
 fn taking_over_from_the_release_only_finishes_the_removals_that_were_under_way() {
-    let snapshot = Snapshot::released().unwrap();
+    let snapshot = FleetSnapshot::released().unwrap();
     let (hub, changes) = take_over(&snapshot);
     let removals = [
         "fra-1 deletes leaving/finalizing",
@@ -70,22 +70,22 @@ fn taking_over_from_the_release_only_finishes_the_removals_that_were_under_way()
     let waiting = hub.apps.iter().filter(|(_, app)| app.tombstone.is_some()).map(|(id, _)| id.to_string());
     assert_eq!(Vec::from_iter(waiting), ["leaving/stuck"]);
 
-    let now: BTreeMap<_, _> = hub.apps.iter().map(|(id, app)| (id.to_string(), &app.stored)).collect();
-    for before in snapshot.apps.iter().filter(|app| must_stay(&app["metadata"]["namespace"])) {
-        let (name, before) = (qualified_name(before), &before["status"]);
-        let status = json!(now[&name].as_ref().unwrap().status.as_ref().unwrap());
-        assert_eq!(progress(&status), progress(before), "{name}");
+    let current: BTreeMap<_, _> = hub.apps.iter().map(|(id, app)| (id.to_string(), &app.stored)).collect();
+    for previous in snapshot.apps.iter().filter(|app| must_not_change(&app["metadata"]["namespace"])) {
+        let (name, previous) = (qualified_name(previous), &previous["status"]);
+        let status = json!(current[&name].as_ref().unwrap().status.as_ref().unwrap());
+        assert_eq!(rollout_progress(&status), rollout_progress(previous), "{name}");
         let ready = |status: &Value| status["summary"]["ready"].as_u64();
-        assert!(ready(&status) >= ready(before), "{name} is Ready on fewer clusters: {status:#}");
+        assert!(ready(&status) >= ready(previous), "{name} is Ready on fewer clusters: {status:#}");
     }
 }
 
 #[test]
 fn a_takeover_that_changes_something_is_noticed() {
-    let mut snapshot = Snapshot::released().unwrap();
-    named(&mut snapshot.apps, "default/adopted")["spec"]["image"] = json!("adopted:2");
+    let mut snapshot = FleetSnapshot::released().unwrap();
+    find_by_name(&mut snapshot.apps, "default/adopted")["spec"]["image"] = json!("adopted:2");
     let services = snapshot.members.get_mut("sha-1").unwrap().children.get_mut("Service").unwrap();
-    named(services, "team/paused")["spec"]["ports"][0]["port"] = json!(1);
+    find_by_name(services, "team/paused")["spec"]["ports"][0]["port"] = json!(1);
     let (_, changes) = take_over(&snapshot);
     for change in [
         "the hub makes a revision of default/adopted",
@@ -98,7 +98,7 @@ fn a_takeover_that_changes_something_is_noticed() {
 
 #[test]
 fn the_snapshot_has_an_app_in_every_state() {
-    let Snapshot { mut apps, tombstones, .. } = Snapshot::released().unwrap();
+    let FleetSnapshot { mut apps, tombstones, .. } = FleetSnapshot::released().unwrap();
     for (app, reason) in [
         ("team/full", "Ready"),
         ("team/updating", "Progressing"),
@@ -110,29 +110,29 @@ fn the_snapshot_has_an_app_in_every_state() {
         ("team/held", "ChangeHeld"),
         ("team/mistyped", "NoClusters"),
     ] {
-        assert_eq!(ready_reason(named(&mut apps, app)), Some(reason), "{app}");
+        assert_eq!(ready_reason(find_by_name(&mut apps, app)), Some(reason), "{app}");
     }
-    assert!(named(&mut apps, "leaving/finalizing")["metadata"]["deletionTimestamp"].is_string());
+    assert!(find_by_name(&mut apps, "leaving/finalizing")["metadata"]["deletionTimestamp"].is_string());
     assert_eq!(tombstones.len(), 3);
 }
 
-/// Opens an object, and checks that no field of its status is lost on the way back.
+/// Parses an object, and checks that serializing it again loses no field of its status.
 #[track_caller]
-fn assert_opens_whole<K: DeserializeOwned + Serialize>(stored: &Value) {
-    let (written, stored) = (&json!(read::<K>(stored))["status"], &stored["status"]);
-    assert!(flotilla_agent::seen::contains(written, stored), "{stored:#} came back as {written:#}");
+fn assert_status_round_trips<K: DeserializeOwned + Serialize>(stored: &Value) {
+    let (written, stored) = (&json!(stored::deserialize::<K>(stored))["status"], &stored["status"]);
+    assert!(flotilla_agent::children::contains(written, stored), "{stored:#} came back as {written:#}");
 }
 
 #[test]
-fn every_stored_object_and_the_backup_open_whole() {
-    let snapshot = Snapshot::released().unwrap();
+fn every_stored_object_and_the_backup_parse_without_loss() {
+    let snapshot = FleetSnapshot::released().unwrap();
     let backup = Backup::parse(snapshot.backup.as_bytes()).unwrap();
     assert_eq!(
         (backup.apps.len(), backup.tombstones.len()),
         (snapshot.apps.len(), snapshot.tombstones.len())
     );
-    snapshot.apps.iter().chain(&backup.apps).for_each(assert_opens_whole::<WebApp>);
-    snapshot.clusters.iter().chain(&backup.clusters).for_each(assert_opens_whole::<MemberCluster>);
+    snapshot.apps.iter().chain(&backup.apps).for_each(assert_status_round_trips::<WebApp>);
+    snapshot.clusters.iter().chain(&backup.clusters).for_each(assert_status_round_trips::<MemberCluster>);
 }
 
 /// Adds the path of each field in `schema` that none of `values` sets.
@@ -142,7 +142,7 @@ fn find_unused(path: &str, schema: &Value, values: &[&Value], unused: &mut Vec<S
         return unused.push(path.to_owned());
     }
     // These are passed to Kubernetes as they are, so one use stands for all their fields.
-    if crate::reference::FROM_KUBERNETES.contains(&name) {
+    if crate::field_reference::FROM_KUBERNETES.contains(&name) {
         return;
     }
     if let Some(item) = schema.get("items") {
@@ -157,11 +157,12 @@ fn find_unused(path: &str, schema: &Value, values: &[&Value], unused: &mut Vec<S
 
 #[test]
 fn the_snapshot_uses_every_field_of_the_released_specs() {
-    let snapshot = Snapshot::released().unwrap();
+    let snapshot = FleetSnapshot::released().unwrap();
     let definitions: Value =
         serde_json::from_str(include_str!("../../../../crds/fixtures/crds-1.json")).unwrap();
     for (kind, objects) in [("WebApp", &snapshot.apps), ("MemberCluster", &snapshot.clusters)] {
-        let definition = items(&definitions).iter().find(|own| text(&own["spec"]["names"]["kind"]) == kind);
+        let definition =
+            items(&definitions).iter().find(|definition| text(&definition["spec"]["names"]["kind"]) == kind);
         let schema =
             &definition.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
         let unused_by = |objects: &[Value]| {

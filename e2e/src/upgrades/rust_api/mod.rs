@@ -3,6 +3,7 @@
 //! The code is only compiled, never run. It compiles for as long as each item can be reached by its released path
 //! and with its released signature, whether or not the item has moved or is hidden from the documentation.
 
+mod library;
 mod syntax;
 mod uses;
 
@@ -15,10 +16,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::{
-    fleet::{items, text},
-    version::{self, Version},
-};
+use self::library::Library;
+use super::version::{self, Version};
 use crate::sandbox::run;
 
 pub const FILE: &str = "api.rs";
@@ -38,48 +37,6 @@ const LIBRARIES: [(&str, bool); 6] = [
 /// JSON output is unstable. Allowing it for all of Cargo would make some dependencies build again.
 const RUSTDOC: &str =
     "#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc -Zunstable-options --output-format=json \"$@\"\n";
-
-struct Library {
-    json: Value,
-    may_grow: bool,
-}
-
-/// The one key of an object that stands for a Rust enum, and its value.
-fn variant(value: &Value) -> (&str, &Value) {
-    let first = value.as_object().and_then(|object| object.iter().next());
-    first.map_or((text(value), &Value::Null), |(key, inner)| (key, inner))
-}
-
-impl Library {
-    fn item(&self, id: &Value) -> &Value {
-        &self.json["index"][id.to_string()]
-    }
-
-    /// Where an item is defined, which may be in a private module.
-    fn definition(&self, id: &Value) -> String {
-        Vec::from_iter(items(&self.json["paths"][id.to_string()]["path"]).iter().map(text)).join("::")
-    }
-
-    /// Every item that a user can name, by its path.
-    fn exports(&self) -> Result<Vec<(String, &Value)>> {
-        let root = self.item(&self.json["root"]);
-        let mut found = vec![(text(&root["name"]).to_owned(), root)];
-        let mut next = 0;
-        while let Some((module, item)) = found.get(next).cloned() {
-            for child in items(&item["inner"]["module"]["items"]).iter().map(|id| self.item(id)) {
-                let (name, target) = match child["inner"].get("use") {
-                    Some(import) => (text(&import["name"]), self.item(&import["id"])),
-                    None => (text(&child["name"]), child),
-                };
-                let is_supported = target.is_object() && child["inner"]["use"]["is_glob"] != true;
-                ensure!(is_supported, "cannot follow {module}::{name}, a glob or another crate's item");
-                found.push((format!("{module}::{name}"), target));
-            }
-            next += 1;
-        }
-        Ok(found)
-    }
-}
 
 fn document(release: &Version) -> Result<Vec<Library>> {
     let folder = version::build_folder();
@@ -111,7 +68,7 @@ pub fn uses_of_every_item(release: &Version) -> Result<String> {
     // An `impl` that concerns two types is listed with both.
     let mut written = BTreeSet::new();
     for library in &libraries {
-        let syntax = syntax::Syntax { library, public_paths: &public_paths, own_type: "Self", elided: "'_" };
+        let syntax = syntax::Syntax { library, public_paths: &public_paths, self_type: "Self", elided: "'_" };
         for (path, item) in library.exports()? {
             code += &format!("\nuse {path} as _;\n");
             let uses = uses::of_item(syntax, &path, item).with_context(|| path.clone())?;

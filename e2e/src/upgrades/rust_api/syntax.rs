@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Library, variant};
-use crate::upgrades::fleet::{items, text};
+use super::library::{Library, variant};
+use crate::json::{items, text};
 
 /// Rustdoc says where another crate defines an item, not where it exports it. An item that is defined under one of
 /// these modules is exported from the module beside it, and any other from the root of its crate.
@@ -42,7 +42,7 @@ const PRELUDE: &str = "Box Clone Copy Default Eq Option Ord PartialEq PartialOrd
 
 fn foreign_path(definition: &str) -> String {
     match Vec::from_iter(definition.split("::"))[..] {
-        ["core" | "alloc", .., name] if PRELUDE.split(' ').any(|own| own == name) => name.to_owned(),
+        ["core" | "alloc", .., name] if PRELUDE.split(' ').any(|item| item == name) => name.to_owned(),
         ["std" | "core" | "alloc", module, .., name] => format!("std::{module}::{name}"),
         ["k8s_openapi", _version, ref modules @ .., _file, name] => {
             format!("k8s_openapi::{}::{name}", modules.join("::"))
@@ -60,7 +60,7 @@ pub fn join(list: &Value, separator: &str, write: impl Fn(&Value) -> String) -> 
     Vec::from_iter(items(list).iter().map(write)).join(separator)
 }
 
-/// `<A, B>`, or nothing for an empty list.
+/// Writes `<A, B>`, or nothing for an empty list.
 pub fn angled(list: &[String]) -> String {
     if list.is_empty() { String::new() } else { format!("<{}>", list.join(", ")) }
 }
@@ -71,7 +71,7 @@ pub struct Syntax<'a> {
     /// The path of each public item of Flotilla, by where it is defined.
     pub public_paths: &'a BTreeMap<String, String>,
     /// What to write for `Self`.
-    pub own_type: &'a str,
+    pub self_type: &'a str,
     /// What to write for a lifetime that is left out.
     pub elided: &'a str,
 }
@@ -84,7 +84,7 @@ pub struct Generics {
 }
 
 impl Generics {
-    /// A function's signature, after `fn`.
+    /// Writes a function's signature, without the leading `fn`.
     pub fn signature(&self, name: &str, inputs: &str, output: Option<&str>) -> String {
         let mut parameters = self.parameters.clone();
         parameters.sort_by_key(|parameter| !parameter.starts_with('\''));
@@ -94,7 +94,7 @@ impl Generics {
     }
 }
 
-/// The parameters that are written out, as opposed to those that `impl Trait` stands for.
+/// Returns the parameters that are written out, as opposed to those that `impl Trait` implies.
 pub fn declared(generics: &Value) -> impl Iterator<Item = &Value> {
     items(&generics["params"]).iter().filter(|parameter| parameter["kind"]["type"]["is_synthetic"] != true)
 }
@@ -103,11 +103,14 @@ pub fn declared(generics: &Value) -> impl Iterator<Item = &Value> {
 fn with_trait(ty: &Value, generics: &Value) -> Value {
     let mut ty = ty.clone();
     if let Some(path) = ty.get_mut("qualified_path").filter(|path| path["trait"]["path"] == "") {
-        let predicates = items(&generics["where_predicates"]).iter().map(|own| &own["bound_predicate"]);
-        let bounds =
-            predicates.filter(|own| own["type"] == path["self_type"]).flat_map(|own| items(&own["bounds"]));
-        let found =
-            bounds.map(|bound| &bound["trait_bound"]["trait"]).find(|own| own["id"] == path["trait"]["id"]);
+        let predicates =
+            items(&generics["where_predicates"]).iter().map(|predicate| &predicate["bound_predicate"]);
+        let bounds = predicates
+            .filter(|predicate| predicate["type"] == path["self_type"])
+            .flat_map(|predicate| items(&predicate["bounds"]));
+        let found = bounds
+            .map(|bound| &bound["trait_bound"]["trait"])
+            .find(|bound| bound["id"] == path["trait"]["id"]);
         if let Some(named) = found {
             path["trait"] = named.clone();
         }
@@ -116,11 +119,11 @@ fn with_trait(ty: &Value, generics: &Value) -> Value {
 }
 
 impl Syntax<'_> {
-    /// Anything that this cannot write comes out as code that does not compile.
+    /// Writes a type. One that is not supported comes out as code that does not compile.
     pub fn ty(&self, ty: &Value) -> String {
         match variant(ty) {
             ("resolved_path", path) => self.path(path, Vec::new()),
-            ("generic", name) if name == "Self" => self.own_type.to_owned(),
+            ("generic", name) if name == "Self" => self.self_type.to_owned(),
             ("generic" | "primitive", name) => text(name).to_owned(),
             ("tuple", parts) => format!("({})", join(parts, " ", |part| self.ty(part) + ",")),
             ("slice", item) => format!("[{}]", self.ty(item)),
@@ -151,7 +154,7 @@ impl Syntax<'_> {
         name.as_str().filter(|&name| name != "'_").unwrap_or(self.elided)
     }
 
-    /// A type or a trait with its arguments, and then `more` of them.
+    /// Writes a type or a trait with its generic arguments, followed by those in `more`.
     pub fn path(&self, path: &Value, more: Vec<String>) -> String {
         let definition = self.library.definition(&path["id"]);
         let name = match self.public_paths.get(&definition) {
@@ -161,7 +164,7 @@ impl Syntax<'_> {
             None => foreign_path(&definition),
         };
         if let Some(call) = path["args"].get("parenthesized") {
-            // A closure's lifetimes are its own.
+            // Lifetimes that are elided in a closure's signature are independent of the function's.
             let inner = Syntax { elided: "'_", ..*self };
             let output =
                 Some(&call["output"]).filter(|ty| !ty.is_null()).map(|ty| format!(" -> {}", inner.ty(ty)));
@@ -177,10 +180,11 @@ impl Syntax<'_> {
             ("const", value) => text(&value["expr"]).to_owned(),
             (_, ty) => self.ty(ty),
         });
-        let constraints = items(&given["constraints"]).iter().map(|own| match variant(&own["binding"]) {
-            ("equality", term) => format!("{} = {}", text(&own["name"]), self.ty(&term["type"])),
-            (_, bounds) => format!("{}: {}", text(&own["name"]), self.bounds(bounds)),
-        });
+        let constraints =
+            items(&given["constraints"]).iter().map(|constraint| match variant(&constraint["binding"]) {
+                ("equality", term) => format!("{} = {}", text(&constraint["name"]), self.ty(&term["type"])),
+                (_, bounds) => format!("{}: {}", text(&constraint["name"]), self.bounds(bounds)),
+            });
         name + &angled(&Vec::from_iter(arguments.chain(constraints).chain(more)))
     }
 
@@ -202,12 +206,12 @@ impl Syntax<'_> {
     }
 
     /// Adds an item's generics to those of what surrounds it.
-    pub fn generics(&self, outer: &Generics, own: &Value) -> Generics {
+    pub fn generics(&self, outer: &Generics, inner: &Value) -> Generics {
         let lifetimes = |list: &Value| join(list, " + ", |name| text(name).to_owned());
         let bounded =
             |name: &str, bounds: String| format!("{name}: {bounds}").trim_end_matches([':', ' ']).to_owned();
         let mut all = outer.clone();
-        all.parameters.extend(declared(own).map(|parameter| {
+        all.parameters.extend(declared(inner).map(|parameter| {
             let name = text(&parameter["name"]);
             match variant(&parameter["kind"]) {
                 ("lifetime", kind) => bounded(name, lifetimes(&kind["outlives"])),
@@ -215,14 +219,14 @@ impl Syntax<'_> {
                 (_, kind) => bounded(name, self.bounds(&kind["bounds"])),
             }
         }));
-        all.predicates.extend(items(&own["where_predicates"]).iter().map(|predicate| {
+        all.predicates.extend(items(&inner["where_predicates"]).iter().map(|predicate| {
             match variant(predicate) {
-                ("lifetime_predicate", own) => {
-                    format!("{}: {}", text(&own["lifetime"]), lifetimes(&own["outlives"]))
+                ("lifetime_predicate", bound) => {
+                    format!("{}: {}", text(&bound["lifetime"]), lifetimes(&bound["outlives"]))
                 }
                 (_, bound) => format!(
                     "{}: {}",
-                    self.ty(&with_trait(&bound["type"], own)),
+                    self.ty(&with_trait(&bound["type"], inner)),
                     self.bounds(&bound["bounds"])
                 ),
             }

@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 
 use super::{
+    library::variant,
     syntax::{Generics, Syntax, angled, declared},
-    variant,
 };
-use crate::upgrades::fleet::{items, text};
+use crate::json::{items, text};
 
 /// Users cannot name the first three. The others come and go with a type's private fields, and nothing here
 /// catches a panic.
@@ -20,10 +20,10 @@ pub fn of_item(syntax: Syntax, path: &str, item: &Value) -> Result<Vec<String>> 
     let (kind, inner) = variant(&item["inner"]);
     let generics = syntax.generics(&Generics::default(), &inner["generics"]);
     let names = declared(&inner["generics"]).map(|parameter| text(&parameter["name"]).to_owned());
-    let own_type = format!("{path}{}", angled(&Vec::from_iter(names)));
-    let syntax = Syntax { own_type: &own_type, ..syntax };
+    let self_type = format!("{path}{}", angled(&Vec::from_iter(names)));
+    let syntax = Syntax { self_type: &self_type, ..syntax };
     let with_value = |body: String| {
-        format!("fn {} {{ {body} }}", generics.signature("f", &format!("v: &{own_type}"), None))
+        format!("fn {} {{ {body} }}", generics.signature("f", &format!("v: &{self_type}"), None))
     };
     let mut uses = match kind {
         "module" => Vec::new(),
@@ -95,7 +95,7 @@ fn match_arm(syntax: Syntax, path: &str, shape: &Value) -> String {
     let (mut patterns, mut values, mut types) = (Vec::new(), String::new(), String::new());
     // The private fields of a tuple are null.
     for (index, field) in
-        ids.iter().map(|id| syntax.library.item(id)).enumerate().filter(|(_, own)| own.is_object())
+        ids.iter().map(|id| syntax.library.item(id)).enumerate().filter(|(_, field)| field.is_object())
     {
         let name = text(&field["name"]);
         patterns.push(format!("{}: f{index}", if name == "type" { "r#type" } else { name }));
@@ -123,15 +123,17 @@ fn match_arm(syntax: Syntax, path: &str, shape: &Value) -> String {
 /// Matches every variant. Where none has fields, `as` shows their order, so that must stay too.
 fn match_variants(syntax: Syntax, path: &str, definition: &Value) -> String {
     let variants = items(&definition["variants"]).iter().map(|id| syntax.library.item(id));
-    let variants: Vec<_> =
-        variants.map(|own| (format!("{path}::{}", text(&own["name"])), &own["inner"]["variant"])).collect();
-    let mut arms: Vec<_> = variants.iter().map(|(path, own)| match_arm(syntax, path, &own["kind"])).collect();
+    let variants: Vec<_> = variants
+        .map(|item| (format!("{path}::{}", text(&item["name"])), &item["inner"]["variant"]))
+        .collect();
+    let mut arms: Vec<_> =
+        variants.iter().map(|(path, inner)| match_arm(syntax, path, &inner["kind"])).collect();
     arms.extend(syntax.library.may_grow.then(|| "_ => {}".into()));
     let mut code = format!("match v {{\n    {}\n}}", arms.join("\n    "));
-    if variants.iter().all(|(_, own)| own["kind"] == "plain") {
+    if variants.iter().all(|(_, inner)| inner["kind"] == "plain") {
         let mut next = 0;
-        for (path, own) in &variants {
-            let number: i64 = text(&own["discriminant"]["value"]).parse().unwrap_or(next);
+        for (path, inner) in &variants {
+            let number: i64 = text(&inner["discriminant"]["value"]).parse().unwrap_or(next);
             code += &format!("\n    const _: () = assert!({path} as i64 == {number});");
             next = number + 1;
         }
@@ -141,19 +143,19 @@ fn match_variants(syntax: Syntax, path: &str, definition: &Value) -> String {
 
 /// Implements a trait as a user would have: with all of its methods, and with only those that have no default.
 fn implement(syntax: Syntax, path: &str, definition: &Value) -> Vec<String> {
-    let syntax = Syntax { own_type: "Self", ..syntax };
+    let syntax = Syntax { self_type: "Self", ..syntax };
     let with = |has_defaults: bool| {
         let (mut parameters, mut names, mut members) = (Vec::new(), Vec::new(), String::new());
         for member in items(&definition["items"]).iter().map(|id| syntax.library.item(id)) {
             let name = text(&member["name"]);
             match variant(&member["inner"]) {
-                ("assoc_type", own) => {
-                    parameters.push(format!("{name}: {}", syntax.bounds(&own["bounds"])));
+                ("assoc_type", inner) => {
+                    parameters.push(format!("{name}: {}", syntax.bounds(&inner["bounds"])));
                     names.push(name.to_owned());
                     members += &format!("    type {name} = {name};\n");
                 }
-                (_, own) if own["has_body"] == true && !has_defaults => {}
-                (_, own) => members += &format!("    {}\n", method(syntax, name, own)),
+                (_, inner) if inner["has_body"] == true && !has_defaults => {}
+                (_, inner) => members += &format!("    {}\n", method(syntax, name, inner)),
             }
         }
         let (list, names) = (names.join(", "), angled(&names));
@@ -178,12 +180,12 @@ fn method(syntax: Syntax, name: &str, function: &Value) -> String {
     format!("{}fn {signature} {{ {body} }}", qualifier(function))
 }
 
-/// Calls a type's own methods, reads its constants, and relies on each trait that it implements.
+/// Calls a type's inherent methods, reads its constants, and relies on each trait that it implements.
 fn use_impls(syntax: Syntax, of_type: &Generics, ids: &Value) -> Vec<String> {
     let (mut uses, mut traits) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for block in items(ids).iter().map(|id| &syntax.library.item(id)["inner"]["impl"]) {
-        let own_type = syntax.ty(&block["for"]);
-        let syntax = Syntax { own_type: &own_type, ..syntax };
+        let self_type = syntax.ty(&block["for"]);
+        let syntax = Syntax { self_type: &self_type, ..syntax };
         let mut generics = syntax.generics(&Generics::default(), &block["generics"]);
         // For an auto trait, rustdoc leaves out the bounds that the type itself has.
         if block["is_synthetic"] == true {
@@ -192,7 +194,7 @@ fn use_impls(syntax: Syntax, of_type: &Generics, ids: &Value) -> Vec<String> {
         let members = items(&block["items"]).iter().map(|id| syntax.library.item(id));
         if block["trait"].is_null() {
             uses.extend(members.map(|member| {
-                let path = format!("<{own_type}>::{}", text(&member["name"]));
+                let path = format!("<{self_type}>::{}", text(&member["name"]));
                 match variant(&member["inner"]) {
                     ("function", function) => call(syntax, &generics, &path, function),
                     (_, constant) => read_constant(syntax, &generics, &path, constant),
@@ -210,12 +212,12 @@ fn use_impls(syntax: Syntax, of_type: &Generics, ids: &Value) -> Vec<String> {
                 ))
             });
             let bound = Syntax { elided: "'static", ..syntax }.path(&block["trait"], associated.collect());
-            traits.entry((own_type, generics)).or_default().push(bound);
+            traits.entry((self_type, generics)).or_default().push(bound);
         }
     }
-    uses.extend(traits.into_iter().map(|((own_type, generics), bounds)| {
+    uses.extend(traits.into_iter().map(|((self_type, generics), bounds)| {
         let output = format!("impl {}", bounds.join(" + "));
-        format!("fn {} {{ v }}", generics.signature("f", &format!("v: {own_type}"), Some(&output)))
+        format!("fn {} {{ v }}", generics.signature("f", &format!("v: {self_type}"), Some(&output)))
     }));
     uses
 }

@@ -11,8 +11,6 @@ pub(crate) mod root {
         fleet::{Attendance, Fleet, Link, Member, member_status},
         plan::{Input, Memo, Plan, Urgency, Write, plan, plan_without_caches},
     };
-    // SWEEP
-    pub use super::plan::plan_in_slices;
     pub use crate::{
         AgentDetails as Sighting, AppCopies as Copies, AppCopy as Copy, DeliverableSecret as Deliverable,
         DeliverableSecrets as Deliverables, FleetAvailability as Turnout, JoinState as Standing,

@@ -65,11 +65,6 @@ pub fn plan(input: &Input) -> Result<Plan, NeedsLiveRead> {
     input.convert(reconcile).map(Plan::from)
 }
 
-// SWEEP
-pub fn plan_in_slices(input: &Input) -> Result<Option<Plan>, NeedsLiveRead> {
-    Ok(input.convert(crate::reconcile_in_slices)?.map(Plan::from))
-}
-
 /// Now [`reconcile_before_sync`].
 pub fn plan_without_caches(app: &Stored<WebApp>, verified: Option<LiveRead>) -> Result<Plan, NeedsLiveRead> {
     reconcile_before_sync(app, verified).map(Plan::from)

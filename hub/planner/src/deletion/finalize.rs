@@ -60,7 +60,7 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
     let unconfirmed: BTreeSet<_> = sweep.unconfirmed().collect();
     if !unconfirmed.is_empty() {
         let note =
-            format!("The deletion will be finished on {} as each is heard from", short_list(unconfirmed));
+            format!("The deletion will be finished on {} as each one reconnects", short_list(unconfirmed));
         plan.events.push(Event::normal("DeletionDeferred", note));
     }
     plan.required_writes.push(RequiredWrite::RemoveFinalizer);
@@ -108,8 +108,12 @@ fn new_tombstone(
 }
 
 fn unknown_copies_event(input: &ReconcileInput, decision: &Decision) -> Option<Event> {
-    let running: Vec<_> =
-        decision.unknown.iter().filter(|(_, slot)| slot.intent.runs()).map(|(cluster, _)| cluster).collect();
+    let running: Vec<_> = decision
+        .unknown
+        .iter()
+        .filter(|(_, slot)| slot.intent.is_run())
+        .map(|(cluster, _)| cluster)
+        .collect();
     (!running.is_empty()).then(|| {
         let note = format!(
             "The copy on {} keeps running as an orphan, because this hub does not know it; to remove it, run \

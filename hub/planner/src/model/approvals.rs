@@ -20,7 +20,7 @@ impl Approvals {
         use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry};
         let mut annotated = Requests::default();
         for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry] {
-            *annotated.id(request) = request.named_in(metadata).cloned();
+            *annotated.id_mut(request) = request.id_in(metadata).cloned();
         }
         let mut approvals = Self {
             annotated,
@@ -37,25 +37,27 @@ impl Approvals {
 
     /// Returns whether the annotation holds the offered id, and if so marks that id as handled.
     pub fn consume(&mut self, request: Request) -> bool {
-        let annotated = self.annotated.id(request).as_ref();
-        let Some(id) = self.awaiting.id(request).take_if(|id| annotated == Some(id)) else { return false };
-        *self.handled.id(request) = Some(id);
+        let annotated = self.annotated.id_mut(request).as_ref();
+        let Some(id) = self.awaiting.id_mut(request).take_if(|id| annotated == Some(id)) else {
+            return false;
+        };
+        *self.handled.id_mut(request) = Some(id);
         true
     }
 
     /// Works like `consume`, for a request whose id the user makes up. Any id but the last one handled counts.
     pub fn consume_any_new(&mut self, request: Request) -> bool {
-        let Some(id) = self.annotated.id(request).as_deref().map(truncate_message) else { return false };
-        self.handled.id(request).replace(id.clone()) != Some(id)
+        let Some(id) = self.annotated.id_mut(request).as_deref().map(truncate_message) else { return false };
+        self.handled.id_mut(request).replace(id.clone()) != Some(id)
     }
 
     /// Offers an id for the request. The id stays the same until it is consumed or withdrawn.
     pub fn offer(&mut self, request: Request) {
         let new_id = || Digest::of(format!("{request:?}{}", self.random)).short(8);
-        self.awaiting.id(request).get_or_insert_with(new_id);
+        self.awaiting.id_mut(request).get_or_insert_with(new_id);
     }
 
     pub fn withdraw(&mut self, request: Request) {
-        *self.awaiting.id(request) = None;
+        *self.awaiting.id_mut(request) = None;
     }
 }

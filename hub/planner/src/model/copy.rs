@@ -75,7 +75,7 @@ impl AppCopy {
 
     /// Returns whether the slot tells the agent to run the app.
     pub fn runs(&self) -> bool {
-        self.slot.is_some_and(|slot| slot.intent.runs())
+        self.slot.is_some_and(|slot| slot.intent.is_run())
     }
 
     pub fn stamp(&self) -> Option<Stamp> {

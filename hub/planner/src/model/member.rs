@@ -81,7 +81,7 @@ impl MemberState {
             ConnectionState::Unreachable(cause @ UnreachableCause::Approval) => Some(cause.explain()),
             _ if self.history.is_flapping => Some(Explanation::new(
                 Reason::Flapping,
-                "the cluster keeps coming and going; it counts again once it has been steady",
+                "the cluster's connection is flapping; it counts again once that is stable",
             )),
             ConnectionState::Unreachable(cause) => Some(cause.explain()),
             ConnectionState::Connected | ConnectionState::Reconnecting => None,

@@ -87,7 +87,8 @@ impl Tombstone {
     pub(crate) fn add(&mut self, mut deletion: PendingDeletion) {
         let policy = deletion.policy;
         for mut earlier in self.deletions.extract_if(.., |earlier| earlier.policy == policy) {
-            let mut runs: Vec<_> = earlier.history.ends().chain(deletion.history.ends()).collect();
+            let mut runs: Vec<_> =
+                earlier.history.last_stamps().chain(deletion.history.last_stamps()).collect();
             if runs.len() > 2 * RUNS_KEPT_AT_EACH_END {
                 runs.drain(RUNS_KEPT_AT_EACH_END..runs.len() - RUNS_KEPT_AT_EACH_END);
             }

@@ -9,7 +9,7 @@ pub(super) struct Recipient {
     /// At least 1.
     pub weight: u32,
     /// If true, it gets its first replica before any recipient gets a second.
-    pub needs_one: bool,
+    pub gets_at_least_one: bool,
     /// How many it has now. A tie goes to a replica that already exists, so that an unneeded cluster moves nothing.
     pub current: i32,
     /// Any other tie goes to the lowest affinity.
@@ -28,7 +28,7 @@ struct Bid {
 impl Bid {
     /// The lower key wins. The cost is `(2 * received + 1) / weight`, cross-multiplied to keep it an integer.
     fn key_against(&self, other: &Self) -> impl Ord + use<> {
-        let is_guaranteed = self.recipient.needs_one && self.received == 0;
+        let is_guaranteed = self.recipient.gets_at_least_one && self.received == 0;
         let cost = (2 * i128::from(self.received) + 1) * i128::from(other.recipient.weight);
         (!is_guaranteed, cost, self.received >= self.recipient.current, self.recipient.affinity, self.index)
     }
@@ -101,7 +101,7 @@ mod tests {
     use super::*;
 
     fn weighted(weight: u32) -> Recipient {
-        Recipient { weight, needs_one: false, current: 0, affinity: 0, capacity: None }
+        Recipient { weight, gets_at_least_one: false, current: 0, affinity: 0, capacity: None }
     }
 
     #[test]
@@ -109,7 +109,7 @@ mod tests {
         assert_eq!(apportion(20, &[3, 1, 1].map(weighted)), [12, 4, 4]);
         assert_eq!(apportion(2, &[10, 1].map(weighted)), [2, 0]);
         assert_eq!(
-            apportion(2, &[10, 1].map(|weight| Recipient { needs_one: true, ..weighted(weight) })),
+            apportion(2, &[10, 1].map(|weight| Recipient { gets_at_least_one: true, ..weighted(weight) })),
             [1, 1]
         );
         assert_eq!(
@@ -125,11 +125,11 @@ mod tests {
         #[test]
         fn counts_add_up_and_none_falls_as_the_total_rises(
             drawn in prop::collection::vec((1..9u32, any::<u64>(), prop::option::weighted(0.3, 0..9)), 1..7),
-            needs_one: bool,
+            gets_at_least_one: bool,
         ) {
             let mut recipients: Vec<_> = drawn
                 .into_iter()
-                .map(|(weight, affinity, capacity)| Recipient { weight, needs_one, current: 0, affinity, capacity })
+                .map(|(weight, affinity, capacity)| Recipient { weight, gets_at_least_one, current: 0, affinity, capacity })
                 .collect();
             for total in 0..80 {
                 let counts = apportion(total, &recipients);

@@ -67,7 +67,7 @@ fn raise_total(context: &PlacementContext, floor: i32, wanted: &mut BTreeMap<Clu
     let headroom = |share: &Share| share.max_replicas.unwrap_or(share.replicas) - share.replicas;
     let recipient = |(cluster, share): (&ClusterName, &Share)| Recipient {
         weight: share.max_replicas.unwrap_or(1).max(1).unsigned_abs(),
-        needs_one: false,
+        gets_at_least_one: false,
         current: 0,
         affinity: affinity(context.input.id, cluster),
         capacity: Some(headroom(share)),

@@ -32,7 +32,7 @@ pub(super) fn stall(
             let why = why_no_clusters(context);
             (
                 Reason::NoClusters,
-                format!("{why}; the app keeps running on {held} until you mend that or run {}", approve()),
+                format!("{why}; the app keeps running on {held} until you fix that or run {}", approve()),
             )
         }
     };
@@ -85,7 +85,7 @@ pub(super) fn deviation(
     let (reason, message) = if found == 0 {
         return None;
     } else if selection.is_failover_paused {
-        (Reason::FailoverPaused, "failover is paused, because over half of the fleet is away".into())
+        (Reason::FailoverPaused, "failover is paused, because over half of the fleet is unreachable".into())
     } else if !selection.stuck.is_empty() {
         (
             Reason::CannotMove,
@@ -93,7 +93,7 @@ pub(super) fn deviation(
         )
     } else if !memory.displaced.is_empty() {
         let failback = match context.placement.failover.as_ref().and_then(|failover| failover.failback) {
-            Some(Failback::Automatic) => ", and moves back once that has been steady".into(),
+            Some(Failback::Automatic) => ", and moves back once that has stayed connected".into(),
             _ => format!("; {} moves it back", command("rebalance")),
         };
         (Reason::FailedOver, format!("it has failed over from {}{failback}", short_list(&memory.displaced)))

@@ -58,7 +58,7 @@ impl Exclusion {
     pub fn explain(&self) -> Explanation {
         let (reason, message) = match self {
             Self::NoSuchCluster => {
-                (Reason::UnknownCluster, "no MemberCluster has this name; mend spec.placement, or invite it")
+                (Reason::UnknownCluster, "no MemberCluster has this name; fix spec.placement, or invite it")
             }
             Self::Unreadable => (Reason::InvalidSpec, "the hub cannot read its MemberCluster"),
             Self::NotSelected => (Reason::NotSelected, "the placement does not match it"),

@@ -34,7 +34,7 @@ pub(super) fn shares(
     // With no previous decision, as after a restore, the running copies show what each cluster had.
     let running_copy =
         |cluster| input.live_copy(cluster).filter(|copy| copy.runs() && previous.shares.is_empty());
-    // An unavailable cluster keeps what it has, but could not start any more.
+    // An unavailable cluster keeps its replicas, but is given no additional ones.
     let capacity = |cluster, current: Option<i32>| {
         let is_unavailable = input.member(cluster).is_some_and(MemberState::is_unavailable);
         current.filter(|_| is_unavailable).into_iter().chain(memory.room.get(cluster).copied()).min()
@@ -43,7 +43,7 @@ pub(super) fn shares(
         let current = previous_share(cluster).map(|share| share.replicas);
         Recipient {
             weight: split.weight_of(cluster, labels).max(1),
-            needs_one: context.count().is_some(),
+            gets_at_least_one: context.count().is_some(),
             current: current.or(running_copy(cluster).map(AppCopy::ready_replicas)).unwrap_or(0),
             affinity: affinity(input.id, cluster),
             capacity: capacity(cluster, current),

@@ -1,7 +1,8 @@
 //! Turns a revision into one cluster's child set.
 //!
 //! Running apps depend on this output byte for byte. To change what an existing spec renders to, add a
-//! `RendererVersion`. To add a kind of child, write its method on `ChildBuilder` and list it in `children.rs`.
+//! `RendererVersion`. To add a kind of child, write its method on `ChildBuilder` and list it in `children.rs`. A
+//! child that only a new field switches on needs no new version.
 
 mod builder;
 mod cache;

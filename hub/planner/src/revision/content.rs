@@ -126,7 +126,7 @@ impl Revision {
 
     /// Returns the revision that an earlier release made from the same spec, if `is_known` accepts its hash, and
     /// otherwise this one. That way an upgrade of the hub starts no rollout.
-    pub fn or_earlier(self, is_known: impl Fn(Digest) -> bool) -> Self {
+    pub fn or_with_earlier_renderer(self, is_known: impl Fn(Digest) -> bool) -> Self {
         if self.renderer == RendererVersion::First {
             return self;
         }

@@ -27,7 +27,7 @@ pub(crate) fn find(revisions: &[StoredRevision], hash: Digest) -> Option<&Revisi
 pub(crate) fn for_spec(revisions: &[StoredRevision], app: &Stored<WebApp>, spec: &WebAppSpec) -> Revision {
     let in_use =
         || app.status.iter().flat_map(|status| &status.decision).flat_map(|decision| &decision.revisions);
-    Revision::of(spec).or_earlier(|hash| {
+    Revision::of(spec).or_with_earlier_renderer(|hash| {
         in_use().any(|used| used.hash == hash)
             || revisions.iter().any(|stored| stored.belongs_to(app) && stored.hash() == Some(hash))
     })

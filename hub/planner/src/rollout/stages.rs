@@ -51,7 +51,7 @@ pub(super) fn assign<'a>(
         (assignments.revision_of(cluster) != Some(revision), is_unavailable, affinity(input.id, cluster))
     };
     let selects = |stage: &Stage, cluster| {
-        input.member(cluster).is_some_and(|member| stage.names(cluster, &member.labels))
+        input.member(cluster).is_some_and(|member| stage.selects(cluster, &member.labels))
     };
 
     let in_spec = strategy.stages.as_deref().unwrap_or_default();

@@ -49,7 +49,7 @@ pub(super) fn builder<'a>(
 }
 
 fn condition(builder: &ConditionBuilder, kind: Type, is_true: bool, why: &Explanation) -> Condition {
-    builder.make(kind, is_true, why.reason, &truncate_message(&why.message))
+    builder.build(kind, is_true, why.reason, &truncate_message(&why.message))
 }
 
 pub(super) fn build(next: &NextDecision, rows: &[ClusterRow], summary: &Summary) -> Vec<Condition> {

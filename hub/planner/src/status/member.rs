@@ -72,7 +72,7 @@ fn conditions(
 ) -> [Condition; 2] {
     let builder = ConditionBuilder { before: previous, generation: stored.metadata.generation, now };
     let both_false = |reason, message: &str| {
-        [Type::Joined, Type::Ready].map(|kind| builder.make(kind, false, reason, message))
+        [Type::Joined, Type::Ready].map(|kind| builder.build(kind, false, reason, message))
     };
     if let Err(error) = &stored.spec {
         return both_false(Reason::InvalidSpec, &format!("the hub cannot read {error}"));
@@ -85,19 +85,19 @@ fn conditions(
     }
 
     let ready = if let Some(why) = member.why_unavailable() {
-        builder.make(Type::Ready, false, why.reason, &why.message)
+        builder.build(Type::Ready, false, why.reason, &why.message)
     } else if member.connection == ConnectionState::Connected {
-        builder.make(Type::Ready, true, Reason::Connected, "the agent is connected")
+        builder.build(Type::Ready, true, Reason::Connected, "the agent is connected")
     } else {
         // A reconnecting cluster keeps its condition, unless it has only just joined.
         match condition::find(previous, Type::Ready).filter(|_| condition::is_true(previous, Type::Joined)) {
             Some(ready) => ready.clone(),
             None => {
-                builder.make(Type::Ready, false, Reason::AwaitingAgent, "waiting for the agent to connect")
+                builder.build(Type::Ready, false, Reason::AwaitingAgent, "waiting for the agent to connect")
             }
         }
     };
-    [builder.make(Type::Joined, true, Reason::Enrolled, "an agent has enrolled"), ready]
+    [builder.build(Type::Joined, true, Reason::Enrolled, "an agent has enrolled"), ready]
 }
 
 fn write_agent_details(agent: AgentDetails, status: &mut MemberClusterStatus) {

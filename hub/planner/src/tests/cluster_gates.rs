@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     hub_model::{HubModel, NOTHING, on},
-    rollout::{release, start_rollout},
+    rollout::{spec_with_tag, start_rollout},
     selection::set_member_spec,
 };
 
@@ -25,7 +25,7 @@ fn with_hold_on_b(mut spec: Value) -> Value {
 fn a_paused_rollout_updates_no_cluster() {
     let mut model = start_rollout(&["a"], "2", &json!({"paused": true}));
     assert_eq!((model.settle(), model.reason()), (vec![], "Paused"));
-    model.apply(release("2", &json!({})));
+    model.apply(spec_with_tag("2", &json!({})));
     assert_eq!(model.settle(), ["a Run"]);
 }
 
@@ -64,7 +64,7 @@ fn a_hold_reaches_the_agent_defers_the_update_and_ends_by_itself() {
         ("b Held Held", TONIGHT.parse().ok())
     );
 
-    model.apply(with_hold_on_b(release("2", &json!({}))));
+    model.apply(with_hold_on_b(spec_with_tag("2", &json!({}))));
     assert_eq!(
         (model.settle(), waits(&model)),
         (vec!["a Run".into()], (Some(Gate::Hold), Some(TONIGHT.into())))
@@ -73,7 +73,7 @@ fn a_hold_reaches_the_agent_defers_the_update_and_ends_by_itself() {
     model.apply(json!({"replicas": "many"}));
     assert_eq!(model.settle(), NOTHING, "an invalid spec lifts no hold");
 
-    model.apply(with_hold_on_b(release("2", &json!({}))));
+    model.apply(with_hold_on_b(spec_with_tag("2", &json!({}))));
     model.wait(9 * 3600);
     assert_eq!((model.settle(), model.reason()), (vec!["b Run".into()], "Ready"));
 }

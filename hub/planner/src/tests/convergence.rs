@@ -23,7 +23,7 @@ enum FaultStep {
     Delete,
     Reconcile,
     /// The hub crashes after this many writes of a plan.
-    Crash(usize),
+    CrashAfterWrites(usize),
     Deliver,
     Connect(usize, ConnectionState),
     Wait,
@@ -35,7 +35,7 @@ fn step() -> impl Strategy<Value = FaultStep> {
         3 => (1..4u8, subsequence(&CLUSTERS[..], 1..=4)).prop_map(|(version, clusters)| FaultStep::Apply { version, clusters }),
         1 => Just(FaultStep::Delete),
         6 => Just(FaultStep::Reconcile),
-        1 => (0..4usize).prop_map(FaultStep::Crash),
+        1 => (0..4usize).prop_map(FaultStep::CrashAfterWrites),
         5 => Just(FaultStep::Deliver),
         2 => (0..CLUSTERS.len(), connection).prop_map(|(cluster, connection)| FaultStep::Connect(cluster, connection)),
         1 => Just(FaultStep::Wait),
@@ -88,7 +88,7 @@ fn play(model: &mut HubModel, step: FaultStep) {
         }
         FaultStep::Delete => model.delete(),
         FaultStep::Reconcile => checked_reconcile(model),
-        FaultStep::Crash(writes) => model.crash_after_writes(writes),
+        FaultStep::CrashAfterWrites(writes) => model.crash_after_writes(writes),
         FaultStep::Deliver if model.in_flight.is_empty() => {}
         FaultStep::Deliver => {
             let (cluster, instruction) = model.in_flight.remove(0);
@@ -112,7 +112,7 @@ proptest! {
         CLUSTERS.iter().for_each(|cluster| model.set_connection(cluster, Connected));
         model.settle();
 
-        let running: Vec<_> = model.slots.iter().filter(|(_, slot)| slot.intent.runs()).collect();
+        let running: Vec<_> = model.slots.iter().filter(|(_, slot)| slot.intent.is_run()).collect();
         let running: Vec<_> = running.into_iter().map(|(cluster, slot)| (cluster.to_string(), slot.intent)).collect();
         let expected = wanted(&model).map(|(clusters, content)| clusters.into_iter().map(|name| (name, content)).collect::<Vec<_>>());
         prop_assert_eq!(running, expected.unwrap_or_default());

@@ -102,7 +102,7 @@ fn a_tombstone_does_not_apply_to_a_new_cluster_of_the_same_name() {
     model.member("a").join_state = JoinState::Joined { cluster_uid: "rebuilt".into() };
     model.set_connection("a", Connected);
     assert_eq!(model.settle(), NOTHING);
-    assert_eq!((&model.tombstone, model.clusters_where(Intent::runs)), (&None, vec!["a"]));
+    assert_eq!((&model.tombstone, model.clusters_where(Intent::is_run)), (&None, vec!["a"]));
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn a_deletion_also_removes_a_copy_whose_instruction_is_still_in_flight() {
     model.reconcile();
     model.delete();
     model.settle();
-    assert_eq!((model.clusters_where(Intent::runs), &model.tombstone), (vec![], &None));
+    assert_eq!((model.clusters_where(Intent::is_run), &model.tombstone), (vec![], &None));
 }
 
 #[test]
@@ -153,7 +153,7 @@ fn a_tombstone_stays_small_and_still_reaches_the_cluster_that_was_unreachable_th
     }
     model.delete();
     model.settle();
-    assert!(model.tombstone.as_ref().unwrap().deletions[0].history.ends().count() <= 512);
+    assert!(model.tombstone.as_ref().unwrap().deletions[0].history.last_stamps().count() <= 512);
     model.set_connection("offline", Connected);
     assert_eq!((model.settle(), model.tombstone), (vec!["offline Remove".into()], None));
 }

@@ -12,7 +12,7 @@ use crate::ConnectionState::Connected;
 
 fn on_one_of(clusters: &[&str], failover: Value) -> (HubModel, String) {
     let model = HubModel::running(clusters, placement_with(json!({"count": 1, "failover": failover})));
-    let home = model.clusters_where(Intent::runs)[0].to_owned();
+    let home = model.clusters_where(Intent::is_run)[0].to_owned();
     (model, home)
 }
 
@@ -30,7 +30,7 @@ fn nothing_moves_with_failover_off_or_with_no_cluster_to_spare() {
         json!({"split": {"totalReplicas": 6}}),
     ] {
         let mut model = HubModel::running(&["a", "b", "c"], placement_with(placement));
-        let offline = model.clusters_where(Intent::runs)[0].to_owned();
+        let offline = model.clusters_where(Intent::is_run)[0].to_owned();
         assert_eq!(disconnect_for(&mut model, &offline, 86_400), NOTHING);
         model.set_connection(&offline, Connected);
         assert_eq!((model.settle(), model.reason(), model.placed_reason()), (vec![], "Ready", ""));
@@ -52,7 +52,7 @@ fn an_app_fails_over_on_its_turn_and_goes_back_only_on_request() {
     assert_eq!(model.settle(), [format!("{home} Remove")]);
     model.annotate(Request::Rebalance, "1");
     model.settle();
-    assert_eq!((model.clusters_where(Intent::runs), model.placed_reason()), (vec![home.as_str()], ""));
+    assert_eq!((model.clusters_where(Intent::is_run), model.placed_reason()), (vec![home.as_str()], ""));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn automatic_failback_waits_until_the_cluster_has_been_stable() {
     model.wait(32 * 300);
     model.set_connection(&home, Connected);
     model.settle();
-    assert_eq!(model.clusters_where(Intent::runs), [home.as_str()]);
+    assert_eq!(model.clusters_where(Intent::is_run), [home.as_str()]);
 }
 
 #[test]

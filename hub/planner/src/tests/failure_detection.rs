@@ -1,12 +1,12 @@
 //! When a rollout counts a cluster as failed, and when it keeps waiting.
 
-use flotilla_proto::{Cause, Health, Phase, Reason};
+use flotilla_proto::{AgentReason, Cause, Health, Phase};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::{
     hub_model::{HubModel, NOTHING, UNREACHABLE, cluster_name},
-    rollout::{release, start_rollout},
+    rollout::{spec_with_tag, start_rollout},
     selection::set_member_spec,
 };
 use crate::ConnectionState::Connected;
@@ -36,7 +36,9 @@ fn recover(model: &mut HubModel) {
 #[test]
 fn a_slow_start_is_judged_by_the_rollouts_deadline_alone() {
     // An older agent reports each of these as Failed once the Deployment's own deadline has passed.
-    for reason in [Reason::ProgressDeadlineExceeded, Reason::ProbeFailing, Reason::Unschedulable] {
+    for reason in
+        [AgentReason::ProgressDeadlineExceeded, AgentReason::ProbeFailing, AgentReason::Unschedulable]
+    {
         let mut model = updating(json!({"deadline": "30m"}));
         report(&mut model, Phase::Failed, Cause::new(reason, "slow"), 0);
         model.wait(1799);
@@ -64,10 +66,10 @@ fn a_long_min_ready_time_lengthens_the_default_deadline() {
 #[test]
 fn a_pause_stops_the_deadline() {
     let mut model = updating(json!({}));
-    report(&mut model, Phase::Working, Cause::new(Reason::DeploymentPaused, "by someone"), 1);
+    report(&mut model, Phase::Working, Cause::new(AgentReason::DeploymentPaused, "by someone"), 1);
     model.wait(86_400);
     model.settle();
-    report(&mut model, Phase::Working, Cause::new(Reason::RollingOut, "resumed"), 1);
+    report(&mut model, Phase::Working, Cause::new(AgentReason::RollingOut, "resumed"), 1);
     model.wait(599);
     assert_eq!((model.settle(), model.reason()), (vec![], "Progressing"));
 }
@@ -77,13 +79,13 @@ fn evictions_restart_a_soak_and_fail_nothing_unless_they_never_end() {
     let mut model = start_rollout(&["a"], "2", &json!({"stages": [{"name": "all", "soak": "10m"}]}));
     model.settle();
     for _ in 0..9 {
-        let starting = Cause { pod_is_starting: true, ..Cause::new(Reason::ProbeFailing, "not yet") };
+        let starting = Cause { pod_is_starting: true, ..Cause::new(AgentReason::ProbeFailing, "not yet") };
         report(&mut model, Phase::Working, starting, 0);
         recover(&mut model);
         model.wait(599);
         assert_eq!((model.settle(), model.reason()), (vec![], "Soaking"));
     }
-    report(&mut model, Phase::Working, Cause::new(Reason::RollingOut, "evicted again"), 0);
+    report(&mut model, Phase::Working, Cause::new(AgentReason::RollingOut, "evicted again"), 0);
     assert_eq!(model.reason(), "RolledBack");
 }
 
@@ -105,7 +107,7 @@ fn a_refused_route_fails_only_a_revision_that_changed_it() {
         never_answered.settle();
         assert_eq!((never_answered.reason(), never_answered.rows()), ("Ready", vec!["a Ready".into()]));
 
-        report(&mut model, Phase::Done, Cause::new(Reason::RouteRefused, "no"), 1);
+        report(&mut model, Phase::Done, Cause::new(AgentReason::RouteRefused, "no"), 1);
         model.settle_past_grace();
         assert_eq!(model.reason(), reason);
     }
@@ -121,7 +123,7 @@ fn a_cluster_that_missed_twelve_releases_waits_for_its_window_and_its_turn() {
         model.set_connection(cluster, UNREACHABLE);
     }
     for tag in 2..=13 {
-        model.apply(release(&tag.to_string(), &rollout));
+        model.apply(spec_with_tag(&tag.to_string(), &rollout));
         model.settle();
     }
     ["b", "c"].into_iter().for_each(|cluster| model.set_connection(cluster, Connected));
@@ -138,7 +140,7 @@ proptest! {
     #[test]
     fn a_revision_fails_exactly_when_a_fault_has_lasted_30_s_with_no_pod_becoming_ready(
         steps in prop::collection::vec((prop::bool::weighted(0.8), prop::bool::weighted(0.2), 1..25i64), 1..20),
-        reason in prop::sample::select(&[Reason::ImagePullBackOff, Reason::QuotaExceeded, Reason::Refused][..]),
+        reason in prop::sample::select(&[AgentReason::ImagePullBackOff, AgentReason::QuotaExceeded, AgentReason::Refused][..]),
     ) {
         let (mut model, mut ready, mut stuck_for) = (updating(json!({})), 0, 0);
         for (is_faulty, gains_a_pod, seconds) in steps {

@@ -11,7 +11,7 @@ use flotilla_crds::{
     FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::StringMap, condition,
 };
 use flotilla_proto::{
-    Action, AppId, Cause, ClusterName, Health, Instruction, Intent, Phase, Reason, Report, Slot, Stamp,
+    Action, AgentReason, AppId, Cause, ClusterName, Health, Instruction, Intent, Phase, Report, Slot, Stamp,
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
@@ -204,16 +204,16 @@ impl HubModel {
             ..Health::default()
         };
         let has_bad_image = self.images.get(cluster).is_some_and(|image| image.ends_with(":bad"));
-        let health = if slot.intent.runs() && self.never_ready.contains(cluster) {
-            Health { cause: Some(Cause::new(Reason::ProbeFailing, "no answer")), ..health }
-        } else if slot.intent.runs() && has_bad_image {
+        let health = if slot.intent.is_run() && self.never_ready.contains(cluster) {
+            Health { cause: Some(Cause::new(AgentReason::ProbeFailing, "no answer")), ..health }
+        } else if slot.intent.is_run() && has_bad_image {
             Health {
                 phase: Phase::Failed,
-                cause: Some(Cause::new(Reason::ImagePullBackOff, "no such image")),
+                cause: Some(Cause::new(AgentReason::ImagePullBackOff, "no such image")),
                 ..health
             }
         } else if ready_replicas < wanted {
-            Health { cause: Some(Cause::new(Reason::Unschedulable, "no room")), ..health }
+            Health { cause: Some(Cause::new(AgentReason::Unschedulable, "no room")), ..health }
         } else {
             Health { phase: Phase::Done, ..health }
         };
@@ -227,7 +227,7 @@ impl HubModel {
     }
 
     fn wanted_on(&self, cluster: &ClusterName) -> u32 {
-        let runs = self.slots.get(cluster).is_some_and(|slot| slot.intent.runs());
+        let runs = self.slots.get(cluster).is_some_and(|slot| slot.intent.is_run());
         self.replicas.get(cluster).max(self.scaled_to.get(cluster)).copied().filter(|_| runs).unwrap_or(0)
     }
 
@@ -248,7 +248,7 @@ impl HubModel {
 
     /// Annotates the app with the id that the hub has offered.
     pub fn grant(&mut self, request: Request) {
-        let id = self.status().awaiting.clone().id(request).take().unwrap();
+        let id = self.status().awaiting.clone().id_mut(request).take().unwrap();
         self.annotate(request, &id);
     }
 
@@ -412,13 +412,13 @@ impl HubModel {
 
     /// Returns `CLUSTER=REPLICAS` for each cluster that runs the app.
     pub fn shares(&self) -> String {
-        let running = self.clusters_where(Intent::runs).into_iter();
+        let running = self.clusters_where(Intent::is_run).into_iter();
         running.map(|cluster| format!("{cluster}={}", self.replicas[cluster])).collect::<Vec<_>>().join(" ")
     }
 
     /// Returns the image tag that each cluster runs, in the order of their names.
     pub fn tags(&self) -> String {
-        let running = self.clusters_where(Intent::runs).into_iter();
+        let running = self.clusters_where(Intent::is_run).into_iter();
         running.map(|cluster| self.images[cluster].trim_start_matches("shop:")).collect::<Vec<_>>().join(" ")
     }
 

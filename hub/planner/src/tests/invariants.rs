@@ -36,7 +36,7 @@ pub fn check(model: &HubModel, plan: &AppPlan) {
     {
         let [awaited, spent, was_awaited, was_spent] =
             [&next.awaiting, &next.handled, &previous.awaiting, &previous.handled]
-                .map(|ids| ids.clone().id(request).take());
+                .map(|ids| ids.clone().id_mut(request).take());
         assert!(awaited.is_none() || awaited != spent, "an id for {request:?} is offered twice");
         assert!(
             spent == was_spent || spent == was_awaited,
@@ -92,7 +92,7 @@ fn no_forbidden_cluster_is_gained(
         let mut taints = member.spec.taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
         let is_open = member.spec.scheduling == Scheduling::Open
             && taints.all(|taint| tolerations.iter().any(|toleration| toleration.tolerates(taint)));
-        let has_copy = model.slots.get(cluster).is_some_and(|slot| slot.intent.runs());
+        let has_copy = model.slots.get(cluster).is_some_and(|slot| slot.intent.is_run());
         assert!(
             placement_matches(spec, cluster, &member.labels) && is_admitted && (is_open || has_copy),
             "{cluster} is forbidden"
@@ -158,7 +158,7 @@ fn stages_keep_their_order(
     // This goes by what the agent really holds, not by what the hub believes.
     let is_done = |cluster: &ClusterName| {
         model.images.get(cluster) == Some(&spec.image)
-            && model.slots.get(cluster).is_some_and(|slot| slot.intent.runs())
+            && model.slots.get(cluster).is_some_and(|slot| slot.intent.is_run())
     };
     // While a copy is unknown, the hub may send nothing to that cluster, nor to one that has no copy.
     let is_restricted = |cluster: &ClusterName| {
@@ -198,7 +198,7 @@ fn stages_keep_their_order(
             .iter()
             .position(|stage| {
                 (stage.clusters.is_none() && stage.selector.is_none())
-                    || stage.names(cluster, &model.fleet[cluster].labels)
+                    || stage.selects(cluster, &model.fleet[cluster].labels)
             })
             .unwrap_or(stages.len())
     };

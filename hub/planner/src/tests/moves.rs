@@ -49,7 +49,7 @@ fn an_autoscaled_app_arrives_at_the_size_that_it_had() {
         let mut spec = placement_with(placement);
         spec["autoscaling"] = json!({"enabled": true, "minReplicas": 2, "maxReplicas": 20});
         let mut model = HubModel::running(&["a", "b"], spec);
-        let home = cluster_name(model.clusters_where(Intent::runs)[0]);
+        let home = cluster_name(model.clusters_where(Intent::is_run)[0]);
         let other = cluster_name(if home.as_str() == "a" { "b" } else { "a" });
         model.scaled_to.insert(home.clone(), 15);
         model.capacity.insert(other.clone(), 14);

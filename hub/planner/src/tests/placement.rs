@@ -129,7 +129,7 @@ fn a_removal_that_arrives_after_the_cluster_is_wanted_again_is_refused() {
         model.apply(json!({}));
         assert_eq!(model.settle(), ["a Restamp", "b Restamp"]);
         model.deliver(&cluster, &late);
-        assert_eq!(model.clusters_where(Intent::runs), ["a", "b"]);
+        assert_eq!(model.clusters_where(Intent::is_run), ["a", "b"]);
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{
     hub_model::{HubModel, cluster_name},
-    rollout::{release, start_rollout},
+    rollout::{spec_with_tag, start_rollout},
     selection::{placement_with, set_member_spec},
 };
 
@@ -69,7 +69,7 @@ fn a_preview_of_a_return_to_a_stable_revision_shows_no_approval_and_no_soak() {
     let mut model = start_rollout(&["a"], "2", &json!({}));
     model.settle();
     for (tag, is_gated) in [("3", true), ("1", false)] {
-        model.apply(release(tag, &gated));
+        model.apply(spec_with_tag(tag, &gated));
         let stage = &model.preview().stages[0];
         assert_eq!((stage.needs_approval, stage.soak.is_some()), (is_gated, is_gated));
     }

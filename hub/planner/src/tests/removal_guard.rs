@@ -42,7 +42,7 @@ fn unlabelling_clusters_one_by_one_removes_a_third_and_waiting_allows_no_more() 
     model.wait(86_400);
     model.settle();
     assert_eq!(
-        (model.clusters_where(Intent::runs).len(), held_removals(&model), model.reason()),
+        (model.clusters_where(Intent::is_run).len(), held_removals(&model), model.reason()),
         (34, 14, "RemovalsHeld")
     );
 }
@@ -55,7 +55,7 @@ fn an_approval_covers_what_it_listed_and_works_once() {
     model.grant(Request::ApproveRemovals);
     model.member("c20").labels.clear();
     assert_eq!(
-        (model.settle().len(), model.clusters_where(Intent::runs).len()),
+        (model.settle().len(), model.clusters_where(Intent::is_run).len()),
         (21, 29),
         "c20 is within the limit by itself"
     );
@@ -132,7 +132,7 @@ fn putting_the_labels_back_cancels_a_held_move_of_picked_clusters() {
     (model.app, model.slots, model.copies) = Default::default();
     model.apply(json!({"placement": {"selector": {"matchLabels": {"env": "prod"}}, "count": 10}}));
     model.settle();
-    let picked: Vec<_> = model.clusters_where(Intent::runs).into_iter().map(str::to_owned).collect();
+    let picked: Vec<_> = model.clusters_where(Intent::is_run).into_iter().map(str::to_owned).collect();
     for (env, reason) in [("prdo", "RemovalsHeld"), ("prod", "Ready")] {
         picked[..5]
             .iter()
@@ -140,5 +140,5 @@ fn putting_the_labels_back_cancels_a_held_move_of_picked_clusters() {
         model.settle();
         assert_eq!(model.reason(), reason);
     }
-    assert_eq!(model.clusters_where(Intent::runs), picked);
+    assert_eq!(model.clusters_where(Intent::is_run), picked);
 }

@@ -84,7 +84,7 @@ fn a_copy_stays_known_through_more_restarts_than_the_history_holds() {
     }
     model.apply(json!({"image": "shop:2"}));
     assert_eq!(model.settle(), ["a Run", "b Run"]);
-    assert_eq!(model.status().decision.as_ref().unwrap().history.ends().count(), 32);
+    assert_eq!(model.status().decision.as_ref().unwrap().history.last_stamps().count(), 32);
 }
 
 #[test]

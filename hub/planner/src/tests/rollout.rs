@@ -11,14 +11,14 @@ use crate::{
     Revision,
 };
 
-pub fn release(tag: &str, rollout: &Value) -> Value {
+pub fn spec_with_tag(tag: &str, rollout: &Value) -> Value {
     json!({"image": format!("shop:{tag}"), "rollout": rollout})
 }
 
 /// Returns a model in which revision 1 is stable everywhere, and `tag` has just been applied.
 pub fn start_rollout(clusters: &[&str], tag: &str, rollout: &Value) -> HubModel {
     let mut model = HubModel::running(clusters, json!({}));
-    model.apply(release(tag, rollout));
+    model.apply(spec_with_tag(tag, rollout));
     model
 }
 
@@ -58,7 +58,7 @@ fn a_revision_goes_through_soak_approval_and_concurrency() {
     assert_eq!((waves, model.reason(), model.status().stable_revision), (vec![2, 1, 2, 0], "Ready", Some(2)));
 
     // The annotation is still there, and approves nothing more.
-    model.apply(release("3", &json!({"stages": [early]})));
+    model.apply(spec_with_tag("3", &json!({"stages": [early]})));
     assert_eq!((model.settle(), model.reason()), (vec![], "AwaitingPromotion"));
 }
 
@@ -81,7 +81,7 @@ fn a_bad_revision_stops_at_the_canary_and_stays_rolled_back_until_a_retry() {
 
     model.restart_hub();
     for tag in ["bad", "1", "bad"] {
-        model.apply(release(tag, &canary()));
+        model.apply(spec_with_tag(tag, &canary()));
         assert_eq!(
             (model.settle(), model.reason()),
             (vec![], if tag == "1" { "Ready" } else { "RolledBack" })
@@ -95,8 +95,10 @@ fn a_bad_revision_stops_at_the_canary_and_stays_rolled_back_until_a_retry() {
 fn a_failure_is_reported_at_the_stage_of_the_cluster_that_failed() {
     let stage = |name: &str, cluster: &str| json!({"name": name, "clusters": [cluster]});
     let mut model = HubModel::running(&["a", "b", "c"], json!({}));
-    let mut spec =
-        release("2", &json!({"stages": [stage("empty", "x"), stage("canary", "a"), stage("early", "b")]}));
+    let mut spec = spec_with_tag(
+        "2",
+        &json!({"stages": [stage("empty", "x"), stage("canary", "a"), stage("early", "b")]}),
+    );
     spec["overrides"] = json!([{"clusters": ["b"], "image": "shop:bad"}]);
     model.apply(spec);
     model.settle_past_grace();
@@ -156,8 +158,10 @@ fn the_deadline_runs_only_while_the_cluster_is_connected_and_halt_leaves_it_as_i
 #[test]
 fn failures_within_max_failures_are_tolerated_but_a_stage_needs_one_ready_cluster() {
     for (stage, reason) in [(json!(["a", "b"]), "ClustersFailed"), (json!(["a"]), "RolledBack")] {
-        let mut spec =
-            release("2", &json!({"maxFailures": "34%", "stages": [{"name": "first", "clusters": stage}]}));
+        let mut spec = spec_with_tag(
+            "2",
+            &json!({"maxFailures": "34%", "stages": [{"name": "first", "clusters": stage}]}),
+        );
         spec["overrides"] = json!([{"clusters": ["a"], "image": "shop:bad"}]);
         let mut model = HubModel::running(&["a", "b", "c"], json!({}));
         model.apply(spec);
@@ -170,7 +174,7 @@ fn failures_within_max_failures_are_tolerated_but_a_stage_needs_one_ready_cluste
 fn a_first_revision_halts_says_why_and_goes_on_once_its_clusters_recover() {
     let mut model = HubModel::new(&["a", "b"]);
     model.never_ready.insert(cluster_name("a"));
-    model.apply(release("1", &json!({"stages": [{"name": "canary", "clusters": ["a"]}]})));
+    model.apply(spec_with_tag("1", &json!({"stages": [{"name": "canary", "clusters": ["a"]}]})));
     model.settle();
     model.wait(601);
     model.settle();
@@ -186,7 +190,7 @@ fn a_first_revision_halts_says_why_and_goes_on_once_its_clusters_recover() {
 fn a_restored_app_that_runs_already_waits_for_no_soak() {
     let mut model = HubModel::running(&["a", "b"], json!({}));
     model.app = None;
-    model.apply(release("1", &canary()));
+    model.apply(spec_with_tag("1", &canary()));
     assert_eq!((model.settle(), model.reason()), (vec!["a Restamp".into(), "b Restamp".into()], "Ready"));
 }
 
@@ -230,15 +234,15 @@ fn a_cluster_keeps_its_size_while_only_another_revision_has_an_autoscaler() {
     assert_eq!((model.settle(), model.shares().as_str()), (vec!["a Run".into()], "a=2 b=10"));
     model.wait(600);
     model.settle();
-    model.apply(release("3", &canary()));
+    model.apply(spec_with_tag("3", &canary()));
     assert_eq!((model.settle(), model.rows()[0].as_str()), (vec!["a Run".into()], "b Pending AwaitingStage"));
 }
 
 #[test]
-fn going_back_to_a_revision_that_was_stable_skips_the_gates() {
+fn going_back_to_a_revision_that_was_stable_skips_soaks_and_approvals() {
     let mut model = start_rollout(&["a", "b"], "2", &json!({}));
     model.settle();
-    model.apply(release("1", &json!({"stages": [{"name": "all", "soak": "1h", "approval": true}]})));
+    model.apply(spec_with_tag("1", &json!({"stages": [{"name": "all", "soak": "1h", "approval": true}]})));
     assert_eq!((model.settle().len(), model.reason()), (2, "Ready"));
 }
 
@@ -263,9 +267,9 @@ fn an_undone_spec_is_that_revision_with_todays_counts_and_placement() {
 #[test]
 fn a_stage_is_not_passed_by_having_no_cluster_for_a_while() {
     let mut model = HubModel::running(&["a", "b", "c"], json!({}));
-    let mut mistyped = release("2", &canary());
+    let mut mistyped = spec_with_tag("2", &canary());
     mistyped["placement"] = json!({"clusters": ["typo"]});
-    for spec in [mistyped, release("2", &canary())] {
+    for spec in [mistyped, spec_with_tag("2", &canary())] {
         model.apply(spec);
         model.settle();
     }
@@ -281,8 +285,8 @@ fn a_stage_is_not_passed_by_having_no_cluster_for_a_while() {
 
 #[test]
 fn a_tolerated_failure_does_not_keep_a_soak_from_ending_and_a_retry_skips_none() {
-    let soak = |rest: Value| json!({"stages": [{"name": "all", "soak": "10m"}], "onFailure": "Halt", "maxFailures": rest});
-    for allowed in [1, 0] {
+    let soak = |max_failures: Value| json!({"stages": [{"name": "all", "soak": "10m"}], "onFailure": "Halt", "maxFailures": max_failures});
+    for (allowed, stable_revision) in [(1, 2), (0, 1)] {
         let mut model = start_rollout(&["a", "b"], "2", &soak(json!(allowed)));
         model.settle();
         [false, true, false, true, false]
@@ -296,7 +300,7 @@ fn a_tolerated_failure_does_not_keep_a_soak_from_ending_and_a_retry_skips_none()
             model.grant(Request::Retry);
             model.settle();
         }
-        assert_eq!(model.status().stable_revision, Some(1 + allowed));
+        assert_eq!(model.status().stable_revision, Some(stable_revision));
     }
 }
 
@@ -320,10 +324,10 @@ fn a_failed_revision_is_remembered_past_the_ten_that_are_kept() {
     let mut model = start_rollout(&["a"], "bad", &json!({}));
     for tag in 2..15 {
         model.settle_past_grace();
-        model.apply(release(&tag.to_string(), &json!({})));
+        model.apply(spec_with_tag(&tag.to_string(), &json!({})));
     }
     model.settle();
-    model.apply(release("bad", &json!({})));
+    model.apply(spec_with_tag("bad", &json!({})));
     assert_eq!((model.settle(), model.reason()), (vec![], "RolledBack"));
 }
 
@@ -331,12 +335,15 @@ const CLUSTERS: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
 
 #[derive(Clone, Debug)]
 enum RolloutStep {
-    Edit(&'static str, bool),
+    Edit {
+        tag: &'static str,
+        paused: bool,
+    },
     /// Labels a cluster for the canary stage, the early stage or neither, or so that the placement drops it.
     Label(usize, usize),
     Connect(usize, ConnectionState),
     Grant(Request),
-    Crash(usize),
+    CrashAfterWrites(usize),
     Wait,
     Reconcile,
     Deliver,
@@ -345,11 +352,11 @@ enum RolloutStep {
 fn step() -> impl Strategy<Value = RolloutStep> {
     let connection = prop::sample::select(&[Connected, Connected, Reconnecting, UNREACHABLE][..]);
     prop_oneof![
-        2 => (prop::sample::select(&["1", "2", "3", "bad"][..]), prop::bool::weighted(0.1)).prop_map(|(tag, paused)| RolloutStep::Edit(tag, paused)),
+        2 => (prop::sample::select(&["1", "2", "3", "bad"][..]), prop::bool::weighted(0.1)).prop_map(|(tag, paused)| RolloutStep::Edit { tag, paused }),
         2 => (1..CLUSTERS.len(), 0..4usize).prop_map(|(cluster, tier)| RolloutStep::Label(cluster, tier)),
         1 => (0..CLUSTERS.len(), connection).prop_map(|(cluster, connection)| RolloutStep::Connect(cluster, connection)),
         3 => prop::sample::select(&[Request::Promote, Request::Promote, Request::Promote, Request::Abort, Request::Retry][..]).prop_map(RolloutStep::Grant),
-        1 => (0..3usize).prop_map(RolloutStep::Crash),
+        1 => (0..3usize).prop_map(RolloutStep::CrashAfterWrites),
         3 => Just(RolloutStep::Wait),
         12 => Just(RolloutStep::Reconcile),
         10 => Just(RolloutStep::Deliver),
@@ -359,8 +366,10 @@ fn step() -> impl Strategy<Value = RolloutStep> {
 fn staged(tag: &str, paused: bool) -> Value {
     let tier = |tier| json!({"matchLabels": {"tier": tier}});
     let stages = json!([{"name": "canary", "selector": tier("0"), "soak": "1m"}, {"name": "early", "selector": tier("1"), "approval": true}]);
-    let mut spec =
-        release(tag, &json!({"stages": stages, "maxConcurrent": 2, "deadline": "1000h", "paused": paused}));
+    let mut spec = spec_with_tag(
+        tag,
+        &json!({"stages": stages, "maxConcurrent": 2, "deadline": "1000h", "paused": paused}),
+    );
     spec["placement"] = json!({"selector": {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["3"]}]}, "maxRemovals": 5000});
     spec
 }
@@ -378,11 +387,11 @@ proptest! {
         model.apply(staged("2", false));
         for step in steps {
             match step {
-                RolloutStep::Edit(tag, paused) => model.apply(staged(tag, paused)),
+                RolloutStep::Edit { tag, paused } => model.apply(staged(tag, paused)),
                 RolloutStep::Label(cluster, tier) => model.member(CLUSTERS[cluster]).labels = [("tier".into(), tier.to_string())].into(),
                 RolloutStep::Connect(cluster, connection) => model.set_connection(CLUSTERS[cluster], connection),
-                RolloutStep::Grant(request) if model.status().awaiting.clone().id(request).is_some() => model.grant(request),
-                RolloutStep::Crash(writes) => model.crash_after_writes(writes),
+                RolloutStep::Grant(request) if model.status().awaiting.clone().id_mut(request).is_some() => model.grant(request),
+                RolloutStep::CrashAfterWrites(writes) => model.crash_after_writes(writes),
                 RolloutStep::Wait => model.wait(61),
                 RolloutStep::Reconcile => {
                     model.reconcile();
@@ -406,6 +415,6 @@ proptest! {
                 model.grant(Request::Promote);
             }
         }
-        prop_assert_eq!((model.reason(), model.tags()), ("Ready", vec!["final"; model.clusters_where(Intent::runs).len()].join(" ")));
+        prop_assert_eq!((model.reason(), model.tags()), ("Ready", vec!["final"; model.clusters_where(Intent::is_run).len()].join(" ")));
     }
 }

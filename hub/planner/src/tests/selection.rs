@@ -63,7 +63,7 @@ fn picks_are_spread_over_each_label_in_turn_and_again_when_the_labels_to_spread_
             model.settle();
         }
         let zones: Vec<_> =
-            model.clusters_where(Intent::runs).iter().map(|cluster| cluster[..4].to_owned()).collect();
+            model.clusters_where(Intent::is_run).iter().map(|cluster| cluster[..4].to_owned()).collect();
         assert_eq!(zones, ["eu-x", "eu-y", "us-x", "us-y"]);
     }
 }

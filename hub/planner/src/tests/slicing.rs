@@ -25,5 +25,5 @@ fn large_children_are_rendered_in_slices_and_sent_within_a_bound() {
         "only these have a deadline"
     );
     model.settle();
-    assert_eq!((model.clusters_where(Intent::runs).len(), model.reason(), model.slices), (72, "Ready", 8));
+    assert_eq!((model.clusters_where(Intent::is_run).len(), model.reason(), model.slices), (72, "Ready", 8));
 }

@@ -1,7 +1,7 @@
 //! What an app's status says about each cluster.
 
 use flotilla_crds::{State, Summary};
-use flotilla_proto::{Cause, Health, Phase, Reason, Refusal, Report};
+use flotilla_proto::{AgentReason, Cause, Health, Phase, Refusal, Report};
 use serde_json::json;
 
 use super::hub_model::{HubModel, UNREACHABLE, cluster_name};
@@ -48,7 +48,7 @@ fn a_refusal_is_shown_and_the_instruction_is_not_sent_again() {
     model.apply(json!({}));
     model.reconcile();
     let (cluster, sent) = model.in_flight.pop().unwrap();
-    let refusal = Some(Refusal { stamp: sent.stamp, cause: Cause::new(Reason::Unsupported, "no") });
+    let refusal = Some(Refusal { stamp: sent.stamp, cause: Cause::new(AgentReason::Unsupported, "no") });
     let report = Report { app: model.id.clone(), slot: None, health: Health::default(), refusal };
     model.copies.get_mut(&cluster).unwrap().record_report(report, model.now);
     assert_eq!((model.settle(), model.rows()), (vec![], vec!["a Failed Unsupported".into()]));
@@ -59,7 +59,7 @@ fn a_large_fleet_lists_a_hundred_rows_worst_first_and_names_every_cluster() {
     let names: Vec<_> = (0..300).map(|number| format!("c{number:03}")).collect();
     let mut model = HubModel::running(&names.iter().map(String::as_str).collect::<Vec<_>>(), json!({}));
     for (cluster, copy) in model.copies.iter_mut().skip(150) {
-        let cause = Some(Cause::new(Reason::QuotaExceeded, format!("quota on {cluster}")));
+        let cause = Some(Cause::new(AgentReason::QuotaExceeded, format!("quota on {cluster}")));
         copy.health = Health { phase: Phase::Failed, cause, ..Health::default() };
     }
     model.settle();

@@ -1,8 +1,12 @@
 //! The gates that a rollout passes through, one to a file.
 //!
 //! Each list is asked in order, and the first gate that is not open decides. Its answer goes into the status, from
-//! where `flotilla explain`, `flotilla rollout status` and the dashboard show it. To add a gate, write its function in a
-//! new file here and add it to a list.
+//! where `flotilla explain`, `flotilla rollout status` and the dashboard show it. To add a gate:
+//!
+//! 1. Write its function in a new file here, and add it to a list.
+//! 2. Add its setting, and a variant of `Gate`, in `crds/src/rollout.rs`. `status/conditions.rs` maps that to a reason.
+//! 3. If it needs facts from outside, add them to `ReconcileInput` or to the agents' reports. A gate does no I/O.
+//! 4. If `flotilla plan` should announce it, add it to `StagePlan`.
 
 pub(super) mod approval;
 mod concurrency;

@@ -1,0 +1,24 @@
+//! Makes the member match each app's record. Start with `reconcile.rs`, which lists the steps in order.
+//!
+//! All I/O goes through the traits in `context.rs`. The agent implements them with calls to its API server, and the
+//! simulation with a model, so every decision to write or delete an object is tested in both.
+
+mod adoption;
+mod context;
+mod errors;
+mod namespace_policy;
+mod prune;
+mod reconcile;
+pub mod record_store;
+mod remove;
+mod sync;
+mod write;
+
+pub use context::{AgentContext, ConfigReferrers, ObjectApi};
+pub use errors::api_failure;
+pub(crate) use namespace_policy::NamespacePolicy;
+pub use reconcile::reconcile;
+pub use write::{WriteError, WrittenChild, write_child};
+
+#[doc(hidden)]
+pub use crate::compat::member::pass;

@@ -1,0 +1,126 @@
+//! Connects a reconcile to the real clocks and the real API server.
+
+use std::time::{Duration, Instant};
+
+use flotilla_proto::{AppId, Cause, FleetId};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::core::ObjectMeta;
+
+use super::{
+    namespaces,
+    objects::{self, LiveObject},
+    pods, records, repair_events, replica_sets,
+};
+use crate::{
+    agent::Agent,
+    apply::{self, AgentContext, ConfigReferrers},
+    children::{ChildId, DesiredChild},
+    kinds::ChildKind,
+    state::{AgentState, PendingWrite},
+};
+
+impl AgentContext for Agent {
+    fn with_state<T>(&self, access: impl FnOnce(&mut AgentState) -> T) -> T {
+        Agent::with_state(self, access)
+    }
+
+    fn fleet(&self) -> FleetId {
+        self.fleet
+    }
+
+    fn supports(&self, kind: ChildKind) -> bool {
+        Agent::supports(self, kind)
+    }
+
+    fn monotonic_now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn wall_clock_now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn requeue_after(&self, app_id: &AppId, delay: Duration) {
+        self.reconcile_queue.add_after(app_id.clone(), delay);
+    }
+
+    fn suspect_another_agent(&self) {
+        Agent::suspect_another_agent(self);
+    }
+
+    async fn read_record(&self, name: &str) -> kube::Result<Option<Secret>> {
+        records::read(self, name).await
+    }
+
+    async fn save_record(&self, secret: &Secret) -> kube::Result<Option<String>> {
+        records::save(self, secret.clone()).await
+    }
+
+    async fn delete_record(&self, name: &str, resource_version: Option<String>) -> kube::Result<()> {
+        records::delete(self, name, resource_version).await
+    }
+
+    async fn ensure_namespace(&self, name: &str) -> Result<(), Cause> {
+        namespaces::ensure(self, name).await
+    }
+
+    async fn write_child(
+        &self,
+        app_id: &AppId,
+        child: DesiredChild,
+        write: &PendingWrite,
+    ) -> Result<(), Cause> {
+        let live_object = LiveObject::new(self, app_id, &child.id);
+        let written =
+            apply::write_child(self, &live_object, app_id, &child, write).await.map_err(|error| {
+                if error.status_code() == Some(404) {
+                    namespaces::forget(self, &app_id.namespace);
+                }
+                error.to_cause(&child)
+            })?;
+        self.metrics.applies.inc();
+        if written.was_repaired {
+            self.metrics.repairs.inc();
+            repair_events::announce_repair(self, app_id, write, &written.object).await;
+        }
+        if child.id.kind.may_be_missing() {
+            self.crd_found.notify_waiters();
+        }
+        Ok(())
+    }
+
+    async fn list_children(&self, app_id: &AppId, kind: ChildKind) -> kube::Result<Vec<ObjectMeta>> {
+        objects::list_children(self, app_id, kind).await
+    }
+
+    async fn delete_child(
+        &self,
+        app_id: &AppId,
+        child_id: &ChildId,
+        uid: Option<String>,
+    ) -> kube::Result<()> {
+        LiveObject::new(self, app_id, child_id).delete_in_background(uid).await
+    }
+
+    async fn release_child(
+        &self,
+        app_id: &AppId,
+        child_id: &ChildId,
+        metadata: ObjectMeta,
+    ) -> kube::Result<()> {
+        LiveObject::new(self, app_id, child_id).release(metadata).await
+    }
+
+    async fn diagnose_pods(&self, app_id: &AppId, replica_set: Option<&str>) -> kube::Result<Option<Cause>> {
+        pods::diagnose(&self.client, app_id, replica_set).await
+    }
+
+    async fn read_config_referrers(
+        &self,
+        app_id: &AppId,
+        child_ids: &[ChildId],
+    ) -> kube::Result<Option<ConfigReferrers>> {
+        replica_sets::read_config_referrers(self, app_id, child_ids).await.map(Some)
+    }
+}

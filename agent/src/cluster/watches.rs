@@ -1,0 +1,146 @@
+//! Watches the objects of each kind that have this fleet's labels, and every autoscaler, and feeds the agent's state.
+
+use std::time::Instant;
+
+use flotilla_daemon::{
+    api,
+    watch::{WatchEvent, WatchFilter, list_and_watch},
+};
+use flotilla_proto::{AppId, label};
+use futures::future::join_all;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::{
+    Api, ResourceExt,
+    api::{DynamicObject, ListParams},
+};
+use tokio::sync::Notify;
+
+use super::presence;
+use crate::{
+    agent::Agent,
+    children::ObservedChild,
+    kinds::{ChildKind, Scaling},
+    state::{NamedPresence, ObservedAutoscaler},
+};
+
+/// The watch on this kind also delivers the objects by which agents find each other.
+const PRESENCE_KIND: ChildKind = ChildKind::CONFIG_MAP;
+
+enum WatchedObject {
+    Child(Box<ObservedChild>),
+    Presence(NamedPresence),
+}
+
+/// Runs all watches for ever, and restarts them when the API server comes back from an outage.
+pub async fn run_watches(agent: &Agent) {
+    loop {
+        tokio::select! {
+            _ = join_all(ChildKind::all().map(|kind| watch_kind(agent, kind))) => {}
+            () = watch_autoscalers(agent) => {}
+            () = agent.restart_watches.notified() => {}
+        }
+        agent.with_state(|state| {
+            ChildKind::all().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
+            state.observe_autoscalers(WatchEvent::Broken);
+        });
+    }
+}
+
+/// Watches one kind. A kind that the agent does not write, or whose CRD is missing, counts as having no objects.
+async fn watch_kind(agent: &Agent, kind: ChildKind) {
+    let observe = |event| agent.with_state(|state| state.observe_children(kind, event));
+    if !agent.supports(kind) {
+        return observe(WatchEvent::Listed(Vec::new()));
+    }
+    let objects = Api::<DynamicObject>::all_with(agent.client.clone(), &kind.resource());
+    loop {
+        watch_until_crd_is_missing(agent, kind, &objects).await;
+        observe(WatchEvent::Listed(Vec::new()));
+        // The agent does not poll for a missing CRD. The first child that can be written shows that it has arrived.
+        agent.crd_found.notified().await;
+        observe(WatchEvent::Broken);
+    }
+}
+
+/// Never returns for a built-in kind.
+async fn watch_until_crd_is_missing(agent: &Agent, kind: ChildKind, objects: &Api<DynamicObject>) {
+    let is_crd_missing = async || {
+        let one_object = ListParams::default().limit(1);
+        kind.may_be_missing()
+            && matches!(api::ignore_not_found(api::call(objects.list_metadata(&one_object)).await), Ok(None))
+    };
+    if is_crd_missing().await {
+        return;
+    }
+
+    let watch_broke = Notify::new();
+    let filter = WatchFilter::Labelled(format!("{},{}={}", label::APP, label::FLEET, agent.fleet));
+    let summarize = |object| match presence::parse(agent, &object) {
+        Some(peer) => WatchedObject::Presence(peer),
+        None => {
+            WatchedObject::Child(agent.with_state(|state| state.summarize(kind, &object, agent.fleet)).into())
+        }
+    };
+    let watch = list_and_watch(kind.row().plural, objects.clone(), filter, summarize, |event| {
+        if kind.may_be_missing() && matches!(event, WatchEvent::Broken) {
+            watch_broke.notify_one();
+        }
+        dispatch(agent, kind, event);
+    });
+    let crd_removed = async {
+        watch_broke.notified().await;
+        while !is_crd_missing().await {
+            watch_broke.notified().await;
+        }
+    };
+    tokio::select! {
+        () = watch => {}
+        () = crd_removed => {}
+    }
+}
+
+/// Passes children on to the agent's state, and presence ConfigMaps to its list of peers.
+fn dispatch(agent: &Agent, kind: ChildKind, event: WatchEvent<WatchedObject>) {
+    let observe_children = |event| agent.with_state(|state| state.observe_children(kind, event));
+    let observe_peers = |event| agent.with_peers(|peers| peers.observe(event, Instant::now()));
+    match event {
+        WatchEvent::Broken => observe_children(WatchEvent::Broken),
+        WatchEvent::Applied(WatchedObject::Child(child)) => observe_children(WatchEvent::Applied(*child)),
+        WatchEvent::Deleted(WatchedObject::Child(child)) => observe_children(WatchEvent::Deleted(*child)),
+        WatchEvent::Applied(WatchedObject::Presence(peer)) => observe_peers(WatchEvent::Applied(peer)),
+        WatchEvent::Deleted(WatchedObject::Presence(peer)) => observe_peers(WatchEvent::Deleted(peer)),
+        WatchEvent::Listed(objects) => {
+            let (mut children, mut peers) = (Vec::new(), Vec::new());
+            for object in objects {
+                match object {
+                    WatchedObject::Child(child) => children.push(*child),
+                    WatchedObject::Presence(peer) => peers.push(peer),
+                }
+            }
+            if kind == PRESENCE_KIND {
+                observe_peers(WatchEvent::Listed(peers));
+            }
+            observe_children(WatchEvent::Listed(children));
+        }
+    }
+}
+
+/// Watches all autoscalers, because one that is not a child may also target an app's workload.
+async fn watch_autoscalers(agent: &Agent) {
+    let observe = |event| agent.with_state(|state| state.observe_autoscalers(event));
+    let autoscalers = Api::all(agent.client.clone());
+    list_and_watch("autoscalers", autoscalers, WatchFilter::All, summarize_autoscaler, observe).await;
+}
+
+fn summarize_autoscaler(autoscaler: HorizontalPodAutoscaler) -> ObservedAutoscaler {
+    let namespace = autoscaler.namespace().unwrap_or_default();
+    let has_replicas = |kind_name: &str| {
+        ChildKind::all().any(|kind| kind.name() == kind_name && kind.row().scaling == Scaling::HasReplicas)
+    };
+    let target =
+        autoscaler.spec.iter().map(|spec| &spec.scale_target_ref).find(|target| has_replicas(&target.kind));
+    ObservedAutoscaler {
+        id: AppId::new(&namespace, &autoscaler.name_any()),
+        target: target.map(|target| AppId::new(&namespace, &target.name)),
+    }
+}

@@ -1,0 +1,14 @@
+//! Records: the last instruction for each app, stored in a Secret in the agent's namespace. The agent repairs an app
+//! from its record, and so needs no hub for that.
+//!
+//! This folder defines what is stored. `apply/record_store.rs` decides when it is read and written.
+
+mod app_record;
+mod retained_secrets;
+
+pub(crate) use app_record::secret_name;
+pub use app_record::{AppRecord, RECORD_LABEL_VALUE};
+pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};
+
+#[doc(hidden)]
+pub use crate::compat::record::*;

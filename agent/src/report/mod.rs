@@ -1,0 +1,8 @@
+//! What the agent tells the hub: each app's health, why its pods are not ready, and heartbeats. Nothing here does I/O.
+
+mod health;
+pub(crate) mod pod_causes;
+pub(crate) mod pods;
+mod updates;
+
+pub use updates::{AgentUpdate, REPORTS_PER_MESSAGE};

@@ -1,0 +1,204 @@
+//! The state of one app on this member, and the rules for its record and its hold.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use flotilla_daemon::{api::is_older_version, rate_limiter::RateLimiter};
+use flotilla_proto::{
+    Action, AppId, Cause, ChildSet, Contents, Digest, FleetId, Instruction, Refusal, Report, Slot,
+};
+use jiff::Timestamp;
+
+use super::{applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis};
+use crate::{
+    children::{self, ChildId, DesiredChild, HoldAnnotation, ObservedObject},
+    kinds::ChildProblem,
+    record::{AppRecord, RetainedSecrets, secrets_to_retain},
+};
+
+#[derive(Default)]
+pub struct AppState {
+    // What the hub wants.
+    /// The latest instruction that is not recorded yet.
+    pub pending_instruction: Option<Instruction>,
+    pub(crate) record: Option<AppRecord>,
+    /// The resource version of the record's Secret.
+    record_version: Option<String>,
+    pub(crate) unconfirmed_write: Option<UnconfirmedWrite>,
+    /// The record has been read or written since the last watch event for a child. Another agent stores its record
+    /// before it writes a child, so no observed child can be the work of a later record.
+    pub(crate) is_record_verified: bool,
+    pub(crate) retained_secrets: RetainedSecrets,
+    /// A summary of the record's child set, so that a report need not decode it.
+    pub(crate) contents: Option<Arc<Contents>>,
+
+    // What is on the member.
+    pub(crate) observed: BTreeMap<ChildId, ObservedObject>,
+    pub(crate) applied: BTreeMap<ChildId, AppliedChild>,
+    /// The children on which another field manager owns some of the agent's fields too.
+    pub(crate) co_owned: BTreeSet<ChildId>,
+    /// A watch has reported a deletion, or has relisted, since the current writes began. The response to a write may
+    /// be older than that event.
+    pub(crate) saw_deletion_during_writes: bool,
+    /// Some autoscaler on the member, the app's or another, targets the app's workload.
+    pub(crate) is_autoscaler_target: bool,
+    pub(crate) held_until: Option<Timestamp>,
+
+    // What limits the agent's requests.
+    pub(super) repair_limiter: Option<RateLimiter>,
+    pub(crate) config_checks: ConfigCheckSchedule,
+
+    // What the hub is told.
+    /// Why the last instruction was not recorded.
+    pub(crate) refusal: Option<Refusal>,
+    /// Why the last reconcile could not carry out the record.
+    pub(crate) failure: Option<Cause>,
+    pub(crate) diagnosis: Option<PodDiagnosis>,
+    pub(crate) problems: BTreeMap<ChildId, ChildProblem>,
+    /// The last report that was sent on the current stream.
+    pub(crate) last_report: Option<Report>,
+}
+
+/// A write of the record that has started, and that the API server may or may not have stored.
+#[derive(Clone, Copy)]
+pub struct UnconfirmedWrite {
+    /// `None` if the write deletes the record.
+    pub slot: Option<Slot>,
+}
+
+/// What is to be done with an instruction.
+#[derive(Debug, PartialEq, Eq)]
+pub enum InstructionOutcome {
+    Record(AppRecord),
+    /// The slot does not hold the stamp that the instruction replaces. The next report tells the hub what it holds.
+    StampMismatch,
+    Refuse(Cause),
+}
+
+impl AppState {
+    pub(crate) fn slot(&self) -> Option<Slot> {
+        self.record.as_ref().map(|record| record.slot)
+    }
+
+    /// Returns the id and the digest of each child that the record wants, in the order of applying.
+    pub(crate) fn desired(&self) -> &[(ChildId, Digest)] {
+        self.record.as_ref().map_or(&[], |record| &record.desired)
+    }
+
+    pub(crate) fn is_desired(&self, child_id: &ChildId) -> bool {
+        self.desired().iter().any(|(desired_id, _)| desired_id == child_id)
+    }
+
+    /// Decodes the record's children, with the retained Secrets in place of their stubs.
+    pub(crate) fn decode_children(&self, app_id: &AppId, fleet: FleetId) -> Result<Vec<DesiredChild>, Cause> {
+        let Some(child_set) = self.record.as_ref().and_then(|record| record.child_set.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        Ok(self.retained_secrets.replace_stubs(children::decode(child_set, app_id, fleet)?, app_id, fleet))
+    }
+
+    pub(crate) fn evaluate(&self, instruction: &Instruction, fleet: FleetId) -> InstructionOutcome {
+        let Some(slot) = instruction.applied_to(self.slot()) else {
+            return InstructionOutcome::StampMismatch;
+        };
+        let child_set = match (&instruction.action, &self.record) {
+            (Action::Restamp, Some(record)) => {
+                return InstructionOutcome::Record(AppRecord { slot, ..record.clone() });
+            }
+            (Action::Run(child_set), _) => Some(child_set.clone()),
+            _ => None,
+        };
+        AppRecord::new(&instruction.app, fleet, slot, child_set)
+            .map_or_else(InstructionOutcome::Refuse, InstructionOutcome::Record)
+    }
+
+    /// Returns the Secret values to store with the next record, for the Secrets that it has only a stub of.
+    pub(crate) fn secrets_to_retain(&self, next: &AppRecord) -> Option<ChildSet> {
+        let current_set = self.record.iter().flat_map(|record| &record.child_set);
+        secrets_to_retain(next, current_set.chain(&self.retained_secrets.secrets))
+    }
+
+    /// Notes that a write of the record starts. Returns the resource version that the write must be conditional on.
+    pub(crate) fn begin_record_write(&mut self, next_slot: Option<Slot>) -> Option<String> {
+        self.unconfirmed_write = Some(UnconfirmedWrite { slot: next_slot });
+        self.is_record_verified = true;
+        self.record_version.clone()
+    }
+
+    /// Replaces the record in memory with what is known to be stored.
+    pub(crate) fn set_record(&mut self, record: Option<AppRecord>, resource_version: Option<String>) {
+        let child_set = record.as_ref().and_then(|record| record.child_set.as_ref());
+        self.contents = child_set.and_then(Contents::of).map(Arc::new);
+        if record.as_ref().map(|record| record.slot.intent) != self.slot().map(|slot| slot.intent) {
+            self.failure = None;
+        }
+        let desired = record.as_ref().map_or(&[][..], |record| &record.desired);
+        self.applied
+            .retain(|child_id, applied| desired.contains(&(child_id.clone(), applied.desired_digest)));
+        self.record = record;
+        self.record_version = resource_version;
+        self.unconfirmed_write = None;
+    }
+
+    /// Returns whether a stored record with this resource version is newer than the one in memory.
+    pub(crate) fn is_record_older_than(&self, stored_version: Option<&str>) -> bool {
+        let known_version = self.record_version.as_deref();
+        known_version != stored_version && !is_older_version(stored_version, known_version)
+    }
+
+    pub(crate) fn unconfirmed_slot(&self) -> Option<Slot> {
+        self.unconfirmed_write?.slot
+    }
+
+    /// Returns whether this agent has stored the slot, or has tried to.
+    pub(crate) fn has_written_slot(&self, slot: Slot) -> bool {
+        self.slot() == Some(slot) || self.unconfirmed_slot() == Some(slot)
+    }
+
+    /// Returns whether an unconfirmed write may have stored another intent. That intent may want the children that
+    /// the record in memory would delete.
+    pub(crate) fn may_be_superseded(&self) -> bool {
+        self.unconfirmed_slot().zip(self.slot()).is_some_and(|(next, current)| next.intent != current.intent)
+    }
+
+    /// Works out whether the app is held, by the hub or by an annotation. Returns how much longer the hold lasts.
+    pub(crate) fn refresh_hold(&mut self, now: Timestamp) -> Option<Duration> {
+        let applied_children = self.observed.values().filter(|observed| observed.is_applied_by_agent);
+        let annotated = applied_children.filter_map(|observed| match observed.hold {
+            Some(HoldAnnotation::Until(until)) => Some(until),
+            _ => None,
+        });
+        let from_hub =
+            self.slot().into_iter().chain(self.unconfirmed_slot()).filter_map(|slot| slot.held_until);
+        let has_unfinished_record = self.record.as_ref().is_some_and(|record| record.finished_at.is_none());
+        self.held_until =
+            annotated.chain(from_hub).max().filter(|&until| has_unfinished_record && now < until);
+        self.held_until.map(|until| until.duration_since(now).unsigned_abs())
+    }
+
+    /// Returns the text of a hold annotation that is not a time.
+    pub(crate) fn malformed_hold(&self) -> Option<String> {
+        self.observed.values().find_map(|observed| match &observed.hold {
+            Some(HoldAnnotation::Malformed(text)) => Some(text.clone()),
+            _ => None,
+        })
+    }
+
+    /// Returns why the last instruction was refused, or else why it could not be carried out.
+    pub(crate) fn last_error(&self) -> Option<&Cause> {
+        self.refusal.as_ref().map(|refusal| &refusal.cause).or(self.failure.as_ref())
+    }
+
+    /// Returns whether there is nothing left to remember about the app.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.record.is_none()
+            && self.record_version.is_none()
+            && self.unconfirmed_write.is_none()
+            && self.pending_instruction.is_none()
+            && self.refusal.is_none()
+            && self.observed.is_empty()
+    }
+}

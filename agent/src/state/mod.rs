@@ -1,0 +1,23 @@
+//! All that the agent holds in memory, and the decisions that follow from it. Nothing here does I/O or reads a clock.
+//!
+//! [`AgentState`] holds one [`AppState`] for each app. The methods of the two are grouped into files by topic.
+
+mod agent_state;
+mod app_state;
+mod applied;
+mod config_checks;
+mod diagnosis;
+mod drift;
+mod observe;
+mod peers;
+mod pruning;
+
+pub use agent_state::AgentState;
+pub(crate) use app_state::UnconfirmedWrite;
+pub use app_state::{AppState, InstructionOutcome};
+pub use applied::AppliedChild;
+pub(crate) use config_checks::ReferrerVersions;
+pub(crate) use diagnosis::PodDiagnosis;
+pub use drift::PendingWrite;
+pub use observe::ObservedAutoscaler;
+pub(crate) use peers::{NamedPresence, PeerAgents, Presence};

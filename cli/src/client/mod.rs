@@ -1,0 +1,20 @@
+//! Reads, watches and changes objects on the API server.
+//!
+//! [`ConnectionArgs::connect`] makes an [`ApiClient`]. The files named for a kind of object (`apps`, `clusters`, `hub`,
+//! `revisions`, `raw_objects`) each add the client's methods for that kind.
+
+mod api_client;
+mod apps;
+mod clusters;
+mod connection;
+pub mod errors;
+pub mod hub;
+mod observed_fleet;
+pub mod raw_objects;
+mod revisions;
+mod watch_cache;
+
+pub use api_client::{ApiClient, patch_params, post_params};
+pub use connection::ConnectionArgs;
+pub use observed_fleet::ObservedFleet;
+pub use watch_cache::WatchCache;

@@ -1,0 +1,205 @@
+//! `flotilla cluster drain`: marks a cluster as Draining, and reports on the apps that are still on it. The hub moves
+//! them, whether or not this command keeps running.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Result, ensure};
+use flotilla_crds::{
+    Scheduling, State, Stored, WaitingFor, WebApp, WebAppStatus,
+    condition::{self, Reason, Type},
+    duration,
+};
+use flotilla_proto::ClusterName;
+use kube::api::ListParams;
+use serde::Serialize;
+
+use crate::{
+    app::WebAppExt,
+    client::{ApiClient, ObservedFleet, WatchCache},
+    view::{output::OutputArg, progress::ProgressLines, text},
+};
+
+const MAX_APPS_IN_PROGRESS_LINES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct DrainArgs {
+    /// The cluster's name
+    name: ClusterName,
+
+    /// Wait until every app has moved, and fail if one cannot
+    #[arg(long)]
+    wait: bool,
+
+    /// How long to wait
+    #[arg(long, requires = "wait", value_name = "DURATION", default_value = "30m", value_parser = duration::parse)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    output: OutputArg,
+}
+
+#[derive(Serialize)]
+struct DrainOutput<'a> {
+    cluster: &'a ClusterName,
+    #[serde(flatten)]
+    remaining: &'a RemainingApps,
+}
+
+/// The apps that are still on the cluster. Each list is sorted by app.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RemainingApps {
+    moving: Vec<RemainingApp>,
+    cannot_move: Vec<RemainingApp>,
+}
+
+#[derive(Serialize)]
+struct RemainingApp {
+    /// `NAMESPACE/NAME`.
+    app: String,
+    why: String,
+}
+
+enum MoveState {
+    /// The app will leave the cluster. The message says what it waits for.
+    Moving(String),
+    /// The app will stay until someone acts. The message says why.
+    Stuck(String),
+}
+
+pub async fn run(client: &ApiClient, args: DrainArgs) -> Result<()> {
+    let name = &args.name;
+    client.ensure_apps_listable(&client.all_apps_api()).await?;
+    let member = client.set_scheduling(name, Scheduling::Draining).await?;
+    client.warn_if_no_leader().await;
+
+    let mut remaining = RemainingApps::default();
+    let result = tokio::time::timeout(args.timeout, follow_drain(client, &args, &mut remaining)).await;
+    let has_timed_out = result.ok().transpose()?.is_none();
+
+    let mut lines = vec![match (remaining.moving.len(), remaining.cannot_move.len()) {
+        (0, 0) => format!("{name} is drained."),
+        (moving, stuck) => format!("{name} is draining: {moving} to move, {stuck} cannot."),
+    }];
+    lines.extend(
+        remaining.cannot_move.iter().map(|RemainingApp { app, why }| format!("  {app} cannot move: {why}")),
+    );
+    if args.wait {
+        lines.extend(
+            remaining.moving.iter().map(|RemainingApp { app, why }| format!("  {app} has not moved: {why}")),
+        );
+    }
+    if member.status.is_ok_and(|status| !status.orphans.is_empty()) {
+        lines.push(format!("Its orphans stay; see `flotilla cluster orphans {name}`."));
+    }
+    args.output.print_result(&DrainOutput { cluster: name, remaining: &remaining }, &text::lines(lines))?;
+
+    ensure!(
+        !has_timed_out,
+        "{name} is not drained yet; the hub carries on, and `flotilla cluster uncordon {name}` calls it off"
+    );
+    ensure!(!args.wait || remaining.cannot_move.is_empty(), "{name} still runs the apps that cannot move");
+    Ok(())
+}
+
+/// Updates `remaining` once, or with `--wait` until no app is moving any more.
+async fn follow_drain(client: &ApiClient, args: &DrainArgs, remaining: &mut RemainingApps) -> Result<()> {
+    let mut cache = WatchCache::new(client.all_apps_api(), ListParams::default());
+    let mut progress = ProgressLines::new(args.output)?;
+    loop {
+        cache.wait_for_fresh_data().await;
+        *remaining = find_remaining_apps(client, &args.name, cache.iter()).await?;
+        let RemainingApps { moving, cannot_move } = &*remaining;
+        if !args.wait || moving.is_empty() {
+            return Ok(());
+        }
+        let mut lines =
+            vec![format!("Draining {}: {} to move, {} cannot", args.name, moving.len(), cannot_move.len())];
+        let shown_apps = moving.iter().take(MAX_APPS_IN_PROGRESS_LINES);
+        lines.extend(shown_apps.map(|RemainingApp { app, why }| format!("  {app}: {why}")));
+        progress.update(lines)?;
+    }
+}
+
+async fn find_remaining_apps<'a>(
+    client: &ApiClient,
+    cluster: &ClusterName,
+    apps: impl Iterator<Item = &'a Stored<WebApp>>,
+) -> Result<RemainingApps> {
+    // The fleet is read only if some app needs a preview.
+    let mut cached_fleet = None;
+    let mut states = BTreeMap::new();
+    for app in apps {
+        let Ok(status) = &app.status else { continue };
+        let is_assigned = status.assignments.iter().any(|group| group.clusters.contains(cluster));
+        let state = match status.leaving.iter().find(|group| group.clusters.contains(cluster)) {
+            Some(group) => state_of_leaving_app(status, cluster, group.waiting_for, is_assigned),
+            None if is_assigned => {
+                let fleet = match &mut cached_fleet {
+                    Some(fleet) => fleet,
+                    None => cached_fleet.insert(ObservedFleet::read(client).await?),
+                };
+                Some(preview_move(client, fleet, app, cluster).await?)
+            }
+            None => None,
+        };
+        if let Some(state) = state {
+            states.insert(app.id().to_string(), state);
+        }
+    }
+
+    let mut remaining = RemainingApps::default();
+    for (app, state) in states {
+        match state {
+            MoveState::Moving(why) => remaining.moving.push(RemainingApp { app, why }),
+            MoveState::Stuck(why) => remaining.cannot_move.push(RemainingApp { app, why }),
+        }
+    }
+    Ok(remaining)
+}
+
+/// Returns the state of an app whose status lists the cluster as leaving, or `None` if there is nothing to wait for.
+fn state_of_leaving_app(
+    status: &WebAppStatus,
+    cluster: &ClusterName,
+    waiting_for: WaitingFor,
+    is_assigned: bool,
+) -> Option<MoveState> {
+    if waiting_for == WaitingFor::Approval {
+        let stall = condition::find(&status.conditions, Type::Stalled);
+        return Some(MoveState::Stuck(stall.map(|stall| stall.message.clone()).unwrap_or_default()));
+    }
+    let rows = status.all_rows();
+    let cluster_row = rows.iter().find(|row| row.name == *cluster);
+    // The copy is removed when the cluster reconnects, and nothing can happen before then.
+    if cluster_row.is_some_and(|row| row.reason == Reason::AgentUnreachable.as_ref()) {
+        return None;
+    }
+    // A copy that is still assigned waits for its replacement, so the worst row shows the cause best. The rows are
+    // sorted worst first, and only Ready sorts after Leaving.
+    let unready_row = rows.iter().find(|row| row.state < State::Leaving);
+    let cause = if is_assigned { unready_row.or(cluster_row) } else { cluster_row };
+    let why = cause.map(|row| format!("{} is {}: {}", row.name, row.state, row.message));
+    Some(MoveState::Moving(why.unwrap_or_default()))
+}
+
+/// Asks the planner whether an app that is not leaving the cluster yet will be able to.
+async fn preview_move(
+    client: &ApiClient,
+    fleet: &mut ObservedFleet,
+    app: &Stored<WebApp>,
+    cluster: &ClusterName,
+) -> Result<MoveState> {
+    let is_draining =
+        fleet.members.get(cluster).is_some_and(|member| member.spec.scheduling == Scheduling::Draining);
+    ensure!(is_draining, "the drain of {cluster} was called off");
+    let id = app.id();
+    fleet.load_namespace_labels(client, &id.namespace).await?;
+    Ok(match fleet.preview_input(&id, app, &[]).preview() {
+        Ok(preview) => match preview.stuck.get(cluster) {
+            Some(why) => MoveState::Stuck(why.to_string()),
+            None => MoveState::Moving("waiting for the hub".into()),
+        },
+        Err(error) => MoveState::Stuck(error),
+    })
+}

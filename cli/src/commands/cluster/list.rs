@@ -1,0 +1,119 @@
+//! `flotilla cluster list`: prints the member clusters and their health.
+
+use anyhow::Result;
+use flotilla_crds::{
+    MemberCluster, Scheduling, Stored,
+    blocks::StringMap,
+    condition::{self, Type},
+};
+use flotilla_proto::Digest;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::{ResourceExt, api::ListParams};
+use serde::Serialize;
+
+use crate::{
+    client::ApiClient,
+    view::{
+        output::OutputArg,
+        terminal,
+        text::{self, or_dash},
+    },
+};
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// List only the clusters with these labels
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+
+    #[command(flatten)]
+    output: OutputArg,
+}
+
+#[derive(Serialize)]
+struct ListOutput {
+    /// No hub is leading, so the statuses may be out of date.
+    stale: bool,
+    clusters: Vec<ListedCluster>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ListedCluster {
+    name: String,
+    joined: bool,
+    /// The fingerprint of its agent's key, for an administrator to check before approving the cluster.
+    key: Option<Digest>,
+    ready: bool,
+    reason: Option<String>,
+    message: Option<String>,
+    scheduling: Scheduling,
+    taints: Vec<String>,
+    apps: Option<i64>,
+    orphans: Vec<String>,
+    nodes: Option<i64>,
+    kubernetes_version: Option<String>,
+    agent_version: Option<String>,
+    last_seen: Option<Time>,
+    labels: StringMap,
+}
+
+pub async fn run(client: &ApiClient, args: ListArgs) -> Result<()> {
+    let params = ListParams { label_selector: args.selector, ..ListParams::default() };
+    let members = client.call("list the clusters", client.clusters_api().list(&params)).await?;
+    let clusters: Vec<_> = members.into_iter().map(ListedCluster::of).collect();
+    let stale = client.warn_if_no_leader().await;
+    if clusters.is_empty() && args.output.is_text() {
+        terminal::note("No clusters found. Add one with `flotilla cluster invite NAME`.");
+        return Ok(());
+    }
+    let header = ["NAME", "STATUS", "APPS", "ORPHANS", "KUBERNETES", "AGENT", "LABELS"];
+    let table = text::table(&header, clusters.iter().map(ListedCluster::table_row));
+    args.output.print_result(&ListOutput { stale, clusters }, &table)
+}
+
+impl ListedCluster {
+    fn of(member: Stored<MemberCluster>) -> Self {
+        let name = member.name_any();
+        let labels = member.labels().clone();
+        let spec = member.spec.unwrap_or_default();
+        let status = member.status.unwrap_or_default();
+        let ready_condition = condition::find(&status.conditions, Type::Ready);
+        Self {
+            name,
+            joined: condition::is_true(&status.conditions, Type::Joined),
+            key: spec.identity.map(|identity| identity.key),
+            ready: condition::is_true(&status.conditions, Type::Ready),
+            reason: ready_condition.map(|condition| condition.reason.clone()),
+            message: ready_condition.map(|condition| condition.message.clone()),
+            scheduling: spec.scheduling,
+            taints: spec.taints.iter().map(ToString::to_string).collect(),
+            apps: status.apps,
+            orphans: status.orphans.into_iter().map(|orphan| orphan.app).collect(),
+            nodes: status.nodes,
+            kubernetes_version: status.kubernetes_version,
+            agent_version: status.agent_version,
+            last_seen: status.last_seen,
+            labels,
+        }
+    }
+
+    fn table_row(&self) -> Vec<String> {
+        let mut status = if self.ready { "Ready".into() } else { or_dash(self.reason.as_ref()) };
+        if self.scheduling != Scheduling::Open {
+            status += &format!(",{}", self.scheduling);
+        }
+        // The number of orphans is known only when the number of apps is.
+        let orphans = self.apps.is_some().then_some(self.orphans.len());
+        let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        vec![
+            self.name.clone(),
+            status,
+            or_dash(self.apps),
+            or_dash(orphans),
+            or_dash(self.kubernetes_version.as_ref()),
+            or_dash(self.agent_version.as_ref()),
+            labels.join(","),
+        ]
+    }
+}

@@ -1,0 +1,93 @@
+//! Tests of the checks on the hub and its clusters.
+
+use flotilla_crds::{MemberCluster, Stored, hub::Profile};
+use flotilla_proto::{Digest, FleetId, FormatVersion};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use super::{
+    check_fleet,
+    facts::{CrdFacts, FleetFacts},
+    finding::CheckLevel,
+};
+
+const NOW: &str = "2027-01-05T12:00:00.000000Z";
+
+/// Returns a member with this status and a Ready condition, which is true only for the reason Connected.
+fn member(name: &str, ready_reason: &str, mut status: Value) -> Stored<MemberCluster> {
+    let ready_status = if ready_reason == "Connected" { "True" } else { "False" };
+    status["conditions"] = json!([
+        {"type": "Ready", "status": ready_status, "reason": ready_reason, "message": "", "lastTransitionTime": NOW}
+    ]);
+    serde_json::from_value(json!({"metadata": {"name": name}, "status": status})).unwrap()
+}
+
+/// Lets `modify` change a healthy fleet, checks it, and returns the warnings and failures.
+fn problems_after(modify: impl FnOnce(&mut FleetFacts, &mut Profile)) -> Vec<String> {
+    let lease = json!({"spec": {"holderIdentity": "hub-0", "leaseDurationSeconds": 15, "renewTime": NOW}});
+    let mut facts = FleetFacts {
+        cli_version: "0.10.0",
+        crds: vec![CrdFacts { name: "webapps".into(), version: Some("0.10.0".into()) }],
+        lease: Some(serde_json::from_value(lease).unwrap()),
+        profile: None,
+        members: vec![member("a", "Connected", json!({"agentVersion": "0.10.0"}))],
+        now: NOW.parse().unwrap(),
+    };
+    let mut profile = Profile {
+        format: FormatVersion,
+        fleet: FleetId(1),
+        pin: Digest::of(""),
+        advertise: vec![],
+        hub_version: "0.10.0".into(),
+        ca_expires: "2040-01-01T00:00:00Z".parse().unwrap(),
+        ca_secret: None,
+        delivers_secrets: None,
+    };
+    modify(&mut facts, &mut profile);
+    facts.profile = Some(Ok(profile));
+    let problems = check_fleet(&facts).into_iter().filter(|finding| finding.level != CheckLevel::Ok);
+    problems.map(|finding| format!("{:?}: {}", finding.level, finding.found)).collect()
+}
+
+#[test]
+fn a_healthy_fleet_has_no_problem() {
+    assert_eq!(problems_after(|_, _| {}), [""; 0]);
+}
+
+#[test]
+fn versions_are_compared_as_numbers() {
+    let problems = problems_after(|facts, _| {
+        facts.crds[0].version = Some("0.9.0".into());
+        facts.members =
+            ["a", "b"].map(|name| member(name, "Connected", json!({"agentVersion": "0.9.0"}))).into();
+    });
+    let expected = [
+        "Fail: the CRD webapps is older than the hub, which is at 0.10.0",
+        "Warn: the agent on a, b is at 0.9.0, and the hub at 0.10.0",
+    ];
+    assert_eq!(problems, expected);
+}
+
+#[test]
+fn a_ca_is_a_warning_shortly_before_it_expires_and_a_failure_afterwards() {
+    let with_expiry = |time: &str| problems_after(|_, profile| profile.ca_expires = time.parse().unwrap());
+    assert_eq!(with_expiry("2027-01-10T00:00:00Z"), ["Warn: the CA expires at 2027-01-10T00:00:00Z"]);
+    assert_eq!(with_expiry("2027-01-01T00:00:00Z"), ["Fail: the CA expired at 2027-01-01T00:00:00Z"]);
+}
+
+#[test]
+fn skewed_clocks_and_unreachable_clusters_are_reported_by_name() {
+    let problems = problems_after(|facts, _| {
+        facts.now -= SignedDuration::from_secs(120);
+        facts.members = vec![
+            member("a", "Connected", json!({"clockSkewSeconds": -600})),
+            member("b", "AgentUnreachable", json!({})),
+        ];
+    });
+    let expected = [
+        "Warn: the hub's clock is 120 s ahead of this machine's",
+        "Warn: the clock on a is up to 600 s off the hub's",
+        "Fail: b: the agent is not connected",
+    ];
+    assert_eq!(problems, expected);
+}

@@ -1,0 +1,235 @@
+//! The difference between what an app runs now and the planner's preview of it, as data and as text.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use flotilla_crds::duration::HumanDuration;
+use flotilla_planner::{
+    format::short_list,
+    preview::{ClusterPreview, Preview, StagePlan},
+};
+use flotilla_proto::{AppId, ClusterName};
+use serde::Serialize;
+
+use super::child_diff::{ChildrenDiff, diff_children};
+use crate::view::{text, wait::WaitView};
+
+const MAX_WARNINGS_SHOWN: usize = 10;
+/// The name of the single stage that an app has if its spec lists none.
+const IMPLICIT_STAGE: &str = "all";
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppChange {
+    /// `NAMESPACE/NAME`.
+    app: String,
+    namespace: String,
+    name: String,
+    is_new: bool,
+    /// The revision that the spec would have.
+    revision: i64,
+    #[serde(rename = "fields")]
+    changed_fields: BTreeSet<String>,
+    gained: BTreeSet<ClusterName>,
+    lost: BTreeSet<ClusterName>,
+    /// The clusters in `lost` whose removal would wait for approval.
+    held: BTreeSet<ClusterName>,
+    replicas: Vec<ReplicaChange>,
+    children: Vec<ChildrenDiff>,
+    restarts_pods: bool,
+    /// Empty unless some cluster would get a new revision.
+    stages: Vec<StageView>,
+    /// The clusters that would not get the revision at once, grouped by what they would wait for.
+    rollout_waits: Vec<WaitingClusters>,
+    warnings: Vec<String>,
+}
+
+/// The clusters whose replica count would change in the same way.
+#[derive(Serialize)]
+struct ReplicaChange {
+    clusters: BTreeSet<ClusterName>,
+    /// `None` for clusters that the app would gain.
+    from: Option<ReplicaCount>,
+    /// `None` for clusters that the app would lose.
+    to: Option<ReplicaCount>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ReplicaCount {
+    replicas: i32,
+    max_replicas: Option<i32>,
+}
+
+#[derive(Serialize)]
+struct StageView {
+    name: String,
+    clusters: BTreeSet<ClusterName>,
+    approval: bool,
+    soak: Option<HumanDuration>,
+}
+
+#[derive(Serialize)]
+struct WaitingClusters {
+    clusters: BTreeSet<ClusterName>,
+    #[serde(flatten)]
+    wait: WaitView,
+}
+
+impl AppChange {
+    pub fn new(
+        id: &AppId,
+        is_new: bool,
+        changed_fields: BTreeSet<String>,
+        current: &BTreeMap<ClusterName, ClusterPreview>,
+        preview: &Preview,
+    ) -> Result<Self> {
+        let current_clusters: BTreeSet<_> = current.keys().cloned().collect();
+        let next_clusters: BTreeSet<_> = preview.clusters.keys().cloned().collect();
+        let children = diff_children(current, &preview.clusters)?;
+        let has_rollout =
+            current.is_empty() || current.values().any(|cluster| cluster.share.revision != preview.revision);
+        let render_errors = preview.clusters.iter().filter_map(|(name, cluster)| {
+            let error = cluster.children.as_ref().err()?;
+            Some(format!("cannot render for {name}: {error}"))
+        });
+        Ok(Self {
+            app: id.to_string(),
+            namespace: id.namespace.to_string(),
+            name: id.name.to_string(),
+            is_new,
+            revision: preview.revision,
+            changed_fields,
+            gained: &next_clusters - &current_clusters,
+            lost: &current_clusters - &next_clusters,
+            held: preview.held_removals.iter().cloned().collect(),
+            replicas: replica_changes(current, &preview.clusters),
+            restarts_pods: children.iter().any(|diff| diff.restarts_pods),
+            children,
+            stages: if has_rollout { preview.stages.iter().map(StageView::of).collect() } else { Vec::new() },
+            rollout_waits: group_waits(preview),
+            warnings: preview.warnings.iter().cloned().chain(render_errors).collect(),
+        })
+    }
+
+    pub fn to_text(&self) -> String {
+        let cause = if self.is_new {
+            "new".into()
+        } else if self.changed_fields.is_empty() {
+            "affected by the clusters' change".into()
+        } else {
+            format!("changes {}", text::list_all(&self.changed_fields))
+        };
+        let mut text = text::lines([format!("WebApp {}: {cause} (revision {})", self.app, self.revision)]);
+        text += &text::lines(self.replicas.iter().map(ReplicaChange::to_line));
+        for ChildrenDiff { clusters, restarts_pods, diff } in &self.children {
+            let effect = if *restarts_pods { "pods restart" } else { "no pod restarts" };
+            text +=
+                &format!("  ~ children on {} ({effect}):\n{}", short_list(clusters), text::indent(diff, 6));
+        }
+        let has_only_implicit_stage = matches!(&self.stages[..], [stage] if stage.name == IMPLICIT_STAGE);
+        if !has_only_implicit_stage {
+            text += &text::lines(self.stages.iter().zip(1..).map(|(stage, number)| stage.to_line(number)));
+        }
+        text += &text::lines(self.rollout_waits.iter().map(WaitingClusters::to_line));
+        if self.children.is_empty() && !self.is_new {
+            text += "  No pod restarts.\n";
+        }
+        text + &text::lines(
+            self.warnings.iter().take(MAX_WARNINGS_SHOWN).map(|warning| format!("  ! {warning}")),
+        )
+    }
+}
+
+fn replica_changes(
+    current: &BTreeMap<ClusterName, ClusterPreview>,
+    next: &BTreeMap<ClusterName, ClusterPreview>,
+) -> Vec<ReplicaChange> {
+    let count_of = |cluster: &ClusterPreview| ReplicaCount {
+        replicas: cluster.share.replicas,
+        max_replicas: cluster.share.max_replicas,
+    };
+    let mut clusters_by_change = BTreeMap::<_, BTreeSet<_>>::new();
+    for name in current.keys().chain(next.keys()) {
+        let (from, to) = (current.get(name).map(count_of), next.get(name).map(count_of));
+        if from != to {
+            clusters_by_change.entry((from, to)).or_default().insert(name.clone());
+        }
+    }
+    clusters_by_change
+        .into_iter()
+        .map(|((from, to), clusters)| ReplicaChange { clusters, from, to })
+        .collect()
+}
+
+fn group_waits(preview: &Preview) -> Vec<WaitingClusters> {
+    let mut clusters_by_wait = BTreeMap::<_, BTreeSet<_>>::new();
+    for (cluster, wait) in &preview.waits {
+        clusters_by_wait.entry(WaitView::from(wait)).or_default().insert(cluster.clone());
+    }
+    clusters_by_wait.into_iter().map(|(wait, clusters)| WaitingClusters { clusters, wait }).collect()
+}
+
+impl ReplicaChange {
+    fn to_line(&self) -> String {
+        let clusters = short_list(&self.clusters);
+        let format_count = |count: ReplicaCount| text::replica_range(count.replicas, count.max_replicas);
+        match (self.from.map(format_count), self.to.map(format_count)) {
+            (None, Some(to)) => format!("  + gains {clusters}: {to} replicas each"),
+            (Some(from), Some(to)) => format!("  ~ scales {clusters}: {from} -> {to} replicas each"),
+            (_, None) => format!("  - loses {clusters}"),
+        }
+    }
+}
+
+impl StageView {
+    fn of(plan: &StagePlan) -> Self {
+        Self {
+            name: plan.stage.name.clone(),
+            clusters: plan.clusters.iter().cloned().collect(),
+            approval: plan.needs_approval,
+            soak: plan.soak,
+        }
+    }
+
+    fn to_line(&self, number: usize) -> String {
+        let mut line = format!("  stage {number}, {}: {}", self.name, short_list(&self.clusters));
+        if self.approval {
+            line += ", after approval";
+        }
+        if let Some(soak) = self.soak {
+            line += &format!(", then a soak of {soak}");
+        }
+        line
+    }
+}
+
+impl WaitingClusters {
+    fn to_line(&self) -> String {
+        format!("  deferred on {}: {}", short_list(&self.clusters), self.wait.message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_crds::condition::Reason;
+    use flotilla_planner::preview::ClusterWait;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn clusters_that_would_wait_for_the_same_gate_share_a_line() {
+        let paused =
+            ClusterWait { reason: Reason::Paused, message: "the rollout is paused".into(), until: None };
+        let mut preview = Preview::default();
+        preview.waits = ["a", "b"].map(|name| (ClusterName::new(name), paused.clone())).into();
+        let change =
+            AppChange::new(&AppId::new("team", "shop"), true, [].into(), &[].into(), &preview).unwrap();
+        assert!(change.to_text().ends_with("\n  deferred on a, b: the rollout is paused\n"));
+        assert_eq!(
+            json!(change)["rolloutWaits"],
+            json!([{"clusters": ["a", "b"], "reason": "Paused", "message": "the rollout is paused", "until": null}])
+        );
+    }
+}

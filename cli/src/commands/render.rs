@@ -1,0 +1,105 @@
+//! `flotilla render`: prints an app's children for one cluster, using the hub's renderer. It never reads a Secret.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use flotilla_planner::{placement_matches, preview};
+use flotilla_proto::{AppId, ClusterName, label};
+use kube::ResourceExt;
+use serde_json::Value;
+
+use super::app_arg::{self, AppReference};
+use crate::{
+    client::{ApiClient, ConnectionArgs},
+    manifest,
+    view::{output::OutputFormat, terminal},
+};
+
+#[derive(clap::Args)]
+pub struct RenderArgs {
+    /// The WebApp, as NAME or NAMESPACE/NAME; with -f, the one in the file to render [default: all]
+    #[arg(required_unless_present = "filename", value_parser = app_arg::parse_reference)]
+    app: Option<AppReference>,
+
+    /// The cluster to render for
+    #[arg(long)]
+    cluster: ClusterName,
+
+    /// Render the WebApps in a file or folder, or - for standard input, with no hub
+    #[arg(short, long, value_name = "FILE")]
+    filename: Option<PathBuf>,
+
+    /// With -f: the cluster's labels
+    #[arg(short, long = "label", requires = "filename", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label::parse)]
+    labels: Vec<(String, String)>,
+
+    /// The format to print them in
+    #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
+    output: OutputFormat,
+}
+
+struct RenderSource {
+    apps: Vec<Stored<WebApp>>,
+    cluster_labels: StringMap,
+}
+
+pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
+    let cluster = &args.cluster;
+    let default_namespace = connection.namespace.clone().unwrap_or("default".into());
+    let RenderSource { apps, cluster_labels } = match &args.filename {
+        Some(path) => RenderSource {
+            apps: read_apps(path, args.app.as_ref())?,
+            cluster_labels: args.labels.into_iter().collect(),
+        },
+        None => {
+            let name = args.app.map(|app| app.name).unwrap_or_default();
+            read_from_hub(&connection.connect().await?, &name, cluster).await?
+        }
+    };
+
+    let mut children = Vec::new();
+    for app in apps {
+        let namespace = app.namespace().unwrap_or(default_namespace.clone());
+        let name = app.name_any();
+        let id =
+            AppId::checked(&namespace, &name).with_context(|| format!("cannot render {namespace}/{name}"))?;
+        let decision = app.status.ok().and_then(|status| status.decision);
+        let secret_hashes = decision.map(|decision| decision.secrets).unwrap_or_default();
+        let rendered =
+            app.spec.and_then(|spec| preview::children(&id, &spec, secret_hashes, cluster, &cluster_labels));
+        children.extend(rendered.map_err(|error| anyhow!("cannot render {id} for {cluster}: {error}"))?);
+    }
+    terminal::print(&args.output.serialize_manifests(&children)?)
+}
+
+/// Reads the WebApps in a file or folder: all of them, or only `wanted`.
+fn read_apps(path: &Path, wanted: Option<&AppReference>) -> Result<Vec<Stored<WebApp>>> {
+    let mut objects = manifest::read(path)?;
+    objects
+        .retain(|object| object["kind"] == "WebApp" && wanted.is_none_or(|wanted| is_match(object, wanted)));
+    ensure!(!objects.is_empty(), "{} holds no such WebApp", path.display());
+    let parse = |object| serde_json::from_value(object).context("a WebApp's metadata is malformed");
+    objects.into_iter().map(parse).collect()
+}
+
+/// Returns whether the manifest is the wanted app's. One that has no namespace could be applied to any namespace.
+fn is_match(object: &Value, wanted: &AppReference) -> bool {
+    let is_in_namespace = match (object["metadata"]["namespace"].as_str(), &wanted.namespace) {
+        (Some(namespace), Some(wanted_namespace)) => namespace == wanted_namespace,
+        _ => true,
+    };
+    is_in_namespace && object["metadata"]["name"] == wanted.name
+}
+
+async fn read_from_hub(client: &ApiClient, name: &str, cluster: &ClusterName) -> Result<RenderSource> {
+    // Only the name is checked here, because it becomes part of a URL.
+    AppId::checked("default", name)?;
+    let app = client.call("read the WebApp", client.apps_api().get(name)).await?;
+    let member = client.call("read the cluster", client.clusters_api().get(cluster.as_str())).await?;
+    let cluster_labels = member.labels().clone();
+    if app.spec.as_ref().is_ok_and(|spec| !placement_matches(spec, cluster, &cluster_labels)) {
+        terminal::warn(&format!("the placement of {name} does not choose {cluster}"));
+    }
+    Ok(RenderSource { apps: vec![app], cluster_labels })
+}

@@ -1,0 +1,60 @@
+//! `flotilla rollout`: follows and controls an app's rollout.
+
+mod control;
+mod history;
+mod status;
+mod undo;
+
+use anyhow::Result;
+
+use self::control::ControlArgs;
+use crate::client::ApiClient;
+
+#[derive(clap::Subcommand)]
+pub enum RolloutCommand {
+    /// Follow a rollout stage by stage; exits 0 only when the revision is rolled out
+    #[command(
+        after_help = "Examples:\n  flotilla rollout status shop\n  flotilla rollout status shop --image shop:1.8.2 --timeout 1h"
+    )]
+    Status(status::RolloutStatusArgs),
+    /// List the stored revisions, and what each changed
+    #[command(
+        after_help = "Examples:\n  flotilla rollout history shop\n  flotilla rollout history shop --revision 4"
+    )]
+    History(history::HistoryArgs),
+    /// Approve the stage that waits for approval
+    #[command(after_help = "Example:\n  flotilla rollout promote shop")]
+    Promote(ControlArgs),
+    /// Stop updating further clusters
+    #[command(after_help = "Example:\n  flotilla rollout pause shop")]
+    Pause(ControlArgs),
+    /// Continue a paused rollout
+    #[command(after_help = "Example:\n  flotilla rollout resume shop")]
+    Resume(ControlArgs),
+    /// End the rollout, and return its clusters to the stable revision; the spec stays as it is
+    #[command(after_help = "Example:\n  flotilla rollout abort shop")]
+    Abort(ControlArgs),
+    /// Start a failed or aborted rollout again, from its first stage
+    #[command(after_help = "Example:\n  flotilla rollout retry shop")]
+    Retry(ControlArgs),
+    /// Edit the spec back to an earlier revision
+    #[command(after_help = "Examples:\n  flotilla rollout undo shop\n  flotilla rollout undo shop --to 3")]
+    Undo(undo::UndoArgs),
+    /// Restart the pods, stage by stage
+    #[command(after_help = "Example:\n  flotilla rollout restart shop")]
+    Restart(ControlArgs),
+}
+
+pub async fn run(client: &ApiClient, command: RolloutCommand) -> Result<()> {
+    match command {
+        RolloutCommand::Status(args) => status::run(client, args).await,
+        RolloutCommand::History(args) => history::run(client, args).await,
+        RolloutCommand::Promote(args) => control::promote(client, args).await,
+        RolloutCommand::Pause(args) => control::pause(client, args).await,
+        RolloutCommand::Resume(args) => control::resume(client, args).await,
+        RolloutCommand::Abort(args) => control::abort(client, args).await,
+        RolloutCommand::Retry(args) => control::retry(client, args).await,
+        RolloutCommand::Undo(args) => undo::run(client, args).await,
+        RolloutCommand::Restart(args) => control::restart(client, args).await,
+    }
+}

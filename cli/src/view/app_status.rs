@@ -1,0 +1,217 @@
+//! The status of one app or of many, as data and as tables.
+
+use flotilla_crds::{
+    Requests, RolloutPhase, RolloutStatus, State, Stored, WebApp,
+    condition::{self, Type},
+};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    causes::{self, SharedCause},
+    copy_row::CopyRow,
+    text::{self, names_cell, or_dash},
+};
+use crate::app::WebAppExt;
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppStatusView {
+    /// `NAMESPACE/NAME`.
+    app: String,
+    namespace: String,
+    name: String,
+    image: Option<String>,
+    /// True only if the status describes the current spec.
+    ready: bool,
+    stalled: bool,
+    pub reason: String,
+    pub message: String,
+    /// Why the app is not on the clusters that its placement asks for.
+    placement: Option<String>,
+    /// Which Secret is not being delivered, and why.
+    secrets: Option<String>,
+    rollout: Option<RolloutStatus>,
+    /// The ids that requests such as `rollout promote` must name.
+    awaiting: Requests,
+    revision: Option<i64>,
+    replicas: i64,
+    ready_replicas: i64,
+    total_clusters: i32,
+    ready_clusters: i32,
+    clusters: Vec<CopyRow>,
+}
+
+impl AppStatusView {
+    pub fn of(app: &Stored<WebApp>) -> Self {
+        let status = app.status.clone().unwrap_or_default();
+        let summary = status.summary.clone().unwrap_or_default();
+        let readiness = app.readiness();
+        let message_of =
+            |kind| condition::find(&status.conditions, kind).map(|condition| condition.message.clone());
+        Self {
+            app: app.id().to_string(),
+            namespace: app.namespace().unwrap_or_default(),
+            name: app.name_any(),
+            image: app.spec.as_ref().ok().map(|spec| spec.image.clone()),
+            ready: readiness.is_ready,
+            stalled: readiness.is_stalled,
+            reason: readiness.reason.to_owned(),
+            message: readiness.message.to_owned(),
+            placement: message_of(Type::Placed),
+            secrets: message_of(Type::SecretsDelivered),
+            rollout: status.rollout.clone(),
+            awaiting: status.awaiting.clone(),
+            revision: status.revision,
+            replicas: status.replicas,
+            ready_replicas: status.ready_replicas,
+            total_clusters: summary.clusters,
+            ready_clusters: summary.ready,
+            clusters: CopyRow::all(&status).collect(),
+        }
+    }
+
+    pub fn hide_ready_clusters(&mut self) {
+        self.clusters.retain(|row| row.status.state != State::Ready);
+    }
+
+    /// Formats the lines about the app as a whole. It leaves out a line that would repeat the Status line.
+    pub fn header(&self) -> String {
+        let Self { app, reason, message, ready_replicas, replicas, .. } = self;
+        let replicas = if ready_replicas > replicas {
+            format!("{ready_replicas} ready, counting those that wait to leave; {replicas} wanted")
+        } else {
+            format!("{ready_replicas}/{replicas} ready")
+        };
+        let status = if self.ready { message.clone() } else { format!("{reason}: {message}") };
+        let mut lines = vec![
+            format!("App:       {app}"),
+            format!("Image:     {} (revision {})", or_dash(self.image.as_ref()), or_dash(self.revision)),
+            format!("Replicas:  {replicas}"),
+            format!("Status:    {status}"),
+        ];
+        if let Some(placement) = &self.placement
+            && !message.contains(placement)
+        {
+            lines.push(format!("Placement: {placement}"));
+        }
+        if let Some(secrets) = &self.secrets {
+            lines.push(format!("Secrets:   {secrets}"));
+        }
+        if let Some(rollout) = &self.rollout
+            && rollout.phase != RolloutPhase::Complete
+            && rollout.message != *message
+        {
+            lines.push(format!("Rollout:   {}", rollout.message));
+        }
+        text::lines(lines)
+    }
+
+    /// Formats the header, and a table with a row for each cluster.
+    pub fn to_text(&self) -> String {
+        if self.clusters.is_empty() {
+            return self.header();
+        }
+        let rows = self.clusters.iter().map(|row| {
+            vec![
+                row.status.name.to_string(),
+                row.status.state.to_string(),
+                or_dash(row.status.revision),
+                row.replicas(),
+                row.status.reason.clone(),
+                row.detail(),
+            ]
+        });
+        let table = text::table(&["CLUSTER", "STATE", "REVISION", "REPLICAS", "REASON", "MESSAGE"], rows);
+        format!("{}\n{table}", self.header())
+    }
+}
+
+/// Formats a table with a row for each app, followed by a table of their problems by cause.
+pub fn overview(apps: &[&Stored<WebApp>], show_namespace: bool) -> String {
+    let display_name =
+        |app: &Stored<WebApp>| if show_namespace { app.id().to_string() } else { app.name_any() };
+    let app_rows = apps.iter().map(|app| {
+        let view = AppStatusView::of(app);
+        vec![
+            display_name(app),
+            or_dash(view.image),
+            format!("{}/{}", view.ready_clusters, view.total_clusters),
+            format!("{}/{}", view.ready_replicas, view.replicas),
+            or_dash(view.revision),
+            view.reason,
+        ]
+    });
+    let apps_table = text::table(&["APP", "IMAGE", "CLUSTERS", "REPLICAS", "REVISION", "STATUS"], app_rows);
+
+    let causes = causes::group_by_cause(apps.iter().copied(), None);
+    if causes.is_empty() {
+        return apps_table;
+    }
+    let cause_row = |cause: &SharedCause| {
+        vec![
+            cause.state.to_string(),
+            cause.reason.to_string(),
+            names_cell(&cause.apps.iter().map(|app| display_name(app)).collect()),
+            names_cell(&cause.clusters.iter().map(ToString::to_string).collect()),
+            cause.sample_message(),
+        ]
+    };
+    let causes_table =
+        text::table(&["STATE", "REASON", "APPS", "CLUSTERS", "MESSAGE"], causes.iter().map(cause_row));
+    format!("{apps_table}\n{causes_table}")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Returns an app that has failed on one of its two clusters. Its status describes generation 1.
+    fn failing_app(name: &str, generation: i64) -> Stored<WebApp> {
+        let ready = json!({
+            "type": "Ready", "status": "False", "reason": "ClustersFailed", "message": "b is Failed",
+            "observedGeneration": 1, "lastTransitionTime": "2027-01-05T12:00:00Z",
+        });
+        let app = json!({
+            "metadata": {"namespace": "team", "name": name, "generation": generation},
+            "spec": {"image": "shop:1"},
+            "status": {
+                "conditions": [ready], "revision": 1, "replicas": 4, "readyReplicas": 2,
+                "assignments": [{"revision": 1, "replicas": 2, "clusters": ["a", "b"]}],
+                "problems": [{"state": "Failed", "reason": "Conflict", "message": "taken\u{7}", "clusters": ["b"]}],
+            },
+        });
+        serde_json::from_value(app).unwrap()
+    }
+
+    #[test]
+    fn a_cluster_gets_a_row_even_if_the_status_names_it_only_in_a_group() {
+        let expected = "\
+App:       team/shop
+Image:     shop:1 (revision 1)
+Replicas:  2/4 ready
+Status:    ClustersFailed: b is Failed
+
+CLUSTER   STATE    REVISION   REPLICAS   REASON     MESSAGE
+b         Failed   1          ?/2        Conflict   such as: taken\\u{7}
+a         Ready    1          2/2
+";
+        assert_eq!(AppStatusView::of(&failing_app("shop", 1)).to_text(), expected);
+    }
+
+    #[test]
+    fn apps_that_share_a_cause_share_its_row() {
+        let text = overview(&[&failing_app("cart", 1), &failing_app("shop", 1)], false);
+        assert!(
+            text.ends_with("MESSAGE\nFailed   Conflict   cart,shop   b          cart: taken\\u{7}\n"),
+            "{text}"
+        );
+    }
+
+    #[test]
+    fn a_status_that_describes_a_previous_spec_shows_as_unobserved() {
+        assert_eq!(AppStatusView::of(&failing_app("shop", 2)).reason, "Unobserved");
+    }
+}

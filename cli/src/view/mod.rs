@@ -1,0 +1,17 @@
+//! Turns objects into what the user sees. Nothing here calls the API server.
+
+// What is shown about apps. Several commands, and the dashboard, share these.
+pub mod app_status;
+pub mod causes;
+pub mod copy_row;
+pub mod display_state;
+pub mod history;
+pub mod stage;
+pub mod wait;
+
+// How anything is formatted and printed.
+pub mod diff;
+pub mod output;
+pub mod progress;
+pub mod terminal;
+pub mod text;

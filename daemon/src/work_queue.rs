@@ -1,0 +1,195 @@
+//! A queue of keys to reconcile, like client-go's workqueue.
+//!
+//! A key is queued at most once and is never reconciled concurrently, so a burst of events costs only one
+//! more reconcile.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Mutex,
+    time::Duration,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::{sync::Notify, time::Instant};
+
+use crate::{backoff::Backoff, lock};
+
+const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+
+/// Whether and when a key is to be reconciled again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Requeue {
+    /// Not until the key is added again.
+    No,
+    After(Duration),
+    /// The reconcile failed. Retry after a delay that grows with each consecutive failure.
+    WithBackoff,
+}
+
+pub struct WorkQueue<K> {
+    state: Mutex<QueueState<K>>,
+    wake: Notify,
+    max_backoff: Duration,
+}
+
+struct QueueState<K> {
+    /// The dirty keys that are not active, in order of arrival.
+    waiting: VecDeque<K>,
+    /// The keys that have been added since their last reconcile started.
+    dirty: BTreeSet<K>,
+    /// The keys that are being reconciled.
+    active: BTreeSet<K>,
+    timers: BTreeSet<(Instant, K)>,
+    /// The same timers, indexed by key. A key has at most one.
+    timer_by_key: BTreeMap<K, Instant>,
+}
+
+impl<K: Ord + Clone> QueueState<K> {
+    fn mark_dirty(&mut self, key: K) {
+        if self.dirty.insert(key.clone()) && !self.active.contains(&key) {
+            self.waiting.push_back(key);
+        }
+    }
+
+    fn cancel_timer(&mut self, key: &K) {
+        if let Some(deadline) = self.timer_by_key.remove(key) {
+            self.timers.remove(&(deadline, key.clone()));
+        }
+    }
+
+    fn start(&mut self) -> Option<K> {
+        let key = self.waiting.pop_front()?;
+        self.dirty.remove(&key);
+        self.cancel_timer(&key);
+        self.active.insert(key.clone());
+        Some(key)
+    }
+
+    fn finish(&mut self, key: K) {
+        self.active.remove(&key);
+        if self.dirty.contains(&key) {
+            self.waiting.push_back(key);
+        }
+    }
+
+    /// Marks the keys whose timers have expired as dirty, and returns the deadline of the next timer.
+    fn fire_timers(&mut self, now: Instant) -> Option<Instant> {
+        loop {
+            let (deadline, key) = self.timers.first()?.clone();
+            if deadline > now {
+                return Some(deadline);
+            }
+            self.cancel_timer(&key);
+            self.mark_dirty(key);
+        }
+    }
+}
+
+impl<K: Ord + Clone> WorkQueue<K> {
+    /// Creates an empty queue. `max_backoff` caps the delay after a failed reconcile.
+    pub fn new(max_backoff: Duration) -> Self {
+        let state = QueueState {
+            waiting: VecDeque::new(),
+            dirty: BTreeSet::new(),
+            active: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            timer_by_key: BTreeMap::new(),
+        };
+        Self { state: Mutex::new(state), wake: Notify::new(), max_backoff }
+    }
+
+    pub fn add(&self, key: K) {
+        lock(&self.state).mark_dirty(key);
+        self.wake.notify_one();
+    }
+
+    /// Adds the key after `delay`, unless a reconcile of it starts first.
+    pub fn add_after(&self, key: K, delay: Duration) {
+        let Some(deadline) = Instant::now().checked_add(delay) else { return };
+        let mut state = lock(&self.state);
+        if state.timer_by_key.get(&key).is_none_or(|&current| deadline < current) {
+            state.cancel_timer(&key);
+            state.timer_by_key.insert(key.clone(), deadline);
+            state.timers.insert((deadline, key));
+            self.wake.notify_one();
+        }
+    }
+
+    /// Counts the distinct keys that are active, waiting for a worker, or in `scheduled`. Timers do not
+    /// count.
+    pub fn depth(&self, scheduled: &[K]) -> usize {
+        let state = lock(&self.state);
+        let unqueued =
+            scheduled.iter().filter(|key| !state.dirty.contains(key) && !state.active.contains(key));
+        state.waiting.len() + state.active.len() + unqueued.count()
+    }
+
+    /// Reconciles keys forever, at most `concurrency` at a time. Dropping the future cancels those in flight.
+    pub async fn run<Reconcile: Future<Output = Requeue>>(
+        &self,
+        concurrency: usize,
+        reconcile: impl Fn(K) -> Reconcile,
+    ) {
+        let mut in_flight = FuturesUnordered::new();
+        let mut backoffs = BTreeMap::<K, Backoff>::new();
+        loop {
+            let next_timer = lock(&self.state).fire_timers(Instant::now());
+            while in_flight.len() < concurrency {
+                let Some(key) = lock(&self.state).start() else { break };
+                let future = reconcile(key.clone());
+                in_flight.push(async move { (key, future.await) });
+            }
+            tokio::select! {
+                Some((key, requeue)) = in_flight.next() => {
+                    let backoff = backoffs.remove(&key);
+                    match requeue {
+                        Requeue::No => {}
+                        Requeue::After(delay) => self.add_after(key.clone(), delay),
+                        Requeue::WithBackoff => {
+                            let mut backoff = backoff.unwrap_or_else(|| Backoff::new(INITIAL_BACKOFF, self.max_backoff));
+                            self.add_after(key.clone(), backoff.next_delay());
+                            backoffs.insert(key.clone(), backoff);
+                        }
+                    }
+                    lock(&self.state).finish(key);
+                    // A reconcile that does no I/O never yields, and a long run of those must not starve the
+                    // streams.
+                    tokio::task::yield_now().await;
+                }
+                () = self.wake.notified() => {}
+                () = tokio::time::sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn queue() -> WorkQueue<&'static str> {
+        WorkQueue::new(Duration::from_secs(1))
+    }
+
+    #[test]
+    fn a_burst_during_a_reconcile_causes_exactly_one_more() {
+        let mut state = queue().state.into_inner().unwrap();
+        state.mark_dirty("a");
+        assert_eq!(state.start(), Some("a"));
+        ["a", "b", "a", "b"].into_iter().for_each(|key| state.mark_dirty(key));
+        assert_eq!([state.start(), state.start()], [Some("b"), None]);
+        state.finish("a");
+        assert_eq!([state.start(), state.start()], [Some("a"), None]);
+    }
+
+    #[test]
+    fn only_the_earliest_timer_of_a_key_fires() {
+        let queue = queue();
+        [300, 100, 200].into_iter().for_each(|seconds| queue.add_after("a", Duration::from_secs(seconds)));
+        let mut state = lock(&queue.state);
+        assert!(state.fire_timers(Instant::now()).is_some());
+        assert_eq!(state.start(), None);
+        assert_eq!(state.fire_timers(Instant::now() + Duration::from_secs(150)), None);
+        assert_eq!(state.start(), Some("a"));
+    }
+}

@@ -1,0 +1,147 @@
+//! A hub under measurement, with its default settings, and the apps that it is given.
+
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use flotilla_crds::{
+    Stored, WebApp,
+    condition::{self, Type},
+    hub::DEFAULT_NAMESPACE,
+};
+use kube::Api;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::Cluster,
+    object_watcher::ObjectWatcher,
+    port::ReservedPort,
+    programs::{self, Daemon},
+    sandbox::Sandbox,
+    wait,
+};
+
+pub const NAMESPACE: &str = "bench";
+pub const APPS_PATH: &str = "/apis/flotilla.dev/v1alpha1/namespaces/bench/webapps";
+pub const REPLICAS: u32 = 2;
+
+pub struct MeasuredHub {
+    pub daemon: Daemon,
+    pub apps: ObjectWatcher<AppReadiness>,
+    pub cluster: Cluster,
+    pub sandbox: Arc<Sandbox>,
+    _listen: ReservedPort,
+}
+
+/// What an app's status says about its current spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AppReadiness {
+    pub is_ready: bool,
+    pub ready_clusters: usize,
+    pub ready_replicas: usize,
+}
+
+impl AppReadiness {
+    fn of(app: Stored<WebApp>) -> Self {
+        let current =
+            app.status.ok().filter(|status| Some(status.observed_generation) == app.metadata.generation);
+        current.map_or_else(Self::default, |status| Self {
+            is_ready: condition::is_true(&status.conditions, Type::Ready),
+            ready_clusters: status.summary.map_or(0, |summary| summary.ready as usize),
+            ready_replicas: status.ready_replicas as usize,
+        })
+    }
+
+    pub fn ready_on(clusters: usize) -> Self {
+        Self { is_ready: true, ready_clusters: clusters, ready_replicas: clusters * REPLICAS as usize }
+    }
+}
+
+pub fn app_name(number: usize) -> String {
+    format!("app-{number:04}")
+}
+
+pub fn image(number: usize, tag: usize) -> String {
+    format!("registry.example.com/{}:{tag}", app_name(number))
+}
+
+pub fn spec(number: usize, tag: usize) -> Value {
+    json!({"image": image(number, tag), "replicas": REPLICAS, "config": {"APP": app_name(number), "LOG_LEVEL": "info"}})
+}
+
+impl AsRef<Cluster> for MeasuredHub {
+    fn as_ref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl MeasuredHub {
+    pub fn start() -> Result<Self> {
+        let (sandbox, listen) = (Arc::new(Sandbox::new()?), ReservedPort::reserve()?);
+        let cluster = Cluster::start(&sandbox, "management")?;
+        [DEFAULT_NAMESPACE, NAMESPACE].into_iter().try_for_each(|name| cluster.create_namespace(name))?;
+        programs::install_crds(&sandbox, &cluster)?;
+        let mut daemon = Daemon::hub(&sandbox, "hub", &cluster, &listen)?;
+        daemon.start()?;
+        let apps = ObjectWatcher::start(Api::all(cluster.client.clone()), AppReadiness::of)?;
+        Ok(Self { daemon, apps, cluster, sandbox, _listen: listen })
+    }
+
+    pub fn create(&self, numbers: Range<usize>, placement: impl Fn(usize) -> Value) -> Result<()> {
+        let app = |number| {
+            let mut spec = spec(number, 0);
+            spec["placement"] = placement(number);
+            json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": app_name(number)}, "spec": spec})
+        };
+        self.cluster.create_all(APPS_PATH, numbers.map(app))
+    }
+
+    /// Waits until these apps are Ready, and checks that each is Ready on this many clusters.
+    pub fn until_ready(&self, numbers: Range<usize>, clusters: usize) -> Result<Instant> {
+        let names: Vec<_> = numbers.map(app_name).collect();
+        let is_ready = |app: Option<&AppReadiness>| app.is_some_and(|app| app.is_ready);
+        let ready_at = self
+            .apps
+            .until("the apps to be Ready", |apps| names.iter().rev().all(|name| is_ready(apps.get(name))))?;
+        let apps = self.apps.objects();
+        for name in &names {
+            ensure!(
+                apps.get(name) == Some(&AppReadiness::ready_on(clusters)),
+                "{name} reads {:?}",
+                apps.get(name)
+            );
+        }
+        Ok(ready_at)
+    }
+
+    /// Waits until the hub's queue of apps is empty.
+    pub fn until_idle(&self) -> Result<()> {
+        wait::until_equal("the hub's queue", 0, || {
+            self.daemon.metric("flotilla_hub_queue_depth{queue=\"apps\"}")
+        })
+    }
+
+    /// Counts the hub's writes, apart from the renewals of its Lease.
+    pub fn writes(&self) -> Result<usize> {
+        Ok(self
+            .cluster
+            .audited_writes()?
+            .iter()
+            .filter(|write| write["objectRef"]["resource"] != "leases")
+            .count())
+    }
+
+    /// Waits until the hub stops writing, and counts its writes so far.
+    pub fn settled_writes(&self) -> Result<usize> {
+        wait::until("the hub's writes to stop", || {
+            ensure!(self.daemon.metric("flotilla_hub_queue_depth")? == 0, "it has work in its queues");
+            let previous = self.writes()?;
+            // Its Events follow a moment later.
+            std::thread::sleep(Duration::from_millis(400));
+            (self.writes()? == previous).then_some(previous).context("it is still writing")
+        })
+    }
+}

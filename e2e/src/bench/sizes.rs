@@ -1,0 +1,36 @@
+//! The sizes of the benchmark's workloads.
+
+use std::time::Duration;
+
+pub struct WorkloadSizes {
+    /// How many apps run on the three real members, in rows A to I.
+    pub small_fleet_apps: usize,
+    /// How many times each latency is measured.
+    pub rounds: usize,
+    /// How long the idle fleet is observed, in row H.
+    pub idle_time: Duration,
+    /// The number of clusters and of apps in rows J to L, and of apps in row O.
+    pub large_fleet_size: usize,
+    /// The number of clusters in rows M and O.
+    pub max_clusters: usize,
+    /// How many apps run on all of those clusters, in row M.
+    pub fleet_wide_apps: usize,
+}
+
+pub const FULL: WorkloadSizes = WorkloadSizes {
+    small_fleet_apps: 200,
+    rounds: 30,
+    idle_time: Duration::from_secs(60),
+    large_fleet_size: 1000,
+    max_clusters: 5000,
+    fleet_wide_apps: 50,
+};
+
+pub const TINY: WorkloadSizes = WorkloadSizes {
+    small_fleet_apps: 10,
+    rounds: 2,
+    idle_time: Duration::from_secs(3),
+    large_fleet_size: 20,
+    max_clusters: 20,
+    fleet_wide_apps: 2,
+};

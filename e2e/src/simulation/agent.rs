@@ -1,0 +1,251 @@
+//! One agent process: the real agent's state and reconciles, connected to a simulated cluster.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use flotilla_agent::{
+    apply::{self, AgentContext, ConfigReferrers, record_store},
+    children::{ChildId, DesiredChild},
+    kinds::ChildKind,
+    record::AppRecord,
+    state::{AgentState, PendingWrite},
+};
+use flotilla_daemon::watch::WatchEvent;
+use flotilla_proto::{AgentReason, AppId, Cause, FleetId};
+use futures::FutureExt;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{ResourceExt, core::ObjectMeta};
+use serde_json::json;
+
+use super::{
+    api_server::api_error,
+    invariants::ChildOperation,
+    member_cluster::{FLEET, KINDS, SimulatedCluster, image_of},
+    object_api::{SimulatedObjectApi, check_child_write},
+    queue::SimulatedQueue,
+};
+
+/// An agent with its work queue. Dropping it is a crash.
+pub struct AgentProcess {
+    pub agent: Rc<ModelledAgent>,
+    pub queue: SimulatedQueue<AppId>,
+}
+
+pub struct ModelledAgent {
+    cluster: Rc<SimulatedCluster>,
+    state: RefCell<AgentState>,
+    /// The apps that are not in the queue yet, each with the virtual time at which it is due.
+    requeues: RefCell<Vec<(AppId, Duration)>>,
+}
+
+impl AgentProcess {
+    pub fn start(cluster: &Rc<SimulatedCluster>) -> Self {
+        let agent = ModelledAgent {
+            cluster: cluster.clone(),
+            state: RefCell::default(),
+            requeues: RefCell::default(),
+        };
+        cluster
+            .records
+            .borrow()
+            .values()
+            .for_each(|secret| record_store::load_record(&agent, secret.clone()));
+        agent.restart_watches();
+        Self { agent: agent.into(), queue: SimulatedQueue::default() }
+    }
+
+    /// Starts or continues one reconcile. Returns false if none is due.
+    pub fn work(&mut self) -> bool {
+        self.agent.requeues.take().into_iter().for_each(|(app_id, due)| self.queue.add(app_id, due));
+        let agent = self.agent.clone();
+        self.queue.step(&self.agent.cluster.env, |app_id| {
+            async move { apply::reconcile(&*agent, &app_id).await }.boxed_local()
+        })
+    }
+}
+
+impl ModelledAgent {
+    /// Breaks the watches, which loses the events that they had not delivered, and lists again.
+    pub fn restart_watches(&self) {
+        self.cluster.watch_events.borrow_mut().clear();
+        self.list_all_kinds();
+    }
+
+    /// Delivers one watch event. Returns false if none is waiting.
+    pub fn receive_watch_event(&self) -> bool {
+        let next = self.cluster.watch_events.borrow_mut().pop_front();
+        next.map(|(kind, event)| self.with_state(|state| state.observe_children(kind, event))).is_some()
+    }
+
+    /// Acts as an agent that has been replaced and has no stream, but still runs: it lists the children and reconciles
+    /// every app. Nothing interrupts it and it never stands by, so only the check of its records can stop a write.
+    pub fn act_as_old_agent(&self) {
+        let env = &self.cluster.env;
+        let had_faults = env.has_faults.replace(false);
+        self.with_state(AgentState::start_stream);
+        self.list_all_kinds();
+        let app_ids: BTreeSet<_> = self.requeues.take().into_iter().map(|(app_id, _)| app_id).collect();
+        app_ids.iter().for_each(|app_id| _ = apply::reconcile(self, app_id).now_or_never());
+        env.has_faults.set(had_faults);
+    }
+
+    fn list_all_kinds(&self) {
+        self.with_state(|state| {
+            ChildKind::all().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
+            state.observe_autoscalers(WatchEvent::Listed(Vec::new()));
+            for kind in ChildKind::all() {
+                let children = self.cluster.children.borrow();
+                let of_kind = children.iter().filter(|((_, child_id), _)| child_id.kind == kind);
+                let listed = of_kind.map(|(_, object)| state.summarize(kind, object, FLEET)).collect();
+                state.observe_children(kind, WatchEvent::Listed(listed));
+            }
+            state.set_api_server_ready(true);
+        });
+    }
+}
+
+impl AgentContext for ModelledAgent {
+    fn with_state<T>(&self, access: impl FnOnce(&mut AgentState) -> T) -> T {
+        let mut state = self.state.borrow_mut();
+        let result = access(&mut state);
+        state.take_apps_to_reconcile().iter().for_each(|app_id| self.requeue_after(app_id, Duration::ZERO));
+        result
+    }
+
+    fn fleet(&self) -> FleetId {
+        FLEET
+    }
+
+    fn supports(&self, kind: ChildKind) -> bool {
+        KINDS.contains(&kind)
+    }
+
+    fn monotonic_now(&self) -> Instant {
+        self.cluster.env.now().steady
+    }
+
+    fn wall_clock_now(&self) -> Timestamp {
+        self.cluster.env.now().wall
+    }
+
+    fn requeue_after(&self, app_id: &AppId, delay: Duration) {
+        self.requeues.borrow_mut().push((app_id.clone(), self.cluster.env.elapsed.get() + delay));
+    }
+
+    async fn read_record(&self, name: &str) -> kube::Result<Option<Secret>> {
+        self.cluster.env.api_call(|| Ok(self.cluster.records.borrow().get(name).cloned())).await
+    }
+
+    async fn save_record(&self, secret: &Secret) -> kube::Result<Option<String>> {
+        let SimulatedCluster { env, name, records, .. } = &*self.cluster;
+        let write = || {
+            let stored_version = records.borrow().get(&secret.name_any()).and_then(Secret::resource_version);
+            if stored_version != secret.resource_version() {
+                return Err(api_error(409));
+            }
+            let (app_id, AppRecord { slot, .. }) =
+                AppRecord::from_secret(secret.clone(), FLEET).expect("the agent writes valid records");
+            env.trace(|| format!("{name} records {} {:?} {:?}", app_id.name, slot.stamp, slot.intent));
+            env.checker.borrow_mut().on_slot_recorded(&app_id, name, slot);
+            let mut stored = secret.clone();
+            let version = self.cluster.next_version();
+            stored.metadata.resource_version = version.clone();
+            records.borrow_mut().insert(stored.name_any(), stored);
+            Ok(version)
+        };
+        env.api_write(write).await
+    }
+
+    async fn delete_record(&self, name: &str, _: Option<String>) -> kube::Result<()> {
+        panic!("{name} is deleted, though no simulation lasts a month")
+    }
+
+    async fn ensure_namespace(&self, _: &str) -> Result<(), Cause> {
+        Ok(())
+    }
+
+    async fn write_child(
+        &self,
+        app_id: &AppId,
+        child: DesiredChild,
+        write: &PendingWrite,
+    ) -> Result<(), Cause> {
+        let object_api = SimulatedObjectApi::new(&self.cluster, app_id, &child);
+        let outcome = apply::write_child(self, &object_api, app_id, &child, write).await;
+        outcome.map(drop).map_err(|error| error.to_cause(&child))
+    }
+
+    async fn list_children(&self, app_id: &AppId, kind: ChildKind) -> kube::Result<Vec<ObjectMeta>> {
+        let list = || {
+            let children = self.cluster.children.borrow();
+            let listed =
+                children.iter().filter(|((owner, child_id), _)| owner == app_id && child_id.kind == kind);
+            Ok(listed.map(|(_, object)| object.metadata.clone()).collect())
+        };
+        self.cluster.env.api_call(list).await
+    }
+
+    async fn delete_child(
+        &self,
+        app_id: &AppId,
+        child_id: &ChildId,
+        uid: Option<String>,
+    ) -> kube::Result<()> {
+        let key = (app_id.clone(), child_id.clone());
+        let delete = || {
+            if self.cluster.get(&key).is_some_and(|live| live.uid() != uid) {
+                return Err(api_error(409));
+            }
+            let is_foreign = self.cluster.foreign_objects.borrow().contains_key(&key);
+            assert!(!is_foreign, "{} deletes {child_id}, which is not the app's", self.cluster.name);
+            check_child_write(&self.cluster, ChildOperation::Delete, &key);
+            self.cluster.remove_child(&key)
+        };
+        self.cluster.env.api_write(delete).await
+    }
+
+    /// A released object loses its labels, and the model then forgets it.
+    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta) -> kube::Result<()> {
+        let key = (app_id.clone(), child_id.clone());
+        let release = || {
+            check_child_write(&self.cluster, ChildOperation::Release, &key);
+            self.cluster.remove_child(&key)
+        };
+        self.cluster.env.api_write(release).await
+    }
+
+    async fn diagnose_pods(&self, app_id: &AppId, _: Option<&str>) -> kube::Result<Option<Cause>> {
+        let read = || {
+            let children = self.cluster.children.borrow();
+            let has_bad_image = children
+                .iter()
+                .any(|((owner, _), object)| owner == app_id && image_of(object).ends_with("bad"));
+            Ok(has_bad_image.then(|| Cause::new(AgentReason::ImagePullBackOff, "no such image")))
+        };
+        self.cluster.env.api_call(read).await
+    }
+
+    async fn read_config_referrers(
+        &self,
+        app_id: &AppId,
+        child_ids: &[ChildId],
+    ) -> kube::Result<Option<ConfigReferrers>> {
+        let read = || {
+            let children =
+                child_ids.iter().filter_map(|child_id| self.cluster.get(&(app_id.clone(), child_id.clone())));
+            let serving_template = self.cluster.serving_templates.borrow().get(app_id).cloned();
+            let replica_set =
+                serving_template.map(|template| json!({"spec": {"replicas": 1, "template": template}}));
+            Ok(Some(ConfigReferrers {
+                children: children.map(|object| json!(object)).collect(),
+                replica_sets: replica_set.into_iter().collect(),
+            }))
+        };
+        self.cluster.env.api_call(read).await
+    }
+}

@@ -1,0 +1,15 @@
+//! The fixed facts of every simulated fleet, which the user and the invariant checker both rely on.
+
+use std::time::Duration;
+
+pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
+/// The namespace of every app.
+pub const NAMESPACE: &str = "team";
+
+/// The only cluster in the first stage of a staged rollout.
+pub const CANARY: &str = "a";
+/// The soak time of that stage.
+pub const SOAK: Duration = Duration::from_secs(20);
+
+/// Each mistyped cluster name is new, and starts with this.
+pub const TYPO_PREFIX: &str = "typo-";

@@ -1,0 +1,137 @@
+//! The end of every run: the faults stop, the user repairs what needs a user, and the fleet must then converge.
+
+use std::collections::BTreeSet;
+
+use flotilla_agent::kinds::ChildKind;
+use flotilla_crds::{
+    Request, Stored,
+    condition::{self, Type},
+};
+use flotilla_proto::{AppId, ClusterName};
+use kube::ResourceExt;
+
+use super::{
+    constants::{CLUSTERS, NAMESPACE, TYPO_PREFIX},
+    fleet::SimulatedFleet,
+    invariants::summarise,
+    member_cluster::image_of,
+    user::{member_cluster, set_image},
+    user_actions::APPROVALS,
+};
+
+const MAX_REPAIR_ROUNDS: usize = 12;
+
+/// A child on a member, in just enough detail to compare what is there with what should be.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct ChildSummary {
+    cluster: ClusterName,
+    app: AppId,
+    /// The ready replicas and image of a Deployment, and the kind of anything else.
+    description: String,
+}
+
+impl SimulatedFleet {
+    /// Stops the faults, and does what a user would to get every app Ready.
+    pub fn repair_everything(&mut self) {
+        self.stop_faults();
+        self.reset_member_clusters();
+        for name in self.user.app_names {
+            let image = self.user.new_good_image();
+            self.edit_spec(name, |spec| {
+                set_image(spec, image);
+                if let Some(clusters) =
+                    spec.placement.as_mut().and_then(|placement| placement.clusters.as_mut())
+                {
+                    clusters.retain(|cluster| !cluster.as_str().starts_with(TYPO_PREFIX));
+                }
+            });
+        }
+        for _ in 0..MAX_REPAIR_ROUNDS {
+            self.tell_checker_what_user_wants();
+            let previous_write_count = self.env.write_count.get();
+            self.settle();
+            self.wait_seconds(700);
+            self.settle();
+            for name in self.user.app_names {
+                APPROVALS
+                    .into_iter()
+                    .chain([Request::Retry])
+                    .for_each(|request| self.make_request(name, request));
+            }
+            CLUSTERS.into_iter().for_each(|cluster| self.delete_orphans(cluster));
+            self.settle();
+            if self.env.write_count.get() == previous_write_count {
+                break;
+            }
+        }
+    }
+
+    /// Gives every MemberCluster its first labels and spec again, and keeps its status.
+    fn reset_member_clusters(&mut self) {
+        let members = &mut self.env.api_server.borrow_mut().members;
+        for cluster in CLUSTERS {
+            let status =
+                members.objects.get(cluster).map_or(Ok(Default::default()), |member| member.status.clone());
+            members.put(Stored { status, ..member_cluster(cluster) });
+        }
+    }
+
+    /// Checks that every app is Ready, that the members hold exactly its children, and that nothing more is written.
+    pub fn check_converged(&mut self) {
+        let (expected, actual) = (self.children_of_ready_apps(), self.children_on_members());
+        assert!(actual.iter().eq(&expected), "the members hold {actual:?}, and should hold {expected:?}");
+        assert!(self.env.api_server.borrow().tombstones.objects.is_empty(), "a tombstone has leaked");
+
+        let previous_write_count = self.env.write_count.get();
+        self.wait_seconds(7200);
+        self.settle();
+        let writes = self.env.write_count.get() - previous_write_count;
+        assert!(writes == 0, "a fleet at rest made {writes} writes");
+    }
+
+    /// Returns the children that the apps' assignments call for. Panics if an app has not converged.
+    fn children_of_ready_apps(&self) -> BTreeSet<ChildSummary> {
+        let mut children = BTreeSet::new();
+        for (name, app) in &self.env.api_server.borrow().apps.objects {
+            let (Ok(spec), Ok(status)) = (&app.spec, &app.status) else { panic!("{name} cannot be read") };
+            let is_ready = condition::is_true(&status.conditions, Type::Ready)
+                && Some(status.observed_generation) == app.metadata.generation;
+            assert!(
+                is_ready && status.leaving.is_empty() && app.metadata.deletion_timestamp.is_none(),
+                "{name} has not converged: {}: {:?}",
+                summarise(status),
+                status.conditions.first().map(|condition| &condition.message)
+            );
+            let id = AppId::new(NAMESPACE, &app.name_any());
+            for group in &status.assignments {
+                let deployment = format!("{} of {}", group.replicas, spec.image);
+                for cluster in &group.clusters {
+                    children.extend(["ConfigMap", "Service", &deployment].map(|description| ChildSummary {
+                        cluster: cluster.clone(),
+                        app: id.clone(),
+                        description: description.into(),
+                    }));
+                }
+            }
+        }
+        children
+    }
+
+    /// Returns the children that exist, sorted. It is a list, so that a ConfigMap that was not pruned shows up.
+    fn children_on_members(&self) -> Vec<ChildSummary> {
+        let mut children = Vec::new();
+        for cluster in self.members.iter().map(|member| &member.cluster) {
+            for ((app, child), object) in cluster.children.borrow().iter() {
+                let description = match child.kind {
+                    ChildKind::DEPLOYMENT => {
+                        format!("{} of {}", object.data["status"]["readyReplicas"], image_of(object))
+                    }
+                    kind => format!("{kind:?}"),
+                };
+                children.push(ChildSummary { cluster: cluster.name.clone(), app: app.clone(), description });
+            }
+        }
+        children.sort();
+        children
+    }
+}

@@ -1,0 +1,143 @@
+//! What the invariant checker remembers, and the events that only add to that.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use flotilla_planner::StoredRevision;
+use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
+use k8s_openapi::api::apps::v1::ControllerRevision;
+
+use crate::simulation::constants::CLUSTERS;
+
+/// Names one app on one cluster.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct CopyId {
+    pub app: String,
+    pub cluster: String,
+}
+
+impl CopyId {
+    pub fn new(app: &str, cluster: &ClusterName) -> Self {
+        Self { app: app.to_owned(), cluster: cluster.to_string() }
+    }
+}
+
+/// Numbers the commits in the order in which they really happened. Stamps cannot: a faulty hub may reuse one.
+pub(super) type CommitNumber = usize;
+
+/// What a commit asks of one cluster.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum CommittedIntent {
+    Run,
+    RemoveOrRelease,
+}
+
+/// What has happened on the hub's API server. Restoring a backup rewinds this too.
+#[derive(Clone, Default)]
+pub struct HubTimeline {
+    pub(super) commit_numbers: BTreeMap<Stamp, CommitNumber>,
+    /// The commits that a hub on this timeline can know of, or that the user has accepted.
+    pub(super) known_commits: Rc<BTreeSet<CommitNumber>>,
+    /// What each stamp asks of each cluster.
+    pub(super) committed_intents: BTreeSet<(Stamp, ClusterName, CommittedIntent)>,
+    /// The copies that were added after their app's first placement, and so may be replacing another.
+    pub(super) added_copies: BTreeSet<CopyId>,
+    /// The copies that the user has ruled out, recently enough that some hub may still act on that.
+    pub(super) excluded_copies: BTreeSet<CopyId>,
+}
+
+pub(super) struct SentInstruction {
+    pub commit: CommitNumber,
+    pub known_to_sender: Rc<BTreeSet<CommitNumber>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RecordedSlot {
+    pub slot: Slot,
+    pub commit: CommitNumber,
+}
+
+/// A copy with this many ready replicas of this image.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AvailableCopy {
+    pub copy: CopyId,
+    pub image: String,
+    pub replicas: u64,
+}
+
+#[derive(Default)]
+pub struct InvariantChecker {
+    pub timeline: HubTimeline,
+    /// The name of the app of each commit, by `CommitNumber`.
+    apps_by_commit: Vec<String>,
+    pub(super) sent_instructions: BTreeMap<(CopyId, Stamp), SentInstruction>,
+    /// What each agent has really stored.
+    pub(super) slots: BTreeMap<CopyId, RecordedSlot>,
+
+    /// The clusters on which the hub may have lost track of a copy, because it was restored or they were removed.
+    pub(super) clusters_that_may_have_orphans: BTreeSet<String>,
+    /// The ids of the orphans that the user has asked to delete.
+    pub(super) orphans_to_delete: BTreeSet<String>,
+
+    pub(super) images_by_revision_hash: BTreeMap<Digest, String>,
+    pub(super) image_first_requested: BTreeMap<String, Duration>,
+    pub(super) first_available: BTreeMap<AvailableCopy, Duration>,
+    pub(super) once_stable_images: BTreeSet<String>,
+    /// The images whose rollout had no canary at some time.
+    pub(super) images_without_canary: BTreeSet<String>,
+}
+
+impl InvariantChecker {
+    pub fn on_hub_restored(&mut self, timeline: HubTimeline) {
+        self.timeline = timeline;
+        self.clusters_that_may_have_orphans = CLUSTERS.map(String::from).into();
+    }
+
+    pub fn on_cluster_removed(&mut self, cluster: &str) {
+        self.clusters_that_may_have_orphans.insert(cluster.to_owned());
+    }
+
+    pub fn on_image_requested(&mut self, image: &str, now: Duration) {
+        self.image_first_requested.entry(image.to_owned()).or_insert(now);
+    }
+
+    pub fn on_revision_written(&mut self, object: &ControllerRevision) {
+        let stored = StoredRevision::read(object.clone());
+        let revision =
+            stored.as_ref().and_then(|(_, stored)| stored.revision()).expect("a stored revision can be read");
+        let image = revision.content()["image"].as_str().unwrap_or_default().into();
+        self.images_by_revision_hash.insert(revision.hash(), image);
+    }
+
+    pub fn on_deployment_available(
+        &mut self,
+        app: &AppId,
+        cluster: &ClusterName,
+        image: &str,
+        replicas: u64,
+        now: Duration,
+    ) {
+        let available =
+            AvailableCopy { copy: CopyId::new(&app.name, cluster), image: image.to_owned(), replicas };
+        self.first_available.entry(available).or_insert(now);
+    }
+
+    /// Lets the hub replace any copy of the app, including those from before a restore.
+    pub fn accept_all_commits_of(&mut self, app: &str) {
+        let commits = self.apps_by_commit.iter().enumerate().filter(|(_, name)| *name == app);
+        Rc::make_mut(&mut self.timeline.known_commits).extend(commits.map(|(commit, _)| commit));
+    }
+
+    /// Gives the stamp the next commit number, unless this timeline has seen it before.
+    pub(super) fn record_commit(&mut self, app: &str, stamp: Stamp) {
+        if !self.timeline.commit_numbers.contains_key(&stamp) {
+            let commit = self.apps_by_commit.len();
+            self.apps_by_commit.push(app.to_owned());
+            self.timeline.commit_numbers.insert(stamp, commit);
+            Rc::make_mut(&mut self.timeline.known_commits).insert(commit);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The invariant checker. It is told what really happens, and panics as soon as the fleet breaks a guarantee.
+//!
+//! It shares no logic with the planner, and does not read the history, fence or arrivals in the hub's decision.
+//! Wherever a check makes an exception, a comment that starts with "Exception" says why the guarantee allows it.
+//!
+//! | File | Checks |
+//! | --- | --- |
+//! | `status_writes` | Runs the next four on each write of a status, and checks that Ready is true to the facts |
+//! | `removals` | An app leaves a cluster only for a reason, and only after its replacement was ready |
+//! | `typos` | A mistyped cluster name removes nothing without approval |
+//! | `stages` | A cluster gets a revision only when its stage is open |
+//! | `failures` | A revision is not called failed too early |
+//! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
+//! | `children` | An agent writes only what its record allows, and adopts only what it may |
+
+mod checker;
+mod children;
+mod failures;
+mod instructions;
+mod removals;
+mod stages;
+mod status_change;
+mod status_writes;
+mod typos;
+
+pub use checker::{HubTimeline, InvariantChecker};
+pub use children::{ChildOperation, check_foreign_object_write};
+pub use status_change::summarise;

@@ -1,0 +1,82 @@
+//! Records and checks each write of a WebApp's status.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use flotilla_crds::{
+    Decision, State, Stored, WaitingFor, WebApp, WebAppStatus,
+    condition::{self, Type},
+};
+use kube::ResourceExt;
+
+use super::{
+    checker::{AvailableCopy, CommittedIntent, CopyId, InvariantChecker},
+    status_change::{StatusChange, leaving_where, shares_in},
+    typos::check_typo_removes_nothing,
+};
+
+impl InvariantChecker {
+    /// Checks the status `next`, which is about to replace the one that `app` has.
+    pub fn on_status_written(&mut self, app: &Stored<WebApp>, next: &WebAppStatus, now: Duration) {
+        let name = app.name_any();
+        let (Ok(spec), Ok(previous)) = (&app.spec, &app.status) else { panic!("{name} cannot be read") };
+        let Some(decision) = &next.decision else {
+            let is_unplaced =
+                previous.decision.is_none() && next.assignments.is_empty() && next.leaving.is_empty();
+            return assert!(is_unplaced, "{name} has been placed, and its status has no decision");
+        };
+        self.record_decision(&name, decision, next);
+
+        let change = StatusChange { app: &name, spec, previous, next, now };
+        let images = self.images_by_revision_number(decision);
+        self.check_ready_rows(change, &images);
+        self.check_removals(change);
+        check_typo_removes_nothing(change);
+        if let Some(image) = next.revision.and_then(|number| images.get(&number)) {
+            self.check_stages(change, image);
+            self.check_failure_is_not_early(change, image);
+        }
+        self.once_stable_images.extend(next.stable_revision.and_then(|number| images.get(&number)).cloned());
+    }
+
+    fn record_decision(&mut self, app: &str, decision: &Decision, status: &WebAppStatus) {
+        self.record_commit(app, decision.stamp);
+        let intents = &mut self.timeline.committed_intents;
+        for cluster in shares_in(status).into_keys() {
+            intents.insert((decision.stamp, cluster.clone(), CommittedIntent::Run));
+        }
+        for cluster in leaving_where(status, |waiting_for| waiting_for == WaitingFor::Removal) {
+            intents.insert((decision.stamp, cluster.clone(), CommittedIntent::RemoveOrRelease));
+        }
+    }
+
+    fn images_by_revision_number(&self, decision: &Decision) -> BTreeMap<i64, String> {
+        let revisions = decision.revisions.iter();
+        revisions
+            .filter_map(|revision| {
+                Some((revision.number, self.images_by_revision_hash.get(&revision.hash)?.clone()))
+            })
+            .collect()
+    }
+
+    /// Checks that each cluster that is shown as Ready has really run that image with that many replicas.
+    fn check_ready_rows(&self, StatusChange { app, next, .. }: StatusChange, images: &BTreeMap<i64, String>) {
+        let is_app_ready = condition::is_true(&next.conditions, Type::Ready);
+        for row in next.clusters.iter().filter(|row| row.state == State::Ready) {
+            assert!(
+                !is_app_ready || row.revision == next.revision,
+                "a stale Ready: {} runs another revision",
+                row.name
+            );
+            let claimed = AvailableCopy {
+                copy: CopyId::new(app, &row.name),
+                image: row.revision.and_then(|number| images.get(&number)).cloned().unwrap_or_default(),
+                replicas: row.replicas as u64,
+            };
+            // Exception: it need not be available at this moment, because the report of a crash may be on its way.
+            assert!(
+                self.first_available.contains_key(&claimed),
+                "a stale Ready: {claimed:?} has never been available"
+            );
+        }
+    }
+}

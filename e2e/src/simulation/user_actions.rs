@@ -1,0 +1,179 @@
+//! What the user does to the fleet: edits of WebApps and MemberClusters on the hub's API server.
+
+use std::time::Duration;
+
+use flotilla_crds::{
+    DELETE_ORPHANS, DeletionPolicy, MemberCluster, Request, Scheduling, Stored, WebAppSpec, without_nulls,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::{
+    constants::{CLUSTERS, NAMESPACE},
+    fleet::SimulatedFleet,
+    user::{from_json, member_cluster, random_placement, set_image},
+};
+
+/// The requests that let something go ahead which waits for the user.
+pub const APPROVALS: [Request; 3] = [Request::Accept, Request::ApproveRemovals, Request::Promote];
+
+impl SimulatedFleet {
+    pub fn take_random_user_action(&mut self) {
+        let env = self.env.clone();
+        let (app, cluster) = (env.choose(self.user.app_names), env.choose(&CLUSTERS));
+        self.tell_checker_what_user_wants();
+        let app_exists = env.api_server.borrow().apps.objects.contains_key(app);
+        match env.random_below(30) {
+            _ if !app_exists => {
+                let policy = if env.one_in(6) { DeletionPolicy::Keep } else { DeletionPolicy::Delete };
+                self.create_app(app, random_placement(&env), policy);
+            }
+            0..6 => {
+                let image =
+                    if env.one_in(4) { self.user.new_bad_image() } else { self.user.new_good_image() };
+                self.edit_spec(app, |spec| set_image(spec, image));
+            }
+            6 => {
+                let earlier_image = env.choose(&self.user.images);
+                self.edit_spec(app, |spec| set_image(spec, earlier_image));
+            }
+            7..11 => self.edit_spec(app, |spec| {
+                spec.placement = from_json(random_placement(&env));
+                spec.replicas = None;
+            }),
+            11 => self.edit_spec(app, |spec| {
+                let is_split = spec.placement.as_ref().is_some_and(|placement| placement.split.is_some());
+                spec.replicas = (!is_split).then(|| env.choose(&[1, 2, 3]));
+            }),
+            12 => self.hold_for_a_minute(app, cluster),
+            13..16 => self.delete_app(app),
+            16..19 => self.toggle_label(cluster),
+            19..21 => self.toggle_draining(cluster),
+            21 => self.remove_or_register(cluster),
+            22..25 => {
+                self.make_request(app, env.choose(&[Request::Abort, Request::Retry, Request::Rebalance]))
+            }
+            _ => APPROVALS.into_iter().for_each(|request| self.make_request(app, request)),
+        }
+        self.tell_checker_what_user_wants();
+    }
+
+    /// Tells the invariant checker which clusters the user has ruled out. Call it after any edit that may change them.
+    pub fn tell_checker_what_user_wants(&mut self) {
+        // A reconcile that is still running may be based on an earlier edit.
+        let are_hubs_caught_up =
+            self.hubs.iter().all(|process| process.hub.has_seen_all_user_edits() && process.queue.is_idle());
+        let mut checker = self.env.checker.borrow_mut();
+        if are_hubs_caught_up {
+            checker.forget_earlier_exclusions(&self.env.api_server.borrow());
+        }
+        checker.record_exclusions(&self.env.api_server.borrow());
+    }
+
+    pub fn create_app(&mut self, name: &str, placement: Value, deletion_policy: DeletionPolicy) {
+        let mut spec = from_json(json!({
+            "image": "", "placement": placement, "rollout": self.user.rollout, "deletionPolicy": deletion_policy,
+            "adopt": self.user.adopts,
+        }));
+        set_image(&mut spec, self.user.new_good_image());
+        self.env.checker.borrow_mut().on_image_requested(&spec.image, self.env.elapsed.get());
+        self.env.trace(|| format!("USER creates {name}: {}", without_nulls(json!(spec))));
+        let uid = self.env.random().to_string();
+        let metadata = from_json(json!({"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}));
+        let app = Stored { metadata, spec: Ok(spec), status: Ok(Default::default()) };
+        self.env.api_server.borrow_mut().apps.put(app);
+    }
+
+    pub fn edit_spec(&mut self, name: &str, change: impl FnOnce(&mut WebAppSpec)) {
+        self.env.api_server.borrow_mut().apps.edit(name, |app| {
+            if let Ok(spec) = &mut app.spec {
+                change(spec);
+                self.env.checker.borrow_mut().on_image_requested(&spec.image, self.env.elapsed.get());
+            }
+            app.metadata.generation = app.metadata.generation.map(|generation| generation + 1);
+            self.env.trace(|| format!("USER edits {name}: {}", without_nulls(json!(app.spec.as_ref().ok()))));
+        });
+    }
+
+    pub fn hold_for_a_minute(&mut self, name: &str, cluster: &str) {
+        let until = self.env.now().wall + Duration::from_secs(60);
+        self.edit_spec(name, |spec| spec.holds = from_json(json!([{"cluster": cluster, "until": until}])));
+    }
+
+    pub fn delete_app(&mut self, name: &str) {
+        self.env.trace(|| format!("USER deletes {name}"));
+        let mut api_server = self.env.api_server.borrow_mut();
+        let mut app = api_server.apps.objects[name].clone();
+        app.metadata.deletion_timestamp.get_or_insert(Time(self.env.now().wall));
+        api_server.put_app(app);
+    }
+
+    /// Annotates the app with the id that it awaits for this request, if any. A rebalance can be asked for at any time.
+    pub fn make_request(&mut self, name: &str, request: Request) {
+        let apps = &mut self.env.api_server.borrow_mut().apps;
+        let status = apps.objects.get(name).and_then(|app| app.status.as_ref().ok());
+        let id = match status.and_then(|status| status.awaiting.clone().id_mut(request).take()) {
+            Some(awaited_id) => awaited_id,
+            None if request == Request::Rebalance => self.env.random().to_string(),
+            None => return,
+        };
+        self.env.trace(|| format!("USER asks {name} for {request:?}"));
+        if request == Request::Accept {
+            self.env.checker.borrow_mut().accept_all_commits_of(name);
+        }
+        apps.edit(name, |app| _ = app.annotations_mut().insert(request.annotation().into(), id));
+    }
+
+    /// Adds or removes the label that the user's selectors match.
+    pub fn toggle_label(&mut self, cluster: &str) {
+        self.edit_member(cluster, "toggles the label of", |member| {
+            if member.labels_mut().remove("env").is_none() {
+                member.labels_mut().insert("env".into(), "prod".into());
+            }
+        })
+    }
+
+    fn toggle_draining(&mut self, cluster: &str) {
+        self.edit_member(cluster, "drains or uncordons", |member| {
+            if let Ok(spec) = &mut member.spec {
+                let is_open = spec.scheduling == Scheduling::Open;
+                spec.scheduling = if is_open { Scheduling::Draining } else { Scheduling::Open };
+            }
+        })
+    }
+
+    /// Deletes the MemberCluster if it exists, and otherwise creates it again.
+    pub fn remove_or_register(&mut self, cluster: &str) {
+        self.env.trace(|| format!("USER removes or registers {cluster}"));
+        self.env.checker.borrow_mut().on_cluster_removed(cluster);
+        let members = &mut self.env.api_server.borrow_mut().members;
+        if members.remove(cluster).is_err() {
+            members.put(member_cluster(cluster));
+        }
+    }
+
+    /// Asks for the deletion of all the orphans that the MemberCluster lists.
+    pub fn delete_orphans(&mut self, cluster: &str) {
+        let status = self.env.api_server.borrow().members.objects[cluster].status.clone();
+        let orphans = status.map(|status| status.orphans).unwrap_or_default();
+        if orphans.is_empty() {
+            return;
+        }
+        self.env.checker.borrow_mut().on_orphan_deletion_requested(cluster, &orphans);
+        let ids = orphans.into_iter().map(|orphan| orphan.id).collect::<Vec<_>>().join(",");
+        self.edit_member(cluster, "deletes the orphans of", |member| {
+            member.annotations_mut().insert(DELETE_ORPHANS.into(), ids);
+        });
+    }
+
+    fn edit_member(
+        &mut self,
+        cluster: &str,
+        description: &str,
+        change: impl FnOnce(&mut Stored<MemberCluster>),
+    ) {
+        self.env.trace(|| format!("USER {description} {cluster}"));
+        self.env.api_server.borrow_mut().members.edit(cluster, change);
+    }
+}

@@ -1,0 +1,37 @@
+//! The test harness, which gives each test a fleet and the steps to drive it.
+//!
+//! A test's hub has an API server to itself. Its members `a`, `b` and `c` run on three clusters that all tests share,
+//! where each test keeps to its namespace.
+//!
+//! Start with [`TestFleet`]. Its methods are in `fleet`, `apps`, `members`, `cli` and `secrets`.
+
+mod apps;
+mod assertions;
+mod browser;
+mod cli;
+mod cluster_pool;
+mod daemons;
+mod fake_agent;
+mod fake_hub;
+mod fleet;
+mod member;
+mod members;
+mod objects;
+mod secrets;
+mod spec_builder;
+
+pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait_until_true};
+pub use browser::Browser;
+
+pub use cluster_pool::shared_cluster;
+pub use daemons::{print_log, route_through_api_proxy};
+pub use fake_agent::FakeAgent;
+pub use fake_hub::FakeHub;
+pub use fleet::{LONG_TIMEOUTS, TestFleet, heavy_test_lock};
+pub use member::TestMember;
+pub use objects::{
+    HUB_LEASE_PATH, HUB_NAMESPACE, HUB_SECRET_PATH, condition, items, member_path, name_of, web_app,
+    web_apps_path,
+};
+pub use secrets::deliverable_secret;
+pub use spec_builder::{SpecBuilder, spec, stage};

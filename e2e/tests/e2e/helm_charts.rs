@@ -1,0 +1,223 @@
+//! The charts, under Helm 3 and Helm 4.
+
+use std::{fs, path::PathBuf, sync::Arc};
+
+use anyhow::{Result, ensure};
+use flotilla_e2e::{
+    chart::{helm, render},
+    cluster::Cluster,
+    programs,
+    sandbox::{Sandbox, run},
+    tools::Tool,
+    wait, workspace,
+};
+use serde_json::{Value, json};
+
+use crate::harness::{HUB_NAMESPACE, assert_contains, items, spec, web_app};
+
+const HELM_VERSIONS: [Tool; 2] = [Tool::Helm3, Tool::Helm];
+const CHARTS: [&str; 2] = ["flotilla-hub", "flotilla-agent"];
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    objects.iter().filter(|object| object["kind"] == kind).collect()
+}
+
+#[test]
+fn a_missing_or_mistyped_value_is_rejected_by_name() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for version in HELM_VERSIONS {
+        let run_helm = |args: &[&str]| run(helm(&sandbox, version)?.args(args));
+        for (chart, values, expected) in [
+            ("flotilla-hub", "replicas=2", "advertise is required"),
+            ("flotilla-hub", "advertise={https://hub}", "advertise"),
+            ("flotilla-hub", "advertise={hub:1},service.typ=NodePort", "typ"),
+            ("flotilla-hub", "advertise={hub:1},lostAfter=soon", "lostAfter"),
+            ("flotilla-agent", "hub=hub:1", "set one of token.value and token.existingSecret"),
+            (
+                "flotilla-agent",
+                "token.value=a,token.existingSecret=b",
+                "set one of token.value and token.existingSecret",
+            ),
+            ("flotilla-agent", "token.value=a,clusterName=Fra_1", "clusterName"),
+        ] {
+            let error = run_helm(&["template", &format!("charts/{chart}"), "--set", values]).unwrap_err();
+            assert_contains(error, expected);
+        }
+        run_helm(&["lint", "--strict", "charts/flotilla-hub", "--set=advertise={hub:1}"])?;
+        run_helm(&["lint", "--strict", "charts/flotilla-agent", "--set=token.value=a"])?;
+    }
+    Ok(())
+}
+
+#[test]
+fn no_role_has_a_wildcard_or_access_to_secrets_outside_its_namespace() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for chart in CHARTS {
+        let objects = render(&sandbox, Tool::Helm, chart, &[])?;
+        assert_eq!(objects, render(&sandbox, Tool::Helm3, chart, &[])?);
+        let rules_of =
+            |kind| of_kind(&objects, kind).iter().map(|role| role["rules"].to_string()).collect::<String>();
+
+        let namespaced_rules = rules_of("Role");
+        assert_contains(&namespaced_rules, "secrets");
+        assert!(!namespaced_rules.contains('*'), "{namespaced_rules}");
+        let cluster_rules = rules_of("ClusterRole");
+        assert_contains(&cluster_rules, "namespaces");
+        assert!(!cluster_rules.contains('*') && !cluster_rules.contains("secrets"), "{cluster_rules}");
+    }
+    Ok(())
+}
+
+#[test]
+fn values_reach_the_pod_template_and_the_program_accepts_the_rendered_flags() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let shared_values = "image.registry=example.com/team,image.tag=v2,logLevel=debug,otlpEndpoint=http://c:4318,\
+                         bindAddress=[::],priorityClassName=high,nodeSelector.os=linux,\
+                         tolerations[0].operator=Exists,imagePullSecrets[0].name=pull,podAnnotations.a=b,\
+                         extraEnv[0].name=X,extraEnv[0].value=y";
+    let shared_flags = ["--log-level=debug", "--otlp-endpoint=http://c:4318"];
+    for (chart, values, flags) in [
+        (
+            "flotilla-hub",
+            "ca.existingSecret=ca,lostAfter=1m,certLifetime=2h",
+            ["--ca-secret=ca", "--lost-after=1m", "--cert-lifetime=2h", "--listen=[::]:7443"],
+        ),
+        (
+            "flotilla-agent",
+            "clusterName=fra-1,hub=[::1]:1,allowNamespaces={team-*,shop},namespaceLabels.a=b,httpsProxy=http://proxy:3128",
+            [
+                "--cluster-name=fra-1",
+                "--hub=[::1]:1",
+                "--allow-namespaces=team-*,shop",
+                "--namespace-labels=a=b",
+            ],
+        ),
+    ] {
+        let objects =
+            render(&sandbox, Tool::Helm, chart, &["--set-string", shared_values, "--set-string", values])?;
+        let template = &of_kind(&objects, "Deployment")[0]["spec"]["template"];
+        let pod = &template["spec"];
+        let container = &pod["containers"][0];
+        assert_eq!(template["metadata"]["annotations"]["a"], "b");
+        assert_eq!(pod["priorityClassName"], "high");
+        assert_eq!(pod["nodeSelector"], json!({"os": "linux"}));
+        assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": "pull"}]));
+        assert_eq!(container["image"], format!("example.com/team/{chart}:v2"));
+        assert_eq!(container["env"][1], json!({"name": "X", "value": "y"}));
+
+        let args: Vec<_> = items(&container["args"]).iter().filter_map(Value::as_str).collect();
+        assert!(flags.iter().chain(&shared_flags).all(|flag| args.contains(flag)), "{args:?}");
+        // The program parses these flags, and stops only because it has no cluster.
+        let error = run(sandbox.command(programs::folder()?.join(chart)).args(args)).unwrap_err();
+        assert_contains(error, "found no cluster");
+    }
+    Ok(())
+}
+
+/// Copies the hub's chart, and changes a short name in its CRD so that it stands for an earlier release.
+fn older_hub_chart(sandbox: &Sandbox) -> Result<PathBuf> {
+    let chart = sandbox.path("older-chart");
+    run(sandbox.command("cp").arg("-R").arg(workspace().join("charts/flotilla-hub")).arg(&chart))?;
+    let template = chart.join("templates/crds.yaml");
+    fs::write(&template, fs::read_to_string(&template)?.replace("- wa\n", "- old\n"))?;
+    Ok(chart)
+}
+
+/// Checks what the built-in ClusterRoles may do with WebApps: list them, scale them, and update their status.
+fn check_aggregated_roles(cluster: &Cluster) -> Result<()> {
+    let requests = [("list", ""), ("patch", "scale"), ("update", "status")];
+    for (role, expected) in
+        [("view", [true, false, false]), ("edit", [true, true, false]), ("admin", [true, true, false])]
+    {
+        let binding = json!({
+            "metadata": {"name": role},
+            "roleRef": {"kind": "ClusterRole", "name": role},
+            "subjects": [{"kind": "User", "name": role}],
+        });
+        let path = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/default/rolebindings/{role}");
+        cluster.request("PUT", &path, Some(&binding))?;
+        let allowed = requests.map(|(verb, subresource)| is_allowed(cluster, role, verb, subresource));
+        ensure!(allowed == expected, "{role} may {allowed:?}");
+    }
+    Ok(())
+}
+
+fn is_allowed(cluster: &Cluster, user: &str, verb: &str, subresource: &str) -> bool {
+    let attributes = json!({
+        "namespace": "default", "group": "flotilla.dev", "resource": "webapps",
+        "subresource": subresource, "verb": verb,
+    });
+    let review = json!({"spec": {"user": user, "resourceAttributes": attributes}});
+    let response = cluster.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &review);
+    response.is_ok_and(|review| review["status"]["allowed"] == true)
+}
+
+#[test]
+fn the_charts_install_under_restricted_pod_security_upgrade_their_crds_and_keep_them() -> Result<()> {
+    let sandbox = Arc::new(Sandbox::new()?);
+    let cluster = Cluster::start_member(&sandbox, "cluster")?;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    cluster.create("/api/v1/namespaces", &json!({"metadata": {"name": HUB_NAMESPACE, "labels": labels}}))?;
+    let crd = || cluster.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/webapps.flotilla.dev");
+    let pod_count =
+        || Ok(items(&cluster.get(&format!("/api/v1/namespaces/{HUB_NAMESPACE}/pods"))?["items"]).len());
+    let older_chart = older_hub_chart(&sandbox)?.display().to_string();
+    let package_folder = sandbox.path("").display().to_string();
+    let [hub_package, agent_package] = CHARTS.map(|chart| {
+        sandbox.path(&format!("{chart}-{}.tgz", env!("CARGO_PKG_VERSION"))).display().to_string()
+    });
+
+    for version in HELM_VERSIONS {
+        let run_helm = |args: &[&str]| {
+            let mut command = helm(&sandbox, version)?;
+            run(command.args(args).args(["-n", HUB_NAMESPACE]).env("KUBECONFIG", &cluster.kubeconfig))
+        };
+        run_helm(&[
+            "install",
+            "flotilla-hub",
+            &older_chart,
+            "--set=advertise={hub:1},service.type=ClusterIP",
+        ])?;
+        run_helm(&[
+            "package",
+            "charts/flotilla-hub",
+            "charts/flotilla-agent",
+            "--destination",
+            &package_folder,
+        ])?;
+        run_helm(&["install", "flotilla-agent", &agent_package, "--set=token.existingSecret=token"])?;
+        assert_eq!(crd()?["spec"]["names"]["shortNames"], json!(["old"]));
+        run_helm(&[
+            "upgrade",
+            "flotilla-hub",
+            &hub_package,
+            "--reset-then-reuse-values",
+            "--set=monitoring.grafana=true",
+        ])?;
+        assert_eq!(crd()?["spec"]["names"]["shortNames"], json!(["wa"]));
+
+        // The namespace admits only pods that meet the restricted level.
+        wait::until_equal("two hubs and an agent", 3, pod_count)?;
+        cluster.kubectl_with(&["apply"], &web_app("shop", spec().image("shop")).to_string())?;
+        wait::until("the roles to aggregate", || check_aggregated_roles(&cluster))?;
+
+        // Only an agent that has already joined, and so has its Secret, can be installed without a token.
+        run_helm(&["uninstall", "flotilla-agent"])?;
+        assert_contains(
+            run_helm(&["install", "flotilla-agent", &agent_package]).unwrap_err(),
+            "makes a token",
+        );
+        let secrets_path = format!("/api/v1/namespaces/{HUB_NAMESPACE}/secrets");
+        cluster.create(&secrets_path, &json!({"metadata": {"name": "flotilla-agent"}}))?;
+        run_helm(&["install", "flotilla-agent", &agent_package])?;
+        cluster.delete(&format!("{secrets_path}/flotilla-agent"))?;
+
+        run_helm(&["uninstall", "flotilla-hub", "flotilla-agent"])?;
+        wait::until_equal("the pods to be deleted", 0, pod_count)?;
+        assert_eq!(crd()?["metadata"]["deletionTimestamp"], Value::Null);
+        let app = cluster.get("/apis/flotilla.dev/v1alpha1/namespaces/default/webapps/shop")?;
+        assert_eq!(app["spec"]["image"], "shop");
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+//! Puts committed instructions in the streams' outboxes, and takes them out again to be sent.
+
+use std::sync::Arc;
+
+use crate::{
+    commit::CommittedInstructions,
+    state::{LeaderState, Outgoing, StreamId},
+};
+
+impl LeaderState {
+    /// Queues each instruction on its cluster's stream, and records it as sent.
+    ///
+    /// An instruction is dropped if its cluster has disconnected since it was planned, or has reported another slot.
+    /// Either event has already queued the app for another reconcile.
+    pub fn deliver(&mut self, instructions: CommittedInstructions) {
+        for (cluster, instruction) in instructions {
+            let stream = self.connections.stream_of_mut(&cluster);
+            let Some(stream) = stream.filter(|stream| stream.has_listed_slots()) else { continue };
+            stream.apps.insert(instruction.app.clone());
+            let entry = self.apps.entry(instruction.app.clone()).or_default();
+            let copy = Arc::make_mut(&mut entry.copies).entry(cluster).or_default();
+            if copy.record_sent(&instruction) {
+                stream.push_outgoing(instruction);
+            }
+        }
+    }
+
+    /// Takes the next instruction out of the stream's outbox.
+    pub fn next_outgoing(&mut self, stream_id: &StreamId) -> Outgoing {
+        let Ok(stream) = self.connections.current_stream_mut(stream_id) else { return Outgoing::Ended };
+        stream.pop_outgoing().map_or(Outgoing::Nothing, Outgoing::Instruction)
+    }
+}

@@ -1,0 +1,16 @@
+//! Step 1: records what happens in the leader's state, and schedules the reconciles that it calls for.
+//!
+//! `watches` lists and watches the hub's API server, and `stream_reader` reads an agent's stream. The other files
+//! have no I/O, and each records one kind of event.
+
+mod agents;
+mod apps;
+mod members;
+mod namespaces;
+mod secrets;
+mod stream_reader;
+mod watches;
+
+pub use secrets::ObservedSecret;
+pub use stream_reader::read_stream;
+pub use watches::{has_cached_secrets_of, namespace_labels, watch_api_server};

@@ -1,0 +1,37 @@
+//! Caches the labels of the hub's namespaces. A MemberCluster can admit apps by the labels of their namespace.
+
+use std::sync::Arc;
+
+use flotilla_crds::blocks::StringMap;
+use flotilla_daemon::watch::WatchEvent;
+use flotilla_proto::AppId;
+
+use crate::state::{FollowUp, LeaderState, WatchedKind};
+
+impl LeaderState {
+    /// Records an event on namespaces, each of which is given as its name and its labels.
+    pub fn observe_namespaces(&mut self, event: WatchEvent<(String, StringMap)>) {
+        match event {
+            WatchEvent::Broken => self.mark_unsynced(WatchedKind::Namespaces),
+            WatchEvent::Listed(namespaces) => {
+                self.namespace_labels =
+                    namespaces.into_iter().map(|(name, labels)| (name, Arc::new(labels))).collect();
+                self.mark_synced(WatchedKind::Namespaces);
+            }
+            WatchEvent::Applied((name, labels)) => {
+                if self.namespace_labels.get(&name).is_none_or(|cached| **cached != labels) {
+                    self.reconcile_apps_in(&name);
+                    self.namespace_labels.insert(name, Arc::new(labels));
+                }
+            }
+            WatchEvent::Deleted((name, _)) => _ = self.namespace_labels.remove(&name),
+        }
+    }
+
+    pub(super) fn reconcile_apps_in(&mut self, namespace: &str) {
+        // Ids sort by namespace first.
+        let ids = self.apps.range(AppId::new(namespace, "")..).map(|(id, _)| id);
+        let ids_in_namespace = ids.take_while(|id| *id.namespace == *namespace);
+        self.follow_ups.extend(ids_in_namespace.cloned().map(FollowUp::reconcile_app_now));
+    }
+}

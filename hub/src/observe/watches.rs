@@ -1,0 +1,96 @@
+//! The leader's watches on its API server.
+
+use std::convert::identity;
+
+use flotilla_crds::blocks::StringMap;
+use flotilla_daemon::{
+    api,
+    watch::{WatchEvent, WatchFilter, list_and_watch},
+};
+use flotilla_planner::{DeliverableSecret, StoredRevision, Tombstone};
+use flotilla_proto::{AppId, label};
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use kube::{Api, ResourceExt, api::ListParams, core::PartialObjectMeta};
+
+use super::secrets::ObservedSecret;
+use crate::{
+    context::NOT_SYNCED,
+    leader::Leader,
+    state::{LeaderState, Now, StoredTombstone},
+};
+
+/// Keeps the leader's caches current. Never returns.
+pub async fn watch_api_server(leader: &Leader) {
+    let client = || leader.hub.client.clone();
+    let revisions = WatchFilter::Labelled(StoredRevision::selector(None));
+    let tombstones = WatchFilter::Labelled(Tombstone::selector());
+    let hub_config_maps = Api::namespaced(client(), &leader.hub.options.namespace);
+
+    let on_app = |event| update_cache(leader, |state| state.observe_apps(event));
+    let on_revision = |event| update_cache(leader, |state| state.observe_revisions(event));
+    let on_tombstone = |event| update_cache(leader, |state| state.observe_tombstones(event));
+    let on_member = |event| update_cache(leader, |state| state.observe_members(event, Now::read()));
+    let on_namespace = |event| update_cache(leader, |state| state.observe_namespaces(event));
+    tokio::join!(
+        list_and_watch("namespaces", Api::all(client()), WatchFilter::All, namespace_labels, on_namespace),
+        watch_deliverable_secrets(leader),
+        list_and_watch("WebApps", Api::all(client()), WatchFilter::All, identity, on_app),
+        list_and_watch("revisions", Api::all(client()), revisions, StoredRevision::read, on_revision),
+        list_and_watch("tombstones", hub_config_maps, tombstones, StoredTombstone::read, on_tombstone),
+        list_and_watch("MemberClusters", Api::all(client()), WatchFilter::All, identity, on_member),
+    );
+}
+
+/// Updates a cache, and then the hub's readiness, which depends on all of them being synced.
+fn update_cache(leader: &Leader, update: impl FnOnce(&mut LeaderState)) {
+    leader.with_state(|state| {
+        update(state);
+        leader.hub.readiness.set(if state.is_synced() { Ok(()) } else { Err(NOT_SYNCED) });
+    });
+}
+
+/// Reduces a namespace to its name and its labels.
+pub fn namespace_labels(namespace: PartialObjectMeta<Namespace>) -> (String, StringMap) {
+    (namespace.name_any(), namespace.metadata.labels.unwrap_or_default())
+}
+
+async fn watch_deliverable_secrets(leader: &Leader) {
+    let on_secret = |event| update_cache(leader, |state| state.observe_deliverable_secrets(event));
+    if !leader.hub.options.deliver_secrets {
+        return on_secret(WatchEvent::Listed(Vec::new()));
+    }
+    let hash_secret = |secret: Secret| {
+        let (namespace, name) = (secret.namespace().unwrap_or_default(), secret.name_any());
+        let (kind, data) = (secret.type_, secret.data.unwrap_or_default());
+        // The namespace and name are hashed too, so that one tenant cannot test a guess at another's values.
+        let content = serde_json::json!([namespace, name, kind, data]).to_string();
+        let hash = leader.authority.keyed_hash(content.as_bytes());
+        ObservedSecret { namespace, name, secret: DeliverableSecret { kind, data, hash } }
+    };
+    let secrets = Api::all(leader.hub.client.clone());
+    let filter = WatchFilter::Labelled(deliverable_selector());
+    list_and_watch("Secrets to deliver", secrets, filter, hash_secret, on_secret).await;
+}
+
+fn deliverable_selector() -> String {
+    format!("{}=true", label::DELIVER)
+}
+
+/// Returns false if the app's new spec names a deliverable Secret that exists but has not reached the cache yet.
+///
+/// Secrets and WebApps come by separate watches, so a Secret that was created just before its app may arrive after it.
+pub async fn has_cached_secrets_of(leader: &Leader, id: &AppId) -> kube::Result<bool> {
+    // This loops because the spec may change again during the list.
+    while leader.hub.options.deliver_secrets
+        && let Some(uncached) = leader.with_state(|state| state.uncached_secrets(id))
+    {
+        let secrets = Api::<Secret>::namespaced(leader.hub.client.clone(), &id.namespace);
+        let params = ListParams::default().labels(&deliverable_selector());
+        let deliverable = api::call(secrets.list_metadata(&params)).await?;
+        if deliverable.iter().any(|secret| uncached.names.contains(&secret.name_any())) {
+            return Ok(false);
+        }
+        leader.with_state(|state| state.record_secrets_absent(id, uncached));
+    }
+    Ok(true)
+}

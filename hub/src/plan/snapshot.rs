@@ -1,0 +1,132 @@
+//! Takes a snapshot of all that the planner reads about one app, and plans from it.
+
+use std::sync::Arc;
+
+use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use flotilla_planner::{
+    AppCopies, AppPlan, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, NeedsLiveRead,
+    ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, reconcile_before_sync, reconcile_in_slices,
+};
+use flotilla_proto::{AppId, Stamp};
+
+use crate::state::{LeaderState, Now, StoredTombstone, status_bytes};
+
+/// An owned form of `ReconcileInput`, which explains the fields.
+#[must_use = "it holds the app's reconcile cache, which `accept_plan` gives back"]
+pub struct AppSnapshot {
+    id: AppId,
+    app: Option<Arc<Stored<WebApp>>>,
+    revisions: Arc<Vec<StoredRevision>>,
+    tombstone: Option<Arc<StoredTombstone>>,
+    secrets: Arc<DeliverableSecrets>,
+    namespace_labels: Option<Arc<StringMap>>,
+    fleet: Arc<FleetState>,
+    availability: FleetAvailability,
+    has_failover_turn: bool,
+    copies: Arc<AppCopies>,
+    last_committed: Option<Stamp>,
+    live_read: Option<LiveRead>,
+    random: u64,
+    now: Now,
+    is_synced: bool,
+    cache: ReconcileCache,
+}
+
+/// What the planner made of a snapshot, and the parts of the snapshot that the later steps need.
+#[must_use = "it holds the app's reconcile cache, which `accept_plan` gives back"]
+pub struct PlannerOutput {
+    pub(super) id: AppId,
+    pub(super) result: Result<PlanKind, NeedsLiveRead>,
+    pub(super) app: Option<Arc<Stored<WebApp>>>,
+    pub(super) tombstone_version: Option<String>,
+    pub(super) snapshot_time: Now,
+    pub(super) cache: ReconcileCache,
+}
+
+pub(super) enum PlanKind {
+    /// `status_bytes` is the cost of the plan's status write. It is measured outside the lock because that is slow.
+    Full { plan: AppPlan, status_bytes: usize },
+    /// The caches are not synced, or more remains to be rendered. Such a plan says nothing about the app's clusters.
+    Interim(AppPlan),
+}
+
+impl LeaderState {
+    /// Takes a snapshot of an app. Returns `None` if there is nothing to plan.
+    pub fn snapshot_app(
+        &mut self,
+        id: &AppId,
+        live_read: Option<LiveRead>,
+        random: u64,
+        now: Now,
+    ) -> Option<AppSnapshot> {
+        let is_synced = self.is_synced();
+        let entry = self.apps.get_mut(id)?;
+        // From here on, a change is not in the snapshot and must schedule another reconcile.
+        entry.is_reconcile_scheduled = false;
+        Some(AppSnapshot {
+            id: id.clone(),
+            app: entry.app.clone(),
+            revisions: entry.revisions.clone(),
+            tombstone: entry.tombstone.clone(),
+            secrets: self.secrets.get(&*id.namespace).cloned().unwrap_or_default(),
+            namespace_labels: self.namespace_labels.get(&*id.namespace).cloned(),
+            fleet: self.fleet.clone(),
+            availability: self.availability,
+            has_failover_turn: entry.failover_turn.is_some_and(|turn| turn <= now.steady),
+            copies: entry.copies.clone(),
+            last_committed: entry.committed_stamp,
+            live_read,
+            random,
+            now,
+            is_synced,
+            cache: entry.reconcile_cache.lend(),
+        })
+    }
+}
+
+impl AppSnapshot {
+    /// Runs the planner. This drops the snapshot, so that the state no longer has to copy a value to change it.
+    pub fn plan(mut self) -> PlannerOutput {
+        let result = if self.is_synced { self.plan_synced() } else { self.plan_unsynced() };
+        PlannerOutput {
+            id: self.id,
+            result,
+            app: self.app,
+            tombstone_version: self.tombstone.and_then(|stored| stored.version.clone()),
+            snapshot_time: self.now,
+            cache: self.cache,
+        }
+    }
+
+    fn plan_synced(&mut self) -> Result<PlanKind, NeedsLiveRead> {
+        let input = ReconcileInput {
+            id: &self.id,
+            app: self.app.as_deref(),
+            revisions: &self.revisions,
+            tombstone: self.tombstone.as_ref().map(|stored| &stored.tombstone),
+            secrets: &self.secrets,
+            namespace_labels: self.namespace_labels.as_deref(),
+            fleet: &self.fleet,
+            availability: &self.availability,
+            has_failover_turn: self.has_failover_turn,
+            copies: &self.copies,
+            last_committed: self.last_committed,
+            live_read: self.live_read,
+            random: self.random,
+            now: self.now.wall,
+        };
+        Ok(match reconcile_in_slices(&input, &mut self.cache)? {
+            Some(plan) => PlanKind::Full { status_bytes: plan.status().map_or(0, status_bytes), plan },
+            // More remains to be rendered. Other apps get the planner thread first.
+            None => PlanKind::Interim(AppPlan { requeue_after: Some(SLICE_PAUSE), ..AppPlan::default() }),
+        })
+    }
+
+    fn plan_unsynced(&self) -> Result<PlanKind, NeedsLiveRead> {
+        let plan = match &self.app {
+            Some(app) => reconcile_before_sync(app, self.live_read)?,
+            None => AppPlan::default(),
+        };
+        Ok(PlanKind::Interim(plan))
+    }
+}

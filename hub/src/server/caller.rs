@@ -1,0 +1,46 @@
+//! What the handlers of the gRPC calls know about the connection that a call came on.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicU8, Ordering},
+};
+
+use flotilla_proto::grpc::{Activity, ChannelBinding};
+use tokio::sync::Notify;
+use tonic::Status;
+
+use super::invitations::Invitations;
+use crate::{authority::ClientCertificate, leader::Leader};
+
+/// An agent makes only one call on a connection.
+const MAX_CALLS: u8 = 4;
+
+pub(super) struct Caller {
+    pub leader: Arc<Leader>,
+    pub invitations: Arc<Invitations>,
+    pub channel_binding: ChannelBinding,
+    pub activity: Activity,
+    /// `None` if the caller presented no certificate.
+    pub certificate: Option<ClientCertificate>,
+    pub call_count: AtomicU8,
+    /// Notified when a stream has opened, which shows that the certificate still belongs to a member.
+    pub stream_opened: Arc<Notify>,
+    /// Notify this to close the connection.
+    pub close_connection: Arc<Notify>,
+}
+
+impl Caller {
+    /// Counts a call. Refuses it if the connection has made too many, or if the hub cannot answer yet.
+    pub fn admit_call(&self) -> Result<(), Status> {
+        let increment = |count| (count < MAX_CALLS).then_some(count + 1);
+        if self.call_count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, increment).is_err() {
+            self.close_connection.notify_one();
+            return Err(Status::resource_exhausted("too many calls on one connection"));
+        }
+        // A cluster that is missing from an unsynced cache must not be told that it was removed.
+        if !self.leader.with_state(|state| state.is_synced()) {
+            return Err(Status::unavailable("the hub is still reading its API server"));
+        }
+        Ok(())
+    }
+}

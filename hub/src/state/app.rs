@@ -1,0 +1,140 @@
+//! What the leader keeps for one app name.
+
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
+
+use flotilla_crds::{Stored, WebApp};
+use flotilla_planner::{AppCopies, ReconcileCache, StoredRevision, Tombstone};
+use flotilla_proto::{AppId, ClusterName, Stamp};
+use k8s_openapi::api::core::v1::ConfigMap;
+use tracing::warn;
+
+use super::{
+    budget::{Budget, WriteTurn},
+    change_timer::ChangeTimer,
+    clock::Now,
+    follow_up::FollowUp,
+};
+
+/// A reconcile spends about this many times as long on a cluster that the app watches as on any other.
+const WATCHED_CLUSTER_COST: usize = 8;
+
+/// An entry outlives its WebApp for as long as a revision, a tombstone or a copy is left.
+#[derive(Default)]
+pub(crate) struct AppEntry {
+    // From the API server.
+    pub app: Option<Arc<Stored<WebApp>>>,
+    pub revisions: Arc<Vec<StoredRevision>>,
+    pub tombstone: Option<Arc<StoredTombstone>>,
+    /// The last spec for which the API server was asked about Secrets that are missing from the cache.
+    pub secrets_checked_for: Option<SpecVersion>,
+
+    /// What the current streams have reported, and what has been sent on them.
+    pub copies: Arc<AppCopies>,
+
+    // From earlier reconciles. The first three are the fields of the same name in the last `AppPlan`.
+    pub watched_clusters: BTreeSet<ClusterName>,
+    pub watches_fleet: bool,
+    pub orphans: BTreeSet<ClusterName>,
+    pub committed_stamp: Option<Stamp>,
+    pub reconcile_cache: CacheSlot,
+    pub change_timer: ChangeTimer,
+
+    // Its places in the rate limits.
+    pub is_reconcile_scheduled: bool,
+    pub write_turn: Option<WriteTurn>,
+    /// When the app may fail over, once it has asked to.
+    pub failover_turn: Option<Instant>,
+}
+
+impl AppEntry {
+    /// Schedules a reconcile within the budget, unless one is scheduled already.
+    ///
+    /// This is for changes that agents cause. However many more arrive before it starts, they cost that one reconcile.
+    pub fn schedule_reconcile(
+        &mut self,
+        id: &AppId,
+        fleet_size: usize,
+        budget: &mut Budget,
+        now: Now,
+    ) -> Option<FollowUp> {
+        if std::mem::replace(&mut self.is_reconcile_scheduled, true) {
+            return None;
+        }
+        let cost = self.watched_clusters.len() + fleet_size / WATCHED_CLUSTER_COST;
+        Some(FollowUp::ReconcileApp { id: id.clone(), delay: budget.reserve_reconcile(cost, now.steady) })
+    }
+
+    pub fn is_being_planned(&self) -> bool {
+        matches!(self.reconcile_cache, CacheSlot::LentToPlanner)
+    }
+
+    /// Returns whether nothing is left of the app, so that the entry can be removed.
+    pub fn is_empty(&self) -> bool {
+        self.app.is_none()
+            && self.tombstone.is_none()
+            && self.revisions.is_empty()
+            && self.copies.is_empty()
+            && self.orphans.is_empty()
+    }
+}
+
+/// Holds an app's `ReconcileCache`, which the planner needs to itself while it runs.
+pub(crate) enum CacheSlot {
+    Held(ReconcileCache),
+    LentToPlanner,
+}
+
+impl Default for CacheSlot {
+    fn default() -> Self {
+        Self::Held(ReconcileCache::default())
+    }
+}
+
+impl CacheSlot {
+    pub fn lend(&mut self) -> ReconcileCache {
+        match std::mem::replace(self, Self::LentToPlanner) {
+            Self::Held(cache) => cache,
+            Self::LentToPlanner => ReconcileCache::default(),
+        }
+    }
+
+    /// Takes back a cache that was lent. If the slot was reset meanwhile, that cache is out of date and is dropped.
+    pub fn take_back(&mut self, cache: ReconcileCache) {
+        if matches!(self, Self::LentToPlanner) {
+            *self = Self::Held(cache);
+        }
+    }
+}
+
+/// Identifies one spec of one WebApp.
+#[derive(PartialEq, Eq)]
+pub(crate) struct SpecVersion {
+    uid: Option<String>,
+    generation: Option<i64>,
+}
+
+impl SpecVersion {
+    pub fn of(app: &Stored<WebApp>) -> Self {
+        Self { uid: app.metadata.uid.clone(), generation: app.metadata.generation }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct StoredTombstone {
+    /// The resource version of its ConfigMap.
+    pub version: Option<String>,
+    pub tombstone: Tombstone,
+}
+
+impl StoredTombstone {
+    /// Parses a tombstone's ConfigMap. Logs a warning and returns `None` if that fails.
+    pub fn read(config_map: ConfigMap) -> Option<Self> {
+        match Tombstone::from_config_map(&config_map) {
+            Ok(tombstone) => Some(Self { version: config_map.metadata.resource_version, tombstone }),
+            Err(error) => {
+                warn!(name = config_map.metadata.name, %error, "cannot read a tombstone, so its deletion waits");
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The work that a change of the state calls for.
+
+use std::time::Duration;
+
+use flotilla_proto::{AppId, ClusterName};
+
+use super::change_timer::ChangeMilestone;
+
+pub enum FollowUp {
+    /// Reconcile the app, after `delay` at the latest.
+    ReconcileApp {
+        id: AppId,
+        delay: Duration,
+    },
+    /// Reconcile the MemberCluster's status, after `delay` at the latest.
+    ReconcileMember {
+        cluster: ClusterName,
+        delay: Duration,
+    },
+    /// Over half of the fleet has become unreachable.
+    AnnounceFailoverPaused,
+    /// At least half of the fleet is connected again.
+    AnnounceFailoverResumed,
+    RecordMilestone(ChangeMilestone),
+}
+
+impl FollowUp {
+    pub(crate) fn reconcile_app_now(id: AppId) -> Self {
+        Self::ReconcileApp { id, delay: Duration::ZERO }
+    }
+
+    pub(crate) fn reconcile_member_now(cluster: ClusterName) -> Self {
+        Self::ReconcileMember { cluster, delay: Duration::ZERO }
+    }
+}

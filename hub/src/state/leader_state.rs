@@ -1,0 +1,127 @@
+//! The state as a whole, and whether its caches are synced.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use flotilla_crds::{Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
+use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState};
+use flotilla_proto::{AppId, ClusterName, Stamp};
+
+use super::{
+    app::AppEntry, budget::Budget, connections::Connections, failover_turns::FailoverTurns,
+    follow_up::FollowUp, member::MemberEntry,
+};
+
+/// The kinds of object that the leader watches and caches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum WatchedKind {
+    Apps,
+    Revisions,
+    Tombstones,
+    Members,
+    Secrets,
+    Namespaces,
+}
+
+impl WatchedKind {
+    const ALL: [Self; 6] =
+        [Self::Apps, Self::Revisions, Self::Tombstones, Self::Members, Self::Secrets, Self::Namespaces];
+}
+
+/// All that the leader knows.
+///
+/// Whatever the planner reads is behind an `Arc`, so a snapshot copies nothing. A change goes through `Arc::make_mut`,
+/// which copies only while a snapshot shares the value.
+///
+/// The connections share a lock with the rest, because a stream's reports must be forgotten at the moment it ends.
+pub struct LeaderState {
+    pub(crate) apps: BTreeMap<AppId, AppEntry>,
+    pub(crate) members: BTreeMap<ClusterName, MemberEntry>,
+    /// The resource version of the last watch event on any MemberCluster.
+    pub(crate) last_member_event_version: Option<String>,
+    /// By namespace.
+    pub(crate) secrets: BTreeMap<String, Arc<DeliverableSecrets>>,
+    /// By namespace.
+    pub(crate) namespace_labels: BTreeMap<String, Arc<StringMap>>,
+    /// The caches that may be missing objects or changes.
+    unsynced: BTreeSet<WatchedKind>,
+
+    pub(crate) connections: Connections,
+    /// The planner's view of the clusters, derived from `members` and `connections`.
+    pub(crate) fleet: Arc<FleetState>,
+    pub(crate) availability: FleetAvailability,
+
+    pub(crate) budget: Budget,
+    pub(crate) failover_turns: FailoverTurns,
+    pub(crate) follow_ups: Vec<FollowUp>,
+}
+
+impl LeaderState {
+    pub fn new(lost_after: Duration, failovers_per_minute: u32) -> Self {
+        Self {
+            apps: BTreeMap::new(),
+            members: BTreeMap::new(),
+            last_member_event_version: None,
+            secrets: BTreeMap::new(),
+            namespace_labels: BTreeMap::new(),
+            unsynced: WatchedKind::ALL.into(),
+            connections: Connections::new(lost_after),
+            fleet: Arc::default(),
+            availability: FleetAvailability::new(lost_after),
+            budget: Budget::FULL,
+            failover_turns: FailoverTurns::new(failovers_per_minute),
+            follow_ups: Vec::new(),
+        }
+    }
+
+    pub fn take_follow_ups(&mut self) -> Vec<FollowUp> {
+        std::mem::take(&mut self.follow_ups)
+    }
+
+    /// Returns whether every cache is synced. Until then an object that is not cached may exist, so nothing is decided.
+    pub fn is_synced(&self) -> bool {
+        self.unsynced.is_empty()
+    }
+
+    pub(crate) fn mark_unsynced(&mut self, kind: WatchedKind) {
+        self.unsynced.insert(kind);
+    }
+
+    /// Marks a cache as synced. If it was the last, everything is reconciled, since reconciles were skipped until now.
+    pub(crate) fn mark_synced(&mut self, kind: WatchedKind) {
+        self.unsynced.remove(&kind);
+        if self.is_synced() {
+            self.follow_ups.extend(self.apps.keys().cloned().map(FollowUp::reconcile_app_now));
+            self.follow_ups.extend(self.members.keys().cloned().map(FollowUp::reconcile_member_now));
+        }
+    }
+
+    pub(crate) fn cached_app(&self, id: &AppId) -> Option<Arc<Stored<WebApp>>> {
+        self.apps.get(id)?.app.clone()
+    }
+
+    /// Returns the stamp of the last decision that this leader committed for the app.
+    pub fn committed_stamp(&self, id: &AppId) -> Option<Stamp> {
+        self.apps.get(id)?.committed_stamp
+    }
+
+    pub(crate) fn set_committed_stamp(&mut self, id: &AppId, stamp: Stamp) {
+        self.apps.entry(id.clone()).or_default().committed_stamp = Some(stamp);
+    }
+
+    pub fn member_spec(&self, cluster: &ClusterName) -> Option<&MemberClusterSpec> {
+        self.members.get(cluster)?.member.spec.as_ref().ok()
+    }
+
+    /// Returns a name, other than `except`, under which this identity's key or its cluster has joined.
+    pub fn other_name_of(&self, identity: &Identity, except: &ClusterName) -> Option<ClusterName> {
+        let overlaps =
+            |other: &Identity| other.key == identity.key || other.cluster_uid == identity.cluster_uid;
+        let mut others = self.members.iter().filter(|(cluster, _)| *cluster != except);
+        let (cluster, _) = others.find(|(_, entry)| entry.member.identity().is_some_and(overlaps))?;
+        Some(cluster.clone())
+    }
+}

@@ -1,0 +1,83 @@
+//! The webhook's caches of MemberClusters and namespaces. It cannot use the leader's, since a standby has none.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use flotilla_crds::{MemberCluster, Stored, blocks::StringMap};
+use flotilla_daemon::{
+    lock,
+    watch::{WatchEvent, WatchFilter, list_and_watch},
+};
+use flotilla_planner::{FleetState, MemberState};
+use flotilla_proto::ClusterName;
+use jiff::Timestamp;
+use kube::{Api, Client, ResourceExt};
+
+use crate::observe::namespace_labels;
+
+#[derive(Default)]
+pub(super) struct WebhookCache {
+    fleet: Mutex<Option<Arc<FleetState>>>,
+    namespace_labels: Mutex<BTreeMap<String, StringMap>>,
+}
+
+impl WebhookCache {
+    /// Returns `None` while the watch on MemberClusters is not synced.
+    pub fn fleet(&self) -> Option<Arc<FleetState>> {
+        lock(&self.fleet).clone()
+    }
+
+    pub fn labels_of(&self, namespace: &str) -> Option<StringMap> {
+        lock(&self.namespace_labels).get(namespace).cloned()
+    }
+
+    /// Keeps both caches current. Never returns.
+    pub async fn keep_current(&self, client: &Client) {
+        let (members, namespaces) = (Api::all(client.clone()), Api::all(client.clone()));
+        let on_member = |event| self.observe_members(event);
+        let on_namespace = |event| self.observe_namespaces(event);
+        tokio::join!(
+            list_and_watch(
+                "MemberClusters for the webhook",
+                members,
+                WatchFilter::All,
+                member_state,
+                on_member
+            ),
+            list_and_watch(
+                "namespaces for the webhook",
+                namespaces,
+                WatchFilter::All,
+                namespace_labels,
+                on_namespace
+            ),
+        );
+    }
+
+    fn observe_members(&self, event: WatchEvent<(ClusterName, Arc<MemberState>)>) {
+        match (event, &mut *lock(&self.fleet)) {
+            (WatchEvent::Listed(members), fleet) => *fleet = Some(Arc::new(members.into_iter().collect())),
+            (WatchEvent::Applied((cluster, member)), Some(fleet)) => {
+                _ = Arc::make_mut(fleet).insert(cluster, member)
+            }
+            (WatchEvent::Deleted((cluster, _)), Some(fleet)) => _ = Arc::make_mut(fleet).remove(&cluster),
+            (_, fleet) => *fleet = None,
+        }
+    }
+
+    fn observe_namespaces(&self, event: WatchEvent<(String, StringMap)>) {
+        let mut cached = lock(&self.namespace_labels);
+        match event {
+            WatchEvent::Listed(namespaces) => *cached = namespaces.into_iter().collect(),
+            WatchEvent::Applied((name, labels)) => _ = cached.insert(name, labels),
+            WatchEvent::Deleted((name, _)) => _ = cached.remove(&name),
+            WatchEvent::Broken => cached.clear(),
+        }
+    }
+}
+
+fn member_state(member: Stored<MemberCluster>) -> (ClusterName, Arc<MemberState>) {
+    (ClusterName::new(&member.name_any()), Arc::new(MemberState::from_status(&member, Timestamp::now())))
+}

@@ -1,0 +1,90 @@
+//! Answers one AdmissionReview. It fails open: whatever it cannot evaluate is allowed.
+
+use flotilla_crds::{Stored, WebApp};
+use flotilla_planner::preview::PreviewInput;
+use flotilla_proto::AppId;
+use jiff::Timestamp;
+use kube::core::{
+    DynamicObject,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
+};
+
+use super::cache::WebhookCache;
+
+/// Returns the JSON of the answer, or `None` if `body` is not an AdmissionReview with a request.
+pub(super) fn answer(body: &[u8], cache: &WebhookCache) -> Option<String> {
+    let review: AdmissionReview<DynamicObject> = serde_json::from_slice(body).ok()?;
+    let request: AdmissionRequest<DynamicObject> = review.try_into().ok()?;
+    let mut response = AdmissionResponse::from(&request);
+    match evaluate(request, cache) {
+        None => {}
+        Some(Ok(warnings)) => response.warnings = Some(warnings),
+        Some(Err(message)) => {
+            response = response.deny(message);
+            response.result.code = 400;
+        }
+    }
+    serde_json::to_string(&response.into_review()).ok()
+}
+
+/// Returns the planner's warnings or its reason to refuse the WebApp, or `None` if the request is not evaluated.
+fn evaluate(
+    request: AdmissionRequest<DynamicObject>,
+    cache: &WebhookCache,
+) -> Option<Result<Vec<String>, String>> {
+    let id = AppId::new(request.namespace.as_deref().unwrap_or_default(), &request.name);
+    let app: Stored<WebApp> = request.object?.try_parse().ok()?;
+    // Only a restore creates an app that already has the finalizer, and one faulty app must not stop a restore.
+    let is_restore = request.operation == Operation::Create && app.has_finalizer();
+    // A status that cannot be read is not the edit's fault.
+    if is_restore || app.status.is_err() {
+        return None;
+    }
+    let fleet = cache.fleet()?;
+    let namespace_labels = cache.labels_of(&id.namespace);
+    let input = PreviewInput {
+        id: &id,
+        app: &app,
+        revisions: &[],
+        fleet: &fleet,
+        namespace_labels: namespace_labels.as_ref(),
+        now: Timestamp::now(),
+    };
+    Some(input.review())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_request_is_allowed_while_the_fleet_is_unknown() {
+        let request = json!({
+            "uid": "42",
+            "kind": {"group": "flotilla.dev", "version": "v1alpha1", "kind": "WebApp"},
+            "resource": {"group": "flotilla.dev", "version": "v1alpha1", "resource": "webapps"},
+            "operation": "CREATE",
+            "userInfo": {},
+            "object": {"metadata": {"name": "shop"}, "spec": {"image": "shop:1"}},
+            "oldObject": null,
+        });
+        let body =
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let review = answer(body.to_string().as_bytes(), &WebhookCache::default()).unwrap();
+        let review: Value = serde_json::from_str(&review).unwrap();
+        assert_eq!([&review["apiVersion"], &review["kind"]], [&body["apiVersion"], &body["kind"]]);
+        assert_eq!(
+            [&review["response"]["uid"], &review["response"]["allowed"]],
+            [&json!("42"), &json!(true)]
+        );
+    }
+
+    #[test]
+    fn a_body_that_is_not_a_review_gets_no_answer() {
+        for body in ["", "{}", "[1]"] {
+            assert_eq!(answer(body.as_bytes(), &WebhookCache::default()), None);
+        }
+    }
+}
