@@ -49,6 +49,10 @@ pub struct Deployment {
     /// How long a pod must be ready before it counts as available.
     #[schemars(range(min = 0, max = 86_400))]
     pub min_ready_seconds: Option<i32>,
+    /// How long a rollout may make no progress before the member reports that. 600 when absent.
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub progress_deadline_seconds: Option<i32>,
+
     /// How many old ReplicaSets the member keeps. 10 when absent.
     #[schemars(range(min = 0, max = i32::MAX))]
     pub revision_history_limit: Option<i32>,

@@ -73,11 +73,26 @@ fn adapt_kubernetes_schemas(schema: &mut JSONSchemaProps, name: &str) {
         text.truncate(first_full_stop.map_or(text.len(), |index| index + 1));
     }
     schema.properties.iter_mut().flatten().for_each(|(name, field)| adapt_kubernetes_schemas(field, name));
+    // A process repeats the app's variables, probes and resources, which are described once, on the app.
+    if ["workers", "cronJobs"].contains(&name) {
+        schema.properties.iter_mut().flatten().for_each(|(_, field)| drop_nested_descriptions(field));
+    }
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
         adapt_kubernetes_schemas(item, name);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
         adapt_kubernetes_schemas(value, name);
+    }
+}
+
+fn drop_nested_descriptions(schema: &mut JSONSchemaProps) {
+    let items = match &mut schema.items {
+        Some(JSONSchemaPropsOrArray::Schema(item)) => Some(&mut **item),
+        _ => None,
+    };
+    for nested in schema.properties.iter_mut().flatten().map(|(_, field)| field).chain(items) {
+        nested.description = None;
+        drop_nested_descriptions(nested);
     }
 }
 

@@ -13,9 +13,11 @@ pub mod hub;
 mod int_or_percent;
 mod member_cluster;
 mod overrides;
+mod patch;
 mod patterns;
 mod placement;
 mod port;
+mod process;
 mod request;
 mod rollout;
 #[cfg(test)]
@@ -38,8 +40,10 @@ pub use member_cluster::{
     Scheduling,
 };
 pub use overrides::{Override, Unset};
+pub use patch::ChildPatch;
 pub use placement::{Failback, Failover, Placement, Split, Weight};
 pub use port::{Port, Protocol};
+pub use process::{CronJob, Per, Worker};
 pub use request::{DELETE_ORPHANS, Request, Requests};
 pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
 pub use selector::{Operator, Requirement, Selector};

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Selector,
+    ChildPatch, CronJob, Selector, Worker,
     blocks::{Autoscaling, HttpRoute, Ingress, RawObject, Service, ServiceAccount, StringMap},
     patterns,
     selector::selects_cluster,
@@ -57,12 +57,28 @@ pub struct Override {
     pub pod_annotations: Option<StringMap>,
     /// Merged into spec.podSpec, by Kubernetes' list keys.
     pub pod_spec: Option<RawObject>,
+    /// Merged into spec.workers by name.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub workers: Option<Vec<Worker>>,
+
+    /// Merged into spec.cronJobs by name.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub cron_jobs: Option<Vec<CronJob>>,
+
+    /// Merged into spec.objects by kind and name.
+    #[schemars(length(max = 100))]
+    pub objects: Option<Vec<RawObject>>,
+
+    /// Applied after spec.patches.
+    #[schemars(length(max = 64))]
+    pub patches: Option<Vec<ChildPatch>>,
+
     /// What to remove, before the rest of this override is merged.
     pub unset: Option<Unset>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Unset {
     /// Keys of config.
     pub config: Option<Vec<String>>,
@@ -70,6 +86,14 @@ pub struct Unset {
     pub env: Option<Vec<String>>,
     /// Paths of files.
     pub files: Option<Vec<String>>,
+    /// Names of workers.
+    pub workers: Option<Vec<String>>,
+    /// Names of cron jobs.
+    pub cron_jobs: Option<Vec<String>>,
+    /// Objects, each as KIND/NAME.
+    pub objects: Option<Vec<String>>,
+    /// Patches, each as KIND/NAME, or as KIND if it has no name.
+    pub patches: Option<Vec<String>>,
 }
 
 impl Override {

@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Hold, Override, Placement, Port, Protocol, Rollout, WebAppStatus,
+    ChildPatch, CronJob, Hold, Override, Placement, Port, Protocol, Rollout, WebAppStatus, Worker,
     blocks::{
         Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
         StringMap,
     },
+    patterns,
 };
 
 /// The finalizer that keeps a deleted WebApp until its tombstone is stored.
@@ -111,6 +112,10 @@ pub struct WebAppSpec {
     }]))]
     pub config: BTreeMap<String, String>,
 
+    /// The name of the main container, in podSpec too. app when absent.
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
+    pub container_name: Option<String>,
+
     /// Replaces the image's entrypoint.
     pub command: Option<Vec<String>>,
     /// Arguments for the entrypoint.
@@ -148,7 +153,7 @@ pub struct WebAppSpec {
     pub pod_labels: Option<StringMap>,
     /// Annotations for the pods alone.
     pub pod_annotations: Option<StringMap>,
-    /// A partial PodSpec, merged in last by Kubernetes' list keys. The main container is named app.
+    /// A partial PodSpec, merged in last by Kubernetes' list keys. It names the main container by containerName.
     pub pod_spec: Option<RawObject>,
     /// Settings of the Deployment.
     pub deployment: Option<Deployment>,
@@ -191,8 +196,40 @@ pub struct WebAppSpec {
     /// A PodDisruptionBudget on each cluster.
     pub disruption_budget: Option<DisruptionBudget>,
 
-    /// Changes for some clusters. Every one that matches applies, in order: maps merge, env merges by name, and
-    /// other lists replace.
+    /// Deployments without a Service, such as queue consumers. They take the app's image, variables, files, account,
+    /// security context, volumes and scheduling, count toward Ready, and roll out with the app.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub workers: Option<Vec<Worker>>,
+
+    /// CronJobs, which take from the app what a worker does.
+    #[schemars(length(max = 16), extend(
+        "x-kubernetes-list-type" = "map",
+        "x-kubernetes-list-map-keys" = ["name"],
+        "x-kubernetes-validations" = [
+            {"rule": "self.all(job, has(job.schedule))", "message": "each cron job needs a schedule"},
+            {
+                "rule": "self.all(job, has(job.per) || has(job.perLabel))",
+                "message": "each cron job must say where it runs: per: Fleet for one cluster, per: Cluster for all, or perLabel"
+            }
+        ]
+    ))]
+    pub cron_jobs: Option<Vec<CronJob>>,
+
+    /// Any other namespaced objects, as they would be applied. Secrets, Jobs and Pods are refused.
+    #[schemars(length(max = 100))]
+    pub objects: Option<Vec<RawObject>>,
+
+    /// Secrets beside the WebApp, labelled flotilla.dev/deliver=true, to deliver under their own names for objects to use.
+    #[schemars(length(max = 64), inner(length(max = 253), regex(pattern = patterns::DNS_SUBDOMAIN)))]
+    #[schemars(extend("x-kubernetes-list-type" = "set"))]
+    pub secrets: Option<Vec<String>>,
+
+    /// Changes to the children, applied last, for fields that have no name here.
+    #[schemars(length(max = 64))]
+    pub patches: Option<Vec<ChildPatch>>,
+
+    /// Changes for some clusters. Every one that matches applies, in order: maps merge, env, workers, cronJobs and
+    /// objects merge by name, patches add up, and other lists replace.
     #[schemars(length(max = 256))]
     pub overrides: Option<Vec<Override>>,
 
@@ -216,6 +253,13 @@ pub struct WebAppSpec {
 }
 
 impl WebAppSpec {
+    pub const DEFAULT_CONTAINER_NAME: &str = "app";
+
+    /// Returns the name of the main container.
+    pub fn container_name(&self) -> &str {
+        self.container_name.as_deref().unwrap_or(Self::DEFAULT_CONTAINER_NAME)
+    }
+
     /// Returns `autoscaling` if it is enabled. An override may change that for some clusters.
     pub fn enabled_autoscaling(&self) -> Option<&Autoscaling> {
         self.autoscaling.as_ref().filter(|autoscaling| autoscaling.enabled == Some(true))

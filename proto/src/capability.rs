@@ -8,3 +8,27 @@ pub const DIRECTIONS: &str = "directions";
 pub fn for_kind(api_version: &str, kind: &str) -> String {
     format!("{api_version}/{kind}")
 }
+
+/// The agent runs workers and cron jobs, finds kinds by discovery, and reads the annotations for `objects`.
+pub const WHOLE_APPS: &str = "whole-apps";
+
+/// Starts each capability that [`for_allowed_kind`] returns.
+pub const ALLOWED_KIND_PREFIX: &str = "allows:";
+
+/// The API version and kind of each child that the first release could render. Agents name these with [`for_kind`].
+pub const BASE_KINDS: [(&str, &str); 9] = [
+    ("v1", "ServiceAccount"),
+    ("v1", "ConfigMap"),
+    ("v1", "Secret"),
+    ("v1", "Service"),
+    ("apps/v1", "Deployment"),
+    ("autoscaling/v2", "HorizontalPodAutoscaler"),
+    ("policy/v1", "PodDisruptionBudget"),
+    ("networking.k8s.io/v1", "Ingress"),
+    ("gateway.networking.k8s.io/v1", "HTTPRoute"),
+];
+
+/// Returns the capability of an agent whose member allows this kind, in any version. The kind may not be installed.
+pub fn for_allowed_kind(kind: &crate::GroupKind) -> String {
+    format!("{ALLOWED_KIND_PREFIX}{kind}")
+}

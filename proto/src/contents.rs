@@ -17,7 +17,7 @@ const HASH_DIGITS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Contents {
-    /// The image of the main container, which is named `app`.
+    /// The image of the main container.
     pub image: String,
     /// The name of each delivered Secret on the member, with the first digits of the hash that the hub gave
     /// it, or an empty string if it gave none. The hash is keyed with a secret of the fleet, so it reveals
@@ -32,7 +32,10 @@ impl Contents {
         let children = children.decode().ok()?;
         let deployment = children.iter().find(|child| child["kind"] == "Deployment")?;
         let containers = deployment["spec"]["template"]["spec"]["containers"].as_array()?;
-        let image = containers.iter().find(|container| container["name"] == "app")?["image"].as_str()?;
+        let main_name = deployment["metadata"]["annotations"][crate::annotation::MAIN_CONTAINER]
+            .as_str()
+            .unwrap_or("app");
+        let image = containers.iter().find(|container| container["name"] == main_name)?["image"].as_str()?;
         let secret = |child: &Value| {
             let metadata = &child["metadata"];
             let hash = metadata["annotations"]["flotilla.dev/secret-hash"].as_str().unwrap_or_default();

@@ -11,6 +11,7 @@ mod contents;
 mod digest;
 mod error;
 mod format_version;
+mod group_kind;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 mod id;
@@ -20,6 +21,7 @@ pub mod proxy;
 mod report;
 mod serde_text;
 mod stamp;
+pub mod tenancy;
 mod token;
 
 pub use address::HubAddress;
@@ -30,10 +32,11 @@ pub use contents::Contents;
 pub use digest::Digest;
 pub use error::{Malformed, root_cause};
 pub use format_version::FormatVersion;
+pub use group_kind::GroupKind;
 pub use id::{AppId, ClusterName, FleetId};
 pub use instruction::{Action, Born, Instruction, Intent, Slot};
 pub use report::{
-    AgentReason, Cause, Health, Heartbeat, MemberFacts, Phase, Refusal, Report, truncate_message,
+    AgentReason, Cause, CopyDetails, Health, Heartbeat, MemberFacts, Phase, Refusal, Report, truncate_message,
 };
 pub use stamp::{RunId, Stamp, StampHistory};
 pub use token::{JoinToken, TokenError, TokenSecret};

@@ -32,6 +32,29 @@ pub struct Health {
     pub addresses: Vec<String>,
     /// When the hold ends, if the app is on hold, whether the hold was set on the hub or on the member.
     pub held_until: Option<jiff::Timestamp>,
+    /// `None` if there are none, as for most apps.
+    pub details: Option<Box<CopyDetails>>,
+}
+
+/// What there is to say about a copy's cron jobs and `objects`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CopyDetails {
+    /// The names of the app's CronJobs that may run on the member: those in the record, and any that has left it and
+    /// is not known to be gone.
+    pub cron_jobs: Vec<String>,
+    /// Facts that do not affect the phase, such as an optional object that was skipped or a claim that was kept.
+    pub notes: Vec<Cause>,
+}
+
+impl CopyDetails {
+    /// Enough for every cron job and object of two revisions.
+    pub const MAX_CRON_JOBS: usize = 256;
+    pub const MAX_NOTES: usize = 16;
+
+    /// Returns the value for [`Health::details`].
+    pub fn if_any(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +137,18 @@ pub enum AgentReason {
     RouteRefused,
     /// The app's autoscaler cannot work. It is sent with `Phase::Done`.
     CannotScale,
+    /// The member does not allow a child's kind, by `--allow-kinds` or by the agent's RBAC.
+    KindNotAllowed,
+    /// The member cannot list or watch a child's kind, as when its conversion webhook is down.
+    KindUnavailable,
+    /// One of the app's `objects` is not ready yet.
+    ObjectNotReady,
+    /// The controller of one of the app's `objects` reports that it has failed.
+    ObjectFailed,
+    /// A field that cannot be changed differs from the object on the member, which is left as it is.
+    ImmutableField,
+    /// An object has left the app, and was released rather than deleted. It is sent only as a note.
+    Kept,
 }
 
 /// Shows that the agent is alive, and says whether the reports that preceded it can be trusted.

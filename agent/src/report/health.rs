@@ -40,6 +40,7 @@ impl AppState {
         let addresses: BTreeSet<_> = children.flat_map(|observed| observed.addresses.clone()).collect();
         let autoscaled_workload = self.workloads().next().filter(|_| self.is_autoscaled());
         Health {
+            details: None,
             phase,
             cause,
             ready_replicas: self

@@ -1012,6 +1012,478 @@ spec:
                   rule: >-
                     self.all(k, k.matches('^[-._a-zA-Z0-9]{1,253}$') && k != '.' &&
                     !k.startsWith('..'))
+              containerName:
+                description: The name of the main container, in podSpec too. app when absent.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              cronJobs:
+                description: CronJobs, which take from the app what a worker does.
+                items:
+                  description: A CronJob, which runs on every cluster of the app or on only some of them.
+                  properties:
+                    activeDeadlineSeconds:
+                      description: How long a run may take.
+                      format: int64
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    args:
+                      description: Arguments for the entrypoint. The app's args are not inherited.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    backoffLimit:
+                      description: How often a run is retried. 6 when absent.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    command:
+                      description: Replaces the image's entrypoint. The app's command is not inherited.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    concurrencyPolicy:
+                      description: "Allow, Forbid or Replace: what to do if the last run has not ended. Allow when absent."
+                      nullable: true
+                      pattern: ^(Allow|Forbid|Replace)$
+                      type: string
+                    containerName:
+                      description: The container's name, in podSpec too. The app's containerName when absent.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    env:
+                      description: Merged into the app's env by name.
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          value:
+                            type: string
+                          valueFrom:
+                            properties:
+                              configMapKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                properties:
+                                  apiVersion:
+                                    type: string
+                                  fieldPath:
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                properties:
+                                  containerName:
+                                    type: string
+                                  divisor:
+                                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  resource:
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      maxItems: 1024
+                      nullable: true
+                      type: array
+                    failedJobsHistoryLimit:
+                      description: How many failed Jobs the member keeps. 1 when absent.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    fullName:
+                      description: The object's name, in place of APP-NAME.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    image:
+                      description: The app's image when absent.
+                      maxLength: 512
+                      nullable: true
+                      pattern: ^\S+$
+                      type: string
+                    livenessProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                    name:
+                      description: The process's name. Its object is named APP-NAME.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    per:
+                      description: Cluster runs it on every cluster of the app, and Fleet on one of them.
+                      enum:
+                      - Cluster
+                      - Fleet
+                      - null
+                      nullable: true
+                      type: string
+                    perLabel:
+                      description: >-
+                        A label key. It runs on one cluster for each value of this label, and on none
+                        that lacks the label.
+                      maxLength: 317
+                      nullable: true
+                      pattern: >-
+                        ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    podAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                      nullable: true
+                      type: object
+                    podLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for this process's pods. The app's podLabels are not inherited.
+                      nullable: true
+                      type: object
+                    podSpec:
+                      description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    readinessProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                    resources:
+                      description: The container's requests and limits. The app's are not inherited.
+                      nullable: true
+                      properties:
+                        claims:
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              request:
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        limits:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                      type: object
+                    schedule:
+                      description: When to run, in cron format, such as "0 6 * * *".
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    startingDeadlineSeconds:
+                      description: How late a run may start.
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    startupProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                    successfulJobsHistoryLimit:
+                      description: How many finished Jobs the member keeps. 3 when absent.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    suspend:
+                      description: True starts no further runs.
+                      nullable: true
+                      type: boolean
+                    timeZone:
+                      description: >-
+                        The schedule's time zone, such as Europe/Berlin. That of the member's
+                        controller manager when absent.
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    ttlSecondsAfterFinished:
+                      description: How long a finished Job is kept.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give only one of per and perLabel
+                    rule: "!has(self.per) || !has(self.perLabel)"
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: each cron job needs a schedule
+                  rule: self.all(job, has(job.schedule))
+                - message: "each cron job must say where it runs: per: Fleet for one cluster, per: Cluster for all, or perLabel"
+                  rule: self.all(job, has(job.per) || has(job.perLabel))
               defaultReadinessProbe:
                 description: False gives no readiness probe unless readinessProbe does.
                 nullable: true
@@ -1047,6 +1519,15 @@ spec:
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0
+                    nullable: true
+                    type: integer
+                  progressDeadlineSeconds:
+                    description: >-
+                      How long a rollout may make no progress before the member reports that. 600
+                      when absent.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
                     nullable: true
                     type: integer
                   revisionHistoryLimit:
@@ -1663,10 +2144,20 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              objects:
+                description: >-
+                  Any other namespaced objects, as they would be applied. Secrets, Jobs and Pods
+                  are refused.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 100
+                nullable: true
+                type: array
               overrides:
                 description: |-
-                  Changes for some clusters. Every one that matches applies, in order: maps merge, env merges by name, and
-                  other lists replace.
+                  Changes for some clusters. Every one that matches applies, in order: maps merge, env, workers, cronJobs and
+                  objects merge by name, patches add up, and other lists replace.
                 items:
                   properties:
                     args:
@@ -2195,6 +2686,467 @@ spec:
                       description: Merged into spec.config.
                       nullable: true
                       type: object
+                    cronJobs:
+                      description: Merged into spec.cronJobs by name.
+                      items:
+                        description: A CronJob, which runs on every cluster of the app or on only some of them.
+                        properties:
+                          activeDeadlineSeconds:
+                            description: How long a run may take.
+                            format: int64
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          args:
+                            description: Arguments for the entrypoint. The app's args are not inherited.
+                            items:
+                              type: string
+                            nullable: true
+                            type: array
+                          backoffLimit:
+                            description: How often a run is retried. 6 when absent.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          command:
+                            description: Replaces the image's entrypoint. The app's command is not inherited.
+                            items:
+                              type: string
+                            nullable: true
+                            type: array
+                          concurrencyPolicy:
+                            description: "Allow, Forbid or Replace: what to do if the last run has not ended. Allow when absent."
+                            nullable: true
+                            pattern: ^(Allow|Forbid|Replace)$
+                            type: string
+                          containerName:
+                            description: The container's name, in podSpec too. The app's containerName when absent.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          env:
+                            description: Merged into the app's env by name.
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                                valueFrom:
+                                  properties:
+                                    configMapKeyRef:
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                    fieldRef:
+                                      properties:
+                                        apiVersion:
+                                          type: string
+                                        fieldPath:
+                                          type: string
+                                      required:
+                                      - fieldPath
+                                      type: object
+                                    resourceFieldRef:
+                                      properties:
+                                        containerName:
+                                          type: string
+                                        divisor:
+                                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        resource:
+                                          type: string
+                                      required:
+                                      - resource
+                                      type: object
+                                    secretKeyRef:
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            maxItems: 1024
+                            nullable: true
+                            type: array
+                          failedJobsHistoryLimit:
+                            description: How many failed Jobs the member keeps. 1 when absent.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          fullName:
+                            description: The object's name, in place of APP-NAME.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          image:
+                            description: The app's image when absent.
+                            maxLength: 512
+                            nullable: true
+                            pattern: ^\S+$
+                            type: string
+                          livenessProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                          name:
+                            description: The process's name. Its object is named APP-NAME.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          per:
+                            description: Cluster runs it on every cluster of the app, and Fleet on one of them.
+                            enum:
+                            - Cluster
+                            - Fleet
+                            - null
+                            nullable: true
+                            type: string
+                          perLabel:
+                            description: >-
+                              A label key. It runs on one cluster for each value of this label, and on none
+                              that lacks the label.
+                            maxLength: 317
+                            nullable: true
+                            pattern: >-
+                              ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                            type: string
+                          podAnnotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                            nullable: true
+                            type: object
+                          podLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels for this process's pods. The app's podLabels are not inherited.
+                            nullable: true
+                            type: object
+                          podSpec:
+                            description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                            nullable: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          readinessProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                          resources:
+                            description: The container's requests and limits. The app's are not inherited.
+                            nullable: true
+                            properties:
+                              claims:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    request:
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                              limits:
+                                additionalProperties:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                            type: object
+                          schedule:
+                            description: When to run, in cron format, such as "0 6 * * *".
+                            maxLength: 256
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          startingDeadlineSeconds:
+                            description: How late a run may start.
+                            format: int64
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          startupProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                          successfulJobsHistoryLimit:
+                            description: How many finished Jobs the member keeps. 3 when absent.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          suspend:
+                            description: True starts no further runs.
+                            nullable: true
+                            type: boolean
+                          timeZone:
+                            description: >-
+                              The schedule's time zone, such as Europe/Berlin. That of the member's
+                              controller manager when absent.
+                            maxLength: 256
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          ttlSecondsAfterFinished:
+                            description: How long a finished Job is kept.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give only one of per and perLabel
+                          rule: "!has(self.per) || !has(self.perLabel)"
+                      maxItems: 16
+                      nullable: true
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
                     env:
                       description: Merged into spec.env by name.
                       items:
@@ -2403,6 +3355,42 @@ spec:
                           nullable: true
                           type: array
                       type: object
+                    objects:
+                      description: Merged into spec.objects by kind and name.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 100
+                      nullable: true
+                      type: array
+                    patches:
+                      description: Applied after spec.patches.
+                      items:
+                        properties:
+                          kind:
+                            description: The child's kind, such as Service.
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The child's name. When absent, every child of the kind is patched.
+                            maxLength: 253
+                            minLength: 1
+                            nullable: true
+                            type: string
+                          patch:
+                            description: |-
+                              Merged into the child by Kubernetes' list keys. A field that is null or {$patch: delete} is removed, and so
+                              is a list item that has $patch: delete.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - kind
+                        - patch
+                        type: object
+                      maxItems: 64
+                      nullable: true
+                      type: array
                     podAnnotations:
                       additionalProperties:
                         type: string
@@ -2676,6 +3664,12 @@ spec:
                             type: string
                           nullable: true
                           type: array
+                        cronJobs:
+                          description: Names of cron jobs.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
                         env:
                           description: Names of variables.
                           items:
@@ -2688,12 +3682,443 @@ spec:
                             type: string
                           nullable: true
                           type: array
+                        objects:
+                          description: Objects, each as KIND/NAME.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        patches:
+                          description: Patches, each as KIND/NAME, or as KIND if it has no name.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        workers:
+                          description: Names of workers.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
                       type: object
+                    workers:
+                      description: Merged into spec.workers by name.
+                      items:
+                        description: A Deployment that has no Service, and rolls out with the app.
+                        properties:
+                          args:
+                            description: Arguments for the entrypoint. The app's args are not inherited.
+                            items:
+                              type: string
+                            nullable: true
+                            type: array
+                          command:
+                            description: Replaces the image's entrypoint. The app's command is not inherited.
+                            items:
+                              type: string
+                            nullable: true
+                            type: array
+                          containerName:
+                            description: The container's name, in podSpec too. The app's containerName when absent.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          env:
+                            description: Merged into the app's env by name.
+                            items:
+                              properties:
+                                name:
+                                  type: string
+                                value:
+                                  type: string
+                                valueFrom:
+                                  properties:
+                                    configMapKeyRef:
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                    fieldRef:
+                                      properties:
+                                        apiVersion:
+                                          type: string
+                                        fieldPath:
+                                          type: string
+                                      required:
+                                      - fieldPath
+                                      type: object
+                                    resourceFieldRef:
+                                      properties:
+                                        containerName:
+                                          type: string
+                                        divisor:
+                                          pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                          x-kubernetes-preserve-unknown-fields: true
+                                        resource:
+                                          type: string
+                                      required:
+                                      - resource
+                                      type: object
+                                    secretKeyRef:
+                                      properties:
+                                        key:
+                                          type: string
+                                        name:
+                                          type: string
+                                        optional:
+                                          type: boolean
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                              required:
+                              - name
+                              type: object
+                            maxItems: 1024
+                            nullable: true
+                            type: array
+                          fullName:
+                            description: The object's name, in place of APP-NAME.
+                            maxLength: 63
+                            nullable: true
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          image:
+                            description: The app's image when absent.
+                            maxLength: 512
+                            nullable: true
+                            pattern: ^\S+$
+                            type: string
+                          livenessProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                          name:
+                            description: The process's name. Its object is named APP-NAME.
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          podAnnotations:
+                            additionalProperties:
+                              type: string
+                            description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                            nullable: true
+                            type: object
+                          podLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels for this process's pods. The app's podLabels are not inherited.
+                            nullable: true
+                            type: object
+                          podSpec:
+                            description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                            nullable: true
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          readinessProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                          replicas:
+                            description: How many pods run on each cluster. 1 when absent.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          resources:
+                            description: The container's requests and limits. The app's are not inherited.
+                            nullable: true
+                            properties:
+                              claims:
+                                items:
+                                  properties:
+                                    name:
+                                      type: string
+                                    request:
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                              limits:
+                                additionalProperties:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  description: A quantity, such as 500m, 0.5 or 128Mi.
+                                  pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                                type: object
+                            type: object
+                          startupProbe:
+                            description: None when absent.
+                            nullable: true
+                            properties:
+                              exec:
+                                properties:
+                                  command:
+                                    items:
+                                      type: string
+                                    type: array
+                                type: object
+                              failureThreshold:
+                                format: int32
+                                type: integer
+                              grpc:
+                                properties:
+                                  port:
+                                    format: int32
+                                    type: integer
+                                  service:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              httpGet:
+                                properties:
+                                  host:
+                                    type: string
+                                  httpHeaders:
+                                    items:
+                                      properties:
+                                        name:
+                                          type: string
+                                        value:
+                                          type: string
+                                      required:
+                                      - name
+                                      - value
+                                      type: object
+                                    type: array
+                                  path:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                  scheme:
+                                    type: string
+                                required:
+                                - port
+                                type: object
+                              initialDelaySeconds:
+                                format: int32
+                                type: integer
+                              periodSeconds:
+                                format: int32
+                                type: integer
+                              successThreshold:
+                                format: int32
+                                type: integer
+                              tcpSocket:
+                                properties:
+                                  host:
+                                    type: string
+                                  port:
+                                    x-kubernetes-int-or-string: true
+                                required:
+                                - port
+                                type: object
+                              terminationGracePeriodSeconds:
+                                format: int64
+                                type: integer
+                              timeoutSeconds:
+                                format: int32
+                                type: integer
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      maxItems: 16
+                      nullable: true
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
                   type: object
                   x-kubernetes-validations:
                   - message: give exactly one of clusters and selector
                     rule: has(self.clusters) != has(self.selector)
                 maxItems: 256
+                nullable: true
+                type: array
+              patches:
+                description: Changes to the children, applied last, for fields that have no name here.
+                items:
+                  properties:
+                    kind:
+                      description: The child's kind, such as Service.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    name:
+                      description: The child's name. When absent, every child of the kind is patched.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    patch:
+                      description: |-
+                        Merged into the child by Kubernetes' list keys. A field that is null or {$patch: delete} is removed, and so
+                        is a list item that has $patch: delete.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - kind
+                  - patch
+                  type: object
+                maxItems: 64
                 nullable: true
                 type: array
               placement:
@@ -2778,6 +4203,12 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a number from 0 to 5000, or a percentage such as 25%
                       rule: type(self) in [int] || self.endsWith('%')
+                  moveWithoutData:
+                    description: |-
+                      True lets failover, drain and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its data
+                      does not move with it.
+                    nullable: true
+                    type: boolean
                   selector:
                     description: Every cluster that has joined and whose MemberCluster has these labels.
                     nullable: true
@@ -3025,8 +4456,8 @@ spec:
                 type: object
               podSpec:
                 description: >-
-                  A partial PodSpec, merged in last by Kubernetes' list keys. The main container
-                  is named app.
+                  A partial PodSpec, merged in last by Kubernetes' list keys. It names the main
+                  container by containerName.
                 nullable: true
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -3433,6 +4864,18 @@ spec:
                     - message: each stage needs a name of its own, other than rest
                       rule: self.all(a, a.name != 'rest' && self.exists_one(b, b.name == a.name))
                 type: object
+              secrets:
+                description: >-
+                  Secrets beside the WebApp, labelled flotilla.dev/deliver=true, to deliver under
+                  their own names for objects to use.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 64
+                nullable: true
+                type: array
+                x-kubernetes-list-type: set
               securityContext:
                 description: The container's security context. The pod's goes in podSpec.
                 nullable: true
@@ -3822,6 +5265,393 @@ spec:
                     format: int32
                     type: integer
                 type: object
+              workers:
+                description: |-
+                  Deployments without a Service, such as queue consumers. They take the app's image, variables, files, account,
+                  security context, volumes and scheduling, count toward Ready, and roll out with the app.
+                items:
+                  description: A Deployment that has no Service, and rolls out with the app.
+                  properties:
+                    args:
+                      description: Arguments for the entrypoint. The app's args are not inherited.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    command:
+                      description: Replaces the image's entrypoint. The app's command is not inherited.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    containerName:
+                      description: The container's name, in podSpec too. The app's containerName when absent.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    env:
+                      description: Merged into the app's env by name.
+                      items:
+                        properties:
+                          name:
+                            type: string
+                          value:
+                            type: string
+                          valueFrom:
+                            properties:
+                              configMapKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                              fieldRef:
+                                properties:
+                                  apiVersion:
+                                    type: string
+                                  fieldPath:
+                                    type: string
+                                required:
+                                - fieldPath
+                                type: object
+                              resourceFieldRef:
+                                properties:
+                                  containerName:
+                                    type: string
+                                  divisor:
+                                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  resource:
+                                    type: string
+                                required:
+                                - resource
+                                type: object
+                              secretKeyRef:
+                                properties:
+                                  key:
+                                    type: string
+                                  name:
+                                    type: string
+                                  optional:
+                                    type: boolean
+                                required:
+                                - key
+                                - name
+                                type: object
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      maxItems: 1024
+                      nullable: true
+                      type: array
+                    fullName:
+                      description: The object's name, in place of APP-NAME.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    image:
+                      description: The app's image when absent.
+                      maxLength: 512
+                      nullable: true
+                      pattern: ^\S+$
+                      type: string
+                    livenessProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                    name:
+                      description: The process's name. Its object is named APP-NAME.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    podAnnotations:
+                      additionalProperties:
+                        type: string
+                      description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                      nullable: true
+                      type: object
+                    podLabels:
+                      additionalProperties:
+                        type: string
+                      description: Labels for this process's pods. The app's podLabels are not inherited.
+                      nullable: true
+                      type: object
+                    podSpec:
+                      description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                      nullable: true
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    readinessProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                    replicas:
+                      description: How many pods run on each cluster. 1 when absent.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    resources:
+                      description: The container's requests and limits. The app's are not inherited.
+                      nullable: true
+                      properties:
+                        claims:
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              request:
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        limits:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                        requests:
+                          additionalProperties:
+                            description: A quantity, such as 500m, 0.5 or 128Mi.
+                            pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: object
+                      type: object
+                    startupProbe:
+                      description: None when absent.
+                      nullable: true
+                      properties:
+                        exec:
+                          properties:
+                            command:
+                              items:
+                                type: string
+                              type: array
+                          type: object
+                        failureThreshold:
+                          format: int32
+                          type: integer
+                        grpc:
+                          properties:
+                            port:
+                              format: int32
+                              type: integer
+                            service:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        httpGet:
+                          properties:
+                            host:
+                              type: string
+                            httpHeaders:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  value:
+                                    type: string
+                                required:
+                                - name
+                                - value
+                                type: object
+                              type: array
+                            path:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                            scheme:
+                              type: string
+                          required:
+                          - port
+                          type: object
+                        initialDelaySeconds:
+                          format: int32
+                          type: integer
+                        periodSeconds:
+                          format: int32
+                          type: integer
+                        successThreshold:
+                          format: int32
+                          type: integer
+                        tcpSocket:
+                          properties:
+                            host:
+                              type: string
+                            port:
+                              x-kubernetes-int-or-string: true
+                          required:
+                          - port
+                          type: object
+                        terminationGracePeriodSeconds:
+                          format: int64
+                          type: integer
+                        timeoutSeconds:
+                          format: int32
+                          type: integer
+                      type: object
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
             required:
             - image
             type: object

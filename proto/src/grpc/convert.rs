@@ -7,8 +7,9 @@ use jiff::Timestamp;
 
 use super::wire;
 use crate::{
-    Action, AgentReason, AppId, Born, Cause, ChildSet, Contents, Digest, Health, Heartbeat, Instruction,
-    Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, truncate_message,
+    Action, AgentReason, AppId, Born, Cause, ChildSet, Contents, CopyDetails, Digest, Health, Heartbeat,
+    Instruction, Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, tenancy,
+    truncate_message,
 };
 
 /// The largest message that either side accepts: one child set and its envelope.
@@ -176,7 +177,10 @@ impl From<Health> for wire::Health {
             Phase::Done => wire::Phase::Done,
             Phase::Failed => wire::Phase::Failed,
         };
+        let CopyDetails { cron_jobs, notes } = health.details.map(|details| *details).unwrap_or_default();
         Self {
+            cron_jobs,
+            notes: notes.into_iter().map(Into::into).collect(),
             phase: phase.into(),
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.as_deref().map(Into::into),
@@ -196,7 +200,13 @@ impl From<wire::Health> for Health {
             wire::Phase::Done => Phase::Done,
             wire::Phase::Failed => Phase::Failed,
         };
+        let cron_jobs = health.cron_jobs.into_iter().filter(|name| tenancy::is_valid_name(name));
+        let details = CopyDetails {
+            cron_jobs: cron_jobs.take(CopyDetails::MAX_CRON_JOBS).collect(),
+            notes: health.notes.into_iter().take(CopyDetails::MAX_NOTES).map(Into::into).collect(),
+        };
         Self {
+            details: details.if_any(),
             phase,
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.and_then(checked_contents),
@@ -326,6 +336,11 @@ mod tests {
                 held_until: Some(timestamp(8)),
                 phase: Phase::Failed,
                 awaits_gateway: true,
+                details: CopyDetails {
+                    cron_jobs: vec!["shop-digest".into()],
+                    notes: vec![Cause::new(AgentReason::Kept, "a claim")],
+                }
+                .if_any(),
                 contents: Some(Arc::new(Contents {
                     image: "shop:2".into(),
                     secrets: [("shop-db".into(), "0123abcd".into())].into(),

@@ -36,6 +36,7 @@ impl AppCopy {
             scaled_to: None,
             addresses: Vec::new(),
             held_until: None,
+            details: None,
         },
         refusal: None,
         readiness: ReadinessHistory::EMPTY,

@@ -9,7 +9,21 @@ pub(super) fn merge(target: &mut Value, patch: Value) {
 
 /// Works like `merge`, but also merges a PodSpec's lists by their keys, as a strategic merge patch does.
 pub(super) fn merge_pod_spec(target: &mut Value, patch: Value) {
+    merge_with_keys(target, patch, pod_list_keys);
+}
+
+/// Works like `merge_pod_spec`, on a whole object of any kind.
+pub(super) fn merge_child(target: &mut Value, patch: Value) {
     merge_with_keys(target, patch, |list| match list {
+        // A container's ports have the first key, and a Service's the second.
+        "ports" => Some(&["containerPort", "port", "protocol"]),
+        "secrets" => Some(&["name"]),
+        _ => pod_list_keys(list),
+    });
+}
+
+fn pod_list_keys(list: &str) -> Option<&'static [&'static str]> {
+    match list {
         "containers" | "initContainers" | "volumes" | "env" | "imagePullSecrets" | "resourceClaims"
         | "schedulingGates" => Some(&["name"]),
         "volumeMounts" => Some(&["mountPath"]),
@@ -18,7 +32,7 @@ pub(super) fn merge_pod_spec(target: &mut Value, patch: Value) {
         "hostAliases" => Some(&["ip"]),
         "topologySpreadConstraints" => Some(&["topologyKey", "whenUnsatisfiable"]),
         _ => None,
-    });
+    }
 }
 
 /// Given a list's name, returns the fields that identify its items, or `None` if the list is replaced as a whole.
@@ -31,7 +45,8 @@ fn merge_with_keys(target: &mut Value, patch: Value, list_keys: ListKeys) {
     };
     for (name, patch) in patches {
         match (list_keys(&name), fields.entry(&name).or_insert(Value::Null), patch) {
-            (Some(keys), Value::Array(items), Value::Array(patches)) => {
+            // A custom kind may have a list of the same name whose items lack the keys. That list is replaced.
+            (Some(keys), Value::Array(items), Value::Array(patches)) if !lacks_keys(items, keys) => {
                 for patch in patches {
                     let is_same =
                         |item: &&mut Value| keys.iter().all(|key| key_of(item, key) == key_of(&patch, key));
@@ -57,6 +72,10 @@ fn merge_with_keys(target: &mut Value, patch: Value, list_keys: ListKeys) {
             (_, field, patch) => merge_with_keys(field, patch, list_keys),
         }
     }
+}
+
+fn lacks_keys(items: &[Value], keys: &[&str]) -> bool {
+    !items.is_empty() && items.iter().all(|item| keys.iter().all(|key| item.get(key).is_none()))
 }
 
 fn key_of(item: &Value, key: &str) -> Value {

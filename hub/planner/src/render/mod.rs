@@ -6,11 +6,16 @@
 
 mod builder;
 mod cache;
+mod capabilities;
 mod children;
 mod merge;
 mod network;
+mod objects;
 mod overrides;
+mod patches;
 mod pod;
+mod process;
+mod registry;
 mod rendered;
 mod renderer;
 mod revision_set;
@@ -18,6 +23,7 @@ mod secrets;
 mod workload;
 
 pub(crate) use cache::RenderCache;
+pub(crate) use objects::{check_object, describe};
 pub(crate) use overrides::{VARIABLE_FIELDS, for_each_string};
 pub(crate) use rendered::Rendered;
 pub(crate) use renderer::{RenderTarget, Renderer};

@@ -1,14 +1,15 @@
 //! Customises a spec for one cluster: first its overrides, in order, and then its variables.
 
 use flotilla_crds::{WebAppSpec, blocks::StringMap, without_nulls};
-use flotilla_proto::ClusterName;
+use flotilla_proto::{ClusterName, GroupKind};
 use serde_json::{Value, json};
 
-use super::merge::{merge, merge_pod_spec};
-use crate::revision::variables;
+use super::merge::{merge, merge_child, merge_pod_spec};
+use crate::revision::{Revision, variables};
 
-/// The paths at which variables are expanded. A star stands for every item of a list, or every value of a map.
-pub(crate) const VARIABLE_FIELDS: [&str; 13] = [
+/// The paths at which variables are expanded. A star stands for every item of a list, or every value of a map, and
+/// two stars for every string below.
+pub(crate) const VARIABLE_FIELDS: [&str; 18] = [
     "config/*",
     "files/*",
     "env/*/value",
@@ -22,11 +23,16 @@ pub(crate) const VARIABLE_FIELDS: [&str; 13] = [
     "ingress/hosts/*",
     "ingress/tls/*/hosts/*",
     "httpRoute/hostnames/*",
+    "podSpec/**",
+    "workers/**",
+    "cronJobs/**",
+    "objects/**",
+    "patches/**",
 ];
 
 /// Applies the overrides with these indices. Returns the cluster's spec, and the registry that the overrides ask for.
 pub(super) fn apply(
-    spec: &WebAppSpec,
+    Revision { spec, renderer, .. }: &Revision,
     indices: &[usize],
     cluster: &ClusterName,
     labels: &StringMap,
@@ -41,11 +47,14 @@ pub(super) fn apply(
             match name.as_str() {
                 "clusters" | "selector" | "registry" | "unset" => {}
                 "env" | "podSpec" => merge_pod_spec(&mut merged, json!({name: value})),
+                "workers" | "cronJobs" | "objects" | "patches" => merge_entries(&mut merged, &name, value),
                 _ => merge(&mut merged, json!({name: value})),
             }
         }
     }
-    for path in VARIABLE_FIELDS {
+    for path in
+        VARIABLE_FIELDS.into_iter().filter(|path| *path != "podSpec/**" || renderer.expands_pod_spec())
+    {
         for_each_string(&mut merged, path, &mut |text| {
             variables::expand(text, cluster, labels).map(|expanded| *text = expanded)
         })?;
@@ -55,13 +64,41 @@ pub(super) fn apply(
     Ok((merged, registry))
 }
 
+/// Returns what identifies an entry of a list: `KIND/NAME` for an object or a patch, and otherwise its name.
+fn entry_key(entry: &Value) -> String {
+    let parts = [&entry["kind"], &entry["name"], &entry["metadata"]["name"]];
+    parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/")
+}
+
+/// Merges an override's workers, cron jobs, objects or patches into the spec's.
+fn merge_entries(spec: &mut Value, field: &str, additions: Value) {
+    let mut entries = spec[field].as_array().cloned().unwrap_or_default();
+    let group = |object: &Value| GroupKind::of(object).map(|kind| kind.group);
+    for addition in additions.as_array().into_iter().flatten().cloned() {
+        let is_same = |entry: &&mut Value| {
+            entry_key(entry) == entry_key(&addition)
+                && (addition["apiVersion"].is_null() || group(entry) == group(&addition))
+        };
+        // Applying two patches in turn has the effect of merging them.
+        let Some(entry) = entries.iter_mut().find(is_same).filter(|_| field != "patches") else {
+            entries.push(addition);
+            continue;
+        };
+        if field == "cronJobs" && (addition.get("per").is_some() || addition.get("perLabel").is_some()) {
+            (entry["per"], entry["perLabel"]) = (Value::Null, Value::Null);
+        }
+        merge_child(entry, addition);
+    }
+    spec[field] = entries.into();
+}
+
 /// Removes the map keys and the named list items that an override's `unset` lists.
 fn apply_unset(spec: &mut Value, unset: &Value) {
     for (field, names) in unset.as_object().into_iter().flatten() {
         let is_listed = |name: &Value| names.as_array().is_some_and(|names| names.contains(name));
         match spec.get_mut(field) {
             Some(Value::Object(entries)) => entries.retain(|key, _| !is_listed(&json!(key))),
-            Some(Value::Array(items)) => items.retain(|item| !is_listed(&item["name"])),
+            Some(Value::Array(items)) => items.retain(|item| !is_listed(&json!(entry_key(item)))),
             _ => {}
         }
     }
@@ -74,12 +111,13 @@ pub(crate) fn for_each_string(
     visit: &mut impl FnMut(&mut String) -> Result<(), String>,
 ) -> Result<(), String> {
     let (step, rest) = path.split_once('/').unwrap_or((path, ""));
+    let rest = if step == "**" { step } else { rest };
     match (step, value) {
-        ("", Value::String(text)) => visit(text),
-        ("*", Value::Array(items)) => {
+        ("" | "**", Value::String(text)) => visit(text),
+        ("*" | "**", Value::Array(items)) => {
             items.iter_mut().try_for_each(|item| for_each_string(item, rest, visit))
         }
-        ("*", Value::Object(fields)) => {
+        ("*" | "**", Value::Object(fields)) => {
             fields.values_mut().try_for_each(|field| for_each_string(field, rest, visit))
         }
         (name, value) => value.get_mut(name).map_or(Ok(()), |field| for_each_string(field, rest, visit)),

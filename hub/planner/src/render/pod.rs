@@ -34,14 +34,13 @@ impl ChildBuilder<'_> {
         }));
         if let Some(patch) = &spec.pod_spec {
             merge_pod_spec(&mut pod_spec, without_nulls(json!(patch)));
+            // Under its default name the main container has always been first, and running apps depend on that.
+            if let Some(name) = &spec.container_name {
+                order_containers_like(&mut pod_spec, &json!(patch), name);
+            }
         }
 
-        // The API server fills in this deprecated alias. Unless Flotilla manages it too, the server would copy it back
-        // when `serviceAccountName` is removed.
-        if let Some(name) = pod_spec.get("serviceAccountName").cloned() {
-            pod_spec["serviceAccount"] = name;
-        }
-        self.check_and_mirror_images(&mut pod_spec)?;
+        check_images(&pod_spec, spec.container_name())?;
         Ok(([env_map].into_iter().chain(files_map).collect(), pod_spec))
     }
 
@@ -61,7 +60,7 @@ impl ChildBuilder<'_> {
             .map(|port| json!({"tcpSocket": {"port": port.container_port}}));
         let mount = |path: &String| json!({"name": FILES_VOLUME, "mountPath": path, "subPath": file_key(path), "readOnly": true});
         json!({
-            "name": "app",
+            "name": spec.container_name(),
             "image": spec.image,
             "imagePullPolicy": spec.image_pull_policy,
             "command": spec.command,
@@ -76,24 +75,6 @@ impl ChildBuilder<'_> {
             "startupProbe": spec.startup_probe,
             "volumeMounts": files.keys().map(mount).collect::<Value>(),
         })
-    }
-
-    /// Checks that every container has an image, and points each image at the cluster's registry mirror, if it has one.
-    fn check_and_mirror_images(&self, pod_spec: &mut Value) -> Result<(), String> {
-        for list in ["containers", "initContainers"] {
-            for container in pod_spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-                let Some(image) = container["image"].as_str() else {
-                    let name = &container["name"];
-                    return Err(format!(
-                        "podSpec.{list}: {name} has no image; the app's own container is named app"
-                    ));
-                };
-                if let Some(registry) = &self.registry {
-                    container["image"] = json!(in_registry(self.version.image_to_mirror(image), registry));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// The name includes a hash of the data, so that a change restarts the pods and old pods keep their old values.
@@ -127,13 +108,26 @@ fn file_key(path: &str) -> String {
     format!("{}-{name}", Digest::of(path).short(8))
 }
 
-/// Replaces an image's registry. A bare name such as `nginx` is in Docker Hub's `library`, where mirrors keep it too.
-fn in_registry(image: &str, registry: &str) -> String {
-    match image.split_once('/') {
-        Some((host, repository)) if host.contains(['.', ':']) || host == "localhost" => {
-            format!("{registry}/{repository}")
+/// Checks that every container has an image. One that lacks it is most often the main container under another name.
+pub(super) fn check_images(pod_spec: &Value, main_name: &str) -> Result<(), String> {
+    for list in ["containers", "initContainers"] {
+        let mut containers = pod_spec[list].as_array().into_iter().flatten();
+        if let Some(container) = containers.find(|container| !container["image"].is_string()) {
+            let name = &container["name"];
+            return Err(format!(
+                "podSpec.{list}: {name} has no image; the app's own container is named {main_name}"
+            ));
         }
-        Some(_) => format!("{registry}/{image}"),
-        None => format!("{registry}/library/{image}"),
+    }
+    Ok(())
+}
+
+/// Moves the main container from the front to where `patch` lists it, if it does.
+pub(super) fn order_containers_like(pod_spec: &mut Value, patch: &Value, main_name: &str) {
+    let mut listed = patch["containers"].as_array().into_iter().flatten();
+    let position = listed.position(|container| container["name"] == main_name).unwrap_or(0);
+    let containers = pod_spec.get_mut("containers").and_then(Value::as_array_mut);
+    if let Some(leading) = containers.and_then(|containers| containers.get_mut(..=position)) {
+        leading.rotate_left(1);
     }
 }

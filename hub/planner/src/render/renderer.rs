@@ -1,13 +1,13 @@
 //! Renders each distinct child set once, however many clusters and reconciles use it.
 
-use flotilla_crds::{blocks::StringMap, without_nulls};
-use flotilla_proto::{AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation, capability};
+use flotilla_crds::blocks::StringMap;
+use flotilla_proto::{AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation};
 use serde_json::{Value, json};
 
 use super::{
     builder::ChildBuilder,
     cache::{RenderCache, RenderKey},
-    overrides,
+    capabilities, overrides,
     rendered::{RenderResult, Rendered},
     secrets::SecretDelivery,
 };
@@ -93,12 +93,12 @@ impl Renderer<'_> {
         let RenderTarget { revision, share, cluster, labels, rollback } = target;
         // A rendering that fails has taken time too, so the revision's size is charged first.
         self.cache.spend(revision.bytes);
-        let (spec, registry) = overrides::apply(&revision.spec, overrides, cluster, labels)?;
+        let (spec, registry) = overrides::apply(revision, overrides, cluster, labels)?;
         let builder = ChildBuilder { app: self.app, spec, registry, share, version: revision.renderer };
         let mut delivery = SecretDelivery::new(self.secrets, &self.delivered);
         let mut children = builder.children(&mut delivery)?;
 
-        let capabilities = children.iter().filter_map(required_capability).collect();
+        let capabilities = capabilities::required(&builder.spec, &children);
         let routing = routing_hash(&children);
         let secret_copies: Vec<_> = of_kind(&children, "Secret")
             .filter_map(|secret| secret["metadata"]["name"].as_str().map(str::to_owned))
@@ -110,12 +110,8 @@ impl Renderer<'_> {
             for_rollback.filter(|name| !secret_copies.contains(name)).map(|name| builder.kept_secret(name)),
         );
 
-        for child in &mut children {
-            if self.adopt {
-                child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
-            }
-            *child = without_nulls(child.take());
-            drop_empty_lists(child);
+        for child in children.iter_mut().filter(|_| self.adopt) {
+            child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
         }
 
         let children = ChildSet::new(children);
@@ -144,26 +140,10 @@ fn of_kind<'a>(children: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a
     children.iter().filter(move |child| child["kind"] == kind)
 }
 
-fn required_capability(child: &Value) -> Option<String> {
-    Some(capability::for_kind(child["apiVersion"].as_str()?, child["kind"].as_str()?))
-}
-
 fn routing_hash(children: &[Value]) -> Option<Digest> {
-    let route = of_kind(children, "HTTPRoute").next()?;
+    let routes: Vec<_> = of_kind(children, "HTTPRoute").map(|route| &route["spec"]).collect();
     let services: Value = of_kind(children, "Service")
         .map(|service| json!([service["metadata"]["name"], service["spec"]]))
         .collect();
-    Some(Digest::of(json!([route["spec"], services]).to_string()))
-}
-
-/// In a server-side apply, an empty list would take ownership of the field from other managers.
-fn drop_empty_lists(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| field.as_array().is_none_or(|items| !items.is_empty()));
-            fields.values_mut().for_each(drop_empty_lists);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_empty_lists),
-        _ => {}
-    }
+    (!routes.is_empty()).then(|| Digest::of(json!([routes, services]).to_string()))
 }

@@ -7,13 +7,20 @@ use flotilla_crds::blocks::StringMap;
 use flotilla_proto::{AppId, MAX_CHILD_SET_BYTES, annotation};
 use serde_json::{Value, json};
 
-use super::builder::ChildBuilder;
+use super::{builder::ChildBuilder, registry::pod_spec_of};
 use crate::{
     model::{DeliverableSecret, DeliverableSecrets},
     revision::for_each_pod_secret_ref,
 };
 
 const SHORT_HASH_LENGTH: usize = 8;
+
+/// How a delivered Secret is named on the member.
+enum CopyName {
+    WithHash,
+    WithoutHash,
+    SameAsSource,
+}
 
 pub(super) struct SecretDelivery<'a> {
     secrets: &'a DeliverableSecrets,
@@ -28,25 +35,27 @@ impl<'a> SecretDelivery<'a> {
         Self { secrets, delivered, used: StringMap::new() }
     }
 
-    /// Points each reference to a delivered Secret at the app's copy of that Secret, and returns those copies.
-    pub fn deliver(
-        &mut self,
-        builder: &ChildBuilder,
-        pod_spec: &mut Value,
-        routes: &mut [Value],
-    ) -> Vec<Value> {
+    /// Points each reference in the generated children at the app's copy of that Secret, if it is delivered. Returns
+    /// those copies, and the Secrets that `spec.secrets` asks for under their own names.
+    pub fn deliver(&mut self, builder: &ChildBuilder, generated: &mut [Value]) -> Vec<Value> {
         let mut copies = BTreeMap::new();
-        // Pods read these only at start, so the hash goes into the name and a new value restarts them.
-        for_each_pod_secret_ref(pod_spec, &mut |reference| {
-            copies.extend(self.redirect(builder, reference, true))
-        });
-
-        let pull_secrets = pod_spec.get_mut("imagePullSecrets").into_iter().map(|list| (list, "name"));
-        let tls = routes.iter_mut().filter_map(|route| route.pointer_mut("/spec/tls"));
-        for (list, key) in pull_secrets.chain(tls.map(|list| (list, "secretName"))) {
-            for reference in list.as_array_mut().into_iter().flatten().filter_map(|item| item.get_mut(key)) {
-                copies.extend(self.redirect(builder, reference, false));
+        for child in generated {
+            let (list, key) = if let Some(pod_spec) = pod_spec_of(child) {
+                // Pods read these only at start, so the hash goes into the name and a new value restarts them.
+                for_each_pod_secret_ref(pod_spec, &mut |reference| {
+                    copies.extend(self.redirect(builder, reference, CopyName::WithHash))
+                });
+                (pod_spec.get_mut("imagePullSecrets"), "name")
+            } else {
+                (child.pointer_mut("/spec/tls"), "secretName")
+            };
+            let items = list.and_then(Value::as_array_mut).into_iter().flatten();
+            for reference in items.filter_map(|item| item.get_mut(key)) {
+                copies.extend(self.redirect(builder, reference, CopyName::WithoutHash));
             }
+        }
+        for name in builder.spec.secrets.iter().flatten() {
+            copies.extend(self.redirect(builder, &mut json!(name), CopyName::SameAsSource));
         }
         copies.into_values().collect()
     }
@@ -56,7 +65,7 @@ impl<'a> SecretDelivery<'a> {
         &mut self,
         builder: &ChildBuilder,
         reference: &mut Value,
-        has_hash_in_name: bool,
+        copy_name: CopyName,
     ) -> Option<(String, Value)> {
         let source = reference.as_str()?.to_owned();
         let secret = self.secrets.get(&source);
@@ -65,7 +74,11 @@ impl<'a> SecretDelivery<'a> {
             None => self.delivered.get(&source)?.clone(),
         };
         let base_name = copy_base_name(builder.app, &source);
-        let name = if has_hash_in_name { format!("{base_name}-{hash}") } else { base_name };
+        let name = match copy_name {
+            CopyName::WithHash => format!("{base_name}-{hash}"),
+            CopyName::WithoutHash => base_name,
+            CopyName::SameAsSource => source.clone(),
+        };
         let copy = secret.map_or_else(|| builder.kept_secret(&name), |secret| builder.secret(&name, secret));
         *reference = json!(name);
         self.used.insert(source, hash);
@@ -114,6 +127,8 @@ fn copy_base_name(app: &AppId, source: &str) -> String {
 pub fn is_copy_of_secret(copy: &str, app: &AppId, source: &str) -> bool {
     let is_hash =
         |text: &str| text.len() == SHORT_HASH_LENGTH && text.bytes().all(|digit| digit.is_ascii_hexdigit());
-    copy.strip_prefix(&copy_base_name(app, source))
-        .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('-').is_some_and(is_hash))
+    copy == source
+        || copy
+            .strip_prefix(&copy_base_name(app, source))
+            .is_some_and(|rest| rest.is_empty() || rest.strip_prefix('-').is_some_and(is_hash))
 }

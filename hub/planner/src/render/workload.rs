@@ -1,15 +1,21 @@
 //! The Deployment, with its ServiceAccount, HorizontalPodAutoscaler and PodDisruptionBudget.
 
+use flotilla_proto::annotation;
 use serde_json::{Value, json};
 
 use super::{builder::ChildBuilder, merge::merge};
 
+pub(super) const RESTARTED_AT: &str = "flotilla.dev/restarted-at";
+
+/// Setting every field of `rollingUpdate` makes Flotilla their manager, so it can remove them for Recreate.
+pub(super) fn default_strategy() -> Value {
+    json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}})
+}
+
 impl ChildBuilder<'_> {
     pub(super) fn deployment(&self, pod_spec: Value) -> Value {
         let settings = self.spec.deployment.clone().unwrap_or_default();
-        // Setting every field of `rollingUpdate` makes Flotilla their manager, so it can remove them for Recreate.
-        let mut strategy =
-            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}});
+        let mut strategy = default_strategy();
         match &settings.strategy {
             Some(given) if given.type_.as_deref() == Some("Recreate") => {
                 strategy = json!({"type": "Recreate"})
@@ -19,13 +25,18 @@ impl ChildBuilder<'_> {
         }
         let mut annotations = json!(self.spec.pod_annotations);
         if let Some(time) = &self.spec.restarted_at {
-            annotations["flotilla.dev/restarted-at"] = json!(time);
+            annotations[RESTARTED_AT] = json!(time);
         }
-        let progress_deadline =
-            settings.min_ready_seconds.and_then(|seconds| self.version.progress_deadline(seconds.into()));
+        let progress_deadline = settings
+            .progress_deadline_seconds
+            .map(i64::from)
+            .or_else(|| self.version.progress_deadline(settings.min_ready_seconds?.into()));
 
         let mut deployment =
             self.object("apps/v1", "Deployment", &self.app.name, &settings.labels, &settings.annotations);
+        if let Some(name) = &self.spec.container_name {
+            deployment["metadata"]["annotations"][annotation::MAIN_CONTAINER] = json!(name);
+        }
         deployment["spec"] = json!({
             "replicas": self.share.replicas,
             "selector": {"matchLabels": self.selector()},

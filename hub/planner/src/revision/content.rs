@@ -95,6 +95,8 @@ impl Revision {
         }
 
         clear_default(&mut spec.ports, WebAppSpec::default().ports_or_default());
+        clear_default(&mut spec.container_name, WebAppSpec::DEFAULT_CONTAINER_NAME.into());
+        spec.workers.iter_mut().flatten().for_each(|worker| clear_default(&mut worker.replicas, 1));
         clear_default(&mut spec.default_readiness_probe, true);
         spec.env.iter_mut().for_each(|variable| clear_default(&mut variable.value, String::new()));
         for service in spec.service.iter_mut().chain(spec.extra_services.iter_mut().flatten()) {
@@ -104,6 +106,7 @@ impl Revision {
         }
         if let Some(deployment) = &mut spec.deployment {
             clear_default(&mut deployment.min_ready_seconds, 0);
+            clear_default(&mut deployment.progress_deadline_seconds, 600);
             clear_default(&mut deployment.revision_history_limit, 10);
         }
         // The stored form has no empty blocks, and a revision must render the same before and after it is stored.
@@ -127,11 +130,8 @@ impl Revision {
     /// Returns the revision that an earlier release made from the same spec, if `is_known` accepts its hash, and
     /// otherwise this one. That way an upgrade of the hub starts no rollout.
     pub fn or_with_earlier_renderer(self, is_known: impl Fn(Digest) -> bool) -> Self {
-        if self.renderer == RendererVersion::First {
-            return self;
-        }
-        let earlier = Self::new(self.spec.clone(), Some(RendererVersion::First));
-        if is_known(earlier.hash) { earlier } else { self }
+        let mut earlier = self.renderer.earlier().map(|version| Self::new(self.spec.clone(), Some(version)));
+        earlier.find(|revision| is_known(revision.hash)).unwrap_or(self)
     }
 
     /// Returns the part of the spec that this revision holds, with no empty or default field.

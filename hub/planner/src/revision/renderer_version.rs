@@ -6,12 +6,14 @@ use serde_json::Value;
 /// The default `progressDeadlineSeconds` of a Deployment. Kubernetes requires it to be above `minReadySeconds`.
 const PROGRESS_DEADLINE_SECONDS: i64 = 600;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
 pub(crate) enum RendererVersion {
     First = 1,
     /// Mirrors `docker.io/nginx` as `library/nginx`, and raises `progressDeadlineSeconds` for a long `minReadySeconds`.
     Second = 2,
+    /// Expands cluster variables in `podSpec`.
+    Third = 3,
 }
 
 impl RendererVersion {
@@ -32,11 +34,30 @@ impl RendererVersion {
                 .chain([spec])
                 .any(|layer| differs(layer) || containers(layer).any(|container| differs(&container)));
         let min_ready = spec["deployment"]["minReadySeconds"].as_i64().unwrap_or(0);
-        if mirrors_differently || Self::Second.progress_deadline(min_ready).is_some() {
+        // No earlier release has rendered these fields, so nothing depends on how the first version mirrors their images.
+        let mirrors_differently = mirrors_differently
+            || overrides().chain([spec]).any(|layer| {
+                ["workers", "cronJobs", "objects", "patches"].iter().any(|field| layer.get(field).is_some())
+            });
+        if overrides()
+            .chain([spec])
+            .any(|layer| layer["podSpec"].to_string().contains(super::variables::OPENING))
+        {
+            Self::Third
+        } else if mirrors_differently || Self::Second.progress_deadline(min_ready).is_some() {
             Self::Second
         } else {
             Self::First
         }
+    }
+
+    /// Returns the versions before this one.
+    pub fn earlier(self) -> impl Iterator<Item = Self> {
+        [Self::First, Self::Second].into_iter().filter(move |version| *version < self)
+    }
+
+    pub fn expands_pod_spec(self) -> bool {
+        self >= Self::Third
     }
 
     /// Strips Docker Hub's host from an official image, so that the mirror's name gets `library/` like any bare name.
@@ -63,6 +84,7 @@ impl TryFrom<u32> for RendererVersion {
         match number {
             1 => Ok(Self::First),
             2 => Ok(Self::Second),
+            3 => Ok(Self::Third),
             _ => Err(format!("renderer {number} needs a later release of Flotilla")),
         }
     }

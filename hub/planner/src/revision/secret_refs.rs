@@ -13,7 +13,19 @@ pub fn secrets_named_in(spec: &WebAppSpec) -> BTreeSet<String> {
 pub(super) fn named_in_json(spec: &Value) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     let mut add = |name: &Value| names.extend(name.as_str().map(str::to_owned));
-    for layer in spec["overrides"].as_array().into_iter().flatten().chain([spec]) {
+    list(spec, "secrets").for_each(&mut add);
+    let layers: Vec<_> = list(spec, "overrides").chain([spec]).collect();
+    for patch in layers.iter().flat_map(|layer| list(layer, "patches")) {
+        let spec = &patch["patch"]["spec"];
+        for pod_spec in [&spec["template"]["spec"], &spec["jobTemplate"]["spec"]["template"]["spec"]] {
+            for_each_pod_secret_ref(&mut pod_spec.clone(), &mut |name| add(name));
+            list(pod_spec, "imagePullSecrets").for_each(|item| add(&item["name"]));
+        }
+        list(spec, "tls").for_each(|item| add(&item["secretName"]));
+    }
+    // A process has the same fields for its pod as the app does.
+    let processes = layers.iter().flat_map(|layer| list(layer, "workers").chain(list(layer, "cronJobs")));
+    for layer in layers.iter().copied().chain(processes) {
         let mut pod_fields = json!([layer["env"], layer["envFrom"], layer["podSpec"]]);
         for_each_pod_secret_ref(&mut pod_fields, &mut |name| add(name));
         let lists = [
@@ -21,11 +33,15 @@ pub(super) fn named_in_json(spec: &Value) -> BTreeSet<String> {
             (&layer["podSpec"]["imagePullSecrets"], "name"),
             (&layer["ingress"]["tls"], "secretName"),
         ];
-        for (list, key) in lists {
-            list.as_array().into_iter().flatten().for_each(|item| add(&item[key]));
+        for (items, key) in lists {
+            items.as_array().into_iter().flatten().for_each(|item| add(&item[key]));
         }
     }
     names
+}
+
+fn list<'a>(parent: &'a Value, field: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    parent[field].as_array().into_iter().flatten()
 }
 
 /// Visits the name of each Secret that a pod reads through its environment or a volume.

@@ -19,7 +19,10 @@ pub(super) const GATEWAY_TIMEOUT: HumanDuration = HumanDuration(Duration::from_s
 pub(super) fn deadline(spec: &WebAppSpec) -> HumanDuration {
     // The default strategy replaces the pods in up to four rounds, and each waits for `minReadySeconds`.
     let min_ready = spec.deployment.as_ref().and_then(|deployment| deployment.min_ready_seconds).unwrap_or(0);
-    let default = DEFAULT_DEADLINE.max(Duration::from_secs(min_ready.unsigned_abs().into()) * 5);
+    let progress_deadline =
+        spec.deployment.as_ref().and_then(|deployment| deployment.progress_deadline_seconds);
+    let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
+    let default = DEFAULT_DEADLINE.max(seconds(min_ready) * 5).max(seconds(progress_deadline.unwrap_or(0)));
     spec.rollout.as_ref().and_then(|rollout| rollout.deadline).unwrap_or(HumanDuration(default))
 }
 

@@ -22,7 +22,20 @@ pub(super) fn undelivered(next: &NextDecision, rows: &[ClusterRow]) -> Option<Ex
         return Some(Explanation::new(Reason::SecretWithdrawn, message));
     }
 
-    // A Secret that was never delivered is expected to exist on the member, so it is a fault only if a member says so.
+    let requested: Vec<_> = never_delivered
+        .iter()
+        .filter(|name| revision.spec.secrets.iter().flatten().any(|listed| listed == **name))
+        .collect();
+    if !requested.is_empty() {
+        let message = format!(
+            "spec.secrets names {}, which the hub cannot deliver; create it beside the WebApp with the label \
+             flotilla.dev/deliver=true, and set deliverSecrets in the hub's chart",
+            short_list(requested)
+        );
+        return Some(Explanation::new(Reason::SecretNotDelivered, message));
+    }
+
+    // Any other Secret that was never delivered is expected to exist on the member, so it is a fault only if a member says so.
     let (name, cluster) =
         rows.iter().filter(|row| row.reason == AgentReason::MissingSecret.as_ref()).find_map(|row| {
             Some((

@@ -19,4 +19,5 @@ mod slicing;
 mod status;
 mod stored_forms;
 mod typos;
+mod whole_apps;
 mod write_types;

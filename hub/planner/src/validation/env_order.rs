@@ -33,26 +33,31 @@ struct EnvLayer {
 
 /// Each override is checked as if it applied alone, since which ones apply together depends on the cluster.
 pub(super) fn warnings(spec: &WebAppSpec) -> Vec<String> {
-    let base = app_layer("spec", json!(spec.env));
+    let base = app_layer(spec, "spec", json!(spec.env));
     let pod = pod_layers("spec", &spec.pod_spec);
     let mut warnings = BTreeSet::new();
     check([&base].into_iter().chain(&pod), &mut warnings);
     for (index, entry) in spec.overrides.iter().flatten().enumerate() {
         let path = format!("spec.overrides[{index}]");
-        let (env, pod_override) = (app_layer(&path, json!(entry.env)), pod_layers(&path, &entry.pod_spec));
+        let (env, pod_override) =
+            (app_layer(spec, &path, json!(entry.env)), pod_layers(&path, &entry.pod_spec));
         if env.entries.is_empty() && pod_override.is_empty() {
             continue;
         }
         let unset = entry.unset.iter().flat_map(|unset| unset.env.iter().flatten());
-        let mut base = app_layer("spec", json!(spec.env));
+        let mut base = app_layer(spec, "spec", json!(spec.env));
         base.entries.retain(|variable| unset.clone().all(|name| variable["name"] != *name));
         check([&base, &env].into_iter().chain(&pod).chain(&pod_override), &mut warnings);
     }
     warnings.into_iter().collect()
 }
 
-fn app_layer(path: &str, env: Value) -> EnvLayer {
-    EnvLayer { path: format!("{path}.env"), container: "app".into(), entries: list(&env).to_vec() }
+fn app_layer(spec: &WebAppSpec, path: &str, env: Value) -> EnvLayer {
+    EnvLayer {
+        path: format!("{path}.env"),
+        container: spec.container_name().into(),
+        entries: list(&env).to_vec(),
+    }
 }
 
 fn pod_layers(path: &str, pod_spec: &Option<RawObject>) -> Vec<EnvLayer> {

@@ -1,10 +1,13 @@
 //! The errors in a spec that can be found without looking at any cluster.
 
-use flotilla_crds::{Override, Placement, WebAppSpec, blocks::RawObject, without_nulls};
+use flotilla_crds::{CronJob, Override, Placement, WebAppSpec, Worker, blocks::RawObject, without_nulls};
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::json;
 
-use crate::format;
+use crate::{
+    format,
+    render::{check_object, describe},
+};
 
 const MAX_SPEC_BYTES: usize = 512 * 1024;
 
@@ -16,9 +19,26 @@ pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
     if bytes > MAX_SPEC_BYTES {
         return Err(format::too_large("the spec", bytes, MAX_SPEC_BYTES));
     }
-    check_pod_spec("spec.podSpec", &spec.pod_spec)?;
+    if let Some(deployment) = &spec.deployment
+        && deployment
+            .progress_deadline_seconds
+            .is_some_and(|deadline| Some(deadline) <= deployment.min_ready_seconds)
+    {
+        return Err("spec.deployment.progressDeadlineSeconds must be more than minReadySeconds".into());
+    }
+    check_pod_specs("spec", &spec.pod_spec, &spec.workers, &spec.cron_jobs)?;
+    for (index, object) in spec.objects.iter().flatten().enumerate() {
+        let object = without_nulls(json!(object));
+        check_object(&object)
+            .map_err(|error| format!("spec.objects[{index}]: {} {error}", describe(&object)))?;
+    }
     for (index, entry) in spec.overrides.iter().flatten().enumerate() {
-        check_pod_spec(&format!("spec.overrides[{index}].podSpec"), &entry.pod_spec)?;
+        check_pod_specs(
+            &format!("spec.overrides[{index}]"),
+            &entry.pod_spec,
+            &entry.workers,
+            &entry.cron_jobs,
+        )?;
     }
     Ok(())
 }
@@ -46,6 +66,23 @@ fn check_placement(spec: &WebAppSpec, placement: &Placement) -> Result<(), &'sta
         && (spec.replicas.is_some() || spec.overrides.iter().flatten().any(sets_counts))
     {
         return Err("spec.placement.split sets the replica counts, so replicas and the overrides may not");
+    }
+    Ok(())
+}
+
+/// Checks every `podSpec` in the spec itself, or in one override.
+fn check_pod_specs(
+    path: &str,
+    pod_spec: &Option<RawObject>,
+    workers: &Option<Vec<Worker>>,
+    cron_jobs: &Option<Vec<CronJob>>,
+) -> Result<(), String> {
+    check_pod_spec(&format!("{path}.podSpec"), pod_spec)?;
+    for (index, worker) in workers.iter().flatten().enumerate() {
+        check_pod_spec(&format!("{path}.workers[{index}].podSpec"), &worker.pod_spec)?;
+    }
+    for (index, cron_job) in cron_jobs.iter().flatten().enumerate() {
+        check_pod_spec(&format!("{path}.cronJobs[{index}].podSpec"), &cron_job.pod_spec)?;
     }
     Ok(())
 }
