@@ -81,10 +81,12 @@ pub async fn run(client: &ApiClient, args: HoldArgs) -> Result<()> {
         // Expired holds on other clusters are dropped too.
         holds.retain(|hold| hold.cluster != cluster && now < hold.until.0);
         holds.extend(new_hold.clone());
+        // The rest of the spec stays as it is, because a null in a patch means something.
         if !holds.is_empty() {
-            spec["holds"] = json!(holds);
+            spec["holds"] = without_nulls(json!(holds));
+        } else if let Some(fields) = spec.as_object_mut() {
+            fields.remove("holds");
         }
-        *spec = without_nulls(spec.take());
         Ok(())
     };
     client.edit_spec(&name, replace_hold).await?;

@@ -148,7 +148,28 @@ fn collect_objects(mut document: Value, objects: &mut Vec<Value>) -> Result<()> 
             collect_objects(item, objects)?;
         }
     } else {
-        objects.push(flotilla_crds::without_nulls(document));
+        objects.push(without_absent_fields(&document));
     }
     Ok(())
+}
+
+/// Drops the fields that are null, except within a WebApp's patches, where a null removes a child's field.
+fn without_absent_fields(document: &Value) -> Value {
+    let mut object = flotilla_crds::without_nulls(document.clone());
+    if document["kind"] != "WebApp" {
+        return object;
+    }
+    let count = |list: Option<&Value>| list.and_then(Value::as_array).map_or(0, Vec::len);
+    let overrides =
+        (0..count(document.pointer("/spec/overrides"))).map(|index| format!("/spec/overrides/{index}"));
+    for layer in overrides.chain(["/spec".into()]) {
+        for index in 0..count(document.pointer(&format!("{layer}/patches"))) {
+            let pointer = format!("{layer}/patches/{index}/patch");
+            if let (Some(patch), Some(original)) = (object.pointer_mut(&pointer), document.pointer(&pointer))
+            {
+                patch.clone_from(original);
+            }
+        }
+    }
+    object
 }

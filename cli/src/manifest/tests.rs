@@ -107,3 +107,13 @@ fn the_error_for_an_invalid_manifest_says_where_the_mistake_is() {
     assert!(parse_error("kind: A\ncommit: 12e4567").contains("line 2 has a number"));
     assert_eq!(parse_error("just text"), "object 1 has no apiVersion or no kind");
 }
+
+#[test]
+fn a_null_is_dropped_unless_it_is_in_a_patch_of_a_web_app() {
+    let layer = json!({"image": null, "patches": [{"kind": "Service", "name": null, "patch": {"spec": {"type": null}}}]});
+    let mut app = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "spec": layer});
+    app["spec"]["overrides"] = json!([layer]);
+    let patches = json!([{"kind": "Service", "patch": {"spec": {"type": null}}}]);
+    let expected = json!({"patches": patches, "overrides": [{"patches": patches}]});
+    assert_eq!(parse_text(&app.to_string()).objects[0]["spec"], expected);
+}

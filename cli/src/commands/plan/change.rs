@@ -11,7 +11,7 @@ use flotilla_planner::{
 use flotilla_proto::{AppId, ClusterName};
 use serde::Serialize;
 
-use super::child_diff::{ChildrenDiff, diff_children};
+use super::child_diff::{ChildrenDiff, LeftBehind, diff_children, left_behind};
 use crate::view::{text, wait::WaitView};
 
 const MAX_WARNINGS_SHOWN: usize = 10;
@@ -34,6 +34,7 @@ pub struct AppChange {
     lost: BTreeSet<ClusterName>,
     /// The clusters in `lost` whose removal would wait for approval.
     held: BTreeSet<ClusterName>,
+    left_behind: Vec<LeftBehind>,
     replicas: Vec<ReplicaChange>,
     children: Vec<ChildrenDiff>,
     restarts_pods: bool,
@@ -86,7 +87,7 @@ impl AppChange {
     ) -> Result<Self> {
         let current_clusters: BTreeSet<_> = current.keys().cloned().collect();
         let next_clusters: BTreeSet<_> = preview.clusters.keys().cloned().collect();
-        let children = diff_children(current, &preview.clusters)?;
+        let children = diff_children(id, current, &preview.clusters)?;
         let has_rollout =
             current.is_empty() || current.values().any(|cluster| cluster.share.revision != preview.revision);
         let render_errors = preview.clusters.iter().filter_map(|(name, cluster)| {
@@ -103,6 +104,7 @@ impl AppChange {
             gained: &next_clusters - &current_clusters,
             lost: &current_clusters - &next_clusters,
             held: preview.held_removals.iter().cloned().collect(),
+            left_behind: left_behind(current, &preview.clusters)?,
             replicas: replica_changes(current, &preview.clusters),
             restarts_pods: children.iter().any(|diff| diff.restarts_pods),
             children,
@@ -122,10 +124,18 @@ impl AppChange {
         };
         let mut text = text::lines([format!("WebApp {}: {cause} (revision {})", self.app, self.revision)]);
         text += &text::lines(self.replicas.iter().map(ReplicaChange::to_line));
-        for ChildrenDiff { clusters, restarts_pods, diff } in &self.children {
+        text += &text::lines(self.left_behind.iter().map(|LeftBehind { clusters, released }| {
+            format!(
+                "  - on {}, releases, and does not delete, {}",
+                short_list(clusters),
+                text::list_all(released)
+            )
+        }));
+        for ChildrenDiff { clusters, restarts_pods, effects, diff } in &self.children {
             let effect = if *restarts_pods { "pods restart" } else { "no pod restarts" };
-            text +=
-                &format!("  ~ children on {} ({effect}):\n{}", short_list(clusters), text::indent(diff, 6));
+            text += &format!("  ~ children on {} ({effect}):\n", short_list(clusters));
+            text += &text::indent(&effects.to_text(), 4);
+            text += &text::indent(diff, 6);
         }
         let has_only_implicit_stage = matches!(&self.stages[..], [stage] if stage.name == IMPLICIT_STAGE);
         if !has_only_implicit_stage {

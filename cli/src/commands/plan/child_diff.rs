@@ -4,20 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use flotilla_planner::preview::ClusterPreview;
-use flotilla_proto::{ChildSet, ClusterName};
+use flotilla_proto::{AppId, ChildSet, ClusterName};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::child_effects::{ChildEffects, ChildVersions, pair_children};
 use crate::view::diff;
-
-/// The length of the hash that ends the name of a rendered ConfigMap or Secret.
-const NAME_HASH_LENGTH: usize = 8;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChildrenDiff {
     pub clusters: BTreeSet<ClusterName>,
     pub restarts_pods: bool,
+    #[serde(flatten)]
+    pub effects: ChildEffects,
     /// The diff on the first of the clusters. On the others, only its context lines may be different.
     pub diff: String,
 }
@@ -31,18 +31,23 @@ struct ChildSetPair<'a> {
 
 /// Returns one diff for each distinct set of changed lines, sorted by cluster.
 pub fn diff_children(
+    app: &AppId,
     current: &BTreeMap<ClusterName, ClusterPreview>,
     next: &BTreeMap<ClusterName, ClusterPreview>,
 ) -> Result<Vec<ChildrenDiff>> {
-    let mut diff_by_changed_lines = BTreeMap::<String, ChildrenDiff>::new();
+    let mut diff_by_changed_lines = BTreeMap::<(String, ChildEffects), ChildrenDiff>::new();
     for pair in distinct_pairs(current, next) {
-        let pair_diff = pair.into_diff()?;
+        let pair_diff = pair.into_diff(app)?;
         let changed_lines: String =
             pair_diff.diff.split_inclusive('\n').filter(|line| !line.starts_with(' ')).collect();
-        if let Some(same_diff) = diff_by_changed_lines.get_mut(&changed_lines) {
+        if changed_lines.is_empty() {
+            continue;
+        }
+        let key = (changed_lines, pair_diff.effects.clone());
+        if let Some(same_diff) = diff_by_changed_lines.get_mut(&key) {
             same_diff.clusters.extend(pair_diff.clusters);
-        } else if !changed_lines.is_empty() {
-            diff_by_changed_lines.insert(changed_lines, pair_diff);
+        } else {
+            diff_by_changed_lines.insert(key, pair_diff);
         }
     }
     let mut diffs: Vec<_> = diff_by_changed_lines.into_values().collect();
@@ -74,48 +79,65 @@ fn distinct_pairs<'a>(
 }
 
 impl ChildSetPair<'_> {
-    fn into_diff(self) -> Result<ChildrenDiff> {
-        let current_children = self.current.map(children_by_title).transpose()?.unwrap_or_default();
-        let next_children = children_by_title(self.next)?;
-        let titles: BTreeSet<_> = current_children.keys().chain(next_children.keys()).collect();
-
-        let mut diff = String::new();
-        let mut restarts_pods = false;
-        for title in titles {
-            let current = current_children.get(title).unwrap_or(&Value::Null);
-            let next = next_children.get(title).unwrap_or(&Value::Null);
-            diff += &diff::unified(title, current, next)?;
-            restarts_pods |=
-                current["kind"] == "Deployment" && current["spec"]["template"] != next["spec"]["template"];
-        }
-        Ok(ChildrenDiff { clusters: self.clusters, restarts_pods, diff })
+    fn into_diff(self, app: &AppId) -> Result<ChildrenDiff> {
+        let current =
+            self.current.map(|children| without_share(children, app)).transpose()?.unwrap_or_default();
+        let next = without_share(self.next, app)?;
+        let pairs = pair_children(&current, &next);
+        let diff =
+            pairs.iter().map(|ChildVersions { title, current, next }| diff::unified(title, current, next));
+        let effects = ChildEffects::of(&pairs);
+        Ok(ChildrenDiff {
+            clusters: self.clusters,
+            restarts_pods: !effects.restarted.is_empty(),
+            effects,
+            diff: diff.collect::<Result<_>>()?,
+        })
     }
 }
 
-/// Returns the children by title, without their replica counts, which the plan shows separately.
-fn children_by_title(child_set: &ChildSet) -> Result<BTreeMap<String, Value>> {
-    let mut children = BTreeMap::new();
-    for mut child in child_set.decode()? {
+/// Returns the children without the replica counts of the cluster's share, which the plan shows separately. Those of
+/// workers and objects stay.
+fn without_share(child_set: &ChildSet, app: &AppId) -> Result<Vec<Value>> {
+    let mut children = child_set.decode()?;
+    for child in children.iter_mut().filter(|child| child["metadata"]["name"] == *app.name) {
+        let counts: &[&str] = match child["kind"].as_str() {
+            Some("Deployment") => &["replicas"],
+            Some("HorizontalPodAutoscaler") => &["minReplicas", "maxReplicas"],
+            _ => &[],
+        };
         if let Some(spec) = child.get_mut("spec").and_then(Value::as_object_mut) {
-            spec.retain(|key, _| !matches!(key.as_str(), "replicas" | "minReplicas" | "maxReplicas"));
+            spec.retain(|key, _| !counts.contains(&key.as_str()));
         }
-        children.insert(title_of(&child), child);
     }
     Ok(children)
 }
 
-/// Returns a child's kind and name. The content hash in the name of a ConfigMap or a Secret is left out, so that its
-/// next version is diffed against its current one.
-fn title_of(child: &Value) -> String {
-    let kind = child["kind"].as_str().unwrap_or_default();
-    let name = child["metadata"]["name"].as_str().unwrap_or_default();
-    let is_hash = |suffix: &str| {
-        suffix.len() == NAME_HASH_LENGTH && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())
-    };
-    match name.rsplit_once('-') {
-        Some((base_name, suffix)) if matches!(kind, "ConfigMap" | "Secret") && is_hash(suffix) => {
-            format!("{kind} {base_name}")
-        }
-        _ => format!("{kind} {name}"),
+/// The children that stay behind on clusters that the app would lose.
+#[derive(Serialize)]
+pub struct LeftBehind {
+    pub clusters: BTreeSet<ClusterName>,
+    pub released: BTreeSet<String>,
+}
+
+pub fn left_behind(
+    current: &BTreeMap<ClusterName, ClusterPreview>,
+    next: &BTreeMap<ClusterName, ClusterPreview>,
+) -> Result<Vec<LeftBehind>> {
+    let mut clusters_by_digest = BTreeMap::new();
+    for (name, cluster) in current.iter().filter(|(name, _)| !next.contains_key(*name)) {
+        let Ok(children) = &cluster.children else { continue };
+        clusters_by_digest.entry(children.digest()).or_insert((children, Vec::new())).1.push(name.clone());
     }
+    let mut clusters_by_released = BTreeMap::<_, BTreeSet<_>>::new();
+    for (children, clusters) in clusters_by_digest.into_values() {
+        let ChildEffects { released, .. } = ChildEffects::of(&pair_children(&children.decode()?, &[]));
+        if !released.is_empty() {
+            clusters_by_released.entry(released).or_default().extend(clusters);
+        }
+    }
+    Ok(clusters_by_released
+        .into_iter()
+        .map(|(released, clusters)| LeftBehind { clusters, released })
+        .collect())
 }

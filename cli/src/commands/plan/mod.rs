@@ -5,6 +5,7 @@
 
 mod change;
 mod child_diff;
+mod child_effects;
 mod dry_run;
 mod merge;
 
