@@ -91,11 +91,15 @@ impl MeasuredHub {
     }
 
     pub fn create(&self, numbers: Range<usize>, placement: impl Fn(usize) -> Value) -> Result<()> {
-        let app = |number| {
+        self.create_with(numbers, |number| {
             let mut spec = spec(number, 0);
             spec["placement"] = placement(number);
-            json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": app_name(number)}, "spec": spec})
-        };
+            spec
+        })
+    }
+
+    pub fn create_with(&self, numbers: Range<usize>, spec: impl Fn(usize) -> Value) -> Result<()> {
+        let app = |number| json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": {"name": app_name(number)}, "spec": spec(number)});
         self.cluster.create_all(APPS_PATH, numbers.map(app))
     }
 

@@ -1,7 +1,7 @@
 //! Three real members with no controllers, and the direct writes that give the floor: the time that it takes
 //! to write the same children without Flotilla.
 
-use std::time::Instant;
+use std::{collections::BTreeMap, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use flotilla_crds::hub::DEFAULT_NAMESPACE;
@@ -13,19 +13,23 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Service},
 };
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
     core::PartialObjectMeta,
 };
 use serde_json::{Value, json};
 
-use super::measured_hub::{self, MeasuredHub, NAMESPACE, REPLICAS, app_name};
+use super::{
+    measured_hub::{self, MeasuredHub, NAMESPACE, REPLICAS, app_name},
+    usage::ResourceUsage,
+};
 use crate::{
     RUNTIME,
     cluster::{self, CONCURRENT_REQUESTS, Cluster},
+    json::text,
     object_watcher::ObjectWatcher,
     programs::{self, Daemon},
-    sandbox,
+    sandbox, wait,
 };
 
 /// The namespace that the direct writes go to.
@@ -89,26 +93,53 @@ impl ChildWatchers {
     }
 }
 
-/// Returns the children that the hub renders for an app.
+/// Returns the children that the hub renders for an app of row B.
 pub fn children(namespace: &str, number: usize, tag: usize) -> Result<Vec<Value>> {
-    let (app, spec) =
-        (AppId::new(namespace, &app_name(number)), serde_json::from_value(measured_hub::spec(number, tag))?);
+    render(namespace, number, measured_hub::spec(number, tag))
+}
+
+pub fn render(namespace: &str, number: usize, spec: Value) -> Result<Vec<Value>> {
+    let (app, spec) = (AppId::new(namespace, &app_name(number)), serde_json::from_value(spec)?);
     preview::children(&app, &spec, [].into(), &ClusterName::new("any"), &[].into())
         .map_err(anyhow::Error::msg)
+}
+
+pub fn resource_of(object: &Value) -> ApiResource {
+    let version = text(&object["apiVersion"]);
+    let (group, version) = version.split_once('/').unwrap_or(("", version));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text(&object["kind"])))
+}
+
+/// Returns the API path of the objects that have this child's kind and namespace.
+fn collection_path(child: &Value) -> String {
+    DynamicObject::url_path(&resource_of(child), child["metadata"]["namespace"].as_str())
+}
+
+pub fn group_by_kind(children: &[Value]) -> BTreeMap<&str, Vec<&Value>> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for child in children {
+        groups.entry(text(&child["kind"])).or_default().push(child);
+    }
+    groups
+}
+
+pub fn largest_agent_mib(members: &[MeasuredMember]) -> Result<f64> {
+    members
+        .iter()
+        .try_fold(0.0, |largest, member| Ok(ResourceUsage::of(&member.agent)?.resident_mib.max(largest)))
 }
 
 /// Writes the same objects to every member at once.
 pub fn write_directly(members: &[MeasuredMember], objects: &[Value]) -> Result<()> {
     let write = async |member: &MeasuredMember| {
         let apply = async |object: &Value| {
-            let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-            let version = text(&object["apiVersion"]);
-            let (group, version) = version.split_once('/').unwrap_or(("", &version));
-            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &text(&object["kind"])));
-            let api =
-                Api::<DynamicObject>::namespaced_with(member.direct_client.clone(), FLOOR_NAMESPACE, &kind);
+            let api = Api::<DynamicObject>::namespaced_with(
+                member.direct_client.clone(),
+                FLOOR_NAMESPACE,
+                &resource_of(object),
+            );
             api.patch(
-                &text(&object["metadata"]["name"]),
+                text(&object["metadata"]["name"]),
                 &PatchParams::apply("floor").force(),
                 &Patch::Apply(object),
             )
@@ -147,6 +178,11 @@ impl MeasuredMember {
         })
     }
 
+    pub fn restart_agent(&mut self) -> Result<()> {
+        self.agent.restart()?;
+        wait::until_equal("the agent to connect", 1, || self.agent.metric("flotilla_agent_connected"))
+    }
+
     pub fn deployment_path(number: usize) -> String {
         format!("/apis/apps/v1/namespaces/{NAMESPACE}/deployments/{}", app_name(number))
     }
@@ -162,14 +198,30 @@ impl MeasuredMember {
         self.cluster.patch(&format!("{path}/status"), &status).map(|()| started)
     }
 
+    /// Gives a child that has never been changed the status that its controller would, if its health depends on one.
+    pub fn mark_ready(&self, child: &Value) -> Result<()> {
+        let replicas = &child["spec"]["replicas"];
+        let status = match text(&child["kind"]) {
+            "Deployment" | "StatefulSet" => json!({
+                "observedGeneration": 1, "replicas": replicas, "currentReplicas": replicas, "updatedReplicas": replicas,
+                "readyReplicas": replicas, "availableReplicas": replicas,
+            }),
+            "PersistentVolumeClaim" => json!({"phase": "Bound"}),
+            _ => return Ok(()),
+        };
+        let path = format!("{}/{}/status", collection_path(child), text(&child["metadata"]["name"]));
+        self.cluster.patch(&path, &json!({"status": status}))
+    }
+
     /// Checks that every child has all the fields that were rendered for it, and that there is no other
     /// child.
     pub fn check(&self, expected: &[Value]) -> Result<()> {
-        for (kind, group) in [("Deployment", "apis/apps"), ("Service", "api"), ("ConfigMap", "api")] {
-            let list =
-                self.cluster.get(&format!("/{group}/v1/namespaces/{NAMESPACE}/{}s", kind.to_lowercase()))?;
-            let found = list["items"].as_array().context("a list has no items")?;
-            let wanted: Vec<_> = expected.iter().filter(|child| child["kind"] == kind).collect();
+        for (kind, mut wanted) in group_by_kind(expected) {
+            let mut list = self.cluster.get(&collection_path(wanted[0]))?;
+            let found = list["items"].as_array_mut().context("a list has no items")?;
+            let name_of = |object: &Value| text(&object["metadata"]["name"]).to_owned();
+            found.sort_by_key(name_of);
+            wanted.sort_by_key(|child| name_of(child));
             ensure!(
                 found.len() == wanted.len(),
                 "{} has {} of the kind {kind}",

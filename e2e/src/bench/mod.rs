@@ -12,6 +12,7 @@ mod sizes;
 mod small_fleet;
 mod table;
 mod usage;
+mod whole_apps;
 
 use std::path::PathBuf;
 
@@ -39,7 +40,7 @@ pub struct BenchmarkOptions {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum BenchmarkPart {
-    /// Rows A to I: three real members
+    /// Rows A to I, and R: three real members
     Small,
     /// Rows J to L: many apps, each on a tenth of the fleet
     Apps,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 pub struct WorkloadSizes {
-    /// How many apps run on the three real members, in rows A to I.
+    /// How many apps run on the three real members, in rows A to I, and R.
     pub small_fleet_apps: usize,
     /// How many times each latency is measured.
     pub rounds: usize,

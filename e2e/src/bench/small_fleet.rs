@@ -1,4 +1,4 @@
-//! Rows A to I: the real programs and three real members.
+//! Rows A to I, and then R: the real programs and three real members.
 
 use std::{
     ops::Range,
@@ -16,6 +16,7 @@ use super::{
     sizes::WorkloadSizes,
     table::{Measurement, median},
     usage::ResourceUsage,
+    whole_apps,
 };
 use crate::{programs, simulated_agents::SimulatedAgents};
 
@@ -65,7 +66,9 @@ pub(super) fn measure(
 ) -> Result<Vec<Measurement>> {
     log_step("starting a hub and three members");
     let hub = MeasuredHub::start()?;
-    let members = &MEMBERS.iter().map(|name| MeasuredMember::join(&hub, name)).collect::<Result<Vec<_>>>()?;
+    let mut joined =
+        MEMBERS.iter().map(|name| MeasuredMember::join(&hub, name)).collect::<Result<Vec<_>>>()?;
+    let members = &joined;
 
     log_step("B, C: making the apps");
     // API servers are slow at first. Without a warm-up, only the floor would pay for that.
@@ -149,13 +152,12 @@ pub(super) fn measure(
     let (initial_writes, initial_requests) = (hub.settled_writes()?, requests()?);
     sleep(idle_time);
     let (idle_writes, idle_requests) = (hub.writes()? - initial_writes, requests()? - initial_requests);
-    let agents = members.iter().map(|member| ResourceUsage::of(&member.agent)).collect::<Result<Vec<_>>>()?;
-    let agent_mib = agents.iter().map(|usage| usage.resident_mib).fold(0.0, f64::max);
+    let agent_mib = members::largest_agent_mib(members)?;
     let binary_mib =
         std::fs::metadata(programs::folder()?.join("flotilla-agent"))?.len() as f64 / f64::from(1 << 20);
 
     let seconds = idle_time.as_secs();
-    Ok(vec![
+    let mut rows = vec![
         Measurement::time("A", "An image change reaches all three members", median(changes), floor, 4.0),
         Measurement::time("B", format!("{apps} new apps have all their children"), bulk, bulk_floor, 2.5),
         Measurement::count("C", "The hub's writes for B", writes, apps * 6),
@@ -177,7 +179,9 @@ pub(super) fn measure(
         ),
         Measurement::count("H", "An agent's requests meanwhile", idle_requests, 9),
         Measurement::new("I", "The agent's binary", binary_mib, "MiB", 15.0),
-    ])
+    ];
+    rows.extend(whole_apps::measure(&hub, &mut joined, apps)?);
+    Ok(rows)
 }
 
 /// Counts the hub's writes for new apps on 30 simulated clusters. Unlike in row B, the apps also become
