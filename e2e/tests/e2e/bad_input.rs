@@ -18,6 +18,7 @@ use crate::harness::{HUB_NAMESPACE, TestFleet, assert_contains, assert_one_line,
 fn crd_validation_rejects_bad_fields_by_name_without_a_hub() -> Result<()> {
     let fleet = TestFleet::unstarted()?;
     check_invalid_web_apps(&fleet);
+    check_whole_app_rules(&fleet)?;
     check_valid_web_apps(&fleet)?;
     check_member_cluster_rules(&fleet)
 }
@@ -79,6 +80,67 @@ fn check_invalid_web_apps(fleet: &TestFleet) {
     let empty_placement = web_app("shop", spec().image("shop").set("placement", json!({}))).to_string();
     let error = fleet.cluster.kubectl_with(&["apply", "--server-side"], &empty_placement).unwrap_err();
     assert_contains(error, "spec.placement");
+}
+
+fn check_whole_app_rules(fleet: &TestFleet) -> Result<()> {
+    let one = |field: &str, entry: Value| spec().set(field, json!([entry]));
+    let nightly = |fields: Value| {
+        let mut job = json!({"name": "digest", "schedule": "0 6 * * *", "per": "Fleet"});
+        job.as_object_mut().unwrap().extend(fields.as_object().cloned().unwrap());
+        one("cronJobs", flotilla_crds::without_nulls(job))
+    };
+    for (invalid, expected) in [
+        (spec().set("containerName", "Web"), "spec.containerName: Invalid value"),
+        (spec().set("deployment.progressDeadlineSeconds", 0), "spec.deployment.progressDeadlineSeconds"),
+        (spec().on_all_clusters().set("placement.moveWithoutData", "yes"), "spec.placement.moveWithoutData"),
+        (one("workers", json!({"replicas": 1})), "spec.workers[0].name: Required value"),
+        (one("workers", json!({"name": "a.b"})), "spec.workers[0].name: Invalid value"),
+        (one("workers", json!({"name": "a", "fullName": "A"})), "spec.workers[0].fullName: Invalid value"),
+        (one("workers", json!({"name": "a", "replicas": -1})), "spec.workers[0].replicas: Invalid value: -1"),
+        (one("workers", json!({"name": "a", "image": "a b"})), "spec.workers[0].image: Invalid value"),
+        (spec().set("workers", json!([{"name": "a"}, {"name": "a"}])), "spec.workers[1]: Duplicate value"),
+        (nightly(json!({"schedule": null})), "each cron job needs a schedule"),
+        (nightly(json!({"per": null})), "each cron job must say where it runs"),
+        (nightly(json!({"per": "Region"})), "spec.cronJobs[0].per: Unsupported value"),
+        (nightly(json!({"perLabel": "region"})), "give only one of per and perLabel"),
+        (nightly(json!({"per": null, "perLabel": "a b"})), "spec.cronJobs[0].perLabel: Invalid value"),
+        (nightly(json!({"concurrencyPolicy": "Never"})), "spec.cronJobs[0].concurrencyPolicy: Invalid value"),
+        (nightly(json!({"backoffLimit": -1})), "spec.cronJobs[0].backoffLimit: Invalid value: -1"),
+        (one("objects", json!("ConfigMap")), "spec.objects[0]: Invalid value"),
+        (one("secrets", json!("a/b")), "spec.secrets[0]: Invalid value"),
+        (spec().set("secrets", json!(["a", "a"])), "spec.secrets[1]: Duplicate value"),
+        (one("patches", json!({"patch": {}})), "spec.patches[0].kind: Required value"),
+        (one("patches", json!({"kind": "Service"})), "spec.patches[0].patch: Required value"),
+        (one("patches", json!({"kind": "Service", "patch": []})), "spec.patches[0].patch: Invalid value"),
+    ] {
+        let invalid = Value::from(invalid);
+        assert_contains(fleet.create_app("shop", invalid.clone()).expect_err(&invalid.to_string()), expected);
+    }
+
+    let entry = |field: &str, name: String| match field {
+        "workers" => json!({"name": name}),
+        "cronJobs" => json!({"name": name, "schedule": "@daily", "per": "Cluster"}),
+        "objects" => json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}),
+        "patches" => json!({"kind": "ConfigMap", "name": name, "patch": {"immutable": true}}),
+        _ => json!(name),
+    };
+    let mut at_limits = spec();
+    for (field, limit) in
+        [("workers", 16), ("cronJobs", 16), ("objects", 100), ("patches", 64), ("secrets", 64)]
+    {
+        let entries = |count| (0..count).map(|number| entry(field, format!("n{number}"))).collect::<Value>();
+        let too_many = spec().set(field, entries(limit + 1));
+        let expected = format!("{field}: Too many: {}: must have at most {limit} items", limit + 1);
+        assert_contains(fleet.create_app("shop", too_many.clone()).unwrap_err(), &expected);
+        if field != "secrets" {
+            assert_contains(
+                fleet.create_app("shop", spec().override_on("a", too_many)).unwrap_err(),
+                &expected,
+            );
+        }
+        at_limits = at_limits.set(field, entries(limit));
+    }
+    fleet.create_app("at-limits", at_limits)
 }
 
 fn check_valid_web_apps(fleet: &TestFleet) -> Result<()> {
