@@ -251,10 +251,75 @@ fn apply_app(shell: &Shell, name: &str, mut spec: Value) -> Result<()> {
 }
 
 #[test]
-fn no_request_fails_during_a_drain_or_a_crashing_release() -> Result<()> {
+fn a_whole_app_runs_and_no_request_fails_during_a_drain_or_a_crashing_release() -> Result<()> {
     let (nodes, shell) = install(&Arc::new(Sandbox::new()?), &["fra-1", "ams-1"])?;
+    the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(&shell, &nodes)?;
     a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
     a_drain_always_leaves_every_replica_serving_somewhere(&shell, &nodes)
+}
+
+fn the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(
+    shell: &Shell,
+    nodes: &[Node],
+) -> Result<()> {
+    // Each node has a /var/lib of its own.
+    let volume = json!({"metadata": {"name": "pages"}, "spec": {
+        "capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/var/lib/pages", "type": "DirectoryOrCreate"},
+    }});
+    nodes.iter().try_for_each(|node| node.cluster.create("/api/v1/persistentvolumes", &volume).map(drop))?;
+    let kubectl =
+        |node: &Node, args: &str| shell.run(&format!("kubectl --context {} {args}", node.cluster.name));
+    let on_each = |args: &str| nodes.iter().map(|node| kubectl(node, args)).collect::<Result<Vec<_>>>();
+    let roll_out = |command: &str, site: &str| {
+        shell.run(&format!("{command} && flotilla rollout status forum --timeout=2m"))?;
+        nodes.iter().try_for_each(|node| {
+            let expected = format!("Sending the mail of {site} on {}\n", node.cluster.name);
+            wait::until_equal("the worker's log", expected, || {
+                kubectl(node, "logs -l flotilla.dev/process=mailer --tail=1")
+            })
+        })
+    };
+
+    roll_out("kubectl apply -f examples/forum.yaml", "forum")?;
+    for node in nodes {
+        assert_eq!([node.fetch("default", "forum")?, node.fetch("default", "forum-cache")?], [PAGE; 2]);
+        kubectl(node, "get networkpolicy forum")?;
+    }
+    let claims = || {
+        on_each(
+            "get pvc forum-cache -o 'jsonpath={.metadata.uid} {.status.phase} {.metadata.deletionTimestamp}'",
+        )
+    };
+    let caches = || nodes.iter().map(|node| pods(node, "default", "forum-cache")).collect::<Result<Vec<_>>>();
+    let cron_jobs = || on_each("get cronjobs -o name");
+    let (bound, cached, scheduled) = (claims()?, caches()?, cron_jobs()?);
+    assert!(bound.iter().all(|claim| claim.ends_with(" Bound ")), "{bound:?}");
+    assert_eq!(scheduled.concat(), "cronjob.batch/forum-digest\n");
+
+    let runner = &nodes[usize::from(scheduled[0].is_empty())];
+    let status = shell.run("flotilla status forum")?;
+    let on_runner = format!("on {}", runner.cluster.name);
+    ensure!(status.lines().any(|line| line.contains("digest") && line.contains(&on_runner)), "{status}");
+    ensure!(
+        status.lines().any(|line| line.starts_with("Note:") && line.contains("ServiceMonitor")),
+        "{status}"
+    );
+    kubectl(runner, "create job tonight --from=cronjob/forum-digest")?;
+
+    roll_out("sed 's/SITE: forum/SITE: board/' examples/forum.yaml | kubectl apply -f -", "board")?;
+    wait::until_equal("the job's log", format!("Writing the digest of forum {on_runner}\n"), || {
+        kubectl(runner, "logs job/tonight")
+    })?;
+    roll_out("flotilla rollout undo forum", "forum")?;
+    assert_eq!((caches()?, cron_jobs()?), (cached, scheduled));
+
+    shell.run("kubectl delete webapp forum")?;
+    wait::until_equal("all but the claims to go", ["persistentvolumeclaim/forum-cache\n"; 2], || {
+        on_each("get all,networkpolicies,configmaps,pvc -o name | grep -e forum -e tonight")
+    })?;
+    assert_eq!(claims()?, bound);
+    Ok(())
 }
 
 fn a_crashing_release_stops_at_the_canary_and_no_request_fails(shell: &Shell, nodes: &[Node]) -> Result<()> {

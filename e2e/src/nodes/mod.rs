@@ -73,6 +73,8 @@ fn write_images(sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
     let serve = "trap exit TERM; /busybox httpd -f -p 8080 -h /www & wait";
     let mut web = Image::of_program(EXAMPLE_IMAGE, &busybox, &["sh", "-c", serve])?;
     web.files.insert("/www/index.html".into(), PAGE.into());
+    // BusyBox is a shell under this name. The workers and cron jobs of the examples run one.
+    web.files.insert("/bin/sh".into(), fs::read(&busybox)?);
 
     let images = [pause, web].into_iter().chain(image::flotilla(&programs::folder()?)?);
     let write = |(number, image): (usize, Image)| {

@@ -66,11 +66,11 @@ fn the_example_manifests_run_on_the_clusters_that_they_select() -> Result<()> {
     })?;
 
     // They also show the clusters.
-    fleet.wait_for_member_status("fra-1", "apps", 3)?;
+    fleet.wait_for_member_status("fra-1", "apps", 4)?;
     let kubernetes_version = fra.cluster.get("/version")?["gitVersion"].as_str().unwrap().to_owned();
     assert_contains(
         collapse_spaces(fleet.kubectl(&["get", "fmc"])?),
-        &format!("fra-1 True True Open 3 {kubernetes_version} {}", env!("CARGO_PKG_VERSION")),
+        &format!("fra-1 True True Open 4 {kubernetes_version} {}", env!("CARGO_PKG_VERSION")),
     );
     let list = fleet.cli_json(&["cluster", "list", "-l", "env=prod"])?;
     assert_eq!(list["stale"], false);
