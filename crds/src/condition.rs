@@ -125,6 +125,8 @@ pub enum Reason {
     CommitFailing,
     /// On an Event: they succeed again.
     CommitRecovered,
+    /// The member does not allow a kind that the revision has.
+    KindNotAllowed,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

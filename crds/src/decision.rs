@@ -57,6 +57,27 @@ pub struct Decision {
     /// The holds of the last valid spec, so that an invalid spec does not lift any.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holds: Vec<Hold>,
+    /// Which clusters have the cron jobs that run on only some of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cron_jobs: CronJobMemory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CronJobMemory {
+    /// The clusters that are chosen to run these jobs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub runners: Vec<JobsOnClusters>,
+    /// The clusters that are not to run these jobs, and have not confirmed that they have stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stopping: Vec<JobsOnClusters>,
+}
+
+/// Clusters that have the same jobs. A cluster is listed once, however many jobs it has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobsOnClusters {
+    pub jobs: BTreeSet<String>,
+    pub clusters: BTreeSet<ClusterName>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -101,6 +122,9 @@ pub struct PlacementMemory {
     /// ends.
     #[serde(skip_serializing_if = "is_default")]
     pub floor: Option<i32>,
+    /// The spec, or a revision that a cluster runs, has a PersistentVolumeClaim or a StatefulSet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_data: bool,
 }
 
 /// The recent removals that count against `maxRemovals`.

@@ -51,6 +51,7 @@ pub use stored::{Stored, UnreadableStatus};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};
 pub use web_app::{DeletionPolicy, FINALIZER, WebApp, WebAppSpec, without_nulls};
 pub use web_app_status::{
-    Assignment, ClusterRow, Columns, Leaving, Problem, State, Summary, WaitingFor, WebAppStatus,
+    Assignment, ClusterRow, Columns, CronJobRow, CronJobState, Leaving, Note, Problem, State, Summary,
+    WaitingFor, WebAppStatus,
 };
 pub use window::{Day, Window};

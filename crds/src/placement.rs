@@ -63,8 +63,8 @@ pub struct Placement {
     /// Move the app off a cluster that stays unreachable. Off when absent.
     pub failover: Option<Failover>,
 
-    /// True lets failover, drain and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its data
-    /// does not move with it.
+    /// True lets failover, drain, spill and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its
+    /// data does not move with it.
     pub move_without_data: Option<bool>,
 
     /// How many clusters may lose the app within 10 minutes before all such removals wait for approval. When

@@ -71,6 +71,10 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<RolloutStatus>,
 
+    /// Where each cron job with per: Fleet or perLabel runs, worst first: the first 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cron_jobs: Vec<CronJobRow>,
+
     /// The requests that the hub is waiting for. To make one, set its annotation to the id given here.
     #[serde(default, skip_serializing_if = "Requests::is_empty")]
     pub awaiting: Requests,
@@ -155,6 +159,48 @@ pub struct ClusterRow {
     /// The addresses of its load balancers and its Ingress.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
+    /// Facts that do not affect its state, such as an optional object that was skipped or a claim that was kept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Note {
+    /// The fact in one word, such as Kept or KindMissing. More stands for the notes that did not fit.
+    pub reason: String,
+    /// The fact in a sentence, which names the object.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CronJobRow {
+    /// Its name in spec.cronJobs.
+    pub name: String,
+    /// With perLabel, the label that these clusters share, such as region=eu.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The cluster that is chosen to run it. Absent while none is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub cluster: Option<ClusterName>,
+    /// Scheduled: the cluster has the CronJob. Starting: it is being sent. Waiting: no cluster is given it yet.
+    /// Unreachable: the cluster keeps it, and cannot be reached. Unassigned: no cluster can run it.
+    pub state: CronJobState,
+    /// What it waits for, or why it stays where it is.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+// Declared worst first, which is the order of the rows.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, strum::Display,
+)]
+pub enum CronJobState {
+    Unassigned,
+    Unreachable,
+    Waiting,
+    Starting,
+    Scheduled,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -227,6 +273,7 @@ impl WebAppStatus {
             reason: String::new(),
             message: String::new(),
             addresses: Vec::new(),
+            notes: Vec::new(),
         };
         let mut rows = std::collections::BTreeMap::new();
         for &Assignment { revision, replicas, ref clusters, .. } in &self.assignments {

@@ -4205,8 +4205,8 @@ spec:
                       rule: type(self) in [int] || self.endsWith('%')
                   moveWithoutData:
                     description: |-
-                      True lets failover, drain and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its data
-                      does not move with it.
+                      True lets failover, drain, spill and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its
+                      data does not move with it.
                     nullable: true
                     type: boolean
                   selector:
@@ -5749,6 +5749,25 @@ spec:
                     name:
                       description: The MemberCluster's name.
                       type: string
+                    notes:
+                      description: >-
+                        Facts that do not affect its state, such as an optional object that was skipped
+                        or a claim that was kept.
+                      items:
+                        properties:
+                          message:
+                            description: The fact in a sentence, which names the object.
+                            type: string
+                          reason:
+                            description: >-
+                              The fact in one word, such as Kept or KindMissing. More stands for the notes
+                              that did not fit.
+                            type: string
+                        required:
+                        - message
+                        - reason
+                        type: object
+                      type: array
                     readyReplicas:
                       description: How many are known to be ready.
                       format: int32
@@ -5846,6 +5865,40 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              cronJobs:
+                description: "Where each cron job with per: Fleet or perLabel runs, worst first: the first 100."
+                items:
+                  properties:
+                    cluster:
+                      description: The cluster that is chosen to run it. Absent while none is.
+                      nullable: true
+                      type: string
+                    group:
+                      description: With perLabel, the label that these clusters share, such as region=eu.
+                      nullable: true
+                      type: string
+                    message:
+                      description: What it waits for, or why it stays where it is.
+                      type: string
+                    name:
+                      description: Its name in spec.cronJobs.
+                      type: string
+                    state:
+                      description: |-
+                        Scheduled: the cluster has the CronJob. Starting: it is being sent. Waiting: no cluster is given it yet.
+                        Unreachable: the cluster keeps it, and cannot be reached. Unassigned: no cluster can run it.
+                      enum:
+                      - Unassigned
+                      - Unreachable
+                      - Waiting
+                      - Starting
+                      - Scheduled
+                      type: string
+                  required:
+                  - name
+                  - state
+                  type: object
+                type: array
               decision:
                 description: "Internal: what else the hub must remember. Its shape may change in any release."
                 type: object

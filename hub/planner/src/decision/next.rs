@@ -156,5 +156,6 @@ fn first_decision(input: &ReconcileInput) -> Decision {
         unmatched: Default::default(),
         releases: Default::default(),
         holds: Vec::new(),
+        cron_jobs: Default::default(),
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use flotilla_crds::{
-    RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap, decision::RolloutProgress,
+    CronJobRow, RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap, decision::RolloutProgress,
 };
 use flotilla_proto::{AppId, ChildSet, ClusterName};
 use jiff::Timestamp;
@@ -70,6 +70,10 @@ pub struct Preview {
     pub rollout: Option<RolloutStatus>,
     /// What each cluster that would not get the revision at once would wait for.
     pub waits: BTreeMap<ClusterName, ClusterWait>,
+    /// Where each cron job with `per: Fleet` or `perLabel` runs once the rollout and any move have finished.
+    pub cron_jobs: Vec<CronJobRow>,
+    /// The clusters that cannot take the revision and so keep what they run, each with the cause and the fix.
+    pub unable: BTreeMap<ClusterName, String>,
     pub warnings: Vec<String>,
 }
 
@@ -117,6 +121,8 @@ impl PreviewInput<'_> {
                     .collect(),
                 rollout: next.rollout.status.clone(),
                 waits: next.rollout.waits.clone(),
+                cron_jobs: Vec::new(),
+                unable: BTreeMap::new(),
                 warnings: warnings::collect(next, spec, *revision, &stages),
                 stages,
             })

@@ -71,6 +71,7 @@ fn blank_row(cluster: &ClusterName, share: Option<&Share>) -> ClusterRow {
         reason: String::new(),
         message: String::new(),
         addresses: Vec::new(),
+        notes: Vec::new(),
     }
 }
 
