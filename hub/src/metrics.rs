@@ -35,6 +35,8 @@ pub struct HubMetrics {
     clusters: Labelled<Gauge>,
     apps: Labelled<Gauge>,
     held_removals: Gauge,
+    cron_jobs: Labelled<Gauge>,
+    unsupported_copies: Gauge,
     queue_depth: Labelled<Gauge>,
     change_applied: Histogram,
     change_ready: Histogram,
@@ -77,6 +79,9 @@ impl HubMetrics {
             clusters: registrar.add("clusters", "Member clusters, by state"),
             apps: registrar.add("apps", "WebApps, by state"),
             held_removals: registrar.add("held_removals", "Copies whose removal waits for approval"),
+            cron_jobs: registrar.add("cron_jobs", "Cron jobs that run on a chosen cluster, by state"),
+            unsupported_copies: registrar
+                .add("unsupported_copies", "Copies with a kind that their cluster cannot take"),
             queue_depth: registrar
                 .add("queue_depth", "Apps and clusters that wait for a reconcile or a write"),
             change_applied: registrar
@@ -92,7 +97,7 @@ impl HubMetrics {
     }
 
     pub fn set_gauges(&self, snapshot: &MetricsSnapshot, queue_depths: QueueDepths) {
-        let MetricsSnapshot { clusters, apps, held_removals, .. } = snapshot;
+        let MetricsSnapshot { clusters, apps, held_removals, cron_jobs, unsupported_copies, .. } = snapshot;
         for (family, label, count) in [
             (&self.clusters, ("state", "ready"), clusters.ready),
             (&self.clusters, ("state", "unreachable"), clusters.unreachable),
@@ -100,12 +105,17 @@ impl HubMetrics {
             (&self.apps, ("state", "ready"), apps.ready),
             (&self.apps, ("state", "stalled"), apps.stalled),
             (&self.apps, ("state", "reconciling"), apps.reconciling),
+            (&self.cron_jobs, ("state", "scheduled"), cron_jobs.scheduled),
+            (&self.cron_jobs, ("state", "unreachable"), cron_jobs.unreachable),
+            (&self.cron_jobs, ("state", "waiting"), cron_jobs.waiting),
+            (&self.cron_jobs, ("state", "unassigned"), cron_jobs.unassigned),
             (&self.queue_depth, ("queue", "apps"), queue_depths.apps),
             (&self.queue_depth, ("queue", "clusters"), queue_depths.clusters),
         ] {
             family.get_or_create(&[label]).set(count as i64);
         }
         self.held_removals.set(*held_removals as i64);
+        self.unsupported_copies.set(*unsupported_copies as i64);
     }
 
     pub fn record_change_duration(&self, milestone: &ChangeMilestone) {

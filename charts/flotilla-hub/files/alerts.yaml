@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: A change would take an app off many clusters, and waits for approval.
           runbook: docs/monitoring.md#flotillaremovalsheld
+      - alert: FlotillaCronJobsNotScheduled
+        expr: max(flotilla_hub_cron_jobs{state!="scheduled"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some cron jobs are not known to be scheduled on any cluster.
+          runbook: docs/monitoring.md#flotillacronjobsnotscheduled
       - alert: FlotillaRolledBack
         expr: sum(increase(flotilla_hub_rollbacks_total[15m])) > 0
         labels: {severity: warning}

@@ -89,7 +89,7 @@ impl World {
     }
 
     pub fn census(&self) -> Census {
-        let MetricsSnapshot { clusters, apps, held_removals, delayed_apps, delayed_members } =
+        let MetricsSnapshot { clusters, apps, held_removals, delayed_apps, delayed_members, .. } =
             self.metrics_snapshot();
         Census {
             clusters: [clusters.ready, clusters.unreachable, clusters.pending],
