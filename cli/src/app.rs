@@ -1,11 +1,13 @@
 //! Questions about one WebApp that can be answered from the object alone.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow};
 use flotilla_crds::{
-    Request, Stored, WebApp, WebAppStatus,
+    CronJobRow, CronJobState, Decision, Request, Stored, WebApp, WebAppStatus,
     condition::{self, Type},
 };
-use flotilla_proto::AppId;
+use flotilla_proto::{AppId, ClusterName};
 use kube::ResourceExt;
 
 /// An app's Ready and Stalled conditions. Conditions that describe a previous spec are ignored.
@@ -26,6 +28,12 @@ pub trait WebAppExt {
     fn is_observed(&self) -> bool;
 
     fn readiness(&self) -> AppReadiness<'_>;
+
+    /// Returns the cron jobs that no cluster runs at present. They do not keep the app from being Ready.
+    fn unscheduled_cron_jobs(&self) -> impl Iterator<Item = &CronJobRow>;
+
+    /// Returns the names of the jobs with `per: Fleet` or `perLabel` that this cluster is chosen to run.
+    fn cron_jobs_on(&self, cluster: &ClusterName) -> BTreeSet<String>;
 
     /// Returns the id that a request of this kind must name, if the hub is waiting for one.
     fn awaited_request_id(&self, request: Request) -> Option<String>;
@@ -67,6 +75,16 @@ impl WebAppExt for Stored<WebApp> {
         }
     }
 
+    fn unscheduled_cron_jobs(&self) -> impl Iterator<Item = &CronJobRow> {
+        let rows = self.status.iter().flat_map(|status| &status.cron_jobs);
+        rows.filter(|row| matches!(row.state, CronJobState::Unassigned | CronJobState::Waiting))
+    }
+
+    fn cron_jobs_on(&self, cluster: &ClusterName) -> BTreeSet<String> {
+        let decision = self.status.as_ref().ok().and_then(|status| status.decision.as_ref());
+        decision.map(|decision| cron_jobs_on(decision, cluster)).unwrap_or_default()
+    }
+
     fn awaited_request_id(&self, request: Request) -> Option<String> {
         self.status.as_ref().ok()?.awaiting.clone().id_mut(request).take()
     }
@@ -74,4 +92,10 @@ impl WebAppExt for Stored<WebApp> {
     fn handled_request_id(&self, request: Request) -> Option<String> {
         self.status.as_ref().ok()?.handled.clone().id_mut(request).take()
     }
+}
+
+/// Reads the decision, because `status.cronJobs` has room for only some of the runners.
+pub fn cron_jobs_on(decision: &Decision, cluster: &ClusterName) -> BTreeSet<String> {
+    let runners = decision.cron_jobs.runners.iter().filter(|group| group.clusters.contains(cluster));
+    runners.flat_map(|group| group.jobs.iter().cloned()).collect()
 }

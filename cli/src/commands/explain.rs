@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
-use flotilla_crds::{RolloutStatus, State, Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{Note, RolloutStatus, State, Stored, WebApp, blocks::StringMap};
 use flotilla_planner::preview::Preview;
 use flotilla_proto::ClusterName;
 use serde::Serialize;
@@ -65,6 +65,12 @@ struct ClusterExplanation {
     waiting_for: Option<String>,
     /// Why the rollout does not give the cluster the spec's revision yet.
     rollout_wait: Option<WaitView>,
+    /// Why the cluster cannot take the spec's revision, such as a kind that it does not allow, and the fix.
+    unable: Option<String>,
+    /// The jobs with `per: Fleet` or `perLabel` that the cluster is chosen to run.
+    cron_jobs: BTreeSet<String>,
+    /// What its agent says about skipped and kept objects.
+    notes: Vec<Note>,
     /// The reason in the cluster's row of the status.
     #[serde(skip)]
     status_reason: String,
@@ -144,6 +150,9 @@ fn explain_clusters(
                 .map(|row| row.message.clone())
                 .filter(|message| !message.is_empty() && message != why),
             rollout_wait: preview.waits.get(name).map(WaitView::from),
+            unable: preview.unable.get(name).cloned(),
+            cron_jobs: app.cron_jobs_on(name),
+            notes: row.map(|row| row.notes.clone()).unwrap_or_default(),
             status_reason: row.map(|row| row.reason.clone()).unwrap_or_default(),
         }
     };
@@ -182,6 +191,15 @@ impl ClusterExplanation {
             && wait.reason != self.status_reason
         {
             messages.push(&wait.message);
+        }
+        if let Some(unable) = &self.unable
+            && !messages.iter().any(|message| message.contains(unable))
+        {
+            messages.push(unable);
+        }
+        let runs = format!("it is chosen to run {}", text::list_all(&self.cron_jobs));
+        if !self.cron_jobs.is_empty() {
+            messages.push(&runs);
         }
         messages.join("; ")
     }
@@ -225,6 +243,9 @@ mod tests {
                 state: None,
                 waiting_for: status_message.map(String::from),
                 rollout_wait: Some(WaitView::from(&wait)),
+                unable: None,
+                cron_jobs: BTreeSet::new(),
+                notes: Vec::new(),
                 status_reason: status_reason.into(),
             };
             cluster.why_cell()

@@ -38,6 +38,12 @@ pub async fn run(client: &ApiClient, args: RebalanceArgs) -> Result<()> {
         placement.is_some_and(|placement| placement.count.is_some() || placement.split.is_some()),
         "{name} has neither placement.count nor placement.split, so it is on every matching cluster already"
     );
+    let has_data = app.readable_status()?.decision.as_ref().is_some_and(|decision| decision.moves.has_data);
+    ensure!(
+        !has_data || placement.is_some_and(|placement| placement.move_without_data == Some(true)),
+        "{name} has a PersistentVolumeClaim or a StatefulSet, whose data would not move with it; to move it anyway, \
+         set placement.moveWithoutData"
+    );
 
     // The hub does not hand out an id for a rebalance. Any id that differs from the last one will do.
     let request_id = format!("{:08x}", rand::random::<u32>());

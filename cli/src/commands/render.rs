@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{Per, Stored, WebApp, WebAppSpec, blocks::StringMap};
 use flotilla_planner::{placement_matches, preview};
 use flotilla_proto::{AppId, ClusterName, label};
 use kube::ResourceExt;
@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::app_arg::{self, AppReference};
 use crate::{
+    app::WebAppExt,
     client::{ApiClient, ConnectionArgs},
     manifest,
     view::{output::OutputFormat, terminal},
@@ -64,13 +65,50 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
         let name = app.name_any();
         let id =
             AppId::checked(&namespace, &name).with_context(|| format!("cannot render {namespace}/{name}"))?;
-        let decision = app.status.ok().and_then(|status| status.decision);
-        let secret_hashes = decision.map(|decision| decision.secrets).unwrap_or_default();
-        let rendered =
-            app.spec.and_then(|spec| preview::children(&id, &spec, secret_hashes, cluster, &cluster_labels));
-        children.extend(rendered.map_err(|error| anyhow!("cannot render {id} for {cluster}: {error}"))?);
+        let decision = app.status.as_ref().ok().and_then(|status| status.decision.as_ref());
+        let secret_hashes = decision.map(|decision| decision.secrets.clone()).unwrap_or_default();
+        let cannot_render = |error: &String| anyhow!("cannot render {id} for {cluster}: {error}");
+        let spec = app.spec.as_ref().map_err(cannot_render)?;
+        for secret in spec.secrets.iter().flatten().filter(|secret| !secret_hashes.contains_key(*secret)) {
+            terminal::note(&format!(
+                "The Secret {secret} is left out, because the hub is not known to deliver it."
+            ));
+        }
+        let rendered = preview::children(&id, spec, secret_hashes, cluster, &cluster_labels);
+
+        let chosen_for = app.cron_jobs_on(cluster);
+        for child in rendered.map_err(|error| cannot_render(&error))? {
+            let job =
+                child["metadata"]["labels"][label::PROCESS].as_str().filter(|_| child["kind"] == "CronJob");
+            match job.filter(|job| !runs_on_every_cluster(spec, job, cluster, &cluster_labels)) {
+                Some(job) if args.filename.is_some() => {
+                    terminal::note(&format!(
+                        "The cron job {job} goes only to a cluster that the hub chooses for it."
+                    ));
+                }
+                Some(job) if !chosen_for.contains(job) => {
+                    terminal::note(&format!(
+                        "The cron job {job} is left out, because {cluster} is not chosen to run it."
+                    ));
+                    continue;
+                }
+                _ => {}
+            }
+            children.push(child);
+        }
     }
     terminal::print(&args.output.serialize_manifests(&children)?)
+}
+
+/// Returns whether a cron job has `per: Cluster`, once the cluster's overrides are applied.
+fn runs_on_every_cluster(spec: &WebAppSpec, job: &str, cluster: &ClusterName, labels: &StringMap) -> bool {
+    let overrides = spec.overrides.iter().flatten().filter(|entry| entry.applies_to(cluster, labels));
+    let entries =
+        [&spec.cron_jobs].into_iter().chain(overrides.map(|entry| &entry.cron_jobs)).flatten().flatten();
+    entries
+        .rev()
+        .find(|entry| entry.name == job && (entry.per.is_some() || entry.per_label.is_some()))
+        .is_some_and(|entry| entry.per == Some(Per::Cluster))
 }
 
 /// Reads the WebApps in a file or folder: all of them, or only `wanted`.

@@ -1,4 +1,4 @@
-//! The page for one app: its rollout's stages, its clusters and its revisions.
+//! The page for one app: its parts, its rollout's stages, its clusters and its revisions.
 
 use anyhow::Result;
 use flotilla_crds::{
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     app::WebAppExt,
     view::{
+        app_parts::AppParts,
         copy_row::CopyRow,
         display_state::DisplayState,
         history::HistoryEntry,
@@ -40,6 +41,7 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
             (hub_message(readiness.message))
         }
         (app_facts(app))
+        (parts_table(&AppParts::of(app)))
         h2 { "Stages" }
         @match status.and_then(|status| status.rollout.as_ref()) {
             Some(rollout) => (stage_cards(app, rollout)),
@@ -70,6 +72,18 @@ fn app_facts(app: &Stored<WebApp>) -> Markup {
         ("Ready replicas", columns.map(|columns| columns.replicas.clone())),
         ("Placement", placed.map(|placed| placed.message.clone())),
     ])
+}
+
+fn parts_table(parts: &AppParts) -> Markup {
+    let lines = parts.lines();
+    html! {
+        @if !lines.is_empty() {
+            h2 { "Parts" }
+            div.scroll { table.list { tbody {
+                @for (label, text) in &lines { tr { th scope="row" { (label) } td.wide { (hub_message(text)) } } }
+            } } }
+        }
+    }
 }
 
 fn stage_cards(app: &Stored<WebApp>, rollout: &RolloutStatus) -> Markup {

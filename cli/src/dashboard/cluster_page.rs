@@ -1,4 +1,4 @@
-//! The page for one cluster: its health, its apps and its orphans.
+//! The page for one cluster: its health, its apps, its cron jobs, its orphans and the kinds that it allows.
 
 use flotilla_crds::{MemberCluster, Stored, WebApp};
 use flotilla_proto::ClusterName;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     app::WebAppExt,
-    view::{copy_row::CopyRow, display_state::ClusterReadiness},
+    view::{allowed_kinds::allowed_kinds, copy_row::CopyRow, display_state::ClusterReadiness, text},
 };
 
 /// Renders the page, or returns `None` if the cluster has no MemberCluster and no app's status names it.
@@ -25,6 +25,9 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
     }
     let member_status = member.and_then(|member| member.status.as_ref().ok());
     let orphans = member_status.map(|status| status.orphans.as_slice()).unwrap_or_default();
+    let kinds = member_status.map(|status| allowed_kinds(&status.capabilities)).unwrap_or_default();
+    let mut cron_jobs: Vec<_> = data.apps.iter().map(|app| (app, app.cron_jobs_on(&cluster))).collect();
+    cron_jobs.retain(|(_, jobs)| !jobs.is_empty());
     Some(html! {
         @match member {
             Some(member) => (member_summary(member)),
@@ -35,12 +38,21 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
         }
         h2 { "Apps" }
         (copies_table("apps", copies, query))
+        @if !cron_jobs.is_empty() {
+            h2 { "Cron jobs" }
+            p.muted { "This cluster is chosen to run these on behalf of others." }
+            ul { @for (app, jobs) in &cron_jobs { li { (app_link(app)) ": " (safe_text(&text::list_all(jobs))) } } }
+        }
         @if !orphans.is_empty() {
             h2 { "Orphans" }
             p.muted {
                 "These run here, though no WebApp asks for them. See " code { "flotilla cluster orphans " (name) } "."
             }
             ul { @for orphan in orphans { li { (safe_text(&orphan.app)) } } }
+        }
+        @if !kinds.is_empty() {
+            h2 { "Allowed kinds" }
+            p { (safe_text(&text::list_all(&kinds))) }
         }
     })
 }

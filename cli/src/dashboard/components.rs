@@ -168,7 +168,10 @@ pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQue
                             td { (state_badge(DisplayState::Is(row.status.state))) }
                             td { (text::or_dash(row.status.revision)) }
                             td { (row.replicas()) }
-                            td.wide { b { (safe_text(&row.status.reason)) } " " (hub_message(&row.detail())) }
+                            td.wide {
+                                b { (safe_text(&row.status.reason)) } " " (hub_message(&row.detail()))
+                                @for note in &row.status.notes { div.muted { (hub_message(&note.message)) } }
+                            }
                         }
                     }
                 }

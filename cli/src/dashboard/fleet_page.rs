@@ -19,7 +19,10 @@ use super::{
 };
 use crate::{
     app::WebAppExt,
-    view::{causes::SharedCause, display_state::DisplayState},
+    view::{
+        causes::{CRON_JOB_UNASSIGNED, SharedCause},
+        display_state::DisplayState,
+    },
 };
 
 const APPS_PER_PAGE: usize = 30;
@@ -37,9 +40,10 @@ const LEGEND: [State; 7] = [
 ];
 
 /// A copy that is Pending usually moves on by itself, but not if it has one of these reasons.
-const LASTING_REASONS: [Reason; 6] = [
+const LASTING_REASONS: [Reason; 7] = [
     Reason::AgentTooOld,
     Reason::InvalidSpec,
+    Reason::KindNotAllowed,
     Reason::NamespaceNotAdmitted,
     Reason::RevisionMissing,
     Reason::Tainted,
@@ -66,7 +70,9 @@ pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
 }
 
 fn needs_attention(cause: &SharedCause) -> bool {
-    cause.state.needs_attention() || LASTING_REASONS.iter().any(|reason| reason.as_ref() == cause.reason)
+    cause.state.needs_attention()
+        || cause.reason == CRON_JOB_UNASSIGNED
+        || LASTING_REASONS.iter().any(|reason| reason.as_ref() == cause.reason)
 }
 
 fn headline(

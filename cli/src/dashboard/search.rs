@@ -6,7 +6,7 @@ use axum::http::Uri;
 use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
 use kube::ResourceExt;
 
-use crate::app::WebAppExt;
+use crate::{app::WebAppExt, view::causes::cron_job_reason};
 
 /// The query parameter that holds the search. `assets/live.js` sets it too.
 pub const SEARCH_PARAMETER: &str = "q";
@@ -56,7 +56,9 @@ pub fn matches_app(word: &str, app: &Stored<WebApp>) -> bool {
     let image = app.spec.iter().map(|spec| spec.image.as_str());
     let problem_reasons =
         app.status.iter().flat_map(|status| &status.problems).map(|problem| problem.reason.as_str());
-    let texts = [&id, app.readiness().reason].into_iter().chain(image).chain(problem_reasons);
+    let job_reasons = app.unscheduled_cron_jobs().map(|job| -> &str { cron_job_reason(job) });
+    let texts =
+        [&id, app.readiness().reason].into_iter().chain(image).chain(problem_reasons).chain(job_reasons);
     matches_any(word, texts) || matches_label(word, app.labels())
 }
 

@@ -1,4 +1,4 @@
-//! Tests of what the fleet page shows.
+//! Tests of what the pages show.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use flotilla_crds::{Assignment, Problem, State, Stored, WebAppStatus};
 use flotilla_proto::ClusterName;
 use serde_json::json;
 
-use super::{data::DashboardData, fleet_page, search::PageQuery};
+use super::{app_page, cluster_page, data::DashboardData, fleet_page, search::PageQuery};
 
 /// Returns a fleet in which every app is on every cluster, and the last app has failed on the last cluster.
 fn fleet_with_one_failure(app_count: usize, cluster_count: usize) -> DashboardData {
@@ -84,4 +84,33 @@ fn an_unreachable_cluster_is_a_problem_even_if_its_only_app_is_leaving_it() {
         ..DashboardData::default()
     };
     assert!(render_fleet_page(&data, "").contains("1 problem to look at"));
+}
+
+#[test]
+fn a_whole_app_shows_its_parts_and_its_cluster_the_notes_and_allowed_kinds() {
+    let notes = json!([{"reason": "Kept", "message": "<data> is kept"}]);
+    let status = json!({
+        "clusters": [{"name": "a", "state": "Ready", "replicas": 1, "readyReplicas": 1, "notes": notes}],
+        "cronJobs": [{"name": "digest", "state": "Unassigned", "message": "no cluster has the label"}],
+    });
+    let spec = json!({"image": "shop:1", "workers": [{"name": "queue"}]});
+    let app = json!({"metadata": {"namespace": "team", "name": "shop"}, "spec": spec, "status": status});
+    let member = json!({"metadata": {"name": "a"}, "status": {"capabilities": ["allows:CronJob.batch"]}});
+    let data = DashboardData {
+        apps: serde_json::from_value(json!([app])).unwrap(),
+        members: serde_json::from_value(json!([member])).unwrap(),
+        ..DashboardData::default()
+    };
+    let query = PageQuery::default();
+    let app_page = app_page::render(&data.apps[0], Ok(Vec::new()), &query).into_string();
+    let cluster_page = cluster_page::render(&data, "a", &query).unwrap().into_string();
+    for (page, expected) in [
+        (&app_page, "queue, 1 replica"),
+        (&app_page, "digest: on no cluster"),
+        (&cluster_page, "&lt;data&gt; is kept"),
+        (&cluster_page, "CronJob.batch"),
+        (&render_fleet_page(&data, "q=CronJobUnassigned"), "no cluster has the label"),
+    ] {
+        assert!(page.contains(expected), "{expected} is not in {page}");
+    }
 }

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
+    app_parts::AppParts,
     causes::{self, SharedCause},
     copy_row::CopyRow,
     text::{self, names_cell, or_dash},
@@ -40,6 +41,8 @@ pub struct AppStatusView {
     total_clusters: i32,
     ready_clusters: i32,
     clusters: Vec<CopyRow>,
+    #[serde(flatten)]
+    parts: AppParts,
 }
 
 impl AppStatusView {
@@ -68,6 +71,7 @@ impl AppStatusView {
             total_clusters: summary.clusters,
             ready_clusters: summary.ready,
             clusters: CopyRow::all(&status).collect(),
+            parts: AppParts::of(app),
         }
     }
 
@@ -104,6 +108,9 @@ impl AppStatusView {
         {
             lines.push(format!("Rollout:   {}", rollout.message));
         }
+        lines.extend(
+            self.parts.lines().into_iter().map(|(label, text)| format!("{:11}{text}", format!("{label}:"))),
+        );
         text::lines(lines)
     }
 

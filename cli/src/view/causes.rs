@@ -2,12 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{Stored, WebApp};
+use flotilla_crds::{CronJobRow, CronJobState, State, Stored, WebApp};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 
 use super::display_state::DisplayState;
 use crate::app::WebAppExt;
+
+pub const CRON_JOB_UNASSIGNED: &str = "CronJobUnassigned";
+
+/// Returns the reason for a job that no cluster runs. The hub's Event about it has the same one.
+pub fn cron_job_reason(job: &CronJobRow) -> &'static str {
+    if job.state == CronJobState::Unassigned { CRON_JOB_UNASSIGNED } else { "CronJobWaiting" }
+}
 
 /// All the apps and clusters that have a problem with the same state and reason.
 pub struct SharedCause<'a> {
@@ -33,7 +40,7 @@ impl SharedCause<'_> {
 struct AppProblem<'a> {
     app: &'a Stored<WebApp>,
     message: &'a str,
-    /// Empty if the whole app is stalled.
+    /// Empty if the whole app is stalled, or no cluster runs one of its cron jobs.
     clusters: &'a [ClusterName],
 }
 
@@ -49,6 +56,14 @@ pub fn group_by_cause<'a>(
         if readiness.is_stalled {
             let group = problems_by_cause.entry((DisplayState::Stalled, readiness.reason)).or_default();
             group.push(AppProblem { app, message: readiness.message, clusters: &[] });
+        }
+        if let Some(job) = app.unscheduled_cron_jobs().next() {
+            let cause = (DisplayState::Is(State::Pending), cron_job_reason(job));
+            problems_by_cause.entry(cause).or_default().push(AppProblem {
+                app,
+                message: &job.message,
+                clusters: &[],
+            });
         }
         for problem in app.status.iter().flat_map(|status| &status.problems) {
             if problem.clusters.iter().any(is_shown) {

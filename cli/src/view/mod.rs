@@ -1,6 +1,8 @@
 //! Turns objects into what the user sees. Nothing here calls the API server.
 
 // What is shown about apps. Several commands, and the dashboard, share these.
+pub mod allowed_kinds;
+pub mod app_parts;
 pub mod app_status;
 pub mod causes;
 pub mod copy_row;

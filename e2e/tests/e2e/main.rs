@@ -51,3 +51,4 @@ mod slow_peers;
 mod staged_rollouts;
 mod stale_hub;
 mod tenancy;
+mod whole_apps;

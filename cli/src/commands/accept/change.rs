@@ -1,12 +1,15 @@
 //! Works out from an app's status what accepting would do to each of its copies, and formats that. It does no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{ClusterRow, Decision, WebAppStatus, condition::Reason};
 use flotilla_proto::{AppId, ClusterName, Contents, Intent};
 use serde::Serialize;
 
-use crate::view::text::{self, or_dash};
+use crate::{
+    app::cron_jobs_on,
+    view::text::{self, or_dash},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 enum CopyAction {
@@ -37,6 +40,8 @@ pub struct CopyChange {
     secrets_going_back: Vec<String>,
     /// The delivered Secrets whose value on the member cannot be compared with this hub's.
     secrets_unknown: Vec<String>,
+    /// The jobs with `per: Fleet` or `perLabel` that this hub has chosen the cluster for.
+    cron_jobs: BTreeSet<String>,
 }
 
 /// Returns a change for each cluster that accepting would affect. `image_for` returns the image that the hub would
@@ -75,6 +80,7 @@ pub fn pending_changes(
             running_image: contents.map(|contents| contents.image.clone()),
             secrets_going_back,
             secrets_unknown,
+            cron_jobs: cron_jobs_on(decision, &row.name),
             cluster: row.name,
         });
     }
@@ -140,6 +146,9 @@ impl CopyChange {
         }
         for secret in &self.secrets_unknown {
             description += &format!("; the Secret {secret} may go back to this hub's value");
+        }
+        for job in &self.cron_jobs {
+            description += &format!("; the cron job {job} is to run there");
         }
         description
     }

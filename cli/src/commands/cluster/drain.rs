@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
 use flotilla_crds::{
-    Scheduling, State, Stored, WaitingFor, WebApp, WebAppStatus,
+    CronJobState, Scheduling, State, Stored, WaitingFor, WebApp, WebAppStatus,
     condition::{self, Reason, Type},
     duration,
 };
@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::{
     app::WebAppExt,
     client::{ApiClient, ObservedFleet, WatchCache},
-    view::{output::OutputArg, progress::ProgressLines, text},
+    view::{app_parts::describe_runner, output::OutputArg, progress::ProgressLines, text},
 };
 
 const MAX_APPS_IN_PROGRESS_LINES: usize = 10;
@@ -143,6 +143,13 @@ async fn find_remaining_apps<'a>(
             }
             None => None,
         };
+        // An app that stays still hands its cron jobs to its other clusters.
+        let state = match state {
+            Some(MoveState::Stuck(why)) => {
+                Some(moving_cron_job(status).map_or(MoveState::Stuck(why), MoveState::Moving))
+            }
+            state => state,
+        };
         if let Some(state) = state {
             states.insert(app.id().to_string(), state);
         }
@@ -181,6 +188,13 @@ fn state_of_leaving_app(
     let cause = if is_assigned { unready_row.or(cluster_row) } else { cluster_row };
     let why = cause.map(|row| format!("{} is {}: {}", row.name, row.state, row.message));
     Some(MoveState::Moving(why.unwrap_or_default()))
+}
+
+/// Describes a cron job that is between two clusters, if the app has one.
+fn moving_cron_job(status: &WebAppStatus) -> Option<String> {
+    let mut rows = status.cron_jobs.iter();
+    let row = rows.find(|row| matches!(row.state, CronJobState::Waiting | CronJobState::Starting))?;
+    Some(format!("the cron job {} is {}", row.name, describe_runner(row)))
 }
 
 /// Asks the planner whether an app that is not leaving the cluster yet will be able to.

@@ -1,5 +1,7 @@
 //! `flotilla cluster list`: prints the member clusters and their health.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::Result;
 use flotilla_crds::{
     MemberCluster, Scheduling, Stored,
@@ -14,6 +16,7 @@ use serde::Serialize;
 use crate::{
     client::ApiClient,
     view::{
+        allowed_kinds::allowed_kinds,
         output::OutputArg,
         terminal,
         text::{self, or_dash},
@@ -25,6 +28,10 @@ pub struct ListArgs {
     /// List only the clusters with these labels
     #[arg(short = 'l', long)]
     selector: Option<String>,
+
+    /// Also list the kinds of object that each cluster allows
+    #[arg(long)]
+    show_kinds: bool,
 
     #[command(flatten)]
     output: OutputArg,
@@ -56,6 +63,8 @@ struct ListedCluster {
     agent_version: Option<String>,
     last_seen: Option<Time>,
     labels: StringMap,
+    /// Each as `Kind.group`. It is empty until the agent has connected.
+    allowed_kinds: BTreeSet<String>,
 }
 
 pub async fn run(client: &ApiClient, args: ListArgs) -> Result<()> {
@@ -68,8 +77,26 @@ pub async fn run(client: &ApiClient, args: ListArgs) -> Result<()> {
         return Ok(());
     }
     let header = ["NAME", "STATUS", "APPS", "ORPHANS", "KUBERNETES", "AGENT", "LABELS"];
-    let table = text::table(&header, clusters.iter().map(ListedCluster::table_row));
+    let mut table = text::table(&header, clusters.iter().map(ListedCluster::table_row));
+    if args.show_kinds {
+        table += &format!("\n{}", kinds_table(&clusters));
+    }
     args.output.print_result(&ListOutput { stale, clusters }, &table)
+}
+
+/// Formats a table with a row for each kind that some cluster allows.
+fn kinds_table(clusters: &[ListedCluster]) -> String {
+    let mut names_by_kind = BTreeMap::<_, BTreeSet<_>>::new();
+    for cluster in clusters {
+        for kind in &cluster.allowed_kinds {
+            names_by_kind.entry(kind).or_default().insert(cluster.name.clone());
+        }
+    }
+    let all_names: BTreeSet<_> = clusters.iter().map(|cluster| cluster.name.clone()).collect();
+    let rows = names_by_kind.into_iter().map(|(kind, names)| {
+        vec![kind.clone(), text::names_cell(&names), text::names_cell(&(&all_names - &names))]
+    });
+    text::table(&["KIND", "ALLOWED ON", "NOT ON"], rows)
 }
 
 impl ListedCluster {
@@ -95,6 +122,7 @@ impl ListedCluster {
             agent_version: status.agent_version,
             last_seen: status.last_seen,
             labels,
+            allowed_kinds: allowed_kinds(&status.capabilities),
         }
     }
 

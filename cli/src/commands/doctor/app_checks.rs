@@ -1,4 +1,5 @@
-//! The checks on what the hub does for its apps: storing its decisions, and delivering Secrets.
+//! The checks on what the hub does for its apps: storing its decisions, delivering Secrets and objects, and
+//! finding a cluster for each cron job.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +10,13 @@ use flotilla_crds::{
     hub::{COMMIT_FAILING_EVERY, Profile},
 };
 use flotilla_planner::format::short_list;
-use flotilla_proto::label;
+use flotilla_proto::{AgentReason, label};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::finding::{CheckFindings, Finding};
-use crate::{app::WebAppExt, client::ApiClient};
+use crate::{app::WebAppExt, client::ApiClient, view::causes};
 
 pub async fn check_apps(client: &ApiClient, profile: &Profile, now: Timestamp) -> Vec<Finding> {
     let apps = match client.list_all_apps().await {
@@ -28,7 +29,47 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, now: Timestamp) -
     };
     let mut findings = check_commits(client, &apps, now).await;
     findings.extend(check_secrets(client, &apps, profile).await);
+    findings.extend(check_kinds(&apps));
+    findings.extend(check_cron_jobs(&apps));
     findings
+}
+
+/// Looks for clusters that cannot take an app because of its kinds of object.
+pub(super) fn check_kinds(apps: &[Stored<WebApp>]) -> Vec<Finding> {
+    let fixes = [
+        (
+            Reason::AgentTooOld.as_ref(),
+            "Upgrade the agent's chart there, with the values that the app needs.",
+        ),
+        (
+            Reason::KindNotAllowed.as_ref(),
+            "Add the kind to allowKinds in the agent's chart there, or mark the object optional.",
+        ),
+        (AgentReason::KindMissing.as_ref(), "Install the kind's CRD there, or mark the object optional."),
+        (AgentReason::KindUnavailable.as_ref(), "Check the kind's conversion webhook or API service there."),
+    ];
+    let mut findings = CheckFindings::new("kinds");
+    for cause in causes::group_by_cause(apps, None) {
+        if let Some((_, fix)) = fixes.iter().find(|(reason, _)| *reason == cause.reason) {
+            let names = short_list(cause.apps.iter().map(|app| app.id()));
+            findings.warn(format!("{names} on {}: {}", short_list(&cause.clusters), cause.message), fix);
+        }
+    }
+    findings.or_ok("no cluster is known to lack one that an app needs")
+}
+
+pub(super) fn check_cron_jobs(apps: &[Stored<WebApp>]) -> Vec<Finding> {
+    let mut findings = CheckFindings::new("cron jobs");
+    let affected: Vec<_> =
+        apps.iter().filter_map(|app| Some((app.id(), app.unscheduled_cron_jobs().next()?))).collect();
+    if let Some((_, job)) = affected.first() {
+        let names = short_list(affected.iter().map(|(id, _)| id));
+        findings.warn(
+            format!("{names}: no cluster runs {}: {}", job.name, job.message),
+            "`flotilla status APP` says what each job waits for.",
+        );
+    }
+    findings.or_ok("none is known to lack a cluster")
 }
 
 /// Records a failed read as a warning, because the user may simply lack the right to read every namespace.

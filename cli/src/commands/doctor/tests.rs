@@ -1,4 +1,4 @@
-//! Tests of the checks on the hub and its clusters.
+//! Tests of the checks on the hub, its clusters and its apps.
 
 use flotilla_crds::{MemberCluster, Stored, hub::Profile};
 use flotilla_proto::{Digest, FleetId, FormatVersion};
@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::{
-    check_fleet,
+    app_checks, check_fleet,
     facts::{CrdFacts, FleetFacts},
     finding::CheckLevel,
 };
@@ -90,4 +90,20 @@ fn skewed_clocks_and_unreachable_clusters_are_reported_by_name() {
         "Fail: b: the agent is not connected",
     ];
     assert_eq!(problems, expected);
+}
+
+#[test]
+fn a_kind_that_a_cluster_lacks_and_a_cron_job_with_no_cluster_are_warnings() {
+    let problem = |reason| json!({"state": "Pending", "reason": reason, "message": "why", "clusters": ["a"]});
+    let status = json!({
+        "problems": [problem("KindNotAllowed"), problem("AwaitingStage")],
+        "cronJobs": [{"name": "digest", "state": "Unassigned", "message": "why"}],
+    });
+    let app = json!({"metadata": {"namespace": "team", "name": "shop"}, "status": status});
+    let apps = [serde_json::from_value(app).unwrap()];
+    let findings = app_checks::check_kinds(&apps).into_iter().chain(app_checks::check_cron_jobs(&apps));
+    assert_eq!(
+        Vec::from_iter(findings.map(|finding| format!("{:?}: {}", finding.level, finding.found))),
+        ["Warn: team/shop on a: why", "Warn: team/shop: no cluster runs digest: why"]
+    );
 }

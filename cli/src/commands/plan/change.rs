@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use flotilla_crds::duration::HumanDuration;
+use flotilla_crds::{Stored, WebApp, duration::HumanDuration};
 use flotilla_planner::{
     format::short_list,
     preview::{ClusterPreview, Preview, StagePlan},
@@ -11,7 +11,10 @@ use flotilla_planner::{
 use flotilla_proto::{AppId, ClusterName};
 use serde::Serialize;
 
-use super::child_diff::{ChildrenDiff, LeftBehind, diff_children, left_behind};
+use super::{
+    child_diff::{ChildrenDiff, LeftBehind, diff_children, left_behind},
+    cron_moves::{CronJobMove, cron_job_moves},
+};
 use crate::view::{text, wait::WaitView};
 
 const MAX_WARNINGS_SHOWN: usize = 10;
@@ -36,12 +39,17 @@ pub struct AppChange {
     held: BTreeSet<ClusterName>,
     left_behind: Vec<LeftBehind>,
     replicas: Vec<ReplicaChange>,
+    cron_jobs: Vec<CronJobMove>,
+    /// The names that would join `spec.secrets`. A plan reads no Secret, so these may be missing from the children.
+    added_secrets: BTreeSet<String>,
     children: Vec<ChildrenDiff>,
     restarts_pods: bool,
     /// Empty unless some cluster would get a new revision.
     stages: Vec<StageView>,
     /// The clusters that would not get the revision at once, grouped by what they would wait for.
     rollout_waits: Vec<WaitingClusters>,
+    /// The clusters that cannot take the revision, each with the cause and the fix. The warnings say so too.
+    unable: BTreeMap<ClusterName, String>,
     warnings: Vec<String>,
 }
 
@@ -80,7 +88,8 @@ struct WaitingClusters {
 impl AppChange {
     pub fn new(
         id: &AppId,
-        is_new: bool,
+        live: Option<&Stored<WebApp>>,
+        proposed: &Stored<WebApp>,
         changed_fields: BTreeSet<String>,
         current: &BTreeMap<ClusterName, ClusterPreview>,
         preview: &Preview,
@@ -94,11 +103,15 @@ impl AppChange {
             let error = cluster.children.as_ref().err()?;
             Some(format!("cannot render for {name}: {error}"))
         });
+        let live_status = live.and_then(|live| live.status.as_ref().ok());
+        let listed_secrets = |app: &Stored<WebApp>| -> BTreeSet<_> {
+            app.spec.iter().flat_map(|spec| spec.secrets.iter().flatten().cloned()).collect()
+        };
         Ok(Self {
             app: id.to_string(),
             namespace: id.namespace.to_string(),
             name: id.name.to_string(),
-            is_new,
+            is_new: live.is_none(),
             revision: preview.revision,
             changed_fields,
             gained: &next_clusters - &current_clusters,
@@ -106,6 +119,12 @@ impl AppChange {
             held: preview.held_removals.iter().cloned().collect(),
             left_behind: left_behind(current, &preview.clusters)?,
             replicas: replica_changes(current, &preview.clusters),
+            cron_jobs: cron_job_moves(
+                live_status.map_or(&[], |status| &status.cron_jobs),
+                &preview.cron_jobs,
+            ),
+            added_secrets: &listed_secrets(proposed) - &live.map(listed_secrets).unwrap_or_default(),
+            unable: preview.unable.clone(),
             restarts_pods: children.iter().any(|diff| diff.restarts_pods),
             children,
             stages: if has_rollout { preview.stages.iter().map(StageView::of).collect() } else { Vec::new() },
@@ -131,6 +150,12 @@ impl AppChange {
                 text::list_all(released)
             )
         }));
+        text += &text::lines(self.cron_jobs.iter().map(CronJobMove::to_line));
+        text += &text::lines(
+            self.added_secrets
+                .iter()
+                .map(|name| format!("  + delivers the Secret {name}, if it is labelled for delivery")),
+        );
         for ChildrenDiff { clusters, restarts_pods, effects, diff } in &self.children {
             let effect = if *restarts_pods { "pods restart" } else { "no pod restarts" };
             text += &format!("  ~ children on {} ({effect}):\n", short_list(clusters));
@@ -234,8 +259,9 @@ mod tests {
             ClusterWait { reason: Reason::Paused, message: "the rollout is paused".into(), until: None };
         let mut preview = Preview::default();
         preview.waits = ["a", "b"].map(|name| (ClusterName::new(name), paused.clone())).into();
+        let app = serde_json::from_value(json!({"metadata": {}})).unwrap();
         let change =
-            AppChange::new(&AppId::new("team", "shop"), true, [].into(), &[].into(), &preview).unwrap();
+            AppChange::new(&AppId::new("team", "shop"), None, &app, [].into(), &[].into(), &preview).unwrap();
         assert!(change.to_text().ends_with("\n  deferred on a, b: the rollout is paused\n"));
         assert_eq!(
             json!(change)["rolloutWaits"],

@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value, json};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Returns the live object with the manifest's spec, labels and annotations applied to it.
 pub fn apply_manifest(live: &Value, manifest: &Value) -> Value {

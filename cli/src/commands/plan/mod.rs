@@ -6,6 +6,7 @@
 mod change;
 mod child_diff;
 mod child_effects;
+mod cron_moves;
 mod dry_run;
 mod merge;
 
@@ -125,6 +126,7 @@ async fn make_plan(
         let id = AppId::checked(namespace.unwrap_or(client.namespace()), name)?;
         let api = client.raw_api::<WebApp>(Some(&id.namespace));
         let DryRunResult { live, proposed } = dry_run(client, &api, name, manifest).await?;
+        warn_of_dropped_nulls(&id, live.as_ref(), manifest);
         let live = live.map(serde_json::from_value).transpose()?;
         apps.insert(id, AppVersions { live, proposed: serde_json::from_value(proposed)? });
     }
@@ -137,6 +139,17 @@ async fn make_plan(
     }
     let has_changes = !cluster_changes.is_empty() || !app_changes.is_empty();
     Ok(PlanOutput { has_changes, clusters: cluster_changes, apps: app_changes })
+}
+
+/// Warns if the plan counts on a null that the user's way of applying would drop. A manifest has nulls only in patches.
+fn warn_of_dropped_nulls(id: &AppId, live: Option<&Value>, manifest: &Value) {
+    let is_applied_client_side =
+        live.is_some_and(|live| live["metadata"]["annotations"][merge::LAST_APPLIED].is_string());
+    if is_applied_client_side && without_nulls(manifest.clone()) != *manifest {
+        terminal::warn(&format!(
+            "a patch of {id} has a null, which `kubectl apply` drops without --server-side; write {{$patch: delete}} in its place"
+        ));
+    }
 }
 
 /// Applies the MemberCluster manifests to `proposed_fleet`, and returns those that change something, sorted by name.
@@ -184,7 +197,7 @@ async fn plan_app(
             fleet
                 .preview_input(id, app, &[])
                 .preview()
-                .map(|preview| (preview.clusters, preview.held_removals))
+                .map(|preview| (preview.clusters, preview.held_removals, preview.unable))
         };
         if changed_fields.is_empty()
             && final_state(&fleet.live, live_app) == final_state(&fleet.proposed, &app.proposed)
@@ -196,8 +209,7 @@ async fn plan_app(
     }
     let input = fleet.proposed.preview_input(id, &app.proposed, &revisions);
     let preview = input.preview().map_err(|error| anyhow!("{id} is invalid: {error}"))?;
-    let is_new = app.live.is_none();
-    AppChange::new(id, is_new, changed_fields, &current, &preview).map(Some)
+    AppChange::new(id, app.live.as_ref(), &app.proposed, changed_fields, &current, &preview).map(Some)
 }
 
 impl AppVersions {

@@ -31,8 +31,8 @@ const CRD_TIMEOUT: Duration = Duration::from_secs(30);
 const HUB_TIMEOUT: Duration = Duration::from_secs(300);
 const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The fields of an app's status that describe its health, which is out of date by the time of a restore.
-const HEALTH_FIELDS: [&str; 6] =
-    ["conditions", "clusters", "problems", "summary", "columns", "readyReplicas"];
+const HEALTH_FIELDS: [&str; 7] =
+    ["conditions", "clusters", "problems", "summary", "columns", "readyReplicas", "cronJobs"];
 
 /// Restores everything except the fleet's keys. Each step needs the objects from the steps above it.
 pub async fn restore_objects(client: &ApiClient, backup: &Backup, hub_namespace: &str) -> Result<()> {
