@@ -25,7 +25,7 @@ pub struct OrphansArgs {
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = parse_qualified_name)]
     app: Option<String>,
 
-    /// Delete them, with all their children
+    /// Delete them, with all their children but claims and kept objects
     #[arg(long)]
     delete: bool,
 
@@ -124,7 +124,10 @@ fn confirm_deletion(selected: &[ClusterOrphans]) -> Result<()> {
             terminal::note(&format!("{} on {cluster}", orphan.app));
         }
     }
-    ensure!(terminal::confirm("Delete these, with all their children?")?, "nothing was deleted");
+    ensure!(
+        terminal::confirm("Delete these, with all their children but claims and kept objects?")?,
+        "nothing was deleted"
+    );
     Ok(())
 }
 
