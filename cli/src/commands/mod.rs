@@ -83,7 +83,7 @@ enum TopLevelCommand {
     Render(render::RenderArgs),
     /// Print WebApps for existing manifests or a running Deployment
     #[command(
-        after_help = "Examples:\n  helm template shop ./chart | flotilla import -f -\n  flotilla import deployment/shop --context fra-1"
+        after_help = "Examples:\n  helm template shop ./chart | flotilla import -f - --strict --secrets secrets.yaml\n  flotilla import deployment/shop --context fra-1"
     )]
     Import(import::ImportArgs),
     /// Write everything that a new hub needs, including the fleet's keys, to one private file

@@ -40,6 +40,18 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
+/// Replaces each folder among `paths` with the manifests in it.
+pub fn files_of(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        match path != "-" && path.is_dir() {
+            true => files.extend(manifest_files_in(path)?),
+            false => files.push(path.clone()),
+        }
+    }
+    Ok(files)
+}
+
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for path in paths {

@@ -1,237 +1,221 @@
-//! Turns each Deployment, with the objects that belong to it, into a WebApp. It does no I/O.
+//! Runs the steps of an import, from checked objects to WebApps. It does no I/O.
 
-use anyhow::{Context, Result};
-use flotilla_crds::{WebAppSpec, without_nulls};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail};
+use flotilla_crds::without_nulls;
+use flotilla_planner::format::short_list;
 use serde_json::{Value, json};
 
 use super::{
-    fields::{items, kind_and_name, list_or_null, selector_matches, take, take_fields, take_metadata_map},
+    advice,
+    app::{self, FittedApp, NamespaceContext},
+    fields::{DEPLOYMENT, is_kind, kind_and_name, name, take_fields},
+    grouping,
+    input::{self, InputNamespace, RestObject},
     notes::ImportNotes,
-    routes::{self, RouteKind},
-    service::convert_service,
-    workload::{convert_deployment, rename_container_references},
+    references::{References, produced_secret},
+    secrets, selectors,
 };
 
-pub struct ImportedApps {
+#[derive(Default)]
+pub struct ImportOptions<'a> {
+    /// The Deployment to import, if the objects are a whole running namespace.
+    pub running_deployment: Option<&'a str>,
+    /// The namespace of the objects that name none, unless the others show which it is.
+    pub namespace: Option<String>,
+    pub writes_secrets: bool,
+    pub writes_rest: bool,
+}
+
+#[derive(Default)]
+pub struct Imported {
     pub apps: Vec<Value>,
-    /// What could not be expressed, and what will differ.
-    pub notes: Vec<String>,
+    pub secrets: Vec<Value>,
+    pub rest: Vec<Value>,
 }
 
-/// Converts every Deployment in `objects`, or only the one named `only_deployment`. In that case `objects` is a whole
-/// namespace, so the objects that do not belong to the Deployment get no note.
-pub fn import(objects: Vec<Value>, only_deployment: Option<&str>) -> Result<ImportedApps> {
-    for object in &objects {
-        check_shape(object).with_context(|| format!("{} is malformed", kind_and_name(object)))?;
-    }
-    let (deployments, unclaimed): (Vec<_>, _) =
-        objects.into_iter().partition(|object| object["kind"] == "Deployment");
-    let mut importer = Importer {
-        unclaimed,
-        all_deployments: deployments.iter().map(DeploymentIdentity::of).collect(),
-        notes: ImportNotes::default(),
-    };
+struct Importer<'a> {
+    options: &'a ImportOptions<'a>,
+    notes: &'a mut ImportNotes,
+    imported: Imported,
+    rest: Vec<RestObject>,
+}
 
-    let mut apps = Vec::new();
-    for deployment in deployments {
-        if only_deployment.is_none_or(|name| deployment["metadata"]["name"] == name) {
-            let title = kind_and_name(&deployment);
-            apps.push(importer.import_app(deployment).with_context(|| format!("cannot import {title}"))?);
+pub fn import(objects: Vec<Value>, options: &ImportOptions, notes: &mut ImportNotes) -> Result<Imported> {
+    let no_app_error = explain_no_app(&objects, options);
+    let (namespaces, mut rest) = input::triage(objects, options.namespace.as_deref(), notes);
+    if options.running_deployment.is_some() {
+        rest.clear();
+    }
+    for RestObject { object, .. } in &mut rest {
+        input::clean_rest(object);
+        if is_kind(object, "Secret") {
+            take_fields(object, "", &["data", "stringData"]);
         }
     }
-
-    let Importer { unclaimed, mut notes, .. } = importer;
-    if only_deployment.is_none() {
-        for object in &unclaimed {
-            notes.add(format!(
-                "{} is part of no WebApp; put it on the members yourself",
-                kind_and_name(object)
-            ));
-        }
+    let mut importer = Importer { options, notes, imported: Imported::default(), rest };
+    for (name, namespace) in namespaces {
+        importer.import_namespace(&name, namespace)?;
     }
-    Ok(ImportedApps { apps, notes: notes.lines })
+    if importer.imported.apps.is_empty() {
+        bail!(no_app_error);
+    }
+    importer.finish_rest();
+    advice::add(&importer.imported.apps, importer.notes);
+    Ok(importer.imported)
 }
 
-/// Checks the types of the fields in a Deployment or a Service. The conversion writes into those two kinds by index,
-/// which would panic on a field of the wrong type.
-fn check_shape(object: &Value) -> serde_json::Result<()> {
-    match object["kind"].as_str() {
-        Some("Deployment") => serde_json::from_value::<Deployment>(object.clone()).map(drop),
-        Some("Service") if object["apiVersion"] == "v1" => {
-            serde_json::from_value::<Service>(object.clone()).map(drop)
-        }
-        _ => Ok(()),
+fn explain_no_app(objects: &[Value], options: &ImportOptions) -> String {
+    let is_wanted = |object: &&Value| options.running_deployment.is_none_or(|wanted| name(object) == wanted);
+    if let Some(deployment) = objects.iter().filter(is_wanted).find(|object| is_kind(object, DEPLOYMENT)) {
+        return format!(
+            "no WebApp can start from {}: an app is named like its Deployment, so metadata.name must be at most 63 \
+             lower-case letters, digits and inner '-', starting with a letter, and it must be no Helm test",
+            kind_and_name(deployment)
+        );
     }
-}
-
-/// The values by which other objects refer to a Deployment. Each is null if the manifest does not have it.
-struct DeploymentIdentity {
-    namespace: Value,
-    name: Value,
-    pod_labels: Value,
-}
-
-impl DeploymentIdentity {
-    fn of(deployment: &Value) -> Self {
-        Self {
-            namespace: deployment["metadata"]["namespace"].clone(),
-            name: deployment["metadata"]["name"].clone(),
-            pod_labels: deployment["spec"]["template"]["metadata"]["labels"].clone(),
-        }
-    }
-
-    fn is_selected_by(&self, service: &Value) -> bool {
-        self.namespace == service["metadata"]["namespace"]
-            && selector_matches(&service["spec"]["selector"], &self.pod_labels)
+    let start = "each WebApp starts from a Deployment, and there is no such Deployment in the input";
+    let mut objects: Vec<_> = objects.iter().collect();
+    objects.sort_by_key(|object| object["spec"]["template"].is_null());
+    match objects.is_empty() {
+        true => format!("{start}, which is empty; check the command that made it"),
+        false => format!(
+            "{start}, which has {}; import it together with the app that uses it",
+            short_list(objects.into_iter().map(kind_and_name))
+        ),
     }
 }
 
-struct Importer {
-    /// The objects other than Deployments that no app has claimed yet.
-    unclaimed: Vec<Value>,
-    all_deployments: Vec<DeploymentIdentity>,
-    notes: ImportNotes,
-}
+impl Importer<'_> {
+    fn import_namespace(&mut self, namespace: &str, input: InputNamespace) -> Result<()> {
+        let running_deployment = self.options.running_deployment;
+        let InputNamespace { is_explicit, objects: originals } = input;
+        let mut cleaned = originals.clone();
+        let changes = input::clean_namespace(&mut cleaned, running_deployment.is_some());
+        let (mut secrets, objects): (Vec<_>, Vec<_>) =
+            cleaned.into_iter().partition(|object| is_kind(object, "Secret"));
+        let references: Vec<_> = objects.iter().map(References::of).collect();
+        let groups = grouping::group(&objects, &references, running_deployment, self.notes);
 
-impl Importer {
-    fn import_app(&mut self, deployment: Value) -> Result<Value> {
-        let app = DeploymentIdentity::of(&deployment);
-        let workload = convert_deployment(deployment, &mut self.notes)?;
-        let mut spec = workload.spec;
-        self.add_service_account(&app, &mut spec);
-        self.add_autoscaler(&app, &workload.original_container_name, &mut spec);
-        self.add_disruption_budget(&app, &mut spec);
-        if let Some(main_service_name) = self.add_services(&app, &mut spec) {
-            for kind in routes::KINDS {
-                self.add_route(&app, &kind, &main_service_name, &mut spec);
-            }
-        }
-
-        let spec = without_nulls(spec);
-        // Parsing the result shows whether it is a well-formed WebApp.
-        serde_json::from_value::<WebAppSpec>(spec.clone())?;
-        let metadata = without_nulls(json!({"name": app.name, "namespace": app.namespace}));
-        Ok(
-            json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": metadata, "spec": spec}),
-        )
-    }
-
-    /// Takes the first unclaimed object of a kind in the app's namespace for which `belongs_to_app` is true.
-    fn claim(
-        &mut self,
-        app: &DeploymentIdentity,
-        kind: &str,
-        belongs_to_app: impl Fn(&Value) -> bool,
-    ) -> Option<Value> {
-        let index = self.unclaimed.iter().position(|object| {
-            object["kind"] == kind
-                && object["metadata"]["namespace"] == app.namespace
-                && belongs_to_app(object)
-        })?;
-        Some(self.unclaimed.remove(index))
-    }
-
-    fn add_service_account(&mut self, app: &DeploymentIdentity, spec: &mut Value) {
-        let account_name = spec["serviceAccount"]["name"].clone();
-        let is_used_by_app = |account: &Value| account["metadata"]["name"] == account_name;
-        let Some(mut account) = self.claim(app, "ServiceAccount", is_used_by_app) else { return };
-        spec["serviceAccount"]["create"] = json!(true);
-        spec["serviceAccount"]["annotations"] = take_metadata_map(&mut account, "/metadata/annotations");
-        self.notes.add_remaining_fields(&account);
-    }
-
-    fn add_autoscaler(
-        &mut self,
-        app: &DeploymentIdentity,
-        original_container_name: &Value,
-        spec: &mut Value,
-    ) {
-        let targets_app = |hpa: &Value| {
-            let target = &hpa["spec"]["scaleTargetRef"];
-            target["kind"] == "Deployment" && target["name"] == app.name
+        let context = NamespaceContext {
+            name: namespace,
+            objects: &objects,
+            references: &references,
+            selectors: objects.iter().flat_map(selectors::of).collect(),
+            delivered_secrets: secrets.iter().map(name).filter(|_| self.options.writes_secrets).collect(),
+            is_running: running_deployment.is_some(),
         };
-        let Some(mut hpa) = self.claim(app, "HorizontalPodAutoscaler", targets_app) else { return };
-        rename_container_references(&mut hpa, original_container_name);
-        take(&mut hpa, "/spec/scaleTargetRef");
-        let mut autoscaling =
-            take_fields(&mut hpa, "/spec", &["minReplicas", "maxReplicas", "metrics", "behavior"]);
-        // autoscaling/v1 has this field in place of `metrics`.
-        if let percent @ Value::Number(_) = take(&mut hpa, "/spec/targetCPUUtilizationPercentage") {
-            let target = json!({"type": "Utilization", "averageUtilization": percent});
-            autoscaling["metrics"] =
-                json!([{"type": "Resource", "resource": {"name": "cpu", "target": target}}]);
-        }
-        autoscaling["enabled"] = json!(true);
-        spec["autoscaling"] = autoscaling;
-        spec["replicas"] = Value::Null;
-        self.notes.add_remaining_fields(&hpa);
-        self.notes.add_rename(&hpa, &app.name);
-    }
+        let convert = |group| {
+            app::convert(group, &context)
+                .with_context(|| format!("cannot import {}", kind_and_name(&group.main)))
+        };
+        let mut apps = groups.iter().map(convert).collect::<Result<Vec<_>>>()?;
 
-    fn add_disruption_budget(&mut self, app: &DeploymentIdentity, spec: &mut Value) {
-        let selects_app =
-            |budget: &Value| selector_matches(&budget["spec"]["selector"]["matchLabels"], &app.pod_labels);
-        let Some(mut budget) = self.claim(app, "PodDisruptionBudget", selects_app) else { return };
-        take(&mut budget, "/spec/selector/matchLabels");
-        spec["disruptionBudget"] = take_fields(&mut budget, "/spec", &["maxUnavailable", "minAvailable"]);
-        self.notes.add_remaining_fields(&budget);
-        self.notes.add_rename(&budget, &app.name);
-    }
-
-    /// Adds the Services that select the app's pods, and returns the name of the main one, if there is any.
-    fn add_services(&mut self, app: &DeploymentIdentity, spec: &mut Value) -> Option<Value> {
-        let selects_app = |service: &Value| service["apiVersion"] == "v1" && app.is_selected_by(service);
-        let mut services: Vec<_> = std::iter::from_fn(|| self.claim(app, "Service", selects_app)).collect();
-        if services.is_empty() {
-            // A WebApp that has ports gets a Service by default.
-            let has_ports = items(&spec["ports"]).next().is_some();
-            if has_ports {
-                spec["service"] = json!({"enabled": false});
+        let children: Vec<_> = apps.iter().flat_map(|app| app.children.clone()).collect();
+        let titles: BTreeSet<_> = children.iter().map(kind_and_name).collect();
+        for (title, change) in changes {
+            if running_deployment.is_none() || titles.contains(&title) {
+                self.notes.append(change);
             }
-            return None;
+        }
+        self.report_differences(&apps, &originals, &children);
+        if running_deployment.is_some() {
+            self.keep_used_secrets(&mut secrets, &children);
         }
 
-        // The first Service becomes the main one. A WebApp's routes can lead only to that, so one that has a route is
-        // preferred, and after that the one with the app's name.
-        services.sort_by_key(|service| {
-            let name = &service["metadata"]["name"];
-            let has_route = self.unclaimed.iter().any(|route| routes::leads_to(route, name));
-            (!has_route, *name != app.name)
-        });
-        let mut converted = Vec::new();
-        for service in services {
-            let selected =
-                self.all_deployments.iter().filter(|deployment| deployment.is_selected_by(&service));
-            let is_shared = selected.count() > 1;
-            converted.push(convert_service(service, is_shared, &mut self.notes));
+        let in_namespace = |mut object: Value| {
+            object["metadata"]["namespace"] = json!(is_explicit.then_some(namespace));
+            without_nulls(object)
+        };
+        if self.options.writes_secrets {
+            secrets::deliver(&mut secrets, &mut apps, self.notes);
         }
-        spec["service"] = converted.remove(0);
-        spec["extraServices"] = list_or_null(converted);
-        Some(spec["service"]["name"].clone())
+        let no_app = format!("is in the namespace {namespace}, which has no app");
+        self.add_secrets(secrets.into_iter().map(in_namespace).collect(), apps.is_empty().then_some(&no_app));
+        if apps.is_empty() {
+            self.rest.extend(
+                objects.iter().map(|object| RestObject {
+                    object: in_namespace(object.clone()),
+                    reason: no_app.clone(),
+                }),
+            );
+        }
+        for FittedApp { spec, generated, overflow, .. } in apps {
+            self.rest.extend(
+                overflow
+                    .into_iter()
+                    .map(|(object, reason)| RestObject { object: in_namespace(object), reason }),
+            );
+            let metadata = json!({"name": name(&generated[0])});
+            let app = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "WebApp", "metadata": metadata, "spec": spec});
+            self.imported.apps.push(in_namespace(app));
+        }
+        Ok(())
     }
 
-    /// Adds the first route of a kind that leads to the main Service and can be expressed. The others get a note.
-    fn add_route(
-        &mut self,
-        app: &DeploymentIdentity,
-        route_kind: &RouteKind,
-        service_name: &Value,
-        spec: &mut Value,
-    ) {
-        let RouteKind { kind, spec_field, convert } = *route_kind;
-        while let Some(mut route) = self.claim(app, kind, |route| routes::leads_to(route, service_name)) {
-            match convert(&mut route, service_name) {
-                Some(converted) if spec[spec_field].is_null() => {
-                    spec[spec_field] = converted;
-                    self.notes.add_remaining_fields(&route);
-                    self.notes.add_rename(&route, &app.name);
-                }
-                _ => self.notes.add(format!(
-                    "{} is left out: a WebApp has one {kind}, whose rules all lead to its main Service alike",
-                    kind_and_name(&route)
-                )),
+    /// Reports whatever the rendered children have otherwise than the input.
+    fn report_differences(&mut self, apps: &[FittedApp], originals: &[Value], children: &[Value]) {
+        for (title, patch) in apps.iter().flat_map(|app| &app.differences) {
+            let fields = short_list(app::changed_fields(patch));
+            self.notes.add_loss(title.clone(), &format!("will differ from the input in {fields}"));
+        }
+        for title in selectors::changed_selections(originals, children) {
+            self.notes
+                .add_loss(title, "will not select the same pods or Services as before; check its selectors");
+        }
+    }
+
+    /// Keeps those Secrets of a running namespace that the app uses, and that no operator makes for it.
+    fn keep_used_secrets(&mut self, secrets: &mut Vec<Value>, children: &[Value]) {
+        let references: Vec<_> = children.iter().map(References::of).collect();
+        let mut used: BTreeSet<_> =
+            references.iter().flat_map(|references| references.names_of_kind("Secret")).collect();
+        used.retain(|name| children.iter().all(|child| produced_secret(child) != Some(name)));
+        secrets.retain(|secret| used.contains(name(secret)));
+        if !secrets.is_empty() {
+            self.notes.add(
+                "pods read a delivered Secret under a name that follows its content, so they restart once when you \
+                 apply the Secrets; adoption alone does not restart them"
+                    .into(),
+            );
+        } else if !used.is_empty() && !self.options.writes_secrets {
+            let subject = format!("Secret {}", short_list(used));
+            self.notes.add_loss(subject, "must be on each member; give --secrets FILE to have it delivered");
+        }
+    }
+
+    fn add_secrets(&mut self, secrets: Vec<Value>, why_undelivered: Option<&String>) {
+        for secret in secrets {
+            if !self.options.writes_secrets {
+                self.notes.add_loss(
+                    kind_and_name(&secret),
+                    "is left out; give --secrets FILE to have it delivered",
+                );
+                continue;
             }
+            if let Some(reason) = why_undelivered {
+                self.notes
+                    .add(format!("{} {reason}, so put it on the members yourself", kind_and_name(&secret)));
+            }
+            self.imported.secrets.push(secret);
+        }
+    }
+
+    fn finish_rest(&mut self) {
+        let mut by_reason = BTreeMap::<String, Vec<String>>::new();
+        for RestObject { object, reason } in std::mem::take(&mut self.rest) {
+            if self.options.writes_rest {
+                by_reason.entry(reason).or_default().push(kind_and_name(&object));
+                self.imported.rest.push(object);
+            } else {
+                let advice = "give --rest FILE to write it out, and apply it yourself";
+                self.notes.add_loss(kind_and_name(&object), &format!("is left out: it {reason}; {advice}"));
+            }
+        }
+        for (reason, titles) in by_reason {
+            self.notes
+                .add(format!("apply the --rest file yourself; it has what {reason}: {}", short_list(titles)));
         }
     }
 }

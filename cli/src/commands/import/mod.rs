@@ -1,41 +1,41 @@
 //! `flotilla import`: prints WebApps for existing manifests, or for a running Deployment.
 //!
-//! The conversion works on raw JSON, and moves each field that a WebApp can express out of the manifest. Whatever is
-//! left in the manifest at the end could not be expressed, and is reported in a note. Start at `convert`.
+//! It works on raw JSON, so that fields which this release does not know are kept. `convert` calls the steps in order:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `input` | Reads and checks the objects, and removes what tools and servers added to them |
+//! | `grouping` | Decides which app each object belongs to |
+//! | `app` | Writes one app's spec, renders it, and patches what still differs |
+//! | `secrets` | Prepares the Secrets for delivery |
+//! | `output` | Prints the apps, and writes the files |
 
+mod advice;
+mod app;
 mod convert;
-mod env;
+mod defaults;
 mod fields;
+mod grouping;
+mod input;
 mod notes;
-mod portable;
-mod routes;
-mod service;
+mod output;
+mod references;
+mod secrets;
+mod selectors;
 #[cfg(test)]
 mod tests;
-mod workload;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use kube::{api::ListParams, core::Request};
-use serde_json::{Value, json};
+use flotilla_planner::format::short_list;
 
-use self::fields::items;
+use self::convert::ImportOptions;
 use crate::{
-    client::{ApiClient, ConnectionArgs},
+    client::ConnectionArgs,
     manifest,
     view::{output::OutputFormat, terminal},
 };
-
-/// The API version, kind and plural of Deployments, and of each kind that may belong to one.
-const LISTED_KINDS: [(&str, &str, &str); 6] = [
-    ("apps/v1", "Deployment", "deployments"),
-    ("v1", "Service", "services"),
-    ("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers"),
-    ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
-    ("networking.k8s.io/v1", "Ingress", "ingresses"),
-    ("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes"),
-];
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
@@ -50,28 +50,54 @@ pub struct ImportArgs {
     /// The format to print them in
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: OutputFormat,
+
+    /// Write the Secrets to this private file, labelled for delivery
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+
+    /// Write what no app can hold, such as cluster-scoped objects, to this file
+    #[arg(long, value_name = "FILE")]
+    rest: Option<PathBuf>,
+
+    /// Fail if anything is neither printed nor written
+    #[arg(long)]
+    strict: bool,
 }
 
 pub async fn run(connection: ConnectionArgs, args: ImportArgs) -> Result<()> {
-    let (imported, source) = match &args.deployment {
-        Some(argument) => {
-            let name = deployment_name(argument)?;
-            let client = connection.connect().await?;
-            let source =
-                format!("the namespace {} at {}; check -n and --context", client.namespace(), client.server);
-            (convert::import(list_namespace(&client).await?, Some(name))?, source)
-        }
-        None => (convert::import(manifest::read_all(&args.filename)?, None)?, "the input".into()),
+    let files = manifest::files_of(&args.filename)?;
+    output::check_paths(args.secrets.as_deref(), args.rest.as_deref(), &files)?;
+    let options = ImportOptions {
+        running_deployment: args.deployment.as_deref().map(deployment_name).transpose()?,
+        namespace: connection.namespace.clone(),
+        writes_secrets: args.secrets.is_some(),
+        writes_rest: args.rest.is_some(),
     };
-    ensure!(
-        !imported.apps.is_empty(),
-        "each WebApp starts from a Deployment, and there is no such Deployment in {source}"
-    );
-    terminal::print(&args.output.serialize_manifests(&imported.apps)?)?;
-    for note in &imported.notes {
+    let mut notes = notes::ImportNotes::default();
+    let objects = match options.running_deployment {
+        Some(name) => {
+            let client = connection.connect().await?;
+            input::read_namespace(&client, name, options.writes_secrets, &mut notes).await?
+        }
+        None => input::read_files(&files)?,
+    };
+    let imported = convert::import(objects, &options, &mut notes)?;
+
+    for (path, objects) in [(&args.secrets, &imported.secrets), (&args.rest, &imported.rest)] {
+        if let Some(path) = path {
+            output::write_private_file(path, &output::serialize(args.output, objects)?)?;
+        }
+    }
+    terminal::print(&output::serialize(args.output, &imported.apps)?)?;
+    for note in &notes.lines {
         terminal::note(&format!("note: {note}"));
     }
     terminal::note("Add a placement. Where the app runs already, add `adopt: true` too.");
+    ensure!(
+        !args.strict || notes.lost.is_empty(),
+        "--strict fails, because the output lacks some or all of {}; the notes above say why",
+        short_list(&notes.lost)
+    );
     Ok(())
 }
 
@@ -80,28 +106,4 @@ fn deployment_name(argument: &str) -> Result<&str> {
         Some(("deployment" | "deployments" | "deploy" | "deployment.apps", name)) => Ok(name),
         _ => bail!("name the Deployment as deployment/NAME, or give files with -f"),
     }
-}
-
-/// Lists the namespace's objects of each of [`LISTED_KINDS`], and skips a kind that the cluster does not serve.
-async fn list_namespace(client: &ApiClient) -> Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    for (api_version, kind, plural) in LISTED_KINDS {
-        let root = if api_version == "v1" { "api" } else { "apis" };
-        let path = format!("/{root}/{api_version}/namespaces/{}/{plural}", client.namespace());
-        let request = Request::new(path).list(&ListParams::default())?;
-        let list_if_served = async {
-            match client.kube().request::<Value>(request).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(Value::Null),
-                response => response,
-            }
-        };
-        let list = client.call(&format!("list the {plural}"), list_if_served).await?;
-        for mut object in items(&list["items"]).cloned() {
-            // The items of a list do not repeat their type.
-            object["apiVersion"] = json!(api_version);
-            object["kind"] = json!(kind);
-            objects.push(flotilla_crds::without_nulls(object));
-        }
-    }
-    Ok(objects)
 }

@@ -1,12 +1,14 @@
-//! The notes that tell the user what could not be imported, and what will differ.
+//! The notes that tell the user what to do next, and what the output lacks.
 
 use serde_json::Value;
 
-use super::fields::{kind_and_name, remaining_fields};
+use super::fields::kind_and_name;
 
 #[derive(Default)]
 pub struct ImportNotes {
     pub lines: Vec<String>,
+    /// The objects that are neither printed nor written in full. Any of them fails `--strict`.
+    pub lost: Vec<String>,
 }
 
 impl ImportNotes {
@@ -19,21 +21,14 @@ impl ImportNotes {
         self.lines.extend(notes.into_iter().map(|note| format!("{}: {note}", kind_and_name(object))));
     }
 
-    /// Adds a note about the fields that are still in the object after its conversion, if there are any.
-    pub fn add_remaining_fields(&mut self, object: &Value) {
-        let fields = remaining_fields(object);
-        if !fields.is_empty() {
-            self.add_about(object, [format!("cannot express {}", fields.join(", "))]);
-        }
+    pub fn append(&mut self, other: Self) {
+        self.lines.extend(other.lines);
+        self.lost.extend(other.lost);
     }
 
-    /// Adds a note if the object's name differs from the app's, for a kind of child that is always named after its app.
-    pub fn add_rename(&mut self, object: &Value, app_name: &Value) {
-        if object["metadata"]["name"] != *app_name {
-            self.add(format!(
-                "{} will be named {app_name}; delete the old one afterwards",
-                kind_and_name(object)
-            ));
-        }
+    /// Records that the output lacks something. `predicate` follows `subject` in the note, as in "is left out".
+    pub fn add_loss(&mut self, subject: String, predicate: &str) {
+        self.add(format!("{subject} {predicate}"));
+        self.lost.push(subject);
     }
 }

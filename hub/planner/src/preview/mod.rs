@@ -13,14 +13,25 @@ use serde_json::Value;
 pub use crate::compat::preview::{Outlook, Part, Setting};
 use crate::{
     model::DeliverableSecrets,
-    render::{RenderCache, RenderTarget, Renderer},
-    revision::Revision,
+    render::{RenderCache, RenderTarget, Renderer, VARIABLE_FIELDS, for_each_string},
+    revision::{Revision, escape_variables},
     validation::check_spec,
 };
 pub use crate::{
     model::Share,
     rollout::{ClusterWait, StagePlan},
 };
+
+/// Escapes every string of a spec in which cluster variables are expanded, so that it renders as typed.
+pub fn escape_spec(spec: &mut Value) {
+    let mut escape = |text: &mut String| {
+        *text = escape_variables(text);
+        Ok(())
+    };
+    for path in VARIABLE_FIELDS {
+        for_each_string(spec, path, &mut escape).ok();
+    }
+}
 
 /// Renders a spec for one cluster, with no fleet. `delivered` has the short hashes of the Secrets that the hub
 /// delivers. Those appear without their values.

@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{
-    env,
-    fields::{items, take, take_fields, take_list},
-};
+use super::env;
+use crate::commands::import::fields::{items, take, take_fields, take_list};
 
 /// Leaves one entry for each key in the keyed lists of a pod spec, as server-side apply requires. Returns a note for
 /// each change that could matter.
@@ -38,7 +36,7 @@ fn remove_container_duplicates(container: &mut Value) -> Vec<String> {
 fn merge_host_aliases(pod: &mut Value) {
     for mut duplicate in take_duplicates(list_mut(pod, "hostAliases"), |alias| alias["ip"].to_string()) {
         let mut aliases = list_mut(pod, "hostAliases").into_iter().flatten();
-        if let Some(first) = aliases.find(|alias| alias["ip"] == duplicate["ip"]) {
+        if let Some(first) = aliases.find(|alias| alias.is_object() && alias["ip"] == duplicate["ip"]) {
             let hostnames =
                 [take_list(first, "/hostnames"), take_list(&mut duplicate, "/hostnames")].concat();
             first["hostnames"] = json!(hostnames);
@@ -46,15 +44,13 @@ fn merge_host_aliases(pod: &mut Value) {
     }
 }
 
-/// Removes the addresses and node ports that a cluster allocated, if the Service was read from a cluster. Returns a
-/// note for each node port.
+/// Removes the addresses and node ports that a cluster allocated to a Service. Returns a note for each node port.
 pub fn remove_allocations(service: &mut Value) -> Vec<String> {
     let metadata = service["metadata"].clone();
-    let is_from_cluster = !metadata["uid"].is_null() || !metadata["resourceVersion"].is_null();
-    if !is_from_cluster {
-        return Vec::new();
+    if service["spec"]["clusterIP"] != "None" {
+        take(service, "/spec/clusterIP");
     }
-    take_fields(service, "/spec", &["clusterIP", "clusterIPs", "ipFamilies", "healthCheckNodePort"]);
+    take_fields(service, "/spec", &["clusterIPs", "ipFamilies", "healthCheckNodePort"]);
     let mut notes = Vec::new();
     for port in service.get_mut("spec").and_then(|spec| list_mut(spec, "ports")).into_iter().flatten() {
         if !port["nodePort"].is_null() && !is_node_port_declared(&metadata, port) {

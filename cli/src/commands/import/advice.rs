@@ -1,0 +1,100 @@
+//! The notes on what the printed apps need from the user or from the members.
+
+use std::collections::BTreeSet;
+
+use flotilla_planner::format::short_list;
+use serde_json::Value;
+
+use super::{
+    fields::{CRON_JOB, STATEFUL_SET, entries, group_kind, is_kind, items, kind_and_name, name, text},
+    notes::ImportNotes,
+};
+
+/// Client-side apply keeps a copy of the object in an annotation, and annotations may have this much in all.
+const MAX_CLIENT_SIDE_APPLY_BYTES: usize = 256 * 1024;
+
+pub fn add(apps: &[Value], notes: &mut ImportNotes) {
+    for app in apps {
+        notes.add_about(app, advice_for(&app["spec"]));
+    }
+    let objects = apps.iter().flat_map(|app| items(&app["spec"]["objects"]));
+    let kinds: BTreeSet<_> =
+        objects.map(group_kind).filter(|kind| !DEFAULT_ALLOWED_KINDS.contains(&kind.as_str())).collect();
+    if !kinds.is_empty() {
+        notes.add(format!(
+            "each member must add these kinds to its agent's allowKinds: {}",
+            Vec::from_iter(kinds).join(",")
+        ));
+    }
+}
+
+fn advice_for(spec: &Value) -> Vec<String> {
+    let mut advice = Vec::new();
+    let objects = || items(&spec["objects"]);
+    if spec["cronJobs"].is_array() {
+        advice.push(format!(
+            "its cron jobs ({}) have per: Fleet, so each runs on one cluster and no work is done twice; write per: \
+             Cluster for one that every cluster needs",
+            short_list(items(&spec["cronJobs"]).map(|job| text(&job["name"])))
+        ));
+    }
+    for cron_job in objects().filter(|object| is_kind(object, CRON_JOB)) {
+        advice.push(format!(
+            "{} does not fit in cronJobs, so it is in objects and runs on every cluster",
+            kind_and_name(cron_job)
+        ));
+    }
+    if objects().any(|object| is_kind(object, STATEFUL_SET) || is_kind(object, "PersistentVolumeClaim")) {
+        advice.push(
+            "it has data, so failover and drain do not move it unless placement.moveWithoutData is true"
+                .into(),
+        );
+    }
+    let config_maps: Vec<_> = objects().filter(|object| is_kind(object, "ConfigMap")).map(name).collect();
+    if !config_maps.is_empty()
+        && entries(&spec["podAnnotations"]).any(|(key, _)| key.starts_with("checksum/"))
+    {
+        advice.push(format!(
+            "editing the ConfigMap {} in objects restarts no pod; change the checksum in podAnnotations with it",
+            short_list(config_maps)
+        ));
+    }
+    let is_image_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@[]".contains(c);
+    let image = text(&spec["image"]);
+    let repository =
+        image.rsplit('/').next().and_then(|last| last.split([':', '@']).next()).unwrap_or_default();
+    if !image.chars().all(is_image_character)
+        || image.ends_with(':')
+        || repository.is_empty()
+        || repository.contains(char::is_uppercase)
+    {
+        advice.push(format!("the hub will refuse the image {image:?}; write a reference such as nginx:1.27"));
+    }
+    if spec.to_string().len() > MAX_CLIENT_SIDE_APPLY_BYTES - 1024 {
+        advice.push("it is too large for a client-side apply; use kubectl apply --server-side".into());
+    }
+    advice
+}
+
+/// The kinds that a member takes unless it has a list of its own.
+const DEFAULT_ALLOWED_KINDS: [&str; 19] = [
+    "ServiceAccount",
+    "ConfigMap",
+    "Service",
+    "PersistentVolumeClaim",
+    "Deployment.apps",
+    "StatefulSet.apps",
+    "DaemonSet.apps",
+    "CronJob.batch",
+    "HorizontalPodAutoscaler.autoscaling",
+    "PodDisruptionBudget.policy",
+    "Ingress.networking.k8s.io",
+    "NetworkPolicy.networking.k8s.io",
+    "HTTPRoute.gateway.networking.k8s.io",
+    "GRPCRoute.gateway.networking.k8s.io",
+    "ServiceMonitor.monitoring.coreos.com",
+    "PodMonitor.monitoring.coreos.com",
+    "PrometheusRule.monitoring.coreos.com",
+    "Certificate.cert-manager.io",
+    "Secret",
+];
