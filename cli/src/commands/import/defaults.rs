@@ -54,6 +54,7 @@ const SERVICE_SPEC: Defaults = &[
     ("/allocateLoadBalancerNodePorts", "true"),
     ("/clusterIP", r#""""#),
     ("/externalTrafficPolicy", r#""Cluster""#),
+    ("/externalTrafficPolicy", r#""""#),
     ("/internalTrafficPolicy", r#""Cluster""#),
     ("/ipFamilyPolicy", r#""SingleStack""#),
     ("/loadBalancerIP", r#""""#),
@@ -63,8 +64,10 @@ const SERVICE_SPEC: Defaults = &[
     ("/publishNotReadyAddresses", "false"),
     ("/selector", "{}"),
     ("/sessionAffinity", r#""None""#),
+    ("/sessionAffinity", r#""""#),
     ("/sessionAffinityConfig", r#"{"clientIP": {"timeoutSeconds": 10800}}"#),
     ("/type", r#""ClusterIP""#),
+    ("/type", r#""""#),
 ];
 
 const AUTOSCALER_SPEC: Defaults = &[
@@ -107,6 +110,7 @@ const POD_SPEC: Defaults = &[
 ];
 
 const CONTAINER: Defaults = &[
+    ("/env/*/value", r#""""#),
     ("/env/*/valueFrom/fieldRef/apiVersion", r#""v1""#),
     ("/env/*/valueFrom/resourceFieldRef/divisor", r#""0""#),
     ("/imagePullPolicy", r#""""#),
@@ -143,6 +147,7 @@ pub fn remove(object: &mut Value) {
         HTTP_ROUTE => HTTP_ROUTE_SPEC,
         INGRESS => &[("/rules/*/host", r#""""#)],
         "PersistentVolumeClaim" => &[("/volumeMode", r#""Filesystem""#)],
+        "ServiceAccount" => &[],
         _ => return,
     };
     // In these kinds, an empty list means the same as none.

@@ -95,7 +95,16 @@ impl Revision {
         }
 
         clear_default(&mut spec.ports, WebAppSpec::default().ports_or_default());
-        clear_default(&mut spec.container_name, WebAppSpec::DEFAULT_CONTAINER_NAME.into());
+        // Naming the main container also lets `podSpec` place it after another.
+        let containers = spec.pod_spec.as_ref().and_then(|pod| pod.0.get("containers")?.as_array());
+        if !containers
+            .into_iter()
+            .flatten()
+            .skip(1)
+            .any(|container| container["name"] == spec.container_name())
+        {
+            clear_default(&mut spec.container_name, WebAppSpec::DEFAULT_CONTAINER_NAME.into());
+        }
         spec.workers.iter_mut().flatten().for_each(|worker| clear_default(&mut worker.replicas, 1));
         clear_default(&mut spec.default_readiness_probe, true);
         spec.env.iter_mut().for_each(|variable| clear_default(&mut variable.value, String::new()));

@@ -4,7 +4,6 @@ use flotilla_proto::{annotation, label};
 use serde_json::{Value, json};
 
 use super::{
-    config,
     context::NamespaceContext,
     diff::{DiffOptions, diff},
 };
@@ -22,7 +21,6 @@ pub fn difference(
     deletes: bool,
 ) -> Option<Value> {
     let (mut actual, mut wanted) = (rendered.clone(), wanted.clone());
-    config::copy_generated_references(&actual, &mut wanted, app);
     ignore_added_labels(&mut actual, &wanted, context);
     take(&mut actual, "/metadata/namespace");
     retain_entries(&mut actual, "/metadata/annotations", |key, _| key != annotation::MAIN_CONTAINER);

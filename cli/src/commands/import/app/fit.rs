@@ -6,7 +6,7 @@ use flotilla_planner::preview;
 use flotilla_proto::{AppId, ClusterName};
 use serde_json::{Value, json};
 
-use super::{compare, context::NamespaceContext, draft::Draft, labels::CommonLabels, process};
+use super::{compare, config, context::NamespaceContext, draft::Draft, labels::CommonLabels, process};
 use crate::commands::import::fields::{is_same_object, items, kind_and_name, name, or_null, template, text};
 
 const MAX_OBJECTS: usize = 100;
@@ -29,14 +29,19 @@ pub struct FittedApp {
 }
 
 pub fn fit(draft: Draft, labels: &CommonLabels, context: &NamespaceContext) -> Result<FittedApp> {
-    let Draft { mut spec, generated, objects, .. } = draft;
-    let app = name(&generated[0]);
+    let Draft { mut spec, mut generated, objects, .. } = draft;
+    let app = &name(&generated[0]).to_owned();
     let difference = |children: &[Value], wanted: &Value, deletes: bool| {
         let child = children.iter().find(|child| is_same_object(child, wanted));
         child.map_or(Some(wanted.clone()), |child| compare::difference(child, wanted, app, context, deletes))
     };
 
     let (_, children) = render(&spec, app, context)?;
+    for wanted in &mut generated {
+        if let Some(child) = children.iter().find(|child| is_same_object(child, wanted)) {
+            config::copy_generated_references(child, wanted, app);
+        }
+    }
     for field in ["workers", "cronJobs"] {
         let processes = generated[1..]
             .iter()

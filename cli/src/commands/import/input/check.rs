@@ -14,6 +14,20 @@ use crate::commands::import::fields::{
     template_path, text,
 };
 
+/// The kinds whose misspelling would otherwise pass for a custom kind.
+const COMMON_KINDS: [&str; 10] = [
+    "ConfigMap",
+    "CronJob",
+    "DaemonSet",
+    "Deployment",
+    "HTTPRoute",
+    "Ingress",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+    "StatefulSet",
+];
+
 pub fn check_object(object: &Value) -> Result<()> {
     ensure!(
         GroupKind::of(object).is_some(),
@@ -27,7 +41,9 @@ pub fn check_object(object: &Value) -> Result<()> {
     if [DEPLOYMENT, CRON_JOB].contains(&group_kind(object).as_str()) {
         check_containers(object)?;
     }
-    for (index, port) in items(&object["spec"]["ports"]).enumerate() {
+    for (index, port) in
+        items(&object["spec"]["ports"]).enumerate().filter(|_| group_kind(object) == "Service")
+    {
         ensure!(
             text(&port["targetPort"]).parse::<u32>().is_err(),
             "spec.ports[{index}].targetPort is a number in quotes; remove the quotes"
@@ -108,7 +124,12 @@ fn check_types(object: &Value) -> Result<()> {
         _ if group_kind(object) == CRON_JOB => {
             bail!("apiVersion is {api_version}, and Kubernetes serves a CronJob only as batch/v1")
         }
-        _ => Ok(()),
+        (_, kind) => {
+            match COMMON_KINDS.iter().find(|known| known.eq_ignore_ascii_case(kind) && **known != kind) {
+                Some(known) => bail!("kind must be spelled {known}"),
+                None => Ok(()),
+            }
+        }
     }
 }
 
@@ -140,7 +161,14 @@ fn parse_as<K: DeserializeOwned + k8s_openapi::Resource>(object: &Value) -> Resu
 
 /// Names only the field, because the parser's own message would quote the value.
 fn check_secret(secret: &Value) -> Result<()> {
-    deserialize::<core::v1::Secret>(secret).map(drop).map_err(|error| match error.path().to_string() {
+    // Kubernetes allows line breaks in base64, and this parser does not.
+    let mut secret = secret.clone();
+    for value in secret["data"].as_object_mut().into_iter().flat_map(|data| data.values_mut()) {
+        if let Value::String(text) = value {
+            text.retain(|character| character != '\n' && character != '\r');
+        }
+    }
+    deserialize::<core::v1::Secret>(&secret).map(drop).map_err(|error| match error.path().to_string() {
         path if path.starts_with("data.") => {
             anyhow!("{path} must be base64 text; plain text goes in stringData")
         }
@@ -168,6 +196,13 @@ fn check_containers(workload: &Value) -> Result<()> {
                     port["containerPort"].as_i64().is_some_and(|number| (1..=65535).contains(&number)),
                     "{path}.ports[{index}].containerPort must be from 1 to 65535"
                 );
+            }
+            for probe in ["readinessProbe", "livenessProbe", "startupProbe"] {
+                let is_quoted =
+                    |(_, handler): &(&String, &Value)| text(&handler["port"]).parse::<u32>().is_ok();
+                if let Some((handler, _)) = entries(&container[probe]).find(is_quoted) {
+                    bail!("{path}.{probe}.{handler}.port is a number in quotes; remove the quotes");
+                }
             }
             if let Some(index) = items(&container["env"]).position(|entry| text(&entry["name"]).is_empty()) {
                 bail!("{path}.env[{index}].name is missing");

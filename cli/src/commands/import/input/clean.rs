@@ -41,7 +41,8 @@ const GENERATED_ANNOTATIONS: [&str; 19] = [
 ];
 
 /// The kinds that have named fields. Other kinds stay as their author wrote them, defaults included.
-const CONVERTED_KINDS: [&str; 7] = [DEPLOYMENT, CRON_JOB, "Service", AUTOSCALER, BUDGET, INGRESS, HTTP_ROUTE];
+const CONVERTED_KINDS: [&str; 8] =
+    [DEPLOYMENT, CRON_JOB, "Service", "ServiceAccount", AUTOSCALER, BUDGET, INGRESS, HTTP_ROUTE];
 
 /// Cleans the objects of one namespace. `keeps_templates` leaves the bookkeeping in pod templates, where removing it
 /// would restart the pods. Returns each object's kind and name, with the notes on it.

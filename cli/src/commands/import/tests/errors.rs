@@ -6,7 +6,7 @@ use super::{check_object, convert, deployment, object, service};
 
 #[test]
 fn an_error_names_the_field_and_the_fix() {
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "data": {"a": ""}, "stringData": {"b": ""}});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "keys"}, "data": {"a": "", "wrapped": "YWJj\nZGVm\n"}, "stringData": {"b": ""}});
     let (shop, front) = (deployment("shop", "shop:1"), service("front", json!({})));
     let container = "/spec/template/spec/containers/0";
     for (object, path, value, expected) in [
@@ -24,6 +24,7 @@ fn an_error_names_the_field_and_the_fix() {
         ),
         (&shop, container, json!({"name": "app"}), "spec.template.spec.containers[0].image is missing"),
         (&shop, "/spec", json!({}), "spec.template.spec.containers is missing or empty"),
+        (&front, "/kind", json!("SERVICE"), "kind must be spelled Service"),
         (&shop, "/metadata", json!({}), "metadata.name is missing; give the object a name"),
         (
             &shop,
