@@ -9,16 +9,16 @@ use std::{
 use flotilla_daemon::{admin::Readiness, lock, work_queue::WorkQueue};
 use flotilla_proto::{AppId, FleetId, Instruction, Refusal};
 use jiff::Timestamp;
-use kube::Client;
+use kube::{Client, api::ApiResource};
 use tokio::sync::{Notify, watch};
 use tracing::warn;
 
 use crate::{
     apply::NamespacePolicy,
-    kinds::ChildKind,
+    kinds::{AllowedKinds, ChildKind},
     link::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership},
     metrics::AgentMetrics,
-    options::AgentOptions,
+    options::{AgentCommand, AgentOptions},
     report::AgentUpdate,
     state::{AgentState, PeerAgents},
 };
@@ -28,17 +28,22 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 pub struct Agent {
     pub options: AgentOptions,
+    allowed_kinds: AllowedKinds,
     pub client: Client,
     pub fleet: FleetId,
     pub metrics: AgentMetrics,
     pub namespace_policy: NamespacePolicy,
     /// When each namespace was last found to exist and to be allowed.
     pub checked_namespaces: Mutex<BTreeMap<String, Instant>>,
+    /// Where each kind beyond the base ones is watched.
+    pub discovered_kinds: Mutex<BTreeMap<ChildKind, ApiResource>>,
     pub reconcile_queue: WorkQueue<AppId>,
     /// Signalled when the watches may have died unnoticed.
     pub restart_watches: Notify,
     /// Signalled when a child has been written whose CRD may have been missing before.
     pub crd_found: Notify,
+    /// Signalled when the apps may use other kinds than before.
+    pub used_kinds_changed: Notify,
     /// Signalled when another agent is known or suspected to run on this member.
     pub peers_changed: Notify,
     lost_after: watch::Sender<Duration>,
@@ -50,7 +55,7 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(
-        options: AgentOptions,
+        AgentCommand { options, allow_kinds }: AgentCommand,
         client: Client,
         membership: &Membership,
         readiness: Readiness,
@@ -60,6 +65,9 @@ impl Agent {
         Self {
             namespace_policy: NamespacePolicy::new(&options, &membership.hub_namespace),
             options,
+            allowed_kinds: allow_kinds,
+            discovered_kinds: Mutex::default(),
+            used_kinds_changed: Notify::new(),
             client,
             fleet: membership.fleet,
             metrics,
@@ -78,7 +86,7 @@ impl Agent {
 
     /// Returns whether this agent may watch and write objects of a kind.
     pub fn supports(&self, kind: ChildKind) -> bool {
-        !kind.row().holds_secrets || self.options.accept_secrets
+        self.allowed_kinds.contains(kind) && (!kind.row().holds_secrets || self.options.accept_secrets)
     }
 
     pub fn is_connected(&self) -> bool {
@@ -96,6 +104,9 @@ impl Agent {
     fn wake_tasks(&self, state: &mut AgentState) {
         for app_id in state.take_apps_to_reconcile() {
             self.reconcile_queue.add(app_id);
+        }
+        if std::mem::take(&mut state.have_used_kinds_changed) {
+            self.used_kinds_changed.notify_one();
         }
         if state.has_updates() {
             self.update_ready.notify_one();
@@ -153,8 +164,8 @@ impl LinkHost for Agent {
         &self.update_ready
     }
 
-    fn supports(&self, kind: ChildKind) -> bool {
-        Agent::supports(self, kind)
+    fn capabilities(&self) -> Vec<String> {
+        self.allowed_kinds.capabilities(|kind| self.supports(kind))
     }
 
     fn start_stream(&self) {

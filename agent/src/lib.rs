@@ -11,7 +11,7 @@
 //!
 //! | Folder | Job |
 //! | --- | --- |
-//! | [`kinds`] | The table of all that differs between kinds of child. A new kind is a new row in `kinds/table.rs` |
+//! | [`kinds`] | The table of all that differs between kinds of child. A kind with no row has the default one |
 //! | [`children`] | One child, as the hub wants it and as it is on the member |
 //! | [`state`] | All that the agent holds in memory, and what follows from it |
 //! | `cluster` | The watches and calls to the member's API server |
@@ -23,6 +23,7 @@ mod agent;
 pub mod apply;
 pub mod children;
 mod cluster;
+mod compare;
 mod compat;
 pub mod kinds;
 pub mod link;
@@ -38,5 +39,5 @@ mod tests;
 
 #[doc(hidden)]
 pub use compat::{Options, app, child, identity, ledger, member, seen, terms};
-pub use options::AgentOptions;
+pub use options::{AgentCommand, AgentOptions};
 pub use run::run;

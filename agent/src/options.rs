@@ -5,6 +5,26 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 
+use crate::kinds::AllowedKinds;
+
+// The released API fixes the fields of `AgentOptions`, so later flags go here. A doc comment would replace its help.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+pub struct AgentCommand {
+    #[command(flatten)]
+    pub options: AgentOptions,
+
+    /// The kinds that apps may use besides the nine base ones; `default` stands for the usual ones
+    #[arg(long, env = "FLOTILLA_ALLOW_KINDS", value_name = "Kind.group,...", default_value = "default")]
+    pub allow_kinds: AllowedKinds,
+}
+
+impl From<AgentOptions> for AgentCommand {
+    fn from(options: AgentOptions) -> Self {
+        Self { options, allow_kinds: AllowedKinds::default() }
+    }
+}
+
 /// Flotilla's agent: applies, repairs and reports on the apps of one member cluster.
 ///
 /// It reaches that cluster through KUBECONFIG or its pod's account. At its first start it needs a join token

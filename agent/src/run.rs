@@ -18,7 +18,7 @@ use crate::{
     cluster,
     link::{self, AgentIdentity},
     metrics::AgentMetrics,
-    options::AgentOptions,
+    options::AgentCommand,
 };
 
 const DEFAULT_ADMIN_PORT: u16 = 7481;
@@ -26,15 +26,16 @@ const CONCURRENT_RECONCILES: usize = 16;
 
 /// Runs the agent until it is told to stop. It may stop in the middle of any step, because each instruction is
 /// recorded before it is carried out, and each step can be repeated.
-pub async fn run(options: AgentOptions) -> anyhow::Result<()> {
+pub async fn run(command: impl Into<AgentCommand>) -> anyhow::Result<()> {
     let shutdown_requested = shutdown::requested()?;
     tokio::select! {
-        outcome = serve(options) => outcome,
+        outcome = serve(command.into()) => outcome,
         () = shutdown_requested => Ok(()),
     }
 }
 
-async fn serve(options: AgentOptions) -> anyhow::Result<()> {
+async fn serve(command: AgentCommand) -> anyhow::Result<()> {
+    let options = &command.options;
     let client = api::connect(&options.namespace).await?;
 
     // The admin endpoints are served while the agent joins, which is before there is an `Agent`.
@@ -57,7 +58,7 @@ async fn serve(options: AgentOptions) -> anyhow::Result<()> {
         Some(membership) => membership,
         None => {
             readiness.set(Err("the agent has not joined a fleet"));
-            link::join(&options, &mut identity).await?
+            link::join(options, &mut identity).await?
         }
     };
     info!(
@@ -73,7 +74,7 @@ async fn serve(options: AgentOptions) -> anyhow::Result<()> {
         .trace
         .start(&[("service.name", "flotilla-agent"), ("k8s.cluster.name", membership.cluster.as_str())]);
     let agent =
-        started_agent.get_or_init(|| Arc::new(Agent::new(options, client, &membership, readiness, metrics)));
+        started_agent.get_or_init(|| Arc::new(Agent::new(command, client, &membership, readiness, metrics)));
     cluster::load_records(agent).await?;
     tokio::join!(
         cluster::run_watches(agent),

@@ -47,7 +47,7 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
 
 fn record(state: &mut AgentState, instruction: &Instruction) {
     let app = state.app(&shop());
-    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET) else { panic!("refused") };
+    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET, |_| true) else { panic!("refused") };
     app.set_record(Some(record), Some("1".into()));
 }
 
@@ -113,10 +113,10 @@ fn prunable(state: &mut AgentState) -> Vec<String> {
 fn an_instruction_is_recorded_only_over_the_stamp_that_it_replaces() {
     let mut state = running_app();
     for stale in [instruction(1, Action::Remove), instruction(3, Action::Remove)] {
-        assert_eq!(state.app(&shop()).evaluate(&stale, FLEET), InstructionOutcome::StampMismatch);
+        assert_eq!(state.app(&shop()).evaluate(&stale, FLEET, |_| true), InstructionOutcome::StampMismatch);
     }
     assert_eq!(
-        AppState::default().evaluate(&instruction(1, Action::Restamp), FLEET),
+        AppState::default().evaluate(&instruction(1, Action::Restamp), FLEET, |_| true),
         InstructionOutcome::StampMismatch
     );
 }

@@ -53,16 +53,11 @@ pub async fn list_and_watch<K, T>(
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config = match filter {
-        WatchFilter::All => watcher::Config::default(),
-        WatchFilter::Labelled(selector) => watcher::Config::default().labels(&selector),
-        WatchFilter::Named(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
-    };
     let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
     let mut last_error = None;
     loop {
         let started = Instant::now();
-        let error = watch_until_error(api.clone(), config.clone(), &transform, &mut on_event).await;
+        let error = api::error_message(&watch_once(api.clone(), &filter, &transform, &mut on_event).await);
         on_event(WatchEvent::Broken);
         if started.elapsed() > HEALTHY_AFTER {
             backoff.reset();
@@ -107,16 +102,22 @@ pub async fn reconcile_on_change<K, Reconcile: Future<Output = Requeue>>(
     tokio::join!(watch, queue.run(1, |()| reconcile(lock(&cache).values().cloned().collect())));
 }
 
-/// Lists and watches once, and returns the message of the error that ended the watch.
-async fn watch_until_error<K, T>(
+/// Lists and watches once, and returns the error that ended the watch. It delivers no `Broken`.
+pub async fn watch_once<K, T>(
     api: Api<K>,
-    config: watcher::Config,
+    filter: &WatchFilter,
     transform: &impl Fn(K) -> T,
     on_event: &mut impl FnMut(WatchEvent<T>),
-) -> String
+) -> kube::Error
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
+    let config = match filter {
+        WatchFilter::All => watcher::Config::default(),
+        WatchFilter::Labelled(selector) => watcher::Config::default().labels(selector),
+        WatchFilter::Named(name) => watcher::Config::default().fields(&format!("metadata.name={name}")),
+    };
+    let failure = |message: String| kube::Error::Service(message.into());
     let mut events = pin!(watcher(api, config));
     let mut partial_list = Some(Vec::new());
     loop {
@@ -131,22 +132,22 @@ where
             }
             Ok(Some(Ok(Event::Apply(object)))) => on_event(WatchEvent::Applied(transform(object))),
             Ok(Some(Ok(Event::Delete(object)))) => on_event(WatchEvent::Deleted(transform(object))),
-            Ok(Some(Err(error))) => return record_error(&error),
-            Ok(None) => return "the watch ended".into(),
-            Err(_) => return format!("the list gave no page within {PAGE_TIMEOUT:?}"),
+            Ok(Some(Err(error))) => return record_error(error),
+            Ok(None) => return failure("the watch ended".into()),
+            Err(_) => return failure(format!("the list gave no page within {PAGE_TIMEOUT:?}")),
         }
     }
 }
 
-/// Counts a watch's error in the `api_errors` metric, and returns its message.
-fn record_error(error: &watcher::Error) -> String {
+/// Counts a watch's error in the `api_errors` metric, and returns the API error in it.
+fn record_error(error: watcher::Error) -> kube::Error {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
-            api_errors::record(error);
-            api::error_message(error)
+            api_errors::record(&error);
+            error
         }
-        WatchError(status) => status.message.clone(),
-        NoResourceVersion => error.to_string(),
+        WatchError(status) => kube::Error::Api(status),
+        NoResourceVersion => kube::Error::Service(error.to_string().into()),
     }
 }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use clap::Parser;
 use flotilla_agent::{
     AgentOptions,
-    kinds::ChildKind,
+    kinds::{AllowedKinds, ChildKind},
     link::{self, AgentIdentity, DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership},
     report::{AgentUpdate, REPORTS_PER_MESSAGE},
 };
@@ -157,8 +157,8 @@ impl LinkHost for InMemoryMember {
         &self.update_ready
     }
 
-    fn supports(&self, kind: ChildKind) -> bool {
-        kind != ChildKind::SECRET
+    fn capabilities(&self) -> Vec<String> {
+        AllowedKinds::default().capabilities(|kind| kind != ChildKind::SECRET)
     }
 
     fn start_stream(&self) {

@@ -5,7 +5,7 @@ use flotilla_proto::{AppId, FleetId, label};
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta};
 
 use crate::{
-    children::{CONTENT_ANNOTATION, DesiredChild, KEPT_ANNOTATION, ObservedObject, managed_fields},
+    children::{CONTENT_ANNOTATION, DesiredChild, KEPT_ANNOTATION, ObservedObject, RELEASED_ANNOTATION, managed_fields},
     state::PendingWrite,
 };
 
@@ -34,13 +34,28 @@ pub fn first_request(write: &PendingWrite, is_co_owned: bool) -> FirstRequest<'_
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ObjectOwner {
     ThisApp,
-    /// Another app, of any fleet, has applied it, or a controller owns it. It can never be adopted.
+    /// Another app, of any fleet, has applied or kept it, or a controller owns it. It can never be adopted.
     AppOrController,
     /// A person, or a tool such as Helm, has made it.
     Unmanaged,
 }
 
+/// Returns the value of [`RELEASED_ANNOTATION`] on an object that this app has released.
+pub fn release_mark(app_id: &AppId, fleet: FleetId) -> String {
+    format!("{fleet}/{}", app_id.name)
+}
+
+/// Returns the mark of the app that has released an object, unless an agent has applied the object since.
+pub fn released_by(metadata: &ObjectMeta) -> Option<&String> {
+    let has_app = metadata.labels.as_ref().is_some_and(|labels| labels.contains_key(label::APP));
+    metadata.annotations.as_ref()?.get(RELEASED_ANNOTATION).filter(|_| !has_app)
+}
+
 fn owner_of(metadata: &ObjectMeta, app_id: &AppId, fleet: FleetId) -> ObjectOwner {
+    if let Some(mark) = released_by(metadata) {
+        let is_ours = *mark == release_mark(app_id, fleet);
+        return if is_ours { ObjectOwner::ThisApp } else { ObjectOwner::AppOrController };
+    }
     let agent_fields = managed_fields::agent_fields(metadata.managed_fields.as_deref().unwrap_or_default());
     let is_label_ours = |key: &str, value: &str| {
         let has_value =
@@ -84,7 +99,8 @@ pub fn choose_action(
         ObjectOwner::Unmanaged if child.may_adopt => WriteAction::Adopt,
         ObjectOwner::Unmanaged | ObjectOwner::AppOrController => return WriteAction::Conflict,
     };
-    if (child.id.kind.row().must_recreate)(&live.data, &child.object) {
+    let kind = child.id.kind;
+    if (kind.row().must_recreate)(&live.data, &child.object) && !kind.is_kept(&live.metadata) {
         WriteAction::Recreate
     } else {
         action
@@ -118,7 +134,7 @@ mod tests {
         let annotations = if may_adopt { json!({annotation::ADOPT: "true"}) } else { json!({}) };
         let metadata = json!({"name": "shop", "annotations": annotations});
         let object =
-            json!({"apiVersion": kind.resource().api_version, "kind": kind.name(), "metadata": metadata});
+            json!({"apiVersion": kind.api_version("v1"), "kind": kind.name(), "metadata": metadata});
         children::decode(&ChildSet::new(vec![object]), &shop(), FLEET).unwrap().remove(0)
     }
 
@@ -169,6 +185,19 @@ mod tests {
     }
 
     #[test]
+    fn a_kept_object_is_taken_back_only_by_the_app_that_released_it() {
+        let released_by = |app_name, fleet| {
+            let mut object = live(json!({}), "kube-controller-manager", json!({}));
+            let mark = release_mark(&AppId::new("team", app_name), fleet);
+            object.annotations_mut().insert(RELEASED_ANNOTATION.into(), mark);
+            actions_for(&object)
+        };
+        assert_eq!(released_by("shop", FLEET), [WriteAction::Update; 2]);
+        assert_eq!(released_by("cart", FLEET), [WriteAction::Conflict; 2]);
+        assert_eq!(released_by("shop", FleetId(2)), [WriteAction::Conflict; 2]);
+    }
+
+    #[test]
     fn an_immutable_object_is_recreated_only_if_it_is_ours_or_is_being_adopted() {
         let immutable = |object: DynamicObject| object.data(json!({"immutable": true}));
         let ours = immutable(live(labels_of("shop", FLEET), FIELD_MANAGER, label_fields()));
@@ -216,7 +245,7 @@ mod tests {
             Helm,
             HelmWithOurAppLabel,
         ];
-        let kinds: Vec<_> = ChildKind::all().collect();
+        let kinds: Vec<_> = ChildKind::base().chain([ChildKind::CLAIM, ChildKind::CRON_JOB]).collect();
 
         for seed in 0..2000 {
             let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     children::{ChildId, DesiredChild},
-    kinds::ChildKind,
+    kinds::{ChildKind, PodQuery},
     state::{AgentState, AppState, PendingWrite},
 };
 
@@ -57,16 +57,18 @@ pub trait AgentContext {
     async fn delete_child(&self, app_id: &AppId, child_id: &ChildId, uid: Option<String>)
     -> kube::Result<()>;
     /// Removes Flotilla's labels, annotations and field ownership from an object, and leaves it running.
+    /// `released_by` is the value for [`RELEASED_ANNOTATION`](crate::children::RELEASED_ANNOTATION), if it gets one.
     async fn release_child(
         &self,
         app_id: &AppId,
         child_id: &ChildId,
         metadata: ObjectMeta,
+        released_by: Option<String>,
     ) -> kube::Result<()>;
 
-    /// Reads the pods of one ReplicaSet and their Events, and returns why they are not ready.
-    async fn diagnose_pods(&self, app_id: &AppId, replica_set: Option<&str>) -> kube::Result<Option<Cause>>;
-    /// Reads these children and the app's ReplicaSets. With `None`, obsolete config stays until the rollout ends.
+    /// Reads the pods of one workload and their Events, and returns why they are not ready.
+    async fn diagnose_pods(&self, app_id: &AppId, pods: &PodQuery) -> kube::Result<Option<Cause>>;
+    /// Reads these children, and their ReplicaSets and Jobs. With `None`, obsolete config stays until the rollout ends.
     async fn read_config_referrers(
         &self,
         _app_id: &AppId,
@@ -77,9 +79,11 @@ pub trait AgentContext {
 }
 
 /// The live objects that may refer to an app's ConfigMaps and Secrets.
+#[derive(Default)]
 pub struct ConfigReferrers {
     pub children: Vec<Value>,
     pub replica_sets: Vec<Value>,
+    pub jobs: Vec<Value>,
 }
 
 /// The calls that are needed to write one child. Each acts on the object with that child's kind and name.
@@ -94,6 +98,14 @@ pub trait ObjectApi {
         resource_version: Option<String>,
         entries: Vec<ManagedFieldsEntry>,
     ) -> kube::Result<DynamicObject>;
+    /// Returns what [`Self::apply`] would, and changes nothing.
+    async fn dry_run_apply(&self, object: Value) -> kube::Result<DynamicObject>;
+    /// Removes an annotation, whoever owns it.
+    async fn remove_annotation(&self, key: &str) -> kube::Result<DynamicObject>;
+    /// Reads the object again if it was written in another API version than the one that is watched.
+    async fn in_watched_version(&self, written: DynamicObject) -> kube::Result<DynamicObject> {
+        Ok(written)
+    }
     async fn dry_run_create(&self, object: &Value) -> kube::Result<()>;
     async fn delete(&self, preconditions: Preconditions) -> kube::Result<()>;
     /// Lists all Services in the object's namespace.

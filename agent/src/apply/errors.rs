@@ -4,6 +4,8 @@ use flotilla_daemon::api;
 use flotilla_proto::{AgentReason, Cause};
 use kube::core::Status;
 
+use crate::kinds::ChildKind;
+
 pub enum Interruption {
     /// The stored record is not the one that the reconcile started from, so it must start again.
     RecordChanged,
@@ -23,6 +25,16 @@ pub fn api_failure(action: &str, error: &kube::Error) -> Cause {
         _ => AgentReason::ApiError,
     };
     Cause::new(reason, format!("cannot {action}: {}", api::error_message(error)))
+}
+
+/// Describes a failure to discover, list or watch a kind.
+pub fn kind_failure(kind: ChildKind, error: &kube::Error) -> Cause {
+    let (kind, detail) = (kind.group_kind(), api::error_message(error));
+    if api::status_code(error) == Some(403) {
+        let message = format!("the agent's role does not allow {kind}; add it to allowKinds in the chart: {detail}");
+        return Cause::new(AgentReason::KindNotAllowed, message);
+    }
+    Cause::new(AgentReason::KindUnavailable, format!("the member cannot list {kind}: {detail}"))
 }
 
 /// Tells a refusal, which fails the app, from an `ApiError`, which may go away by itself.

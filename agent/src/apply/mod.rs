@@ -6,6 +6,7 @@
 mod adoption;
 mod context;
 mod errors;
+mod inventory;
 mod namespace_policy;
 mod prune;
 mod reconcile;
@@ -13,12 +14,14 @@ pub mod record_store;
 mod remove;
 mod sync;
 mod write;
+mod write_error;
 
 pub use context::{AgentContext, ConfigReferrers, ObjectApi};
-pub use errors::api_failure;
+pub use errors::{api_failure, kind_failure};
 pub(crate) use namespace_policy::NamespacePolicy;
 pub use reconcile::reconcile;
-pub use write::{WriteError, WrittenChild, write_child};
+pub use write::{WrittenChild, write_child};
+pub use write_error::WriteError;
 
 #[doc(hidden)]
 pub use crate::compat::member::pass;

@@ -1,19 +1,22 @@
-//! Deletes the children that have left the child set of a running app. `state/pruning.rs` picks them.
+//! Deletes or releases the children that have left the child set of a running app. `state/pruning.rs` picks them.
 
 use std::collections::BTreeSet;
 
 use flotilla_daemon::api;
 use flotilla_proto::{AppId, Cause};
+use kube::core::ObjectMeta;
 use serde_json::Value;
 use tracing::{info, warn};
 
 use super::{
+    adoption::release_mark,
     context::{AgentContext, ConfigReferrers},
     errors::{Interruption, api_failure},
     record_store::verify_record,
 };
 use crate::{
     children::{ChildId, ObservedObject, references},
+    kinds::ObjectCondition,
     state::ReferrerVersions,
 };
 
@@ -26,9 +29,40 @@ pub async fn prune_children(
         verify_record(context, app_id).await?;
     }
     for (child_id, observed) in children {
-        delete_child(context, app_id, &child_id, observed.uid).await?;
+        if observed.is_kept {
+            release_kept_child(context, app_id, &child_id, observed).await?;
+        } else {
+            delete_child(context, app_id, &child_id, observed.uid).await?;
+        }
         context.with_app(app_id, |app| app.observed.remove(&child_id));
     }
+    Ok(())
+}
+
+/// Releases a child, unless it has changed since it was observed. The watch then delivers it again.
+async fn release_kept_child(
+    context: &impl AgentContext,
+    app_id: &AppId,
+    child_id: &ChildId,
+    observed: ObservedObject,
+) -> Result<(), Cause> {
+    let listed = context.list_children(app_id, child_id.kind).await;
+    let listed = listed.map_err(|error| api_failure(&format!("read {child_id}"), &error))?;
+    let is_observed = |live: &ObjectMeta| live.uid == observed.uid && live.resource_version == observed.resource_version;
+    let Some(metadata) = listed.into_iter().find(is_observed) else { return Ok(()) };
+    release_child(context, app_id, child_id, metadata, Some(release_mark(app_id, context.fleet()))).await
+}
+
+pub async fn release_child(
+    context: &impl AgentContext,
+    app_id: &AppId,
+    child_id: &ChildId,
+    metadata: ObjectMeta,
+    released_by: Option<String>,
+) -> Result<(), Cause> {
+    api::ignore_not_found(context.release_child(app_id, child_id, metadata, released_by).await)
+        .map_err(|error| api_failure(&format!("release {child_id}"), &error))?;
+    info!(app = %app_id, child = %child_id, "released a child");
     Ok(())
 }
 
@@ -52,20 +86,21 @@ pub async fn prune_unreferenced_config(
     app_id: &AppId,
 ) -> Result<(), Interruption> {
     let next_check = context.with_app(app_id, |app| {
-        // Once the rollout has ended, all obsolete children are pruned without a check.
-        let config = if app.prunable_children().is_empty() { app.obsolete_config() } else { Vec::new() };
+        let config = app.config_to_check();
+        let is_rolled_out = !config.is_empty() && app.is_fully_rolled_out();
+        app.config_checks.set_rolled_out(is_rolled_out);
         let config_ids = config.iter().map(|(child_id, _)| child_id.clone()).collect();
         let referrers = app.config_referrers();
         let delay = app.config_checks.time_until_check(config_ids, &referrers, context.monotonic_now())?;
-        Some((delay, config, referrers))
+        Some((delay, config, referrers, is_rolled_out))
     });
-    let Some((delay, config, referrers)) = next_check else { return Ok(()) };
+    let Some((delay, config, referrers, is_rolled_out)) = next_check else { return Ok(()) };
     if !delay.is_zero() {
         context.requeue_after(app_id, delay);
         return Ok(());
     }
 
-    let outcome = check_and_prune(context, app_id, config, &referrers).await;
+    let outcome = check_and_prune(context, app_id, config, &referrers, is_rolled_out).await;
     let now = context.monotonic_now();
     match outcome {
         Ok(()) => context.with_app(app_id, |app| app.config_checks.note_success(referrers, now)),
@@ -84,11 +119,13 @@ async fn check_and_prune(
     app_id: &AppId,
     mut config: Vec<(ChildId, ObservedObject)>,
     referrers: &ReferrerVersions,
+    is_rolled_out: bool,
 ) -> Result<(), Interruption> {
     let referrer_ids: Vec<_> = referrers.iter().map(|(child_id, _)| child_id.clone()).collect();
     match context.read_config_referrers(app_id, &referrer_ids).await {
         Ok(Some(live_referrers)) => {
-            let names_in_use = names_in_use(&live_referrers);
+            let find_names = if is_rolled_out { references::explicit } else { references::all };
+            let names_in_use = names_in_use(&live_referrers, find_names);
             config.retain(|(child_id, _)| !names_in_use.contains(child_id.name.as_str()));
             prune_children(context, app_id, config).await
         }
@@ -102,15 +139,21 @@ async fn check_and_prune(
             );
             Ok(())
         }
-        Err(error) => Err(api_failure("read the ReplicaSets", &error).into()),
+        Err(error) => Err(api_failure("read the ReplicaSets and Jobs", &error).into()),
     }
 }
 
-/// Returns the names that the children, and the ReplicaSets that have or want pods, may refer to.
-fn names_in_use(referrers: &ConfigReferrers) -> BTreeSet<&str> {
+/// Returns the names that the children, the ReplicaSets that have or want pods, and the running Jobs may refer to.
+fn names_in_use(referrers: &ConfigReferrers, find_names: fn(&Value) -> BTreeSet<&str>) -> BTreeSet<&str> {
     let active_replica_sets =
         referrers.replica_sets.iter().filter(|replica_set| !is_scaled_to_zero(replica_set));
-    referrers.children.iter().chain(active_replica_sets).flat_map(references::all).collect()
+    let running_jobs = referrers.jobs.iter().filter(|job| !has_finished(job));
+    referrers.children.iter().chain(active_replica_sets).chain(running_jobs).flat_map(find_names).collect()
+}
+
+fn has_finished(job: &Value) -> bool {
+    let conditions = ObjectCondition::list(&job["status"]);
+    conditions.iter().any(|condition| condition.is_true("Complete") || condition.is_true("Failed"))
 }
 
 fn is_scaled_to_zero(replica_set: &Value) -> bool {
@@ -143,7 +186,19 @@ mod tests {
                 referrer("status-behind", 0, 0, 1),
                 referrer("idle", 0, 0, 2),
             ],
+            jobs: Vec::new(),
         };
-        assert_eq!(names_in_use(&referrers), ["current", "no-pod-yet", "pods-left", "status-behind"].into());
+        assert_eq!(names_in_use(&referrers, references::all), ["current", "no-pod-yet", "pods-left", "status-behind"].into());
+    }
+
+    #[test]
+    fn config_is_in_use_while_a_job_that_names_it_runs() {
+        let job = |config_name: &str, condition: &str| {
+            let container = json!({"name": "shop", "envFrom": [{"configMapRef": {"name": config_name}}]});
+            json!({"spec": {"containers": [container]}, "status": {"conditions": [{"type": condition, "status": "True"}]}})
+        };
+        let jobs = vec![job("running", "Suspended"), job("done", "Complete"), job("failed", "Failed")];
+        let referrers = ConfigReferrers { jobs, ..ConfigReferrers::default() };
+        assert_eq!(names_in_use(&referrers, references::explicit), ["running"].into());
     }
 }

@@ -157,9 +157,13 @@ fn cache_record(
         }
         None => (None, RetainedSecrets::default()),
     };
-    context.with_app(app_id, |app| {
+    context.with_state(|state| {
+        let app = state.app(app_id);
+        let used_other_kinds = app.used_kinds().next().is_some();
         app.set_record(record, version);
         app.retained_secrets = retained_secrets;
+        let uses_other_kinds = app.used_kinds().next().is_some();
+        state.have_used_kinds_changed |= used_other_kinds || uses_other_kinds;
     });
 }
 

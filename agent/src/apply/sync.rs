@@ -1,14 +1,20 @@
 //! Brings the children of a running app in sync with its record: writes those that differ, and prunes obsolete ones.
 
+use std::time::Duration;
+
 use flotilla_proto::{AgentReason, AppId, Cause};
 
 use super::{
     context::AgentContext,
     errors::Interruption,
+    inventory::update_inventory,
     prune::{delete_child, prune_children, prune_unreferenced_config},
     record_store::verify_record,
 };
-use crate::{kinds::ApplyOrder, state::PendingWrite};
+use crate::{children::ChildId, kinds::ApplyOrder, state::PendingWrite};
+
+/// How often an optional child is tried again, while the member does not serve its version.
+const UNSERVED_RETRY_DELAY: Duration = Duration::from_secs(20);
 
 pub enum SyncOutcome {
     /// One write can make another due. For example, a new Deployment must then hand its count to an autoscaler.
@@ -18,7 +24,31 @@ pub enum SyncOutcome {
 }
 
 pub async fn sync_children(context: &impl AgentContext, app_id: &AppId) -> Result<SyncOutcome, Interruption> {
-    let (slot, writes) = context.with_app(app_id, |app| (app.slot(), app.begin_writes()));
+    // Another cluster may be waiting for a CronJob to stop here. A failure of these two steps holds up nothing else.
+    let first_to_prune = context.with_app(app_id, |app| app.children_to_prune_first());
+    let pruning = prune_children(context, app_id, first_to_prune).await;
+    if matches!(pruning, Err(Interruption::RecordChanged)) {
+        return Err(Interruption::RecordChanged);
+    }
+    if context.with_app(app_id, |app| app.waits_for_list()) {
+        return pruning.map(|()| SyncOutcome::Settled);
+    }
+    let recording = update_inventory(context, app_id).await;
+    let outcome = write_and_prune(context, app_id).await?;
+    pruning?;
+    recording?;
+    Ok(outcome)
+}
+
+async fn write_and_prune(context: &impl AgentContext, app_id: &AppId) -> Result<SyncOutcome, Interruption> {
+    let (slot, writes) = context.with_app(app_id, |app| {
+        app.unserved.retain(|_, (_, retry_at)| context.monotonic_now() < *retry_at);
+        let mut writes = app.begin_writes();
+        // A child whose kind cannot be used holds up the same writes as one that fails, but no repair.
+        let last_allowed = app.first_blocked_order().map_or(ApplyOrder::Dependents, last_allowed_after_failure);
+        writes.retain(|write| write.is_repair || write.child_id.kind.row().order <= last_allowed);
+        (app.slot(), writes)
+    });
     let mut write_outcome = Ok(());
     if !writes.is_empty() {
         rate_limit_repairs(context, app_id, &writes)?;
@@ -28,6 +58,10 @@ pub async fn sync_children(context: &impl AgentContext, app_id: &AppId) -> Resul
         if context.with_app(app_id, |app| app.slot()) != slot {
             return Err(Interruption::RecordChanged);
         }
+    }
+    let next_try = context.with_app(app_id, |app| app.unserved.values().map(|(_, retry_at)| *retry_at).min());
+    if let Some(retry_at) = next_try {
+        context.requeue_after(app_id, retry_at.saturating_duration_since(context.monotonic_now()));
     }
     // This comes even after a failed write, which may have failed because obsolete config has filled a quota.
     prune_unreferenced_config(context, app_id).await?;
@@ -87,14 +121,37 @@ async fn write_children(
         {
             delete_child(context, app_id, &holder_id, holder.uid).await?;
         }
-        if let Err(cause) = context.write_child(app_id, child, write).await {
+        // How the dependents must select an adopted workload's pods is known only once it has been written.
+        if child.may_adopt && row.adoption.may_keep_template && write.observed.is_none() {
+            last_allowed = ApplyOrder::Workloads;
+        }
+        let outcome = context.write_child(app_id, child, write).await;
+        if let Some(cause) = outcome.err().and_then(|cause| note_failure(context, app_id, &write.child_id, cause)) {
             first_failure.get_or_insert(cause);
-            match row.order {
-                ApplyOrder::PodDependencies => break,
-                ApplyOrder::Services | ApplyOrder::Workloads => last_allowed = ApplyOrder::Workloads,
-                ApplyOrder::Dependents => {}
+            if row.order == ApplyOrder::PodDependencies {
+                break;
             }
+            last_allowed = last_allowed.min(last_allowed_after_failure(row.order));
         }
     }
     first_failure.map_or(Ok(()), Err)
+}
+
+fn last_allowed_after_failure(failed: ApplyOrder) -> ApplyOrder {
+    if failed == ApplyOrder::Services { ApplyOrder::Workloads } else { failed }
+}
+
+/// Notes what a failed write means for later reconciles. Returns `None` if the child is skipped instead.
+fn note_failure(context: &impl AgentContext, app_id: &AppId, child_id: &ChildId, cause: Cause) -> Option<Cause> {
+    let now = context.monotonic_now();
+    context.with_app(app_id, |app| {
+        if cause.reason == AgentReason::KindMissing && app.is_optional(child_id) {
+            app.unserved.insert(child_id.clone(), (cause, now + UNSERVED_RETRY_DELAY));
+            return None;
+        }
+        if cause.reason == AgentReason::ApiError && !child_id.kind.is_base() {
+            app.note_unanswered_apply(now);
+        }
+        Some(cause)
+    })
 }

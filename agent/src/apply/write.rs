@@ -4,24 +4,25 @@
 //! with an out-of-date record cannot undo what another agent has written since.
 
 use flotilla_daemon::api;
-use flotilla_proto::{AgentReason, AppId, Cause};
+use flotilla_proto::AppId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     ResourceExt,
     api::{DynamicObject, Preconditions},
     core::Status,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::info;
 
 use super::{
     adoption::{self, FirstRequest, WriteAction},
     context::{AgentContext, ObjectApi},
-    errors::{api_failure, reason_for},
+    write_error::WriteError,
     record_store::{self, RecordStatus},
 };
 use crate::{
-    children::{ApplyOptions, DesiredChild, KEPT_ANNOTATION, ObservedChild, managed_fields},
+    children::{ApplyOptions, DesiredChild, KEPT_ANNOTATION, ObservedChild, RELEASED_ANNOTATION, managed_fields},
+    kinds::{KeptFields, KeptTemplate},
     state::PendingWrite,
 };
 
@@ -38,78 +39,6 @@ pub struct WrittenChild {
     pub was_repaired: bool,
 }
 
-pub enum WriteError {
-    Api(kube::Error),
-    /// The agent was started without `--accept-secrets`.
-    UnsupportedKind,
-    /// An object of this name is not this app's.
-    Conflict,
-    RecordChanged,
-    /// The API server accepted the apply, but the object is not as desired, for this reason.
-    NotAsDesired(&'static str),
-}
-
-impl From<kube::Error> for WriteError {
-    fn from(error: kube::Error) -> Self {
-        Self::Api(error)
-    }
-}
-
-impl WriteError {
-    pub fn status_code(&self) -> Option<u16> {
-        match self {
-            Self::Api(error) => api::status_code(error),
-            _ => None,
-        }
-    }
-
-    /// Describes the error for the hub.
-    pub fn to_cause(&self, child: &DesiredChild) -> Cause {
-        let (child_id, row) = (&child.id, child.id.kind.row());
-        match self {
-            Self::UnsupportedKind => Cause::new(
-                AgentReason::Unsupported,
-                "this agent takes no Secrets; start it with --accept-secrets",
-            ),
-            Self::Conflict => {
-                let advice = if child.may_adopt {
-                    "another app or controller owns it"
-                } else {
-                    "set spec.adopt to take it over"
-                };
-                let message =
-                    format!("{child_id} exists and is not this app's, so it is left alone; {advice}");
-                Cause::new(AgentReason::Conflict, message)
-            }
-            Self::RecordChanged => {
-                Cause::new(AgentReason::Applying, format!("{child_id} has a later instruction"))
-            }
-            Self::NotAsDesired(why) => {
-                Cause::new(AgentReason::Refused, format!("cannot apply {child_id}: {why}"))
-            }
-            Self::Api(kube::Error::Api(status))
-                if status.code == 404
-                    && let Some(crds) = row.installed_by =>
-            {
-                Cause::new(
-                    AgentReason::KindMissing,
-                    format!("the member has no {} kind; install {crds} there", row.name),
-                )
-            }
-            // A webhook's message may quote the object, so only the names of the fields are passed on.
-            Self::Api(kube::Error::Api(status)) if row.holds_secrets => {
-                let causes = status.details.iter().flat_map(|details| &details.causes);
-                let fields = causes.map(|cause| cause.field.as_str()).collect::<Vec<_>>().join(", ");
-                Cause::new(
-                    reason_for(status),
-                    format!("cannot apply {child_id}: {} {} {fields}", status.code, status.reason),
-                )
-            }
-            Self::Api(error) => api_failure(&format!("apply {child_id}"), error),
-        }
-    }
-}
-
 /// Writes a child, and stores the API server's response in the agent's state.
 pub async fn write_child(
     context: &impl AgentContext,
@@ -124,7 +53,7 @@ pub async fn write_child(
     }
     let writer = ChildWriter { context, object_api, app_id, child, write };
     let mut attempts = 0;
-    let ApplyResponse { object, options } = loop {
+    let ApplyResponse { mut object, options } = loop {
         attempts += 1;
         match writer.attempt().await {
             Err(error) if error.status_code() == Some(409) && attempts < MAX_ATTEMPTS => {}
@@ -132,6 +61,11 @@ pub async fn write_child(
         }
     };
     (kind.row().check_applied)(&object.data, &child.object).map_err(WriteError::NotAsDesired)?;
+    if object.annotations().contains_key(RELEASED_ANNOTATION) {
+        object = object_api.remove_annotation(RELEASED_ANNOTATION).await?;
+    }
+    // Drift is measured by comparing this with what the watch delivers.
+    let object = object_api.in_watched_version(object).await?;
 
     let returned = ObservedChild::new(kind, &object);
     // If another controller has only added its fields, the apply changes nothing and is no repair.
@@ -193,7 +127,10 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
             self.verify_record_if_changed(live.resource_version()).await?;
         }
         match action {
-            WriteAction::Conflict => return Err(WriteError::Conflict),
+            WriteAction::Conflict => {
+                let mark = adoption::released_by(&live.metadata).cloned();
+                return Err(mark.map_or(WriteError::Conflict, WriteError::KeptByAnother));
+            }
             WriteAction::Recreate => return Ok(self.recreate(&live).await?),
             WriteAction::Adopt => live = self.mark_as_adopted(&live).await?,
             WriteAction::Update => {}
@@ -203,7 +140,7 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         if self.write.observed.is_none() {
             options.kept = live.annotations().get(KEPT_ANNOTATION).cloned();
         }
-        Ok(self.claim_and_apply(live, options).await?)
+        self.claim_and_apply(&mut live, options).await.map_err(|error| WriteError::from_update(error, &live, self.child))
     }
 
     /// Reads the record again if the live object is not the observed one, which another agent may have replaced.
@@ -249,7 +186,7 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         });
         info!(app = %self.app_id, child = %self.child.id, "adopting an object");
         self.object_api
-            .apply(json!({"apiVersion": row.api_version, "kind": row.name, "metadata": metadata}))
+            .apply(json!({"apiVersion": self.child.object["apiVersion"], "kind": row.name, "metadata": metadata}))
             .await
     }
 
@@ -257,24 +194,49 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
     /// and add its list items beside theirs.
     async fn claim_and_apply(
         &self,
-        mut live: DynamicObject,
-        options: ApplyOptions,
+        live: &mut DynamicObject,
+        mut options: ApplyOptions,
     ) -> kube::Result<ApplyResponse> {
-        if adoption::is_adoption_unfinished(&live) {
+        let (rules, is_adoption) = (&self.child.id.kind.row().adoption, adoption::is_adoption_unfinished(live));
+        if is_adoption && rules.replaces_content {
             let claim = |entries: &[_]| managed_fields::claim_for_adoption(entries, &self.child.object);
-            self.change_ownership(&mut live, &claim).await?;
+            self.change_ownership(live, &claim).await?;
         }
-        self.change_ownership(&mut live, &managed_fields::claim_hand_edits).await?;
-        self.change_ownership(&mut live, &managed_fields::claim_co_owned).await?;
+        self.change_ownership(live, &managed_fields::claim_hand_edits).await?;
+        self.change_ownership(live, &managed_fields::claim_co_owned).await?;
         if options.autoscaled {
-            self.change_ownership(&mut live, &managed_fields::disown_replicas).await?;
+            self.change_ownership(live, &managed_fields::disown_replicas).await?;
         }
-        match self.apply(unchanged(&live), options.clone()).await {
+        if is_adoption && rules.may_keep_template {
+            options = self.options_that_keep_pods(live, &options).await?.unwrap_or(options);
+        }
+        match self.apply(unchanged(live), options.clone()).await {
             Err(kube::Error::Api(status)) if reports_duplicate_value(&status) => {
-                self.change_ownership(&mut live, &managed_fields::claim_ports).await?;
-                self.apply(unchanged(&live), options).await
+                self.change_ownership(live, &managed_fields::claim_ports).await?;
+                self.apply(unchanged(live), options).await
             }
             outcome => outcome,
+        }
+    }
+
+    /// Returns options that keep the pod template's labels, if an apply with them would leave the template as it is.
+    /// Only the API server can tell, because it adds defaults, so it is asked in a dry run.
+    async fn options_that_keep_pods(
+        &self,
+        live: &DynamicObject,
+        options: &ApplyOptions,
+    ) -> kube::Result<Option<ApplyOptions>> {
+        let kept = options.kept.as_deref().and_then(KeptFields::from_annotation);
+        let Some((kept, template)) = kept.zip(KeptTemplate::new(&live.data, &self.child.object)) else {
+            return Ok(None);
+        };
+        let kept = Some(KeptFields { template: Some(template), ..kept }.to_annotation());
+        let options = ApplyOptions { kept, ..options.clone() };
+        match self.object_api.dry_run_apply(self.object_to_apply(unchanged(live), &options)).await {
+            Ok(result) => Ok((result.data["spec"]["template"] == live.data["spec"]["template"]).then_some(options)),
+            // The real apply gives the reason, if it is refused too.
+            Err(error) if matches!(api::status_code(&error), Some(400 | 403 | 422)) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
@@ -295,6 +257,11 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         preconditions: Preconditions,
         options: ApplyOptions,
     ) -> kube::Result<ApplyResponse> {
+        let object = self.object_api.apply(self.object_to_apply(preconditions, &options)).await?;
+        Ok(ApplyResponse { object, options })
+    }
+
+    fn object_to_apply(&self, preconditions: Preconditions, options: &ApplyOptions) -> Value {
         let mut object = self.child.object.clone();
         object["metadata"]["resourceVersion"] = json!(preconditions.resource_version);
         // Without the UID, the apply would create an object that has been deleted in the meantime.
@@ -302,7 +269,7 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
             object["metadata"]["uid"] = json!(uid);
         }
         options.customize(self.child.id.kind, &mut object);
-        Ok(ApplyResponse { object: self.object_api.apply(object).await?, options })
+        object
     }
 }
 

@@ -2,10 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::kinds::{ChildKind, KeptFields};
-
-/// On an adopted object, holds the fields that it keeps from its former spec, as JSON.
-pub const KEPT_ANNOTATION: &str = "flotilla.dev/kept";
+use crate::kinds::{ChildKind, KEPT_ANNOTATION, KeptFields};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ApplyOptions {
@@ -26,6 +23,9 @@ impl ApplyOptions {
         if let Some(kept_fields) = self.kept.as_deref().and_then(KeptFields::from_annotation) {
             desired["metadata"]["annotations"][KEPT_ANNOTATION] = json!(self.kept);
             (kind.row().adoption.restore)(&kept_fields, desired);
+            if let Some(spec) = desired.get_mut("spec") {
+                kept_fields.substitutions.iter().for_each(|substitution| substitution.apply(spec));
+            }
         }
     }
 }

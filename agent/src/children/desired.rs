@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, Digest, FleetId, annotation, label};
+use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, Digest, FleetId, annotation, label, tenancy};
 use serde_json::{Value, json};
 
 use crate::kinds::ChildKind;
 
 /// Holds the digest of the child that was last applied. It lets a restarted agent see that a child needs no write.
 pub const CONTENT_ANNOTATION: &str = "flotilla.dev/content";
+/// On an object that was kept when it left an app: `FLEET/APP`. Only that app can take it back.
+pub const RELEASED_ANNOTATION: &str = "flotilla.dev/released-by";
 
 /// Identifies a child within its app's namespace. Ids sort in the order of applying.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +37,13 @@ pub struct DesiredChild {
     pub object: Value,
 }
 
+impl DesiredChild {
+    /// Returns the version in which the object is written, without the group.
+    pub fn version(&self) -> &str {
+        self.object["apiVersion"].as_str().unwrap_or_default().rsplit('/').next().unwrap_or_default()
+    }
+}
+
 /// Decodes a child set. Whatever the hub sent, each child gets the app's namespace and labels, and no owner.
 pub fn decode(child_set: &ChildSet, app_id: &AppId, fleet: FleetId) -> Result<Vec<DesiredChild>, Cause> {
     let unsupported =
@@ -49,13 +58,14 @@ pub fn decode(child_set: &ChildSet, app_id: &AppId, fleet: FleetId) -> Result<Ve
 fn decode_child(mut object: Value, app_id: &AppId, fleet: FleetId) -> Result<DesiredChild, String> {
     let kind = ChildKind::of(&object).ok_or_else(|| format!("the kind {} is unknown", object["kind"]))?;
     let sent_metadata = &object["metadata"];
-    let name = sent_metadata["name"].as_str().filter(|name| is_valid_name(name));
+    let name = sent_metadata["name"].as_str().filter(|name| tenancy::is_valid_name(name));
     let name = name.ok_or_else(|| format!("a {kind} has no valid name"))?.to_owned();
     let labels = sent_metadata["labels"].as_object().cloned().unwrap_or_default();
     let mut annotations = sent_metadata["annotations"].as_object().cloned().unwrap_or_default();
-    // These two annotations are addressed to the agent, and are not written to the member.
+    // These two marks are addressed to the agent, and are not written to the member. On any kind but a Secret,
+    // `flotilla.dev/keep` is written, because it must be known once the object has left the child set.
     let may_adopt = annotations.remove(annotation::ADOPT).is_some();
-    let is_stub = annotations.remove(annotation::KEEP).is_some();
+    let is_stub = kind.row().holds_secrets && annotations.remove(annotation::KEEP).is_some();
     let digest = Digest::of(object.to_string());
 
     let mut metadata =
@@ -65,12 +75,6 @@ fn decode_child(mut object: Value, app_id: &AppId, fleet: FleetId) -> Result<Des
     metadata["annotations"][CONTENT_ANNOTATION] = json!(digest.short(16));
     object["metadata"] = metadata;
     Ok(DesiredChild { id: ChildId { kind, name }, digest, may_adopt, is_stub, object })
-}
-
-/// Returns whether a name is safe to use as one segment of an API path.
-fn is_valid_name(name: &str) -> bool {
-    name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 #[cfg(test)]
@@ -95,9 +99,9 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_kind_or_an_invalid_name_is_refused() {
+    fn an_invalid_kind_or_name_is_refused() {
         for invalid in [
-            json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "x"}}),
+            json!({"apiVersion": "../v1", "kind": "RoleBinding", "metadata": {"name": "x"}}),
             json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "../../secrets/x"}}),
             json!({"apiVersion": "v1", "kind": "Service", "metadata": 5}),
             json!("text"),

@@ -76,6 +76,7 @@ pub fn claim_for_adoption(
             .iter()
             .filter_map(|key| fields.as_object_mut()?.remove_entry(*key))
             .collect();
+        move_path(RESTARTED_AT_PATH, &mut claimed, fields);
         if !set_a_desired_key && is_empty(&claimed) {
             return claimed;
         }

@@ -1,13 +1,16 @@
 //! One child: as the hub wants it, as it is on the member, and who owns its fields. Nothing here does I/O.
 
+mod admission;
 mod apply_options;
-mod compare;
 mod desired;
 pub(crate) mod managed_fields;
 mod observed;
 pub(crate) mod references;
 
-pub use apply_options::{ApplyOptions, KEPT_ANNOTATION};
-pub use compare::contains;
-pub use desired::{CONTENT_ANNOTATION, ChildId, DesiredChild, decode};
+pub(crate) use admission::admit;
+pub use admission::not_allowed;
+pub use apply_options::ApplyOptions;
+pub use desired::{CONTENT_ANNOTATION, ChildId, DesiredChild, RELEASED_ANNOTATION, decode};
 pub use observed::{HoldAnnotation, ObservedChild, ObservedObject};
+
+pub use crate::{compare::contains, kinds::KEPT_ANNOTATION};

@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{apply_options::KEPT_ANNOTATION, desired::ChildId, managed_fields};
-use crate::kinds::{ChildKind, WorkloadStatus, deployment::REVISION_ANNOTATION};
+use super::{desired::ChildId, managed_fields};
+use crate::kinds::{ChildKind, KEPT_ANNOTATION, PhaseWithCause, WorkloadStatus, deployment::REVISION_ANNOTATION};
 
 /// An object on the member, with the app that its label names.
 #[derive(Clone)]
@@ -50,6 +50,12 @@ pub struct ObservedObject {
     pub is_terminating: bool,
     /// The state of its pods, if it runs any.
     pub workload: Option<WorkloadStatus>,
+    /// The value of `spec.replicas`, on any kind.
+    pub(crate) replicas: Option<u64>,
+    /// Why it is not ready, apart from the state of its pods.
+    pub(crate) unreadiness: Option<Box<PhaseWithCause>>,
+    /// It is released where other objects are deleted.
+    pub(crate) is_kept: bool,
 }
 
 /// The value of `flotilla.dev/hold-until`, which someone has set by hand on the member.
@@ -84,11 +90,14 @@ impl ObservedObject {
             node_ports: (row.node_ports)(&object.data),
             is_terminating: object.metadata.deletion_timestamp.is_some(),
             workload: kind.workload_status(object),
+            replicas: object.data["spec"]["replicas"].as_u64(),
+            unreadiness: kind.unreadiness(object).map(Box::new),
+            is_kept: kind.is_kept(&object.metadata),
         }
     }
 
     pub fn desired_replicas(&self) -> Option<u64> {
-        self.workload.as_ref().map(|workload| workload.desired_replicas)
+        self.replicas
     }
 
     /// Returns whether the two agree in every field that an apply could set.
@@ -109,7 +118,9 @@ fn fingerprint(object: &DynamicObject) -> Digest {
     annotations.remove(HOLD_UNTIL);
     let mut body = object.data.as_object().cloned().unwrap_or_default();
     body.remove("status");
-    if let Some(spec) = body.get_mut("spec").and_then(Value::as_object_mut) {
+    if let Some(spec) = body.get_mut("spec").and_then(Value::as_object_mut)
+        && spec.get("replicas").is_some_and(Value::is_u64)
+    {
         spec.remove("replicas");
     }
     Digest::of(json!([object.labels(), annotations, body]).to_string())

@@ -17,6 +17,27 @@ pub fn required(object: &Value) -> BTreeSet<&str> {
     strings_in(&object["spec"], |reference| reference["optional"] != true)
 }
 
+/// Returns only the names in fields that are for a ConfigMap or a Secret, such as `secretName` or `configMapRef.name`.
+/// An object with a plain name, such as the app's, would otherwise count as in use for ever.
+pub fn explicit(object: &Value) -> BTreeSet<&str> {
+    let is_for_config = |key: &str| ["secret", "configmap"].iter().any(|word| key.to_lowercase().contains(word));
+    let mut names = BTreeSet::new();
+    let mut unvisited = vec![("", "", &object["spec"])];
+    while let Some((parent_key, key, value)) = unvisited.pop() {
+        match value {
+            Value::String(text) if is_for_config(if key == "name" { parent_key } else { key }) => {
+                names.insert(text.as_str());
+            }
+            Value::Array(items) => unvisited.extend(items.iter().map(|item| (parent_key, key, item))),
+            Value::Object(fields) => {
+                unvisited.extend(fields.iter().map(|(inner_key, field)| (key, inner_key.as_str(), field)));
+            }
+            _ => {}
+        }
+    }
+    names
+}
+
 /// Collects the strings at any depth, but looks inside only the JSON objects that `should_visit` accepts.
 fn strings_in(root: &Value, should_visit: fn(&Value) -> bool) -> BTreeSet<&str> {
     let mut strings = BTreeSet::new();

@@ -10,13 +10,13 @@ use kube::core::ObjectMeta;
 use super::{
     namespaces,
     objects::{self, LiveObject},
-    pods, records, repair_events, replica_sets,
+    pods, records, referrers, repair_events,
 };
 use crate::{
     agent::Agent,
-    apply::{self, AgentContext, ConfigReferrers},
+    apply::{self, AgentContext, ConfigReferrers, kind_failure},
     children::{ChildId, DesiredChild},
-    kinds::ChildKind,
+    kinds::{ChildKind, PodQuery},
     state::{AgentState, PendingWrite},
 };
 
@@ -71,7 +71,7 @@ impl AgentContext for Agent {
         child: DesiredChild,
         write: &PendingWrite,
     ) -> Result<(), Cause> {
-        let live_object = LiveObject::new(self, app_id, &child.id);
+        let live_object = LiveObject::in_version(self, app_id, &child.id, Some(child.version())).map_err(|error| kind_failure(child.id.kind, &error))?;
         let written =
             apply::write_child(self, &live_object, app_id, &child, write).await.map_err(|error| {
                 if error.status_code() == Some(404) {
@@ -100,7 +100,7 @@ impl AgentContext for Agent {
         child_id: &ChildId,
         uid: Option<String>,
     ) -> kube::Result<()> {
-        LiveObject::new(self, app_id, child_id).delete_in_background(uid).await
+        LiveObject::new(self, app_id, child_id)?.delete_in_background(uid).await
     }
 
     async fn release_child(
@@ -108,12 +108,13 @@ impl AgentContext for Agent {
         app_id: &AppId,
         child_id: &ChildId,
         metadata: ObjectMeta,
+        released_by: Option<String>,
     ) -> kube::Result<()> {
-        LiveObject::new(self, app_id, child_id).release(metadata).await
+        LiveObject::new(self, app_id, child_id)?.release(metadata, released_by).await
     }
 
-    async fn diagnose_pods(&self, app_id: &AppId, replica_set: Option<&str>) -> kube::Result<Option<Cause>> {
-        pods::diagnose(&self.client, app_id, replica_set).await
+    async fn diagnose_pods(&self, app_id: &AppId, query: &PodQuery) -> kube::Result<Option<Cause>> {
+        pods::diagnose(&self.client, app_id, query).await
     }
 
     async fn read_config_referrers(
@@ -121,6 +122,6 @@ impl AgentContext for Agent {
         app_id: &AppId,
         child_ids: &[ChildId],
     ) -> kube::Result<Option<ConfigReferrers>> {
-        replica_sets::read_config_referrers(self, app_id, child_ids).await.map(Some)
+        referrers::read_config_referrers(self, app_id, child_ids).await.map(Some)
     }
 }

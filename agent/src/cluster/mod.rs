@@ -1,15 +1,17 @@
 //! The watches on the member's API server and the calls to it. What to write or delete is decided in `apply`.
 
 mod context;
+mod discovery;
 mod facts;
+mod kind_watches;
 mod namespaces;
 mod objects;
 mod pods;
 mod presence;
 mod probe;
 mod records;
+mod referrers;
 mod repair_events;
-mod replica_sets;
 mod watches;
 
 pub use facts::poll_member_facts;

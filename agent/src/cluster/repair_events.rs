@@ -11,6 +11,7 @@ use kube::{Resource, ResourceExt, api::DynamicObject, core::Request};
 use serde_json::json;
 use tracing::{debug, info};
 
+use super::objects::watched_resource;
 use crate::{agent::Agent, children::managed_fields::FIELD_MANAGER, state::PendingWrite};
 
 /// How much of a child's name starts the name of its Event.
@@ -25,12 +26,13 @@ pub async fn announce_repair(agent: &Agent, app_id: &AppId, write: &PendingWrite
     };
     info!(app = %app_id, child = %child_id, what = drift, "repaired a child");
 
+    let Ok(resource) = watched_resource(agent, child_id.kind) else { return };
     let now = Timestamp::now();
     let name_prefix =
         child_id.name.get(..MAX_NAME_PREFIX).unwrap_or(&child_id.name).trim_end_matches(['.', '-']);
     let event = json!({
         "metadata": {"name": format!("{name_prefix}.{:x}", now.as_nanosecond())},
-        "involvedObject": repaired.object_ref(&child_id.kind.resource()),
+        "involvedObject": repaired.object_ref(&resource),
         "type": "Warning",
         "reason": "Repaired",
         "message": truncate_message(&format!("Put {child_id} back as the hub declares it, because {drift}")),

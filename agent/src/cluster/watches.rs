@@ -1,6 +1,6 @@
-//! Watches the objects of each kind that have this fleet's labels, and every autoscaler, and feeds the agent's state.
+//! Watches the objects of each base kind that have this fleet's labels, and every autoscaler, and feeds the agent's state.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use flotilla_daemon::{
     api,
@@ -15,16 +15,19 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use super::presence;
+use super::{kind_watches::watch_used_kinds, presence};
 use crate::{
     agent::Agent,
     children::ObservedChild,
-    kinds::{ChildKind, Scaling},
-    state::{NamedPresence, ObservedAutoscaler},
+    kinds::ChildKind,
+    state::{NamedPresence, ObservedAutoscaler, ScaleTarget},
 };
 
 /// The watch on this kind also delivers the objects by which agents find each other.
 const PRESENCE_KIND: ChildKind = ChildKind::CONFIG_MAP;
+/// How long the agent waits for the other kinds, before it starts to reconcile and report without them.
+const OTHER_KINDS_HEAD_START: Duration = Duration::from_secs(2);
+const HEAD_START_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 enum WatchedObject {
     Child(Box<ObservedChild>),
@@ -35,12 +38,15 @@ enum WatchedObject {
 pub async fn run_watches(agent: &Agent) {
     loop {
         tokio::select! {
-            _ = join_all(ChildKind::all().map(|kind| watch_kind(agent, kind))) => {}
+            _ = join_all(ChildKind::base().map(|kind| watch_kind(agent, kind))) => {}
+            () = watch_used_kinds(agent) => {}
             () = watch_autoscalers(agent) => {}
             () = agent.restart_watches.notified() => {}
         }
         agent.with_state(|state| {
-            ChildKind::all().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
+            for kind in ChildKind::base().chain(state.kinds_to_watch().into_keys()) {
+                state.observe_children(kind, WatchEvent::Broken);
+            }
             state.observe_autoscalers(WatchEvent::Broken);
         });
     }
@@ -49,12 +55,12 @@ pub async fn run_watches(agent: &Agent) {
 /// Watches one kind. A kind that the agent does not write, or whose CRD is missing, counts as having no objects.
 async fn watch_kind(agent: &Agent, kind: ChildKind) {
     let observe = |event| agent.with_state(|state| state.observe_children(kind, event));
-    if !agent.supports(kind) {
+    let Some(resource) = kind.base_resource().filter(|_| agent.supports(kind)) else {
         return observe(WatchEvent::Listed(Vec::new()));
-    }
-    let objects = Api::<DynamicObject>::all_with(agent.client.clone(), &kind.resource());
+    };
+    let objects = Api::<DynamicObject>::all_with(agent.client.clone(), &resource);
     loop {
-        watch_until_crd_is_missing(agent, kind, &objects).await;
+        watch_until_crd_is_missing(agent, kind, &resource.plural, &objects).await;
         observe(WatchEvent::Listed(Vec::new()));
         // The agent does not poll for a missing CRD. The first child that can be written shows that it has arrived.
         agent.crd_found.notified().await;
@@ -63,7 +69,7 @@ async fn watch_kind(agent: &Agent, kind: ChildKind) {
 }
 
 /// Never returns for a built-in kind.
-async fn watch_until_crd_is_missing(agent: &Agent, kind: ChildKind, objects: &Api<DynamicObject>) {
+async fn watch_until_crd_is_missing(agent: &Agent, kind: ChildKind, plural: &str, objects: &Api<DynamicObject>) {
     let is_crd_missing = async || {
         let one_object = ListParams::default().limit(1);
         kind.may_be_missing()
@@ -81,7 +87,7 @@ async fn watch_until_crd_is_missing(agent: &Agent, kind: ChildKind, objects: &Ap
             WatchedObject::Child(agent.with_state(|state| state.summarize(kind, &object, agent.fleet)).into())
         }
     };
-    let watch = list_and_watch(kind.row().plural, objects.clone(), filter, summarize, |event| {
+    let watch = list_and_watch(plural, objects.clone(), filter, summarize, |event| {
         if kind.may_be_missing() && matches!(event, WatchEvent::Broken) {
             watch_broke.notify_one();
         }
@@ -127,6 +133,12 @@ fn dispatch(agent: &Agent, kind: ChildKind, event: WatchEvent<WatchedObject>) {
 
 /// Watches all autoscalers, because one that is not a child may also target an app's workload.
 async fn watch_autoscalers(agent: &Agent) {
+    // No report counts until this watch is synced. Without the wait, an app that uses other kinds would read as not
+    // Ready for a moment after each restart.
+    let deadline = Instant::now() + OTHER_KINDS_HEAD_START;
+    while Instant::now() < deadline && agent.with_state(|state| state.is_listing_kinds()) {
+        tokio::time::sleep(HEAD_START_POLL_INTERVAL).await;
+    }
     let observe = |event| agent.with_state(|state| state.observe_autoscalers(event));
     let autoscalers = Api::all(agent.client.clone());
     list_and_watch("autoscalers", autoscalers, WatchFilter::All, summarize_autoscaler, observe).await;
@@ -134,13 +146,8 @@ async fn watch_autoscalers(agent: &Agent) {
 
 fn summarize_autoscaler(autoscaler: HorizontalPodAutoscaler) -> ObservedAutoscaler {
     let namespace = autoscaler.namespace().unwrap_or_default();
-    let has_replicas = |kind_name: &str| {
-        ChildKind::all().any(|kind| kind.name() == kind_name && kind.row().scaling == Scaling::HasReplicas)
-    };
-    let target =
-        autoscaler.spec.iter().map(|spec| &spec.scale_target_ref).find(|target| has_replicas(&target.kind));
-    ObservedAutoscaler {
-        id: AppId::new(&namespace, &autoscaler.name_any()),
-        target: target.map(|target| AppId::new(&namespace, &target.name)),
-    }
+    let id = AppId::new(&namespace, &autoscaler.name_any());
+    let target = autoscaler.spec.map(|spec| spec.scale_target_ref);
+    let target = target.map(|target| ScaleTarget { id: AppId::new(&namespace, &target.name), kind: target.kind });
+    ObservedAutoscaler { id, target }
 }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -53,7 +53,7 @@ impl App {
             applied: applied.collect(),
             failure: state.failure.clone(),
             reported: state.last_report.clone(),
-            has_autoscaler: state.is_autoscaler_target,
+            has_autoscaler: state.main_workload().is_some_and(|main| state.scale_targets.contains(&state.as_scale_target(main))),
             state: Mutex::new(state),
         }
     }
@@ -79,7 +79,8 @@ impl App {
             .collect();
         state.failure = self.failure.clone();
         state.last_report = self.reported.clone();
-        state.is_autoscaler_target = self.has_autoscaler;
+        let target = state.main_workload().filter(|_| self.has_autoscaler).map(|main| state.as_scale_target(main));
+        state.scale_targets = Arc::new(target.into_iter().collect());
         access(&mut state)
     }
 
@@ -91,7 +92,7 @@ impl App {
     }
 
     pub fn answer(&self, instruction: &Instruction, fleet: FleetId) -> Answer {
-        match self.with_state(|state| state.evaluate(instruction, fleet)) {
+        match self.with_state(|state| state.evaluate(instruction, fleet, |_| false)) {
             InstructionOutcome::Record(record) => Answer::Record(Record::from_current(record)),
             InstructionOutcome::StampMismatch => Answer::Mismatch,
             InstructionOutcome::Refuse(cause) => Answer::Refuse(cause),
@@ -135,11 +136,15 @@ impl App {
     }
 
     pub fn next_diagnosis(&mut self, now: Instant) -> Option<(Duration, Option<String>)> {
-        self.update(|state| state.schedule_pod_read(now)).map(|read| (read.delay, read.replica_set))
+        self.update(|state| state.schedule_pod_read(now)).map(|read| (read.delay, read.pods.owner))
     }
 
     pub fn diagnosed(&mut self, cause: Option<Cause>, now: Instant) {
-        self.update(|state| state.set_pod_cause(cause, now));
+        self.update(|state| {
+            if let Some(main) = state.main_workload().cloned() {
+                state.set_pod_cause(&main, cause, now);
+            }
+        });
     }
 
     pub fn report(&self, app_id: &AppId) -> Report {

@@ -39,7 +39,7 @@ impl Kind {
     ];
 
     pub fn resource(self) -> ApiResource {
-        self.to_current().resource()
+        self.to_current().base_resource().expect("every released kind is a base kind")
     }
 
     pub fn is_needed_by_pods(self) -> bool {

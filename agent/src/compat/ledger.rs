@@ -8,24 +8,14 @@ use super::{app::App, child::Kind, seen::Sighting, terms::Terms};
 pub use crate::report::{AgentUpdate as News, REPORTS_PER_MESSAGE};
 use crate::{
     kinds::ChildKind,
-    state::{AgentState, ObservedAutoscaler},
+    state::{AgentState, ObservedAutoscaler, ScaleTarget},
 };
 
+#[derive(Default)]
 pub struct Ledger {
     state: AgentState,
     /// The app that [`Self::app`] last returned. It goes back into `state` before `state` is next changed.
     lent_app: Option<(AppId, App)>,
-}
-
-impl Default for Ledger {
-    fn default() -> Self {
-        let mut state = AgentState::default();
-        // A user of this API never watches a later kind, so those count as having no objects.
-        for kind in ChildKind::all().filter(|&kind| Kind::from_current(kind).is_none()) {
-            state.observe_children(kind, WatchEvent::Listed(Vec::new()));
-        }
-        Self { state, lent_app: None }
-    }
 }
 
 impl Ledger {
@@ -69,7 +59,7 @@ impl Ledger {
 
     pub fn observe_autoscalers(&mut self, event: WatchEvent<(AppId, Option<AppId>)>) {
         self.state_mut()
-            .observe_autoscalers(map_event(event, |(id, target)| ObservedAutoscaler { id, target }));
+            .observe_autoscalers(map_event(event, |(id, target)| ObservedAutoscaler { id, target: target.map(|id| ScaleTarget { id, kind: ChildKind::DEPLOYMENT.name().into() }) }));
     }
 
     pub fn observe(&mut self, kind: Kind, event: WatchEvent<Sighting>) {

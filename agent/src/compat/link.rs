@@ -8,7 +8,6 @@ use tokio::sync::{Notify, watch};
 
 use super::child::Kind;
 use crate::{
-    kinds::ChildKind,
     link::{AgentIdentity, DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership, stay_connected},
     options::AgentOptions,
     report::AgentUpdate,
@@ -82,8 +81,9 @@ impl LinkHost for HostAdapter {
         &self.host.line().news
     }
 
-    fn supports(&self, kind: ChildKind) -> bool {
-        Kind::from_current(kind).is_some_and(|kind| self.host.writes(kind))
+    fn capabilities(&self) -> Vec<String> {
+        let written = Kind::ALL.into_iter().filter(|&kind| self.host.writes(kind));
+        written.filter_map(|kind| kind.to_current().base_capability()).collect()
     }
 
     fn start_stream(&self) {

@@ -18,7 +18,7 @@ pub use crate::apply::api_failure as failed;
 use crate::{
     apply::{self, AgentContext, ConfigReferrers},
     children::{self, DesiredChild},
-    kinds::ChildKind,
+    kinds::{ChildKind, PodQuery},
     state::{AgentState, PendingWrite},
 };
 
@@ -135,13 +135,14 @@ impl<M: Member> AgentContext for MemberAdapter<'_, M> {
         app_id: &AppId,
         child_id: &children::ChildId,
         metadata: ObjectMeta,
+        _released_by: Option<String>,
     ) -> kube::Result<()> {
         let Some(child_id) = ChildId::from_current(child_id) else { return Ok(()) };
         self.0.release_child(app_id, &child_id, metadata).await
     }
 
-    async fn diagnose_pods(&self, app_id: &AppId, replica_set: Option<&str>) -> kube::Result<Option<Cause>> {
-        self.0.read_pods(app_id, replica_set).await
+    async fn diagnose_pods(&self, app_id: &AppId, pods: &PodQuery) -> kube::Result<Option<Cause>> {
+        self.0.read_pods(app_id, pods.owner.as_deref()).await
     }
 
     async fn read_config_referrers(
@@ -152,6 +153,6 @@ impl<M: Member> AgentContext for MemberAdapter<'_, M> {
         let child_ids: Vec<_> = child_ids.iter().filter_map(ChildId::from_current).collect();
         let Some(objects) = self.0.read_with_replica_sets(app_id, &child_ids).await? else { return Ok(None) };
         let (replica_sets, children) = objects.into_iter().partition(|object| object["kind"] == "ReplicaSet");
-        Ok(Some(ConfigReferrers { children, replica_sets }))
+        Ok(Some(ConfigReferrers { children, replica_sets, jobs: Vec::new() }))
     }
 }

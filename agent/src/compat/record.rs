@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
-    child::ChildId,
+    child::{ChildId, Kind},
     member::{Member, MemberAdapter},
 };
 pub use crate::record::RECORD_LABEL_VALUE as HOLDS;
-use crate::{apply::record_store, record::AppRecord};
+use crate::{apply::record_store, record::{AppRecord, Outline}};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
@@ -45,7 +45,13 @@ impl Record {
     }
 
     pub(super) fn to_current(&self) -> AppRecord {
+        // A released child set has one Deployment, which any autoscaler in it targets.
+        let find = |kind| self.wanted.iter().find(|(child_id, _)| child_id.kind == kind);
+        let main = find(Kind::Deployment).map(|(child_id, _)| child_id.to_current());
+        let autoscaled = Vec::from_iter(find(Kind::Autoscaler).and(main.clone()));
         AppRecord {
+            outline: Outline { main, autoscaled, ..Outline::default() }.into(),
+            inventory: Box::default(),
             slot: self.slot,
             child_set: self.children.clone(),
             desired: self.wanted.iter().map(|(child_id, digest)| (child_id.to_current(), *digest)).collect(),
@@ -55,7 +61,7 @@ impl Record {
     }
 
     pub(super) fn from_current(
-        AppRecord { slot, child_set, desired, stubs, finished_at }: AppRecord,
+        AppRecord { slot, child_set, desired, stubs, finished_at, .. }: AppRecord,
     ) -> Self {
         let wanted =
             desired.iter().filter_map(|(child_id, digest)| Some((ChildId::from_current(child_id)?, *digest)));

@@ -57,7 +57,10 @@ impl Seen {
             addresses: seen.addresses,
             node_ports: seen.node_ports,
             is_terminating: seen.terminating,
+            replicas: seen.rollout.as_ref().map(|workload| workload.desired_replicas),
             workload: seen.rollout,
+            unreadiness: None,
+            is_kept: false,
         }
     }
 

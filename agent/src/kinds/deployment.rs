@@ -4,7 +4,7 @@ use flotilla_proto::{AgentReason, Cause};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use super::{condition::ObjectCondition, kept_fields::KeptFields, workload::WorkloadStatus};
+use super::{condition::ObjectCondition, kept_fields::{KEPT_ANNOTATION, KeptFields}, workload::{PodQuery, WorkloadStatus}};
 
 /// The Deployment controller numbers the pod templates in this annotation, from 1.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -24,21 +24,23 @@ pub fn workload_status(deployment: &DynamicObject) -> WorkloadStatus {
         .map(|condition| Cause::new(AgentReason::ProgressDeadlineExceeded, &condition.message));
     let has_previous_template =
         deployment.annotations().get(REVISION_ANNOTATION).is_some_and(|number| number != "1");
+    let kept_template =
+        deployment.annotations().get(KEPT_ANNOTATION).and_then(|text| KeptFields::from_annotation(text)?.template);
 
     WorkloadStatus {
-        generation: deployment.metadata.generation,
-        is_observed: status["observedGeneration"].as_i64() >= deployment.metadata.generation,
         desired_replicas: spec["replicas"].as_u64().unwrap_or(1),
         total_replicas: count("replicas"),
         updated_replicas: count("updatedReplicas"),
         available_replicas: count("availableReplicas"),
         ready_replicas: count("readyReplicas").try_into().unwrap_or(u32::MAX),
         failure: pod_creation_failure(&conditions, replica_set).or(missed_deadline),
-        replica_set: replica_set.map(str::to_owned),
+        pods: PodQuery::new(spec, replica_set.map(str::to_owned)),
         is_rolling_update: has_previous_template
             && with_reason("NewReplicaSetAvailable").is_none()
             && spec["strategy"]["type"] != "Recreate",
         paused_by: (spec["paused"] == true).then(|| manager_of_pause(deployment).unwrap_or("someone").into()),
+        keeps_template: kept_template.is_some_and(|template| template.is_in_effect(&deployment.data)),
+        ..WorkloadStatus::new("Deployment", deployment)
     }
 }
 
@@ -84,12 +86,15 @@ pub fn fields_to_keep(spec: &Value, services: &[Value]) -> KeptFields {
         selects_by(&spec["selector"], key)
             || matching_selectors.iter().any(|selector| selector.contains_key(key))
     });
-    KeptFields { selector: Some(spec["selector"].clone()), pod_labels: Some(pod_labels), ports: None }
+    KeptFields { selector: Some(spec["selector"].clone()), pod_labels: Some(pod_labels), ..KeptFields::default() }
 }
 
 /// Restores the selector and the pod labels.
 pub fn restore_kept_fields(kept: &KeptFields, desired: &mut Value) {
     kept.restore_selector(desired);
+    if kept.template.as_ref().is_some_and(|template| template.restore(desired)) {
+        return;
+    }
     let pod_labels = desired.pointer_mut("/spec/template/metadata/labels").and_then(Value::as_object_mut);
     let Some(pod_labels) = pod_labels else { return };
     for (key, kept_value) in kept.pod_labels.iter().flatten() {

@@ -3,6 +3,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::kept_template::{KeptTemplate, Substitution};
+
+/// On an adopted object, holds the fields that it keeps from its former spec, as JSON.
+pub const KEPT_ANNOTATION: &str = "flotilla.dev/kept";
+
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct KeptFields {
@@ -15,6 +20,15 @@ pub struct KeptFields {
     /// The ports of a Service, by port number.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ports: Option<Map<String, Value>>,
+    /// The fields of a claim's spec that cannot change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec: Option<Map<String, Value>>,
+    /// On a Deployment that may have pods without Flotilla's labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<KeptTemplate>,
+    /// On an object that selects pods, adopted or not: one entry for each such Deployment of the app.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub substitutions: Vec<Substitution>,
 }
 
 impl KeptFields {

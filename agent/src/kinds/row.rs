@@ -5,21 +5,27 @@
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use super::{condition::ChildProblem, kept_fields::KeptFields, workload::WorkloadStatus};
+use super::{condition::ChildProblem, kept_fields::KeptFields, readiness, workload::{PhaseWithCause, WorkloadStatus}};
 
 pub struct KindRow {
-    pub api_version: &'static str,
+    /// Empty for the core group.
+    pub group: &'static str,
     /// The value of `kind` in an object.
     pub name: &'static str,
-    /// The resource's name in API paths.
-    pub plural: &'static str,
-    /// For a kind that a member may lack: what to install there, in words for an error message.
+    /// `None` for a kind that is found by discovery, and watched only while an app uses it.
+    pub base: Option<BaseApi>,
+    /// For a base kind that a member may lack: what to install there, in words for an error message.
     pub installed_by: Option<&'static str>,
     /// The kind is written only with `--accept-secrets`, and error messages about it are not passed on.
     pub holds_secrets: bool,
+    /// Such an object is released rather than deleted, unless its `flotilla.dev/keep` is "false".
+    pub holds_data: bool,
     pub order: ApplyOrder,
     pub health: HealthSource,
-    pub scaling: Scaling,
+    /// The object sets the replica count of the one that its `spec.scaleTargetRef` names.
+    pub is_autoscaler: bool,
+    /// The selectors in the spec are of pods.
+    pub selects_pods: bool,
     /// The `flotilla.dev/hold-until` annotation on such an object stops all writes for its app.
     pub can_hold_app: bool,
     pub pruning: Pruning,
@@ -28,6 +34,8 @@ pub struct KindRow {
     pub adoption: AdoptionRules,
     /// Returns whether the live object cannot be updated to the desired one, and must be deleted and created again.
     pub must_recreate: fn(live: &Value, desired: &Value) -> bool,
+    /// Names the fields that differ and cannot change, for a kind whose refusals by the API server do not.
+    pub immutable_changes: fn(live: &Value, desired: &Value) -> Vec<String>,
     /// Returns why an apply that the API server accepted has not given the desired object, if it has not.
     pub check_applied: fn(applied: &Value, desired: &Value) -> Result<(), &'static str>,
     /// Returns the addresses at which the object serves, which are reported to the hub.
@@ -36,27 +44,39 @@ pub struct KindRow {
     pub node_ports: fn(object: &Value) -> Vec<u64>,
 }
 
-/// The default row. Such an object is applied after the workloads, is healthy once it exists, keeps nothing when it
+/// Where a base kind is watched.
+pub struct BaseApi {
+    pub version: &'static str,
+    /// The resource's name in API paths.
+    pub plural: &'static str,
+}
+
+/// The default row. Such an object is applied after the workloads, is ready by the kstatus rules, keeps nothing when it
 /// is adopted, and is pruned when the rollout has ended.
 pub const DEFAULT: KindRow = KindRow {
-    api_version: "",
+    group: "",
     name: "",
-    plural: "",
+    base: None,
     installed_by: None,
     holds_secrets: false,
+    holds_data: false,
     order: ApplyOrder::Dependents,
-    health: HealthSource::Existence,
-    scaling: Scaling::NotScaled,
+    health: HealthSource::Status(readiness::by_convention),
+    is_autoscaler: false,
+    selects_pods: false,
     can_hold_app: false,
     pruning: Pruning::AfterRollout,
     refers_to_config: false,
     adoption: AdoptionRules {
         needs_services: false,
+        replaces_content: true,
+        may_keep_template: false,
         fields_to_keep: |_, _| KeptFields::default(),
         restore: |_, _| {},
         kept_until: KeptUntil::RolloutEnds,
     },
     must_recreate: |_, _| false,
+    immutable_changes: |_, _| Vec::new(),
     check_applied: |_, _| Ok(()),
     addresses: |_| Vec::new(),
     node_ports: |_| Vec::new(),
@@ -81,18 +101,10 @@ pub enum HealthSource {
     Existence,
     /// The object runs pods. The app is Ready only when all of them are updated and available.
     Workload(fn(&DynamicObject) -> WorkloadStatus),
+    /// The status says why the object is not ready. The app is Ready only when it is.
+    Status(fn(&DynamicObject) -> Option<PhaseWithCause>),
     /// Another controller sets conditions on the object. A problem is reported, but does not fail the app.
     Conditions(fn(&DynamicObject) -> Option<ChildProblem>),
-}
-
-/// The part that a kind plays in autoscaling.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Scaling {
-    NotScaled,
-    /// The object has `spec.replicas`, which the agent leaves to an autoscaler if one targets it.
-    HasReplicas,
-    /// The object sets the replica count of the app's workload.
-    Autoscaler,
 }
 
 /// When an object that has left the child set is deleted.
@@ -102,12 +114,18 @@ pub enum Pruning {
     AfterRollout,
     /// Also before then, as soon as no child and no ReplicaSet that has or wants pods refers to it.
     WhenUnreferenced,
+    /// At once, before any other write, because another cluster may be waiting to take its work over.
+    First,
 }
 
 /// What an object keeps of its former spec when an app adopts it.
 pub struct AdoptionRules {
     /// `fields_to_keep` needs the Services of the namespace. Otherwise it is given none.
     pub needs_services: bool,
+    /// The fields that other managers have set are removed, unless the app sets them too.
+    pub replaces_content: bool,
+    /// The pod template keeps its labels for as long as nothing else in it changes.
+    pub may_keep_template: bool,
     /// Picks the fields to keep from the spec of the object that is being adopted.
     pub fields_to_keep: fn(spec: &Value, services: &[Value]) -> KeptFields,
     /// Puts the kept fields into the desired object, before each apply.

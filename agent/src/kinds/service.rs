@@ -28,7 +28,7 @@ pub fn fields_to_keep(spec: &Value, _services: &[Value]) -> KeptFields {
     KeptFields {
         selector: spec.get("selector").filter(|selector| selector.is_object()).cloned(),
         ports: Some(ports(spec).map(|port| (port["port"].to_string(), port.clone())).collect()),
-        pod_labels: None,
+        ..KeptFields::default()
     }
 }
 

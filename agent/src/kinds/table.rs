@@ -1,104 +1,149 @@
-//! The table of kinds. `row.rs` explains each column and gives its default.
+//! The table of kinds. `row.rs` explains each column and gives the default row, which any other kind has.
 
 use super::{
-    autoscaler, config, deployment, http_route, load_balancer,
-    row::{AdoptionRules, ApplyOrder, DEFAULT, HealthSource, KeptUntil, KindRow, Pruning, Scaling},
-    service,
+    autoscaler, claim, config, daemon_set, deployment, http_route, load_balancer,
+    row::{AdoptionRules, ApplyOrder, BaseApi, DEFAULT, HealthSource, KeptUntil, KindRow, Pruning},
+    service, stateful_set,
 };
+
+/// The row of a built-in kind that has no status to wait for.
+const PLAIN: KindRow = KindRow { health: HealthSource::Existence, ..DEFAULT };
+const WORKLOAD: KindRow =
+    KindRow { group: "apps", order: ApplyOrder::Workloads, can_hold_app: true, refers_to_config: true, ..DEFAULT };
+
+const fn base(version: &'static str, plural: &'static str) -> Option<BaseApi> {
+    Some(BaseApi { version, plural })
+}
 
 /// Children are applied from the first row to the last, and removed in reverse. Keep the rows sorted by `order`.
 pub const TABLE: &[KindRow] = &[
     KindRow {
-        api_version: "v1",
         name: "ServiceAccount",
-        plural: "serviceaccounts",
+        base: base("v1", "serviceaccounts"),
         order: ApplyOrder::PodDependencies,
-        ..DEFAULT
+        ..PLAIN
     },
     KindRow {
-        api_version: "v1",
         name: "ConfigMap",
-        plural: "configmaps",
+        base: base("v1", "configmaps"),
         order: ApplyOrder::PodDependencies,
         pruning: Pruning::WhenUnreferenced,
         must_recreate: config::has_become_immutable,
-        ..DEFAULT
+        ..PLAIN
     },
     KindRow {
-        api_version: "v1",
         name: "Secret",
-        plural: "secrets",
+        base: base("v1", "secrets"),
         holds_secrets: true,
         order: ApplyOrder::PodDependencies,
         pruning: Pruning::WhenUnreferenced,
         must_recreate: |live, desired| {
             config::has_become_immutable(live, desired) || config::secret_type_differs(live, desired)
         },
-        ..DEFAULT
+        ..PLAIN
     },
     KindRow {
-        api_version: "v1",
-        name: "Service",
-        plural: "services",
-        order: ApplyOrder::Services,
+        name: "PersistentVolumeClaim",
+        holds_data: true,
+        order: ApplyOrder::PodDependencies,
+        health: HealthSource::Status(claim::unreadiness),
         adoption: AdoptionRules {
-            needs_services: false,
+            replaces_content: false,
+            fields_to_keep: claim::fields_to_keep,
+            restore: claim::restore_kept_fields,
+            kept_until: KeptUntil::Removal,
+            ..DEFAULT.adoption
+        },
+        immutable_changes: claim::immutable_changes,
+        ..DEFAULT
+    },
+    KindRow { group: "rbac.authorization.k8s.io", name: "Role", order: ApplyOrder::PodDependencies, ..PLAIN },
+    KindRow {
+        group: "rbac.authorization.k8s.io",
+        name: "RoleBinding",
+        order: ApplyOrder::PodDependencies,
+        immutable_changes: |live, desired| {
+            let differs = |key| live["roleRef"][key] != desired["roleRef"][key];
+            Vec::from_iter((differs("kind") || differs("name")).then(|| "roleRef".into()))
+        },
+        ..PLAIN
+    },
+    KindRow {
+        group: "networking.k8s.io",
+        name: "NetworkPolicy",
+        order: ApplyOrder::PodDependencies,
+        selects_pods: true,
+        ..PLAIN
+    },
+    KindRow {
+        name: "Service",
+        base: base("v1", "services"),
+        order: ApplyOrder::Services,
+        selects_pods: true,
+        adoption: AdoptionRules {
             fields_to_keep: service::fields_to_keep,
             restore: service::restore_kept_fields,
-            kept_until: KeptUntil::RolloutEnds,
+            ..DEFAULT.adoption
         },
         check_applied: service::check_cluster_ip,
         addresses: load_balancer::addresses,
         node_ports: service::node_ports,
-        ..DEFAULT
+        ..PLAIN
     },
     KindRow {
-        api_version: "apps/v1",
         name: "Deployment",
-        plural: "deployments",
-        order: ApplyOrder::Workloads,
+        base: base("v1", "deployments"),
         health: HealthSource::Workload(deployment::workload_status),
-        scaling: Scaling::HasReplicas,
-        can_hold_app: true,
-        refers_to_config: true,
         adoption: AdoptionRules {
             needs_services: true,
+            may_keep_template: true,
             fields_to_keep: deployment::fields_to_keep,
             restore: deployment::restore_kept_fields,
             kept_until: KeptUntil::Removal,
+            ..DEFAULT.adoption
         },
-        ..DEFAULT
+        ..WORKLOAD
     },
     KindRow {
-        api_version: "autoscaling/v2",
+        name: "StatefulSet",
+        health: HealthSource::Workload(stateful_set::workload_status),
+        immutable_changes: stateful_set::immutable_changes,
+        ..WORKLOAD
+    },
+    KindRow { name: "DaemonSet", health: HealthSource::Workload(daemon_set::workload_status), ..WORKLOAD },
+    KindRow { group: "batch", name: "CronJob", pruning: Pruning::First, refers_to_config: true, ..PLAIN },
+    KindRow {
+        group: "autoscaling",
         name: "HorizontalPodAutoscaler",
-        plural: "horizontalpodautoscalers",
+        base: base("v2", "horizontalpodautoscalers"),
         health: HealthSource::Conditions(autoscaler::problem),
-        scaling: Scaling::Autoscaler,
+        is_autoscaler: true,
         ..DEFAULT
     },
     KindRow {
-        api_version: "policy/v1",
+        group: "policy",
         name: "PodDisruptionBudget",
-        plural: "poddisruptionbudgets",
-        ..DEFAULT
+        base: base("v1", "poddisruptionbudgets"),
+        selects_pods: true,
+        ..PLAIN
     },
     KindRow {
-        api_version: "networking.k8s.io/v1",
+        group: "networking.k8s.io",
         name: "Ingress",
-        plural: "ingresses",
+        base: base("v1", "ingresses"),
         refers_to_config: true,
         addresses: load_balancer::addresses,
-        ..DEFAULT
+        ..PLAIN
     },
     KindRow {
-        api_version: "gateway.networking.k8s.io/v1",
+        group: "gateway.networking.k8s.io",
         name: "HTTPRoute",
-        plural: "httproutes",
+        base: base("v1", "httproutes"),
         installed_by: Some("the Gateway API's CRDs"),
         health: HealthSource::Conditions(http_route::problem),
         ..DEFAULT
     },
+    KindRow { group: "monitoring.coreos.com", name: "PodMonitor", selects_pods: true, ..DEFAULT },
 ];
 
 #[cfg(test)]
@@ -106,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_rows_are_sorted_by_apply_order() {
-        assert!(TABLE.is_sorted_by_key(|row| row.order));
+    fn the_rows_are_sorted_by_apply_order_and_the_default_comes_last() {
+        assert!(TABLE.iter().chain([&DEFAULT]).is_sorted_by_key(|row| row.order));
     }
 }

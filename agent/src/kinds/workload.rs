@@ -1,9 +1,13 @@
 //! The state of a workload's pods, and the phase that follows from it.
 
 use flotilla_proto::{AgentReason, Cause, Phase};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{api::DynamicObject, core::Selector};
+use serde::Deserialize;
+use serde_json::Value;
 
 /// A phase, and why it is not `Done`.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PhaseWithCause {
     pub phase: Phase,
     pub cause: Option<Cause>,
@@ -21,13 +25,32 @@ impl PhaseWithCause {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Picks the pods that may explain why a workload is not ready.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PodQuery {
+    /// The workload's selector, in the form that a list takes.
+    pub selector: String,
+    /// The name of the pods' owner. For a Deployment, that is the ReplicaSet of the current template.
+    pub owner: Option<String>,
+    /// For a StatefulSet that should update all its pods: the revision that they should have.
+    pub revision: Option<String>,
+}
+
+impl PodQuery {
+    pub(crate) fn new(spec: &Value, owner: Option<String>) -> Self {
+        let selector = LabelSelector::deserialize(&spec["selector"]).ok();
+        let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
+        Self { selector: selector.map(|selector| selector.to_string()).unwrap_or_default(), owner, revision: None }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkloadStatus {
+    pub(super) kind_name: &'static str,
     pub generation: Option<i64>,
     /// The controller has observed this generation. Until it has, the counts describe a previous one.
     pub(super) is_observed: bool,
-    /// The name of the ReplicaSet for the current pod template.
-    pub replica_set: Option<String>,
+    pub pods: PodQuery,
     pub desired_replicas: u64,
     /// The number of pods, of the current template and of previous ones.
     pub(super) total_replicas: u64,
@@ -40,9 +63,25 @@ pub struct WorkloadStatus {
     pub(super) is_rolling_update: bool,
     /// The field manager that has paused the rollout.
     pub(super) paused_by: Option<String>,
+    /// Pods may be made from an earlier template, and no ReplicaSet shows what that refers to.
+    pub(crate) has_untracked_templates: bool,
+    /// The pod template still has the labels from before its adoption.
+    pub(crate) keeps_template: bool,
 }
 
 impl WorkloadStatus {
+    /// Reads the fields that all workloads have in common.
+    pub(super) fn new(kind_name: &'static str, workload: &DynamicObject) -> Self {
+        let generation = workload.metadata.generation;
+        let is_observed = workload.data["status"]["observedGeneration"].as_i64() >= generation;
+        Self { kind_name, generation, is_observed, ..Self::default() }
+    }
+
+    /// Returns whether it is unknown which config the pods need.
+    pub(crate) fn may_need_any_config(&self) -> bool {
+        self.has_untracked_templates || (!self.is_observed && self.kind_name != "Deployment")
+    }
+
     /// Returns whether all pods come from the current template. They need not be available yet.
     pub(crate) fn is_rolled_out(&self) -> bool {
         self.is_observed
@@ -62,7 +101,8 @@ impl WorkloadStatus {
         let (desired, total) = (self.desired_replicas, self.total_replicas);
         let (updated, available) = (self.updated_replicas, self.available_replicas);
         if !self.is_observed {
-            return PhaseWithCause::working(AgentReason::RollingOut, "waiting for the Deployment controller");
+            let message = format!("waiting for the {} controller", self.kind_name);
+            return PhaseWithCause::working(AgentReason::RollingOut, message);
         }
         if self.is_rolled_out() && available >= desired {
             return PhaseWithCause::DONE;

@@ -6,7 +6,7 @@ use flotilla_proto::{AppId, Instruction, Refusal};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::sync::{Notify, watch};
 
-use crate::{kinds::ChildKind, options::AgentOptions, report::AgentUpdate};
+use crate::{options::AgentOptions, report::AgentUpdate};
 
 /// The value of [`LinkHost::lost_after`] until a hub has sent its setting.
 pub const DEFAULT_LOST_AFTER: Duration = Duration::from_secs(30);
@@ -18,8 +18,8 @@ pub trait LinkHost: Send + Sync {
     fn lost_after(&self) -> &watch::Sender<Duration>;
     /// Returns the signal that the host gives whenever [`Self::next_update`] may have something to send.
     fn update_ready(&self) -> &Notify;
-    /// Returns whether the host writes objects of a kind, which the link tells the hub.
-    fn supports(&self, kind: ChildKind) -> bool;
+    /// Returns what the host can do, which the link tells the hub.
+    fn capabilities(&self) -> Vec<String>;
     /// Prepares for a new stream, whose first updates must report every slot.
     fn start_stream(&self);
     fn receive(&self, instruction: Instruction);

@@ -18,7 +18,7 @@ use super::{
     error::{CALL_TIMEOUT, LinkError, call_hub},
     host::LinkHost,
 };
-use crate::{kinds::ChildKind, report::AgentUpdate};
+use crate::report::AgentUpdate;
 
 pub struct HubStream {
     pub welcome: wire::Welcome,
@@ -73,10 +73,7 @@ impl HubStream {
 fn outbound_messages(host: Arc<dyn LinkHost>, uses_fallback: bool) -> impl Stream<Item = wire::LinkRequest> {
     let hello = Outbound::Hello(wire::Hello {
         agent_version: env!("CARGO_PKG_VERSION").into(),
-        capabilities: ChildKind::all()
-            .filter(|&kind| host.supports(kind))
-            .map(ChildKind::capability)
-            .collect(),
+        capabilities: host.capabilities(),
         by_former_address: uses_fallback,
     });
     let updates = stream::unfold(host, |host| async {

@@ -9,6 +9,7 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+use super::{inventory::Inventory, outline::Outline};
 use crate::children::{self, ChildId};
 
 /// The value of the label `flotilla.dev/holds` on a record's Secret.
@@ -31,6 +32,8 @@ pub struct AppRecord {
     pub stubs: Vec<ChildId>,
     /// When a removal or a release was found to be complete.
     pub finished_at: Option<Timestamp>,
+    pub outline: Box<Outline>,
+    pub inventory: Box<Inventory>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,6 +43,9 @@ struct RecordHeader {
     slot: Slot,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     finished: Option<Timestamp>,
+    /// Agents of earlier releases ignore it.
+    #[serde(default, skip_serializing_if = "Inventory::is_empty")]
+    inventory: Inventory,
 }
 
 impl AppRecord {
@@ -51,8 +57,11 @@ impl AppRecord {
         child_set: Option<ChildSet>,
     ) -> Result<Self, Cause> {
         let (mut desired, mut stubs) = (Vec::new(), Vec::new());
+        let mut outline = Box::default();
         if let Some(child_set) = &child_set {
-            for child in children::decode(child_set, app_id, fleet)? {
+            let children = children::decode(child_set, app_id, fleet)?;
+            *outline = Outline::of(&children, app_id);
+            for child in children {
                 if child.is_stub {
                     stubs.push(child.id);
                 } else {
@@ -62,7 +71,7 @@ impl AppRecord {
         }
         desired.sort();
         desired.shrink_to_fit();
-        Ok(Self { slot, child_set, desired, stubs, finished_at: None })
+        Ok(Self { slot, child_set, desired, stubs, finished_at: None, outline, inventory: Box::default() })
     }
 
     /// Returns how much longer the record of a finished removal is kept, or `None` for any other record.
@@ -77,6 +86,7 @@ impl AppRecord {
             app: app_id.clone(),
             slot: self.slot,
             finished: self.finished_at,
+            inventory: (*self.inventory).clone(),
         };
         let mut data = BTreeMap::new();
         data.insert(HEADER_KEY.into(), ByteString(serde_json::json!(header).to_string().into()));
@@ -97,7 +107,7 @@ impl AppRecord {
     pub fn from_secret(secret: Secret, fleet: FleetId) -> anyhow::Result<(AppId, Self)> {
         let mut data = secret.data.unwrap_or_default();
         let header = data.remove(HEADER_KEY).context("it has no key named slot")?;
-        let RecordHeader { app, slot, finished, .. } = serde_json::from_slice(&header.0)?;
+        let RecordHeader { app, slot, finished, inventory, .. } = serde_json::from_slice(&header.0)?;
         let child_set = data.remove(CHILD_SET_KEY).map(|json| ChildSet::from_json(json.0.into()));
         let matches_slot = match &child_set {
             Some(child_set) => slot.intent == Intent::Run(child_set.digest()),
@@ -107,7 +117,7 @@ impl AppRecord {
         let app_id = AppId::checked(&app.namespace, &app.name)?;
         let record =
             Self::new(&app_id, fleet, slot, child_set).map_err(|cause| anyhow::anyhow!(cause.message))?;
-        Ok((app_id, Self { finished_at: finished, ..record }))
+        Ok((app_id, Self { finished_at: finished, inventory: inventory.into(), ..record }))
     }
 }
 
@@ -122,9 +132,10 @@ mod tests {
 
     #[test]
     fn records_of_format_1_are_written_back_unchanged_under_the_same_name() {
-        let fixtures: Vec<BTreeMap<String, String>> =
-            serde_json::from_str(include_str!("../../fixtures/records-1.json")).unwrap();
-        for fields in fixtures {
+        let fixtures: [Vec<BTreeMap<String, String>>; 2] =
+            [include_str!("../../fixtures/records-1.json"), include_str!("../../fixtures/records-1-inventory.json")]
+                .map(|text| serde_json::from_str(text).unwrap());
+        for fields in fixtures.concat() {
             let data = Some(fields.into_iter().map(|(key, text)| (key, ByteString(text.into()))).collect());
             let stored = Secret { data, ..Secret::default() };
             let (app_id, record) = AppRecord::from_secret(stored.clone(), FleetId(1)).unwrap();

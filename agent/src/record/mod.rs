@@ -4,10 +4,14 @@
 //! This folder defines what is stored. `apply/record_store.rs` decides when it is read and written.
 
 mod app_record;
+mod inventory;
+mod outline;
 mod retained_secrets;
 
 pub(crate) use app_record::secret_name;
 pub use app_record::{AppRecord, RECORD_LABEL_VALUE};
+pub use inventory::Inventory;
+pub use outline::Outline;
 pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};
 
 #[doc(hidden)]

@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_proto::{AgentReason, AppId, Cause, Health, Intent, Phase, Report};
+use flotilla_proto::{AgentReason, AppId, Cause, Health, Intent, Phase, Report, truncate_message};
 
 use super::pod_causes;
 use crate::{
-    kinds::{ChildProblem, PhaseWithCause, WorkloadStatus},
+    children::ChildId,
+    kinds::{ChildProblem, PhaseWithCause, PodQuery, WorkloadStatus},
     record::AppRecord,
     state::{AppState, PodDiagnosis},
 };
@@ -17,7 +18,8 @@ use crate::{
 /// When to read the pods of an app that is not ready, and which.
 pub struct PodRead {
     pub delay: Duration,
-    pub replica_set: Option<String>,
+    pub workload: ChildId,
+    pub pods: PodQuery,
 }
 
 impl AppState {
@@ -38,18 +40,16 @@ impl AppState {
         let PhaseWithCause { phase, cause } = self.phase(record);
         let children = self.desired().iter().filter_map(|(child_id, _)| self.observed.get(child_id));
         let addresses: BTreeSet<_> = children.flat_map(|observed| observed.addresses.clone()).collect();
-        let autoscaled_workload = self.workloads().next().filter(|_| self.is_autoscaled());
+        let main = self.workloads().find(|(child_id, _)| Some(*child_id) == self.main_workload());
+        let autoscaled_main = main.filter(|(child_id, _)| self.is_autoscaled(child_id));
         Health {
-            details: None,
+            details: self.details(record),
             phase,
             cause,
-            ready_replicas: self
-                .workloads()
-                .map(|workload| workload.ready_replicas)
-                .fold(0, u32::saturating_add),
+            ready_replicas: main.map_or(0, |(_, workload)| workload.ready_replicas),
             contents: self.contents.clone(),
             awaits_gateway: self.current_problems().any(|problem| *problem == ChildProblem::AwaitingGateway),
-            scaled_to: autoscaled_workload.and_then(|workload| workload.desired_replicas.try_into().ok()),
+            scaled_to: autoscaled_main.and_then(|(_, workload)| workload.desired_replicas.try_into().ok()),
             addresses: addresses.into_iter().collect(),
             held_until: self.held_until,
         }
@@ -63,9 +63,15 @@ impl AppState {
             Intent::Run(_) if out_of_sync.is_none() => return self.phase_when_in_sync(),
             _ => {}
         }
-        if let Some(failure) = &self.failure {
-            let phase = if failure.reason == AgentReason::ApiError { Phase::Working } else { Phase::Failed };
-            return PhaseWithCause::new(phase, failure.clone());
+        let blocked_child = || {
+            self.out_of_sync_children().find_map(|child_id| {
+                let Cause { reason, message, .. } = self.kind_status(child_id.kind).cause(child_id.kind)?;
+                Some(Cause::new(reason, format!("cannot apply {child_id}: {message}")))
+            })
+        };
+        if let Some(failure) = self.failure.clone().or_else(blocked_child) {
+            let may_pass = matches!(failure.reason, AgentReason::ApiError | AgentReason::KindUnavailable);
+            return PhaseWithCause::new(if may_pass { Phase::Working } else { Phase::Failed }, failure);
         }
         match out_of_sync {
             Some(child_id) if self.is_terminating(child_id) => PhaseWithCause::working(
@@ -77,11 +83,12 @@ impl AppState {
         }
     }
 
-    /// Returns the phase of the first workload that is not ready. If all are, the app is done, even with a fault in
-    /// another child.
+    /// Returns the phase of the child that is furthest from ready, so that a slow one does not hide one that has
+    /// failed. If all are ready, the app is done, even with a fault in a route or an autoscaler.
     fn phase_when_in_sync(&self) -> PhaseWithCause {
-        let mut phases = self.workloads().map(|workload| self.workload_phase(workload));
-        phases.find(|workload| workload.phase != Phase::Done).unwrap_or_else(|| {
+        let unready = self.desired().iter().filter_map(|(child_id, _)| Some((child_id, self.unreadiness(child_id)?)));
+        let worst = unready.min_by_key(|(child_id, phase)| (severity_rank(phase), Some(*child_id) != self.main_workload()));
+        worst.map(|(child_id, phase)| self.naming(child_id, phase)).unwrap_or_else(|| {
             let fault = self.current_problems().find_map(|problem| match problem {
                 ChildProblem::Fault(cause) => Some(cause.clone()),
                 ChildProblem::AwaitingGateway => None,
@@ -90,12 +97,27 @@ impl AppState {
         })
     }
 
+    fn unreadiness(&self, child_id: &ChildId) -> Option<PhaseWithCause> {
+        let observed = self.observed.get(child_id).filter(|_| self.skip_cause(child_id).is_none())?;
+        let of_pods = observed.workload.as_ref().map(|workload| self.workload_phase(child_id, workload));
+        of_pods.filter(|pods| pods.phase != Phase::Done).or_else(|| observed.unreadiness.as_deref().cloned())
+    }
+
+    /// Starts a cause with the child that it is about, unless that is the main Deployment.
+    fn naming(&self, child_id: &ChildId, mut phase: PhaseWithCause) -> PhaseWithCause {
+        if let Some(cause) = phase.cause.as_mut().filter(|_| Some(child_id) != self.main_workload()) {
+            cause.message = truncate_message(&format!("{child_id}: {}", cause.message));
+        }
+        phase
+    }
+
     /// Returns a workload's phase. A cause that was found in its pods replaces the one from its status.
-    fn workload_phase(&self, workload: &WorkloadStatus) -> PhaseWithCause {
+    fn workload_phase(&self, child_id: &ChildId, workload: &WorkloadStatus) -> PhaseWithCause {
         let from_status = workload.phase();
         let pod_cause = self
-            .diagnosis
-            .as_ref()
+            .diagnoses
+            .iter()
+            .find_map(|(diagnosed_id, diagnosis)| (diagnosed_id == child_id).then_some(diagnosis))
             .filter(|diagnosis| diagnosis.generation == workload.generation && workload.needs_diagnosis())
             .and_then(|diagnosis| diagnosis.cause.clone());
         match pod_cause {
@@ -115,22 +137,37 @@ impl AppState {
             .map(|(_, problem)| problem)
     }
 
-    /// Returns the next read of the pods, or `None` if no workload needs one. Drops a diagnosis that is out of date.
+    /// Returns the next read of pods, or `None` if no workload needs one. Drops the diagnoses that are out of date.
     pub(crate) fn schedule_pod_read(&mut self, now: Instant) -> Option<PodRead> {
-        let Some(workload) = self.workloads().find(|workload| workload.needs_diagnosis()) else {
-            self.diagnosis = None;
-            return None;
-        };
-        let (generation, replica_set) = (workload.generation, workload.replica_set.clone());
-        self.diagnosis.take_if(|diagnosis| diagnosis.generation != generation);
-        let diagnosis = self.diagnosis.get_or_insert(PodDiagnosis::new(generation, now));
-        Some(PodRead { delay: diagnosis.time_until_read(now), replica_set })
+        let mut previous = std::mem::take(&mut self.diagnoses);
+        let unready = self.workloads().filter(|(id, workload)| workload.needs_diagnosis() && self.is_kind_synced(id.kind));
+        let diagnoses = unready.map(|(child_id, workload)| {
+            let generation = workload.generation;
+            let current = previous.extract_if(.., |(id, found)| id == child_id && found.generation == generation).next();
+            current.unwrap_or_else(|| (child_id.clone(), PodDiagnosis::new(generation, now)))
+        });
+        self.diagnoses = diagnoses.collect();
+        let (child_id, next) = self.diagnoses.iter().min_by_key(|(_, diagnosis)| diagnosis.time_until_read(now))?;
+        let pods = self.observed.get(child_id)?.workload.as_ref()?.pods.clone();
+        Some(PodRead { delay: next.time_until_read(now), workload: child_id.clone(), pods })
     }
 
-    /// Stores what a read of the pods has found.
-    pub(crate) fn set_pod_cause(&mut self, cause: Option<Cause>, now: Instant) {
-        if let Some(diagnosis) = &mut self.diagnosis {
+    /// Stores what a read of a workload's pods has found.
+    pub(crate) fn set_pod_cause(&mut self, workload: &ChildId, cause: Option<Cause>, now: Instant) {
+        if let Some((_, diagnosis)) = self.diagnoses.iter_mut().find(|(child_id, _)| child_id == workload) {
             diagnosis.update(cause, now);
         }
     }
+}
+
+/// Sorts first what the hub acts on soonest. It treats a missed deadline, or a pod that is starting, as only slow.
+fn severity_rank(PhaseWithCause { phase, cause }: &PhaseWithCause) -> (bool, u8) {
+    use AgentReason::{ObjectNotReady, ProbeFailing, ProgressDeadlineExceeded, RollingOut, Unschedulable};
+    let rank = match cause {
+        Some(Cause { reason: ProbeFailing, pod_is_starting: false, .. }) => 1,
+        Some(Cause { reason: ProbeFailing | ProgressDeadlineExceeded | Unschedulable, .. }) => 2,
+        Some(Cause { reason: ObjectNotReady | RollingOut, .. }) | None => 3,
+        Some(_) => 0,
+    };
+    (*phase != Phase::Failed, rank)
 }

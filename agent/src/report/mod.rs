@@ -1,6 +1,7 @@
 //! What the agent tells the hub: each app's health, why its pods are not ready, and heartbeats. Nothing here does I/O.
 
 mod health;
+mod notes;
 pub(crate) mod pod_causes;
 pub(crate) mod pods;
 mod updates;

@@ -1,6 +1,6 @@
 //! Says in words why pods are not ready. Nothing that a container prints is passed on, because it may be secret.
 
-use flotilla_proto::{AgentReason, Cause, Phase};
+use flotilla_proto::{AgentReason, Cause, Phase, truncate_message};
 
 use super::pods::{ContainerSummary, PodEvent, PodSummary};
 
@@ -41,6 +41,16 @@ pub fn diagnose(pod: &PodSummary, events: &[PodEvent]) -> Option<Cause> {
     cause.or_else(|| {
         Some(Cause::new(AgentReason::ProbeFailing, "a pod has restarted or has stopped being ready"))
     })
+}
+
+/// Says what to do about a StatefulSet's pod of an earlier revision. The controller waits for such a pod to be ready
+/// before it replaces any, so a fix or a rollback does not reach it.
+pub fn with_revision_advice(cause: Cause, pod: &PodSummary, revision: Option<&str>) -> Cause {
+    if pod.metadata.labels.revision.as_deref().zip(revision).is_none_or(|(found, wanted)| found == wanted) {
+        return cause;
+    }
+    let advice = format!("pod {} has an earlier template and holds up the update; delete it", pod.metadata.name);
+    Cause { message: truncate_message(&format!("{advice}; {}", cause.message)), ..cause }
 }
 
 fn cause_from_status(pod: &PodSummary) -> Option<Cause> {

@@ -17,10 +17,18 @@ pub struct PodSummary {
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodMetadata {
+    pub name: String,
     pub uid: String,
+    pub labels: PodLabels,
     creation_timestamp: Option<String>,
     deletion_timestamp: Option<String>,
     owner_references: Vec<PodOwner>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+pub struct PodLabels {
+    #[serde(rename = "controller-revision-hash")]
+    pub revision: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -1,10 +1,10 @@
 //! The state of the whole agent: its apps, its watches, and the work that is due.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
 
 use flotilla_proto::{AppId, Instruction, MemberFacts, Refusal};
 
-use super::app_state::AppState;
+use super::{app_state::{AppState, ScaleTarget}, kind_status::KindStatus};
 use crate::kinds::ChildKind;
 
 #[derive(Default)]
@@ -12,10 +12,13 @@ pub struct AgentState {
     pub(crate) apps: BTreeMap<AppId, AppState>,
     /// The kinds that have been listed, and whose watch has not broken since.
     pub(super) synced_kinds: BTreeSet<ChildKind>,
+    /// The status of each kind beyond the base ones that some app uses.
+    pub(super) kind_statuses: Arc<BTreeMap<ChildKind, KindStatus>>,
+    pub(crate) have_used_kinds_changed: bool,
     /// The workload that each autoscaler on the member targets. `None` while that watch is broken.
-    pub(super) autoscaler_targets: Option<BTreeMap<AppId, AppId>>,
-    /// The values of `autoscaler_targets`. An app's workload has the app's name.
-    pub(super) autoscaled_apps: BTreeSet<AppId>,
+    pub(super) autoscaler_targets: Option<BTreeMap<AppId, ScaleTarget>>,
+    /// The values of `autoscaler_targets`.
+    pub(super) scale_targets: Arc<BTreeSet<ScaleTarget>>,
     pub(crate) is_api_server_ready: bool,
     pub(crate) member_facts: Option<MemberFacts>,
     /// Another agent writes the apps, so the records in memory may be out of date.
@@ -32,7 +35,9 @@ impl AgentState {
     /// Returns the state of an app, and creates it if the app is new.
     pub fn app(&mut self, app_id: &AppId) -> &mut AppState {
         let app = self.apps.entry(app_id.clone()).or_default();
-        app.is_autoscaler_target = self.autoscaled_apps.contains(app_id);
+        app.kind_statuses = self.kind_statuses.clone();
+        app.scale_targets = self.scale_targets.clone();
+        app.namespace.get_or_insert_with(|| app_id.namespace.clone());
         app
     }
 
@@ -41,10 +46,10 @@ impl AgentState {
         std::mem::take(&mut self.apps_to_reconcile)
     }
 
-    /// Returns whether every watch is synced. Until then a child may exist without being observed, so nothing is
+    /// Returns whether the watch on every base kind is synced. Until then a child may exist without being observed, so nothing is
     /// written.
     pub fn is_synced(&self) -> bool {
-        self.synced_kinds.len() == ChildKind::all().len() && self.autoscaler_targets.is_some()
+        ChildKind::base().all(|kind| self.synced_kinds.contains(&kind)) && self.autoscaler_targets.is_some()
     }
 
     /// Returns whether the watches are synced and the API server passed its last probe.

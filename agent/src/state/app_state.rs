@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flotilla_daemon::{api::is_older_version, rate_limiter::RateLimiter};
@@ -12,10 +12,10 @@ use flotilla_proto::{
 };
 use jiff::Timestamp;
 
-use super::{applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis};
+use super::{applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis, kind_status::KindStatus};
 use crate::{
     children::{self, ChildId, DesiredChild, HoldAnnotation, ObservedObject},
-    kinds::ChildProblem,
+    kinds::{ChildKind, ChildProblem},
     record::{AppRecord, RetainedSecrets, secrets_to_retain},
 };
 
@@ -43,9 +43,17 @@ pub struct AppState {
     /// A watch has reported a deletion, or has relisted, since the current writes began. The response to a write may
     /// be older than that event.
     pub(crate) saw_deletion_during_writes: bool,
-    /// Some autoscaler on the member, the app's or another, targets the app's workload.
-    pub(crate) is_autoscaler_target: bool,
+    /// The optional children whose version the member does not serve, each with the time of the next try.
+    pub(crate) unserved: BTreeMap<ChildId, (Cause, Instant)>,
+    /// Until then, an apply that got no answer may still create its object.
+    pub(super) applies_settle_at: Option<Instant>,
     pub(crate) held_until: Option<Timestamp>,
+
+    // What the agent's state shares with every app, each time that it hands one out.
+    pub(crate) namespace: Option<Arc<str>>,
+    pub(super) kind_statuses: Arc<BTreeMap<ChildKind, KindStatus>>,
+    /// What the autoscalers on the member target, whether they are the app's or not.
+    pub(crate) scale_targets: Arc<BTreeSet<ScaleTarget>>,
 
     // What limits the agent's requests.
     pub(super) repair_limiter: Option<RateLimiter>,
@@ -56,10 +64,19 @@ pub struct AppState {
     pub(crate) refusal: Option<Refusal>,
     /// Why the last reconcile could not carry out the record.
     pub(crate) failure: Option<Cause>,
-    pub(crate) diagnosis: Option<PodDiagnosis>,
+    pub(crate) diagnoses: Vec<(ChildId, PodDiagnosis)>,
     pub(crate) problems: BTreeMap<ChildId, ChildProblem>,
     /// The last report that was sent on the current stream.
     pub(crate) last_report: Option<Report>,
+}
+
+/// The object whose replica count an autoscaler sets.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ScaleTarget {
+    /// The object's namespace and name.
+    pub id: AppId,
+    /// The name of its kind, without the group.
+    pub kind: String,
 }
 
 /// A write of the record that has started, and that the API server may or may not have stored.
@@ -100,7 +117,11 @@ impl AppState {
         Ok(self.retained_secrets.replace_stubs(children::decode(child_set, app_id, fleet)?, app_id, fleet))
     }
 
-    pub(crate) fn evaluate(&self, instruction: &Instruction, fleet: FleetId) -> InstructionOutcome {
+    pub(crate) fn main_workload(&self) -> Option<&ChildId> {
+        self.record.as_ref()?.outline.main.as_ref()
+    }
+
+    pub(crate) fn evaluate(&self, instruction: &Instruction, fleet: FleetId, is_allowed: impl Fn(ChildKind) -> bool) -> InstructionOutcome {
         let Some(slot) = instruction.applied_to(self.slot()) else {
             return InstructionOutcome::StampMismatch;
         };
@@ -111,8 +132,23 @@ impl AppState {
             (Action::Run(child_set), _) => Some(child_set.clone()),
             _ => None,
         };
+        let admit = |record: AppRecord| {
+            record.child_set.iter().try_for_each(|set| children::admit(set, &instruction.app, fleet, &is_allowed))?;
+            Ok(self.with_inherited_inventory(record))
+        };
         AppRecord::new(&instruction.app, fleet, slot, child_set)
+            .and_then(admit)
             .map_or_else(InstructionOutcome::Refuse, InstructionOutcome::Record)
+    }
+
+    fn with_inherited_inventory(&self, mut next: AppRecord) -> AppRecord {
+        let Some(current) = &self.record else { return next };
+        next.inventory.clone_from(&current.inventory);
+        // A kept object is not watched, so its note lasts only as long as the child set that dropped it.
+        if next.slot.intent != current.slot.intent {
+            next.inventory.kept.clear();
+        }
+        next
     }
 
     /// Returns the Secret values to store with the next record, for the Secrets that it has only a stub of.
@@ -134,6 +170,7 @@ impl AppState {
         self.contents = child_set.and_then(Contents::of).map(Arc::new);
         if record.as_ref().map(|record| record.slot.intent) != self.slot().map(|slot| slot.intent) {
             self.failure = None;
+            self.unserved.clear();
         }
         let desired = record.as_ref().map_or(&[][..], |record| &record.desired);
         self.applied

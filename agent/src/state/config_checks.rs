@@ -20,9 +20,17 @@ pub struct ConfigCheckSchedule {
     /// The referrers as they were at the last successful check.
     checked_referrers: Option<ReferrerVersions>,
     not_before: Option<Instant>,
+    is_rolled_out: bool,
 }
 
 impl ConfigCheckSchedule {
+    /// The end of a rollout makes a check due, because fewer fields count as references from then on.
+    pub fn set_rolled_out(&mut self, is_rolled_out: bool) {
+        if std::mem::replace(&mut self.is_rolled_out, is_rolled_out) != is_rolled_out {
+            self.checked_referrers = None;
+        }
+    }
+
     /// Returns the time until the next check, or `None` if nothing has changed since the last one.
     pub fn time_until_check(
         &mut self,

@@ -1,24 +1,23 @@
 //! Updates the state from watch events, and from the responses to the agent's writes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_daemon::{api::is_older_version, watch::WatchEvent};
 use flotilla_proto::{AppId, Digest, FleetId};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
-use super::{agent_state::AgentState, app_state::AppState, applied::AppliedChild};
+use super::{agent_state::AgentState, app_state::{AppState, ScaleTarget}, applied::AppliedChild, kind_status::KindStatus};
 use crate::{
     children::{ApplyOptions, ObservedChild, ObservedObject, contains, managed_fields},
-    kinds::{ChildKind, Scaling},
+    kinds::ChildKind,
 };
 
 /// Any autoscaler on the member, whether or not it is a child.
 pub struct ObservedAutoscaler {
     /// The autoscaler's namespace and name.
     pub id: AppId,
-    /// The namespace and the name of its target, if that is of a kind that the agent writes.
-    pub target: Option<AppId>,
+    pub target: Option<ScaleTarget>,
 }
 
 impl AgentState {
@@ -69,18 +68,34 @@ impl AgentState {
     /// Handles an event from the watch on one kind.
     pub fn observe_children(&mut self, kind: ChildKind, event: WatchEvent<ObservedChild>) {
         match event {
+            WatchEvent::Broken if !kind.is_base() => {
+                if self.synced_kinds.contains(&kind) {
+                    self.set_kind_status(kind, KindStatus::Relisting);
+                }
+            }
             WatchEvent::Broken => self.is_heartbeat_due |= self.synced_kinds.remove(&kind),
             WatchEvent::Listed(children) => {
                 for app in self.apps.values_mut() {
                     app.observed.retain(|child_id, _| child_id.kind != kind);
-                    app.saw_deletion_during_writes = true;
-                    app.is_record_verified = false;
+                    if kind.is_base() || app.uses(kind) {
+                        app.saw_deletion_during_writes = true;
+                        app.is_record_verified = false;
+                    }
                 }
                 for ObservedChild { app_id, id, observed } in children {
-                    self.app(&app_id).observed.insert(id, observed);
+                    let app = self.app(&app_id);
+                    app.observed.insert(id, observed);
+                    app.is_record_verified = false;
+                    if !kind.is_base() {
+                        self.apps_to_reconcile.push(app_id);
+                    }
                 }
                 self.synced_kinds.insert(kind);
-                self.requeue_all_if_synced();
+                if kind.is_base() {
+                    self.requeue_all_if_synced();
+                } else {
+                    self.set_kind_status(kind, KindStatus::Synced);
+                }
             }
             WatchEvent::Applied(child) => {
                 let app_id = child.app_id.clone();
@@ -160,9 +175,17 @@ impl AgentState {
             }
         }
         let current = self.autoscaler_targets.iter().flat_map(BTreeMap::values).cloned().collect();
-        let previous = std::mem::replace(&mut self.autoscaled_apps, current);
-        let changed = previous.symmetric_difference(&self.autoscaled_apps);
-        self.apps_to_reconcile.extend(changed.filter(|app_id| self.apps.contains_key(app_id)).cloned());
+        let previous = std::mem::replace(&mut self.scale_targets, Arc::new(current));
+        // Otherwise each app would hold on to the set that it last saw.
+        self.apps.values_mut().for_each(|app| app.scale_targets = self.scale_targets.clone());
+        for ScaleTarget { id, kind } in previous.symmetric_difference(&self.scale_targets) {
+            let apps_in_namespace = self.apps.range(AppId::new(&id.namespace, "")..);
+            for (app_id, app) in apps_in_namespace.take_while(|(app_id, _)| app_id.namespace == id.namespace) {
+                if app.desired().iter().any(|(child, _)| child.kind.name() == kind && child.name == *id.name) {
+                    self.apps_to_reconcile.push(app_id.clone());
+                }
+            }
+        }
     }
 }
 
@@ -180,7 +203,7 @@ fn match_with_record(
     let desired_children = app.decode_children(&child.app_id, fleet).ok()?;
     let mut desired = desired_children.into_iter().find(|desired| desired.id == child.id)?;
     let options = ApplyOptions {
-        autoscaled: child.id.kind.row().scaling == Scaling::HasReplicas
+        autoscaled: desired.object["spec"]["replicas"].is_u64()
             && !child.observed.agent_owns_replicas,
         kept: child.observed.kept.clone(),
     };

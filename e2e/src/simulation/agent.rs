@@ -10,7 +10,7 @@ use std::{
 use flotilla_agent::{
     apply::{self, AgentContext, ConfigReferrers, record_store},
     children::{ChildId, DesiredChild},
-    kinds::ChildKind,
+    kinds::{ChildKind, PodQuery},
     record::AppRecord,
     state::{AgentState, PendingWrite},
 };
@@ -96,9 +96,9 @@ impl ModelledAgent {
 
     fn list_all_kinds(&self) {
         self.with_state(|state| {
-            ChildKind::all().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
+            ChildKind::base().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
             state.observe_autoscalers(WatchEvent::Listed(Vec::new()));
-            for kind in ChildKind::all() {
+            for kind in ChildKind::base() {
                 let children = self.cluster.children.borrow();
                 let of_kind = children.iter().filter(|((_, child_id), _)| child_id.kind == kind);
                 let listed = of_kind.map(|(_, object)| state.summarize(kind, object, FLEET)).collect();
@@ -210,7 +210,7 @@ impl AgentContext for ModelledAgent {
     }
 
     /// A released object loses its labels, and the model then forgets it.
-    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta) -> kube::Result<()> {
+    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta, _: Option<String>) -> kube::Result<()> {
         let key = (app_id.clone(), child_id.clone());
         let release = || {
             check_child_write(&self.cluster, ChildOperation::Release, &key);
@@ -219,7 +219,7 @@ impl AgentContext for ModelledAgent {
         self.cluster.env.api_write(release).await
     }
 
-    async fn diagnose_pods(&self, app_id: &AppId, _: Option<&str>) -> kube::Result<Option<Cause>> {
+    async fn diagnose_pods(&self, app_id: &AppId, _: &PodQuery) -> kube::Result<Option<Cause>> {
         let read = || {
             let children = self.cluster.children.borrow();
             let has_bad_image = children
@@ -244,6 +244,7 @@ impl AgentContext for ModelledAgent {
             Ok(Some(ConfigReferrers {
                 children: children.map(|object| json!(object)).collect(),
                 replica_sets: replica_set.into_iter().collect(),
+                jobs: Vec::new(),
             }))
         };
         self.cluster.env.api_call(read).await

@@ -116,6 +116,14 @@ impl ObjectApi for SimulatedObjectApi<'_> {
         self.cluster.env.api_write(patch).await
     }
 
+    async fn dry_run_apply(&self, _: Value) -> kube::Result<DynamicObject> {
+        panic!("{} is being adopted, though the only foreign objects are Services", self.child.id)
+    }
+
+    async fn remove_annotation(&self, key: &str) -> kube::Result<DynamicObject> {
+        panic!("{} still has {key}, though a simulated apply replaces all annotations", self.child.id)
+    }
+
     async fn dry_run_create(&self, _: &Value) -> kube::Result<()> {
         panic!("{} is to be recreated, though no simulated object is immutable", self.child.id)
     }

@@ -100,7 +100,7 @@ impl FleetSnapshot {
 impl MemberSnapshot {
     fn take(cluster: &Cluster) -> Result<Self> {
         let mut children = BTreeMap::new();
-        for resource in flotilla_agent::kinds::ChildKind::all().map(|kind| kind.resource()) {
+        for resource in flotilla_agent::kinds::ChildKind::base().filter_map(|kind| kind.base_resource()) {
             let root = if resource.group.is_empty() { "api" } else { "apis" };
             let (version, plural) = (&resource.api_version, &resource.plural);
             let path =

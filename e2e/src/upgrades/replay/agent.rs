@@ -9,10 +9,10 @@ use std::{
 use flotilla_agent::{
     apply::{self, AgentContext, record_store},
     children::{ChildId, DesiredChild, ObservedChild},
-    kinds::ChildKind,
+    kinds::{ChildKind, PodQuery},
     record::AppRecord,
     report::AgentUpdate,
-    state::{AgentState, ObservedAutoscaler, PendingWrite},
+    state::{AgentState, ObservedAutoscaler, PendingWrite, ScaleTarget},
 };
 use flotilla_daemon::watch::WatchEvent;
 use flotilla_proto::{AppId, Cause, FleetId, Instruction, Report, label};
@@ -53,7 +53,7 @@ impl ReplayAgent {
             changes: RefCell::default(),
         };
         records.into_iter().for_each(|secret| record_store::load_record(&agent, secret));
-        ChildKind::all().for_each(|kind| agent.list_kind(snapshot, kind));
+        ChildKind::base().for_each(|kind| agent.list_kind(snapshot, kind));
         agent.list_autoscalers(snapshot);
         agent.with_state(|state| {
             state.set_api_server_ready(true);
@@ -76,9 +76,10 @@ impl ReplayAgent {
     fn list_autoscalers(&self, snapshot: &MemberSnapshot) {
         let autoscalers = snapshot.children["HorizontalPodAutoscaler"].iter().map(|autoscaler| {
             let namespace = text(&autoscaler["metadata"]["namespace"]);
+            let target = &autoscaler["spec"]["scaleTargetRef"];
             ObservedAutoscaler {
                 id: AppId::new(namespace, text(&autoscaler["metadata"]["name"])),
-                target: Some(AppId::new(namespace, text(&autoscaler["spec"]["scaleTargetRef"]["name"]))),
+                target: Some(ScaleTarget { id: AppId::new(namespace, text(&target["name"])), kind: text(&target["kind"]).into() }),
             }
         });
         self.with_state(|state| state.observe_autoscalers(WatchEvent::Listed(autoscalers.collect())));
@@ -170,11 +171,11 @@ impl AgentContext for ReplayAgent {
         self.remove_child("deletes", app_id, child_id)
     }
 
-    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta) -> kube::Result<()> {
+    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta, _: Option<String>) -> kube::Result<()> {
         self.remove_child("releases", app_id, child_id)
     }
 
-    async fn diagnose_pods(&self, _: &AppId, _: Option<&str>) -> kube::Result<Option<Cause>> {
+    async fn diagnose_pods(&self, _: &AppId, _: &PodQuery) -> kube::Result<Option<Cause>> {
         Ok(None)
     }
 }

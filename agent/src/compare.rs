@@ -9,6 +9,16 @@ pub fn contains(live: &Value, desired: &Value) -> bool {
     field_contains("", "", live, desired)
 }
 
+/// Returns the path of each of these fields of the spec that `desired` sets to another value than `live` has.
+pub fn changed_spec_fields(live: &Value, desired: &Value, keys: &[&str]) -> Vec<String> {
+    let has_changed = |key: &&&str| match &desired["spec"][**key] {
+        Value::Null => false,
+        Value::Array(items) if items.is_empty() && live["spec"][**key].is_null() => false,
+        value => !contains(&live["spec"][**key], value),
+    };
+    keys.iter().filter(has_changed).map(|key| format!("spec.{key}")).collect()
+}
+
 /// Compares the values of the field `parent_key.key`.
 fn field_contains(parent_key: &str, key: &str, live: &Value, desired: &Value) -> bool {
     match desired {
