@@ -47,8 +47,10 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
 
 fn record(state: &mut AgentState, instruction: &Instruction) {
     let app = state.app(&shop());
-    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET, |_| true) else { panic!("refused") };
-    app.set_record(Some(record), Some("1".into()));
+    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET, |_| true) else {
+        panic!("refused")
+    };
+    app.set_record(Some(*record), Some("1".into()));
 }
 
 /// Returns a child as the API server would return it, and the digest of the desired child.

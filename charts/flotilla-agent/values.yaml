@@ -14,6 +14,9 @@ httpsProxy: ""
 
 # Existing namespaces that apps may use, besides those labelled flotilla.dev/allow=true. Globs work.
 allowNamespaces: [default]
+# The kinds that apps may use besides the nine base ones, as Kind.group. The agent's role gets each of them. `default`
+# stands for the usual ones. Give an irregular plural after a slash: [default, Prometheus.monitoring.coreos.com/prometheuses].
+allowKinds: [default]
 # Accept the Secrets that the hub delivers. This lets the agent read and write Secrets in every namespace.
 acceptSecrets: false
 # Labels for the namespaces that the agent makes.

@@ -28,6 +28,23 @@ pub const BASE_KINDS: [(&str, &str); 9] = [
     ("gateway.networking.k8s.io/v1", "HTTPRoute"),
 ];
 
+/// What `default` stands for in an agent's `--allow-kinds`. The agent's chart has the same list.
+pub const DEFAULT_ALLOWED_KINDS: [&str; 13] = [
+    "CronJob.batch",
+    "DaemonSet.apps",
+    "NetworkPolicy.networking.k8s.io",
+    "PersistentVolumeClaim",
+    "StatefulSet.apps",
+    "GRPCRoute.gateway.networking.k8s.io",
+    "TCPRoute.gateway.networking.k8s.io",
+    "TLSRoute.gateway.networking.k8s.io",
+    "UDPRoute.gateway.networking.k8s.io",
+    "PodMonitor.monitoring.coreos.com",
+    "PrometheusRule.monitoring.coreos.com",
+    "ServiceMonitor.monitoring.coreos.com",
+    "Certificate.cert-manager.io",
+];
+
 /// Returns the capability of an agent whose member allows this kind, in any version. The kind may not be installed.
 pub fn for_allowed_kind(kind: &crate::GroupKind) -> String {
     format!("{ALLOWED_KIND_PREFIX}{kind}")

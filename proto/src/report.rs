@@ -80,11 +80,18 @@ pub struct Cause {
     pub message: String,
     /// The pod in question has never been ready and has never restarted. Older agents never set this.
     pub pod_is_starting: bool,
+    /// The cause is in a worker or another object, so `ready_replicas` says nothing about it. Older agents never set this.
+    pub is_outside_main_deployment: bool,
 }
 
 impl Cause {
     pub fn new(reason: AgentReason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: truncate_message(message.as_ref()), pod_is_starting: false }
+        Self {
+            reason,
+            message: truncate_message(message.as_ref()),
+            pod_is_starting: false,
+            is_outside_main_deployment: false,
+        }
     }
 }
 

@@ -5,7 +5,10 @@ use flotilla_proto::{AppId, FleetId, label};
 use kube::{ResourceExt, api::DynamicObject, core::ObjectMeta};
 
 use crate::{
-    children::{CONTENT_ANNOTATION, DesiredChild, KEPT_ANNOTATION, ObservedObject, RELEASED_ANNOTATION, managed_fields},
+    children::{
+        CONTENT_ANNOTATION, DesiredChild, KEPT_ANNOTATION, ObservedObject, RELEASED_ANNOTATION,
+        managed_fields,
+    },
     state::PendingWrite,
 };
 
@@ -133,8 +136,7 @@ mod tests {
     fn desired(kind: ChildKind, may_adopt: bool) -> DesiredChild {
         let annotations = if may_adopt { json!({annotation::ADOPT: "true"}) } else { json!({}) };
         let metadata = json!({"name": "shop", "annotations": annotations});
-        let object =
-            json!({"apiVersion": kind.api_version("v1"), "kind": kind.name(), "metadata": metadata});
+        let object = json!({"apiVersion": kind.api_version("v1"), "kind": kind.name(), "metadata": metadata});
         children::decode(&ChildSet::new(vec![object]), &shop(), FLEET).unwrap().remove(0)
     }
 

@@ -31,7 +31,8 @@ pub fn api_failure(action: &str, error: &kube::Error) -> Cause {
 pub fn kind_failure(kind: ChildKind, error: &kube::Error) -> Cause {
     let (kind, detail) = (kind.group_kind(), api::error_message(error));
     if api::status_code(error) == Some(403) {
-        let message = format!("the agent's role does not allow {kind}; add it to allowKinds in the chart: {detail}");
+        let message =
+            format!("the agent's role does not allow {kind}; add it to allowKinds in the chart: {detail}");
         return Cause::new(AgentReason::KindNotAllowed, message);
     }
     Cause::new(AgentReason::KindUnavailable, format!("the member cannot list {kind}: {detail}"))

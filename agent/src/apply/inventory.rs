@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use flotilla_proto::{AppId, Cause};
 
-use super::{context::AgentContext, errors::{api_failure, kind_failure}, record_store::store_record};
+use super::{
+    context::AgentContext,
+    errors::{api_failure, kind_failure},
+    record_store::store_record,
+};
 use crate::{
     children::managed_fields::is_applied_by_agent,
     kinds::ChildKind,
@@ -15,7 +19,11 @@ use crate::{
 /// Adds what is about to be applied, and removes what is known to be gone. It makes no call if nothing has changed.
 pub async fn update_inventory(context: &impl AgentContext, app_id: &AppId) -> Result<(), Cause> {
     let (mut inventory, mut kinds_to_confirm, unsettled) = context.with_app(app_id, |app| {
-        (app.grown_inventory(), app.kinds_to_confirm(), app.time_until_applies_settle(context.monotonic_now()))
+        (
+            app.grown_inventory(),
+            app.kinds_to_confirm(),
+            app.time_until_applies_settle(context.monotonic_now()),
+        )
     });
     if let Some(delay) = unsettled.filter(|_| !kinds_to_confirm.is_empty()) {
         context.requeue_after(app_id, delay);

@@ -48,7 +48,8 @@ async fn release_kept_child(
 ) -> Result<(), Cause> {
     let listed = context.list_children(app_id, child_id.kind).await;
     let listed = listed.map_err(|error| api_failure(&format!("read {child_id}"), &error))?;
-    let is_observed = |live: &ObjectMeta| live.uid == observed.uid && live.resource_version == observed.resource_version;
+    let is_observed =
+        |live: &ObjectMeta| live.uid == observed.uid && live.resource_version == observed.resource_version;
     let Some(metadata) = listed.into_iter().find(is_observed) else { return Ok(()) };
     release_child(context, app_id, child_id, metadata, Some(release_mark(app_id, context.fleet()))).await
 }
@@ -188,7 +189,10 @@ mod tests {
             ],
             jobs: Vec::new(),
         };
-        assert_eq!(names_in_use(&referrers, references::all), ["current", "no-pod-yet", "pods-left", "status-behind"].into());
+        assert_eq!(
+            names_in_use(&referrers, references::all),
+            ["current", "no-pod-yet", "pods-left", "status-behind"].into()
+        );
     }
 
     #[test]

@@ -73,10 +73,12 @@ async fn try_to_record(
     }
     let Some(instruction) = instruction else { return Ok(None) };
     let stamp = instruction.stamp;
-    match context.with_app(app_id, |app| app.evaluate(instruction, context.fleet(), |kind| context.supports(kind))) {
+    match context
+        .with_app(app_id, |app| app.evaluate(instruction, context.fleet(), |kind| context.supports(kind)))
+    {
         InstructionOutcome::Record(record) => {
             info!(app = %app_id, %stamp, action = ?instruction.action, "recording an instruction");
-            record_store::store_record(context, app_id, record).await?;
+            record_store::store_record(context, app_id, *record).await?;
         }
         InstructionOutcome::StampMismatch => {
             info!(app = %app_id, %stamp, "dropped an instruction, because the slot holds another stamp");
@@ -119,11 +121,10 @@ async fn carry_out_record(context: &impl AgentContext, app_id: &AppId) -> Result
 async fn diagnose_unready_pods(context: &impl AgentContext, app_id: &AppId) -> Requeue {
     let next_read = || context.with_app(app_id, |app| app.schedule_pod_read(context.monotonic_now()));
     if let Some(read) = next_read().filter(|read| read.delay.is_zero()) {
-        let cause =
-            context.diagnose_pods(app_id, &read.pods).await.unwrap_or_else(|error| {
-                debug!(app = %app_id, error = api::error_message(&error), "cannot read the pods");
-                None
-            });
+        let cause = context.diagnose_pods(app_id, &read.pods).await.unwrap_or_else(|error| {
+            debug!(app = %app_id, error = api::error_message(&error), "cannot read the pods");
+            None
+        });
         context.with_app(app_id, |app| app.set_pod_cause(&read.workload, cause, context.monotonic_now()));
     }
     next_read().map_or(Requeue::No, |read| Requeue::After(read.delay))

@@ -98,7 +98,9 @@ async fn remove_kind(
     kind: ChildKind,
     intent: Intent,
 ) -> Result<KindRemoval, Cause> {
-    let Some(mut children) = list_kind(context, app_id, kind).await? else { return Ok(KindRemoval::Unfinished) };
+    let Some(mut children) = list_kind(context, app_id, kind).await? else {
+        return Ok(KindRemoval::Unfinished);
+    };
     // An object that has only copied the app's labels is not a child.
     children.retain(is_applied_by_agent);
     if children.is_empty() {

@@ -45,7 +45,8 @@ async fn write_and_prune(context: &impl AgentContext, app_id: &AppId) -> Result<
         app.unserved.retain(|_, (_, retry_at)| context.monotonic_now() < *retry_at);
         let mut writes = app.begin_writes();
         // A child whose kind cannot be used holds up the same writes as one that fails, but no repair.
-        let last_allowed = app.first_blocked_order().map_or(ApplyOrder::Dependents, last_allowed_after_failure);
+        let last_allowed =
+            app.first_blocked_order().map_or(ApplyOrder::Dependents, last_allowed_after_failure);
         writes.retain(|write| write.is_repair || write.child_id.kind.row().order <= last_allowed);
         (app.slot(), writes)
     });
@@ -126,7 +127,9 @@ async fn write_children(
             last_allowed = ApplyOrder::Workloads;
         }
         let outcome = context.write_child(app_id, child, write).await;
-        if let Some(cause) = outcome.err().and_then(|cause| note_failure(context, app_id, &write.child_id, cause)) {
+        if let Some(cause) =
+            outcome.err().and_then(|cause| note_failure(context, app_id, &write.child_id, cause))
+        {
             first_failure.get_or_insert(cause);
             if row.order == ApplyOrder::PodDependencies {
                 break;
@@ -142,7 +145,12 @@ fn last_allowed_after_failure(failed: ApplyOrder) -> ApplyOrder {
 }
 
 /// Notes what a failed write means for later reconciles. Returns `None` if the child is skipped instead.
-fn note_failure(context: &impl AgentContext, app_id: &AppId, child_id: &ChildId, cause: Cause) -> Option<Cause> {
+fn note_failure(
+    context: &impl AgentContext,
+    app_id: &AppId,
+    child_id: &ChildId,
+    cause: Cause,
+) -> Option<Cause> {
     let now = context.monotonic_now();
     context.with_app(app_id, |app| {
         if cause.reason == AgentReason::KindMissing && app.is_optional(child_id) {

@@ -17,11 +17,13 @@ use tracing::info;
 use super::{
     adoption::{self, FirstRequest, WriteAction},
     context::{AgentContext, ObjectApi},
-    write_error::WriteError,
     record_store::{self, RecordStatus},
+    write_error::WriteError,
 };
 use crate::{
-    children::{ApplyOptions, DesiredChild, KEPT_ANNOTATION, ObservedChild, RELEASED_ANNOTATION, managed_fields},
+    children::{
+        ApplyOptions, DesiredChild, KEPT_ANNOTATION, ObservedChild, RELEASED_ANNOTATION, managed_fields,
+    },
     kinds::{KeptFields, KeptTemplate},
     state::PendingWrite,
 };
@@ -140,7 +142,9 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         if self.write.observed.is_none() {
             options.kept = live.annotations().get(KEPT_ANNOTATION).cloned();
         }
-        self.claim_and_apply(&mut live, options).await.map_err(|error| WriteError::from_update(error, &live, self.child))
+        self.claim_and_apply(&mut live, options)
+            .await
+            .map_err(|error| WriteError::from_update(error, &live, self.child))
     }
 
     /// Reads the record again if the live object is not the observed one, which another agent may have replaced.
@@ -197,7 +201,8 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         live: &mut DynamicObject,
         mut options: ApplyOptions,
     ) -> kube::Result<ApplyResponse> {
-        let (rules, is_adoption) = (&self.child.id.kind.row().adoption, adoption::is_adoption_unfinished(live));
+        let (rules, is_adoption) =
+            (&self.child.id.kind.row().adoption, adoption::is_adoption_unfinished(live));
         if is_adoption && rules.replaces_content {
             let claim = |entries: &[_]| managed_fields::claim_for_adoption(entries, &self.child.object);
             self.change_ownership(live, &claim).await?;
@@ -233,7 +238,9 @@ impl<Context: AgentContext, Api: ObjectApi> ChildWriter<'_, Context, Api> {
         let kept = Some(KeptFields { template: Some(template), ..kept }.to_annotation());
         let options = ApplyOptions { kept, ..options.clone() };
         match self.object_api.dry_run_apply(self.object_to_apply(unchanged(live), &options)).await {
-            Ok(result) => Ok((result.data["spec"]["template"] == live.data["spec"]["template"]).then_some(options)),
+            Ok(result) => {
+                Ok((result.data["spec"]["template"] == live.data["spec"]["template"]).then_some(options))
+            }
             // The real apply gives the reason, if it is refused too.
             Err(error) if matches!(api::status_code(&error), Some(400 | 403 | 422)) => Ok(None),
             Err(error) => Err(error),

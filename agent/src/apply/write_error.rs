@@ -39,7 +39,8 @@ impl WriteError {
         if fields.is_empty() {
             // Validation has no reason code for this. Built-in kinds and CRD rules alike use the word.
             let causes = status.details.iter().flat_map(|details| &details.causes);
-            let immutable = causes.filter(|cause| !cause.field.is_empty() && cause.message.contains("is immutable"));
+            let immutable =
+                causes.filter(|cause| !cause.field.is_empty() && cause.message.contains("is immutable"));
             fields.extend(immutable.map(|cause| cause.field.clone()));
         }
         if fields.is_empty() { error.into() } else { Self::Immutable(fields) }
@@ -102,7 +103,9 @@ impl WriteError {
                     format!("the member has no {} kind; install {crds} there", row.name),
                 )
             }
-            Self::Api(kube::Error::Api(status)) if status.code == 404 && !is_base_version && is_about_kind(status) => {
+            Self::Api(kube::Error::Api(status))
+                if status.code == 404 && !is_base_version && is_about_kind(status) =>
+            {
                 let api_version = child_id.kind.api_version(child.version());
                 let message = format!(
                     "cannot apply {child_id}: the member does not serve {} in {api_version}; use a version that it does",

@@ -65,14 +65,20 @@ mod tests {
         let refusal = |api_version: &str, kind: &str, mut metadata: Value| {
             metadata["name"] = json!("x");
             let first = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "x"}});
-            let set = ChildSet::new(vec![first, json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})]);
+            let set = ChildSet::new(vec![
+                first,
+                json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
+            ]);
             let is_allowed = |kind| AllowedKinds::default().contains(kind);
             admit(&set, &AppId::new("team", "shop"), FleetId(1), is_allowed).err().map(|cause| cause.reason)
         };
         let (rbac, refused) = ("rbac.authorization.k8s.io/v1", Some(AgentReason::Refused));
         assert_eq!(refusal("apps/v1", "StatefulSet", json!({})), None);
         assert_eq!(refusal(rbac, "RoleBinding", json!({})), Some(AgentReason::KindNotAllowed));
-        assert_eq!(refusal(rbac, "RoleBinding", json!({"annotations": {annotation::OPTIONAL: "true"}})), None);
+        assert_eq!(
+            refusal(rbac, "RoleBinding", json!({"annotations": {annotation::OPTIONAL: "true"}})),
+            None
+        );
         assert_eq!(refusal(rbac, "ClusterRole", json!({})), refused);
         assert_eq!(refusal("batch/v1", "Job", json!({})), refused);
         assert_eq!(refusal("batch/v1beta1", "CronJob", json!({})), refused);

@@ -6,7 +6,9 @@ use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
 
 use super::{desired::ChildId, managed_fields};
-use crate::kinds::{ChildKind, KEPT_ANNOTATION, PhaseWithCause, WorkloadStatus, deployment::REVISION_ANNOTATION};
+use crate::kinds::{
+    ChildKind, KEPT_ANNOTATION, PhaseWithCause, WorkloadStatus, deployment::REVISION_ANNOTATION,
+};
 
 /// An object on the member, with the app that its label names.
 #[derive(Clone)]

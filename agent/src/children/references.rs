@@ -20,7 +20,8 @@ pub fn required(object: &Value) -> BTreeSet<&str> {
 /// Returns only the names in fields that are for a ConfigMap or a Secret, such as `secretName` or `configMapRef.name`.
 /// An object with a plain name, such as the app's, would otherwise count as in use for ever.
 pub fn explicit(object: &Value) -> BTreeSet<&str> {
-    let is_for_config = |key: &str| ["secret", "configmap"].iter().any(|word| key.to_lowercase().contains(word));
+    let is_for_config =
+        |key: &str| ["secret", "configmap"].iter().any(|word| key.to_lowercase().contains(word));
     let mut names = BTreeSet::new();
     let mut unvisited = vec![("", "", &object["spec"])];
     while let Some((parent_key, key, value)) = unvisited.pop() {

@@ -71,7 +71,8 @@ impl AgentContext for Agent {
         child: DesiredChild,
         write: &PendingWrite,
     ) -> Result<(), Cause> {
-        let live_object = LiveObject::in_version(self, app_id, &child.id, Some(child.version())).map_err(|error| kind_failure(child.id.kind, &error))?;
+        let live_object = LiveObject::in_version(self, app_id, &child.id, Some(child.version()))
+            .map_err(|error| kind_failure(child.id.kind, &error))?;
         let written =
             apply::write_child(self, &live_object, app_id, &child, write).await.map_err(|error| {
                 if error.status_code() == Some(404) {

@@ -14,7 +14,11 @@ pub struct DiscoveredKind {
 
 /// Looks for a kind in one version, and then in the group's others, because its objects exist in all that serve it.
 /// Returns `None` only if the API server has answered that none does.
-pub async fn discover(client: &Client, kind: ChildKind, version: &str) -> kube::Result<Option<DiscoveredKind>> {
+pub async fn discover(
+    client: &Client,
+    kind: ChildKind,
+    version: &str,
+) -> kube::Result<Option<DiscoveredKind>> {
     let (found, group) = (find_in_version(client, kind, version).await?, kind.row().group);
     if found.is_some() || (group.is_empty() && version == "v1") {
         return Ok(found);
@@ -31,7 +35,11 @@ pub async fn discover(client: &Client, kind: ChildKind, version: &str) -> kube::
     Ok(None)
 }
 
-async fn find_in_version(client: &Client, kind: ChildKind, version: &str) -> kube::Result<Option<DiscoveredKind>> {
+async fn find_in_version(
+    client: &Client,
+    kind: ChildKind,
+    version: &str,
+) -> kube::Result<Option<DiscoveredKind>> {
     let root = if kind.row().group.is_empty() { "api" } else { "apis" };
     let list = get::<APIResourceList>(client, &format!("/{root}/{}", kind.api_version(version))).await?;
     // A subresource, such as `statefulsets/status`, has the kind of its parent.

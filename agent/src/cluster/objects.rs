@@ -5,7 +5,9 @@ use flotilla_proto::{AppId, annotation, label};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
     Api,
-    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, Preconditions,
+    },
     core::ObjectMeta,
 };
 use serde_json::{Value, json};
@@ -23,7 +25,8 @@ use crate::{
 /// Returns the API at which a kind is watched.
 pub fn watched_resource(agent: &Agent, kind: ChildKind) -> kube::Result<ApiResource> {
     let resource = kind.base_resource().or_else(|| lock(&agent.discovered_kinds).get(&kind).cloned());
-    resource.ok_or_else(|| kube::Error::Service(format!("{} has not been discovered", kind.group_kind()).into()))
+    resource
+        .ok_or_else(|| kube::Error::Service(format!("{} has not been discovered", kind.group_kind()).into()))
 }
 
 fn api_for(agent: &Agent, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {
@@ -156,7 +159,8 @@ impl ObjectApi for LiveObject<'_> {
     }
 
     async fn list_services(&self) -> kube::Result<Vec<Value>> {
-        let services = api_for(self.agent, self.namespace, &watched_resource(self.agent, ChildKind::SERVICE)?);
+        let services =
+            api_for(self.agent, self.namespace, &watched_resource(self.agent, ChildKind::SERVICE)?);
         let listed = api::call(services.list(&ListParams::default())).await?;
         Ok(listed.into_iter().map(|service| service.data).collect())
     }

@@ -11,11 +11,7 @@ use crate::{kinds::PodQuery, report::pod_causes};
 const MAX_PODS_READ: u32 = 200;
 
 /// Returns why the pods of one workload are not ready, if they or their Events say so.
-pub async fn diagnose(
-    client: &Client,
-    app_id: &AppId,
-    query: &PodQuery,
-) -> kube::Result<Option<Cause>> {
+pub async fn diagnose(client: &Client, app_id: &AppId, query: &PodQuery) -> kube::Result<Option<Cause>> {
     let selected = ListParams::default().labels(&query.selector).limit(MAX_PODS_READ);
     let pods = list(client, &app_id.namespace, "pods", &selected).await?;
     let Some(pod) = pod_causes::pod_to_diagnose(&pods, query.owner.as_deref()) else { return Ok(None) };

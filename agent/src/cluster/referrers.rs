@@ -42,7 +42,8 @@ pub async fn read_config_referrers(
         referrers.replica_sets.extend(list::<ReplicaSet>(agent, app_id, &params).await?);
     }
 
-    let cron_jobs: Vec<_> = child_ids.iter().filter(|child_id| child_id.kind == ChildKind::CRON_JOB).collect();
+    let cron_jobs: Vec<_> =
+        child_ids.iter().filter(|child_id| child_id.kind == ChildKind::CRON_JOB).collect();
     if !cron_jobs.is_empty() {
         // The Jobs of a CronJob in `objects` have none of Flotilla's labels, so they are told by their owner.
         referrers.jobs = list::<Job>(agent, app_id, &ListParams::default()).await?;

@@ -69,7 +69,12 @@ async fn watch_kind(agent: &Agent, kind: ChildKind) {
 }
 
 /// Never returns for a built-in kind.
-async fn watch_until_crd_is_missing(agent: &Agent, kind: ChildKind, plural: &str, objects: &Api<DynamicObject>) {
+async fn watch_until_crd_is_missing(
+    agent: &Agent,
+    kind: ChildKind,
+    plural: &str,
+    objects: &Api<DynamicObject>,
+) {
     let is_crd_missing = async || {
         let one_object = ListParams::default().limit(1);
         kind.may_be_missing()
@@ -148,6 +153,7 @@ fn summarize_autoscaler(autoscaler: HorizontalPodAutoscaler) -> ObservedAutoscal
     let namespace = autoscaler.namespace().unwrap_or_default();
     let id = AppId::new(&namespace, &autoscaler.name_any());
     let target = autoscaler.spec.map(|spec| spec.scale_target_ref);
-    let target = target.map(|target| ScaleTarget { id: AppId::new(&namespace, &target.name), kind: target.kind });
+    let target =
+        target.map(|target| ScaleTarget { id: AppId::new(&namespace, &target.name), kind: target.kind });
     ObservedAutoscaler { id, target }
 }

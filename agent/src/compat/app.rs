@@ -53,7 +53,9 @@ impl App {
             applied: applied.collect(),
             failure: state.failure.clone(),
             reported: state.last_report.clone(),
-            has_autoscaler: state.main_workload().is_some_and(|main| state.scale_targets.contains(&state.as_scale_target(main))),
+            has_autoscaler: state
+                .main_workload()
+                .is_some_and(|main| state.scale_targets.contains(&state.as_scale_target(main))),
             state: Mutex::new(state),
         }
     }
@@ -79,7 +81,8 @@ impl App {
             .collect();
         state.failure = self.failure.clone();
         state.last_report = self.reported.clone();
-        let target = state.main_workload().filter(|_| self.has_autoscaler).map(|main| state.as_scale_target(main));
+        let target =
+            state.main_workload().filter(|_| self.has_autoscaler).map(|main| state.as_scale_target(main));
         state.scale_targets = Arc::new(target.into_iter().collect());
         access(&mut state)
     }
@@ -93,7 +96,7 @@ impl App {
 
     pub fn answer(&self, instruction: &Instruction, fleet: FleetId) -> Answer {
         match self.with_state(|state| state.evaluate(instruction, fleet, |_| false)) {
-            InstructionOutcome::Record(record) => Answer::Record(Record::from_current(record)),
+            InstructionOutcome::Record(record) => Answer::Record(Record::from_current(*record)),
             InstructionOutcome::StampMismatch => Answer::Mismatch,
             InstructionOutcome::Refuse(cause) => Answer::Refuse(cause),
         }

@@ -58,8 +58,10 @@ impl Ledger {
     }
 
     pub fn observe_autoscalers(&mut self, event: WatchEvent<(AppId, Option<AppId>)>) {
-        self.state_mut()
-            .observe_autoscalers(map_event(event, |(id, target)| ObservedAutoscaler { id, target: target.map(|id| ScaleTarget { id, kind: ChildKind::DEPLOYMENT.name().into() }) }));
+        self.state_mut().observe_autoscalers(map_event(event, |(id, target)| ObservedAutoscaler {
+            id,
+            target: target.map(|id| ScaleTarget { id, kind: ChildKind::DEPLOYMENT.name().into() }),
+        }));
     }
 
     pub fn observe(&mut self, kind: Kind, event: WatchEvent<Sighting>) {

@@ -11,7 +11,10 @@ use super::{
     member::{Member, MemberAdapter},
 };
 pub use crate::record::RECORD_LABEL_VALUE as HOLDS;
-use crate::{apply::record_store, record::{AppRecord, Outline}};
+use crate::{
+    apply::record_store,
+    record::{AppRecord, Outline},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {

@@ -2,26 +2,14 @@
 
 use std::{collections::BTreeSet, str::FromStr};
 
-use flotilla_proto::{GroupKind, capability, tenancy};
+use flotilla_proto::{
+    GroupKind,
+    capability::{self, DEFAULT_ALLOWED_KINDS},
+    tenancy,
+};
 
 use super::kind::ChildKind;
 
-/// What the word `default` stands for. The agent's chart has the same list.
-pub const DEFAULT_ALLOWED_KINDS: [&str; 13] = [
-    "CronJob.batch",
-    "DaemonSet.apps",
-    "NetworkPolicy.networking.k8s.io",
-    "PersistentVolumeClaim",
-    "StatefulSet.apps",
-    "GRPCRoute.gateway.networking.k8s.io",
-    "TCPRoute.gateway.networking.k8s.io",
-    "TLSRoute.gateway.networking.k8s.io",
-    "UDPRoute.gateway.networking.k8s.io",
-    "PodMonitor.monitoring.coreos.com",
-    "PrometheusRule.monitoring.coreos.com",
-    "ServiceMonitor.monitoring.coreos.com",
-    "Certificate.cert-manager.io",
-];
 /// A hub reads 128 capabilities of up to 128 bytes each, and the base kinds take 18 of them.
 const MAX_KINDS: usize = 100;
 const MAX_KIND_BYTES: usize = 128 - capability::ALLOWED_KIND_PREFIX.len();
@@ -74,7 +62,9 @@ impl FromStr for AllowedKinds {
 fn parse_kind(name: &str) -> Result<ChildKind, String> {
     let kind = GroupKind::from_str(name).map_err(|error| error.to_string())?;
     if tenancy::is_known_cluster_scoped(&kind) || kind.group == "flotilla.dev" || runs_once(&kind) {
-        return Err("no app can have this kind, as it is cluster-scoped, is Flotilla's own, or runs once".into());
+        return Err(
+            "no app can have this kind, as it is cluster-scoped, is Flotilla's own, or runs once".into()
+        );
     }
     if name.len() > MAX_KIND_BYTES {
         return Err(format!("a kind and its group can have at most {MAX_KIND_BYTES} characters"));

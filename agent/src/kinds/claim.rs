@@ -7,8 +7,15 @@ use serde_json::Value;
 use super::{kept_fields::KeptFields, workload::PhaseWithCause};
 use crate::{compare::changed_spec_fields, quantity::parse_quantity};
 
-const IMMUTABLE_FIELDS: [&str; 7] =
-    ["accessModes", "dataSource", "dataSourceRef", "selector", "storageClassName", "volumeMode", "volumeName"];
+const IMMUTABLE_FIELDS: [&str; 7] = [
+    "accessModes",
+    "dataSource",
+    "dataSourceRef",
+    "selector",
+    "storageClassName",
+    "volumeMode",
+    "volumeName",
+];
 
 /// A Pending claim counts as ready, because it may wait for its first pod. If a pod waits for it, that pod says so.
 pub fn unreadiness(claim: &DynamicObject) -> Option<PhaseWithCause> {

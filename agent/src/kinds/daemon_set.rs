@@ -13,7 +13,11 @@ pub fn workload_status(set: &DynamicObject) -> WorkloadStatus {
         desired_replicas,
         total_replicas: count("currentNumberScheduled"),
         // With `OnDelete` the controller replaces no pod, so nothing waits for that.
-        updated_replicas: if spec["updateStrategy"]["type"] == "OnDelete" { desired_replicas } else { updated },
+        updated_replicas: if spec["updateStrategy"]["type"] == "OnDelete" {
+            desired_replicas
+        } else {
+            updated
+        },
         available_replicas: count("numberAvailable"),
         ready_replicas: count("numberReady").try_into().unwrap_or(u32::MAX),
         has_untracked_templates: updated < desired_replicas,

@@ -4,7 +4,11 @@ use flotilla_proto::{AgentReason, Cause};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::Value;
 
-use super::{condition::ObjectCondition, kept_fields::{KEPT_ANNOTATION, KeptFields}, workload::{PodQuery, WorkloadStatus}};
+use super::{
+    condition::ObjectCondition,
+    kept_fields::{KEPT_ANNOTATION, KeptFields},
+    workload::{PodQuery, WorkloadStatus},
+};
 
 /// The Deployment controller numbers the pod templates in this annotation, from 1.
 pub const REVISION_ANNOTATION: &str = "deployment.kubernetes.io/revision";
@@ -24,8 +28,10 @@ pub fn workload_status(deployment: &DynamicObject) -> WorkloadStatus {
         .map(|condition| Cause::new(AgentReason::ProgressDeadlineExceeded, &condition.message));
     let has_previous_template =
         deployment.annotations().get(REVISION_ANNOTATION).is_some_and(|number| number != "1");
-    let kept_template =
-        deployment.annotations().get(KEPT_ANNOTATION).and_then(|text| KeptFields::from_annotation(text)?.template);
+    let kept_template = deployment
+        .annotations()
+        .get(KEPT_ANNOTATION)
+        .and_then(|text| KeptFields::from_annotation(text)?.template);
 
     WorkloadStatus {
         desired_replicas: spec["replicas"].as_u64().unwrap_or(1),
@@ -86,7 +92,11 @@ pub fn fields_to_keep(spec: &Value, services: &[Value]) -> KeptFields {
         selects_by(&spec["selector"], key)
             || matching_selectors.iter().any(|selector| selector.contains_key(key))
     });
-    KeptFields { selector: Some(spec["selector"].clone()), pod_labels: Some(pod_labels), ..KeptFields::default() }
+    KeptFields {
+        selector: Some(spec["selector"].clone()),
+        pod_labels: Some(pod_labels),
+        ..KeptFields::default()
+    }
 }
 
 /// Restores the selector and the pod labels.

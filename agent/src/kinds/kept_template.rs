@@ -28,7 +28,8 @@ impl KeptTemplate {
         let (labels, desired_labels) = (labels_of(live)?, labels_of(desired)?);
         let is_selector_label = |key: &str| SELECTOR_LABELS.contains(&key);
         let is_added = |key: &str| is_selector_label(key) || [label::NAME, label::MANAGED_BY].contains(&key);
-        let mut lacking = desired_labels.iter().filter(|&(key, value)| labels.get(key) != Some(value)).peekable();
+        let mut lacking =
+            desired_labels.iter().filter(|&(key, value)| labels.get(key) != Some(value)).peekable();
         if lacking.peek().is_none() || !lacking.all(|(key, _)| is_added(key)) {
             return None;
         }
@@ -110,13 +111,16 @@ mod tests {
         let (mut same, mut changed) = (desired("a"), desired("b"));
         assert!(kept.restore(&mut same) && !kept.restore(&mut changed));
         assert_eq!((same, changed), (live.clone(), desired("b")));
-        assert!(KeptTemplate::new(&live, &deployment(json!({"tier": "new", label::APP: "shop"}), "a")).is_none());
+        assert!(
+            KeptTemplate::new(&live, &deployment(json!({"tier": "new", label::APP: "shop"}), "a")).is_none()
+        );
     }
 
     #[test]
     fn only_selectors_of_these_pods_are_changed() {
         let labels = |value: Value| value.as_object().cloned().unwrap();
-        let substitution = Substitution { from: labels(json!({label::APP: "shop"})), to: labels(json!({"app": "old"})) };
+        let substitution =
+            Substitution { from: labels(json!({label::APP: "shop"})), to: labels(json!({"app": "old"})) };
         let selectors = |first: Value| json!([{"selector": first}, {"selector": {"matchLabels": first}}, {"selector": {label::APP: "cart"}}]);
         let mut spec = selectors(json!({label::APP: "shop"}));
         substitution.apply(&mut spec);

@@ -5,7 +5,7 @@
 //!
 //! 1. Add a row to `table.rs`. It sets only the columns of `row.rs` in which the kind differs from the default.
 //! 2. If a column needs a function, put it in a file named for the kind, as in `service.rs`.
-//! 3. To allow it by default, add it to `allowed.rs` and to `charts/flotilla-agent/templates/_kinds.tpl`.
+//! 3. To allow it by default, add it to `proto/src/capability.rs` and `charts/flotilla-agent/templates/_kinds.tpl`.
 
 mod allowed;
 mod autoscaler;
@@ -26,8 +26,8 @@ mod stateful_set;
 mod table;
 mod workload;
 
+pub use allowed::AllowedKinds;
 pub(crate) use allowed::runs_once;
-pub use allowed::{AllowedKinds, DEFAULT_ALLOWED_KINDS};
 pub(crate) use condition::{ChildProblem, ObjectCondition};
 pub use kept_fields::KEPT_ANNOTATION;
 pub(crate) use kept_fields::KeptFields;

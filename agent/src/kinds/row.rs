@@ -5,7 +5,12 @@
 use kube::api::DynamicObject;
 use serde_json::Value;
 
-use super::{condition::ChildProblem, kept_fields::KeptFields, readiness, workload::{PhaseWithCause, WorkloadStatus}};
+use super::{
+    condition::ChildProblem,
+    kept_fields::KeptFields,
+    readiness,
+    workload::{PhaseWithCause, WorkloadStatus},
+};
 
 pub struct KindRow {
     /// Empty for the core group.

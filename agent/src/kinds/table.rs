@@ -8,8 +8,13 @@ use super::{
 
 /// The row of a built-in kind that has no status to wait for.
 const PLAIN: KindRow = KindRow { health: HealthSource::Existence, ..DEFAULT };
-const WORKLOAD: KindRow =
-    KindRow { group: "apps", order: ApplyOrder::Workloads, can_hold_app: true, refers_to_config: true, ..DEFAULT };
+const WORKLOAD: KindRow = KindRow {
+    group: "apps",
+    order: ApplyOrder::Workloads,
+    can_hold_app: true,
+    refers_to_config: true,
+    ..DEFAULT
+};
 
 const fn base(version: &'static str, plural: &'static str) -> Option<BaseApi> {
     Some(BaseApi { version, plural })

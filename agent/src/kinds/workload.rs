@@ -40,7 +40,11 @@ impl PodQuery {
     pub(crate) fn new(spec: &Value, owner: Option<String>) -> Self {
         let selector = LabelSelector::deserialize(&spec["selector"]).ok();
         let selector = selector.and_then(|selector| Selector::try_from(selector).ok());
-        Self { selector: selector.map(|selector| selector.to_string()).unwrap_or_default(), owner, revision: None }
+        Self {
+            selector: selector.map(|selector| selector.to_string()).unwrap_or_default(),
+            owner,
+            revision: None,
+        }
     }
 }
 

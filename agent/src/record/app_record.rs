@@ -132,9 +132,11 @@ mod tests {
 
     #[test]
     fn records_of_format_1_are_written_back_unchanged_under_the_same_name() {
-        let fixtures: [Vec<BTreeMap<String, String>>; 2] =
-            [include_str!("../../fixtures/records-1.json"), include_str!("../../fixtures/records-1-inventory.json")]
-                .map(|text| serde_json::from_str(text).unwrap());
+        let fixtures: [Vec<BTreeMap<String, String>>; 2] = [
+            include_str!("../../fixtures/records-1.json"),
+            include_str!("../../fixtures/records-1-inventory.json"),
+        ]
+        .map(|text| serde_json::from_str(text).unwrap());
         for fields in fixtures.concat() {
             let data = Some(fields.into_iter().map(|(key, text)| (key, ByteString(text.into()))).collect());
             let stored = Secret { data, ..Secret::default() };

@@ -50,7 +50,10 @@ struct StoredInventory {
 impl From<Inventory> for StoredInventory {
     fn from(Inventory { kinds, cron_jobs, kept }: Inventory) -> Self {
         Self {
-            kinds: kinds.into_iter().map(|(kind, version)| (kind.group_kind().to_string(), version)).collect(),
+            kinds: kinds
+                .into_iter()
+                .map(|(kind, version)| (kind.group_kind().to_string(), version))
+                .collect(),
             cron_jobs,
             kept: kept.iter().map(|id| format!("{}/{}", id.kind.group_kind(), id.name)).collect(),
         }
@@ -63,7 +66,10 @@ impl TryFrom<StoredInventory> for Inventory {
     fn try_from(StoredInventory { kinds, cron_jobs, kept }: StoredInventory) -> anyhow::Result<Self> {
         let parse_kind = |text: &str| ChildKind::new(&text.parse()?).context("there are too many kinds");
         let parse_entry = |(kind, version): (String, String)| {
-            anyhow::ensure!(version.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'), "bad version");
+            anyhow::ensure!(
+                version.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'),
+                "bad version"
+            );
             Ok((parse_kind(&kind)?, version))
         };
         let parse_id = |text: &String| {

@@ -86,8 +86,10 @@ impl AppState {
     /// Returns the phase of the child that is furthest from ready, so that a slow one does not hide one that has
     /// failed. If all are ready, the app is done, even with a fault in a route or an autoscaler.
     fn phase_when_in_sync(&self) -> PhaseWithCause {
-        let unready = self.desired().iter().filter_map(|(child_id, _)| Some((child_id, self.unreadiness(child_id)?)));
-        let worst = unready.min_by_key(|(child_id, phase)| (severity_rank(phase), Some(*child_id) != self.main_workload()));
+        let unready =
+            self.desired().iter().filter_map(|(child_id, _)| Some((child_id, self.unreadiness(child_id)?)));
+        let worst = unready
+            .min_by_key(|(child_id, phase)| (severity_rank(phase), Some(*child_id) != self.main_workload()));
         worst.map(|(child_id, phase)| self.naming(child_id, phase)).unwrap_or_else(|| {
             let fault = self.current_problems().find_map(|problem| match problem {
                 ChildProblem::Fault(cause) => Some(cause.clone()),
@@ -107,6 +109,7 @@ impl AppState {
     fn naming(&self, child_id: &ChildId, mut phase: PhaseWithCause) -> PhaseWithCause {
         if let Some(cause) = phase.cause.as_mut().filter(|_| Some(child_id) != self.main_workload()) {
             cause.message = truncate_message(&format!("{child_id}: {}", cause.message));
+            cause.is_outside_main_deployment = true;
         }
         phase
     }
@@ -140,14 +143,19 @@ impl AppState {
     /// Returns the next read of pods, or `None` if no workload needs one. Drops the diagnoses that are out of date.
     pub(crate) fn schedule_pod_read(&mut self, now: Instant) -> Option<PodRead> {
         let mut previous = std::mem::take(&mut self.diagnoses);
-        let unready = self.workloads().filter(|(id, workload)| workload.needs_diagnosis() && self.is_kind_synced(id.kind));
+        let unready = self
+            .workloads()
+            .filter(|(id, workload)| workload.needs_diagnosis() && self.is_kind_synced(id.kind));
         let diagnoses = unready.map(|(child_id, workload)| {
             let generation = workload.generation;
-            let current = previous.extract_if(.., |(id, found)| id == child_id && found.generation == generation).next();
+            let current = previous
+                .extract_if(.., |(id, found)| id == child_id && found.generation == generation)
+                .next();
             current.unwrap_or_else(|| (child_id.clone(), PodDiagnosis::new(generation, now)))
         });
         self.diagnoses = diagnoses.collect();
-        let (child_id, next) = self.diagnoses.iter().min_by_key(|(_, diagnosis)| diagnosis.time_until_read(now))?;
+        let (child_id, next) =
+            self.diagnoses.iter().min_by_key(|(_, diagnosis)| diagnosis.time_until_read(now))?;
         let pods = self.observed.get(child_id)?.workload.as_ref()?.pods.clone();
         Some(PodRead { delay: next.time_until_read(now), workload: child_id.clone(), pods })
     }

@@ -49,7 +49,8 @@ pub fn with_revision_advice(cause: Cause, pod: &PodSummary, revision: Option<&st
     if pod.metadata.labels.revision.as_deref().zip(revision).is_none_or(|(found, wanted)| found == wanted) {
         return cause;
     }
-    let advice = format!("pod {} has an earlier template and holds up the update; delete it", pod.metadata.name);
+    let advice =
+        format!("pod {} has an earlier template and holds up the update; delete it", pod.metadata.name);
     Cause { message: truncate_message(&format!("{advice}; {}", cause.message)), ..cause }
 }
 

@@ -1,10 +1,16 @@
 //! The state of the whole agent: its apps, its watches, and the work that is due.
 
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_proto::{AppId, Instruction, MemberFacts, Refusal};
 
-use super::{app_state::{AppState, ScaleTarget}, kind_status::KindStatus};
+use super::{
+    app_state::{AppState, ScaleTarget},
+    kind_status::KindStatus,
+};
 use crate::kinds::ChildKind;
 
 #[derive(Default)]

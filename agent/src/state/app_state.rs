@@ -12,7 +12,10 @@ use flotilla_proto::{
 };
 use jiff::Timestamp;
 
-use super::{applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis, kind_status::KindStatus};
+use super::{
+    applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis,
+    kind_status::KindStatus,
+};
 use crate::{
     children::{self, ChildId, DesiredChild, HoldAnnotation, ObservedObject},
     kinds::{ChildKind, ChildProblem},
@@ -89,7 +92,7 @@ pub struct UnconfirmedWrite {
 /// What is to be done with an instruction.
 #[derive(Debug, PartialEq, Eq)]
 pub enum InstructionOutcome {
-    Record(AppRecord),
+    Record(Box<AppRecord>),
     /// The slot does not hold the stamp that the instruction replaces. The next report tells the hub what it holds.
     StampMismatch,
     Refuse(Cause),
@@ -121,20 +124,28 @@ impl AppState {
         self.record.as_ref()?.outline.main.as_ref()
     }
 
-    pub(crate) fn evaluate(&self, instruction: &Instruction, fleet: FleetId, is_allowed: impl Fn(ChildKind) -> bool) -> InstructionOutcome {
+    pub(crate) fn evaluate(
+        &self,
+        instruction: &Instruction,
+        fleet: FleetId,
+        is_allowed: impl Fn(ChildKind) -> bool,
+    ) -> InstructionOutcome {
         let Some(slot) = instruction.applied_to(self.slot()) else {
             return InstructionOutcome::StampMismatch;
         };
         let child_set = match (&instruction.action, &self.record) {
             (Action::Restamp, Some(record)) => {
-                return InstructionOutcome::Record(AppRecord { slot, ..record.clone() });
+                return InstructionOutcome::Record(AppRecord { slot, ..record.clone() }.into());
             }
             (Action::Run(child_set), _) => Some(child_set.clone()),
             _ => None,
         };
         let admit = |record: AppRecord| {
-            record.child_set.iter().try_for_each(|set| children::admit(set, &instruction.app, fleet, &is_allowed))?;
-            Ok(self.with_inherited_inventory(record))
+            record
+                .child_set
+                .iter()
+                .try_for_each(|set| children::admit(set, &instruction.app, fleet, &is_allowed))?;
+            Ok(self.with_inherited_inventory(record).into())
         };
         AppRecord::new(&instruction.app, fleet, slot, child_set)
             .and_then(admit)

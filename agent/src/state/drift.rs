@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 use flotilla_daemon::rate_limiter::RateLimiter;
 use flotilla_proto::{AppId, Digest};
 
-use super::{app_state::{AppState, ScaleTarget}, applied::AppliedChild, kind_status::KindStatus};
+use super::{
+    app_state::{AppState, ScaleTarget},
+    applied::AppliedChild,
+    kind_status::KindStatus,
+};
 use crate::{
     children::{ApplyOptions, ChildId, ObservedObject},
     kinds::{KeptFields, KeptUntil, WorkloadStatus},

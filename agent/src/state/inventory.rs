@@ -35,16 +35,23 @@ impl AppState {
     pub(crate) fn kinds_to_confirm(&self) -> Vec<ChildKind> {
         let Some(record) = &self.record else { return Vec::new() };
         let can_shrink = |&kind: &ChildKind| {
-            let applied = self.observed.iter().filter(|(id, observed)| id.kind == kind && observed.is_applied_by_agent);
+            let applied =
+                self.observed.iter().filter(|(id, observed)| id.kind == kind && observed.is_applied_by_agent);
             let mut shrunk = (*record.inventory).clone();
             self.shrink_inventory(&mut shrunk, kind, &applied.map(|(id, _)| id.name.clone()).collect());
-            matches!(self.kind_status(kind), KindStatus::Synced | KindStatus::Missing) && shrunk != *record.inventory
+            matches!(self.kind_status(kind), KindStatus::Synced | KindStatus::Missing)
+                && shrunk != *record.inventory
         };
         record.inventory.kinds.keys().copied().filter(can_shrink).collect()
     }
 
     /// Removes what the app neither wants nor has, given the names of its objects of one kind.
-    pub(crate) fn shrink_inventory(&self, inventory: &mut Inventory, kind: ChildKind, names: &BTreeSet<String>) {
+    pub(crate) fn shrink_inventory(
+        &self,
+        inventory: &mut Inventory,
+        kind: ChildKind,
+        names: &BTreeSet<String>,
+    ) {
         if kind == ChildKind::CRON_JOB {
             let is_desired = |name: &String| self.desired_cron_jobs().any(|desired| desired == name);
             inventory.cron_jobs.retain(|name| names.contains(name) || is_desired(name));
@@ -68,7 +75,10 @@ impl AppState {
     pub(crate) fn possible_cron_jobs(&self) -> BTreeSet<&String> {
         let recorded = self.record.iter().flat_map(|record| &record.inventory.cron_jobs);
         let observed = self.observed.iter().filter(|(_, observed)| observed.is_applied_by_agent);
-        recorded.chain(self.desired_cron_jobs()).chain(observed.filter_map(|(id, _)| cron_job_name(id))).collect()
+        recorded
+            .chain(self.desired_cron_jobs())
+            .chain(observed.filter_map(|(id, _)| cron_job_name(id)))
+            .collect()
     }
 
     fn desired_cron_jobs(&self) -> impl Iterator<Item = &String> {

@@ -21,7 +21,8 @@ impl AgentState {
         self.have_used_kinds_changed = false;
         let used = self.apps.values().flat_map(AppState::used_kinds);
         let used: BTreeMap<_, _> = used.map(|(kind, version)| (kind, version.to_owned())).collect();
-        let unused: Vec<_> = self.kind_statuses.keys().copied().filter(|kind| !used.contains_key(kind)).collect();
+        let unused: Vec<_> =
+            self.kind_statuses.keys().copied().filter(|kind| !used.contains_key(kind)).collect();
         for kind in unused {
             Arc::make_mut(&mut self.kind_statuses).remove(&kind);
             self.synced_kinds.remove(&kind);
@@ -67,7 +68,8 @@ impl AgentState {
 impl AppState {
     /// Returns the kinds beyond the base ones that the app wants or may still have, each with a version.
     pub(crate) fn used_kinds(&self) -> impl Iterator<Item = (ChildKind, &str)> {
-        let kinds = self.record.iter().flat_map(|record| record.inventory.kinds.iter().chain(&record.outline.kinds));
+        let kinds =
+            self.record.iter().flat_map(|record| record.inventory.kinds.iter().chain(&record.outline.kinds));
         kinds.map(|(kind, version)| (*kind, version.as_str()))
     }
 
@@ -108,7 +110,9 @@ impl AppState {
     /// Returns the order of the first child that has yet to be applied, and cannot be because of its kind.
     pub(crate) fn first_blocked_order(&self) -> Option<ApplyOrder> {
         let mut blocked = self.out_of_sync_children().filter(|child_id| !self.can_write(child_id));
-        blocked.find(|child_id| !self.applied.contains_key(child_id)).map(|child_id| child_id.kind.row().order)
+        blocked
+            .find(|child_id| !self.applied.contains_key(child_id))
+            .map(|child_id| child_id.kind.row().order)
     }
 
     /// Returns the kinds beyond the base ones that may hold objects of the app.

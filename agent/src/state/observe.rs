@@ -7,7 +7,12 @@ use flotilla_proto::{AppId, Digest, FleetId};
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::json;
 
-use super::{agent_state::AgentState, app_state::{AppState, ScaleTarget}, applied::AppliedChild, kind_status::KindStatus};
+use super::{
+    agent_state::AgentState,
+    app_state::{AppState, ScaleTarget},
+    applied::AppliedChild,
+    kind_status::KindStatus,
+};
 use crate::{
     children::{ApplyOptions, ObservedChild, ObservedObject, contains, managed_fields},
     kinds::ChildKind,
@@ -69,9 +74,11 @@ impl AgentState {
     pub fn observe_children(&mut self, kind: ChildKind, event: WatchEvent<ObservedChild>) {
         match event {
             WatchEvent::Broken if !kind.is_base() => {
-                if self.synced_kinds.contains(&kind) {
-                    self.set_kind_status(kind, KindStatus::Relisting);
-                }
+                let was_synced = self.synced_kinds.contains(&kind);
+                self.set_kind_status(
+                    kind,
+                    if was_synced { KindStatus::Relisting } else { KindStatus::Listing },
+                );
             }
             WatchEvent::Broken => self.is_heartbeat_due |= self.synced_kinds.remove(&kind),
             WatchEvent::Listed(children) => {
@@ -180,8 +187,10 @@ impl AgentState {
         self.apps.values_mut().for_each(|app| app.scale_targets = self.scale_targets.clone());
         for ScaleTarget { id, kind } in previous.symmetric_difference(&self.scale_targets) {
             let apps_in_namespace = self.apps.range(AppId::new(&id.namespace, "")..);
-            for (app_id, app) in apps_in_namespace.take_while(|(app_id, _)| app_id.namespace == id.namespace) {
-                if app.desired().iter().any(|(child, _)| child.kind.name() == kind && child.name == *id.name) {
+            for (app_id, app) in apps_in_namespace.take_while(|(app_id, _)| app_id.namespace == id.namespace)
+            {
+                if app.desired().iter().any(|(child, _)| child.kind.name() == kind && child.name == *id.name)
+                {
                     self.apps_to_reconcile.push(app_id.clone());
                 }
             }
@@ -203,8 +212,7 @@ fn match_with_record(
     let desired_children = app.decode_children(&child.app_id, fleet).ok()?;
     let mut desired = desired_children.into_iter().find(|desired| desired.id == child.id)?;
     let options = ApplyOptions {
-        autoscaled: desired.object["spec"]["replicas"].is_u64()
-            && !child.observed.agent_owns_replicas,
+        autoscaled: desired.object["spec"]["replicas"].is_u64() && !child.observed.agent_owns_replicas,
         kept: child.observed.kept.clone(),
     };
     options.customize(child.id.kind, &mut desired.object);

@@ -17,11 +17,14 @@ impl AppState {
         if !self.is_fully_rolled_out() {
             return Vec::new();
         }
-        self.obsolete_children_pruned(|pruning| pruning != Pruning::WhenUnreferenced || !self.has_other_pods())
+        self.obsolete_children_pruned(|pruning| {
+            pruning != Pruning::WhenUnreferenced || !self.has_other_pods()
+        })
     }
 
     pub(crate) fn is_fully_rolled_out(&self) -> bool {
-        self.out_of_sync_children().next().is_none() && self.workloads().all(|(_, workload)| workload.is_rolled_out())
+        self.out_of_sync_children().next().is_none()
+            && self.workloads().all(|(_, workload)| workload.is_rolled_out())
     }
 
     /// Returns the obsolete ConfigMaps and Secrets that may go if a check finds that nothing refers to them.
@@ -32,8 +35,9 @@ impl AppState {
             return Vec::new();
         }
         let mut workloads = self.observed.values().filter_map(|observed| observed.workload.as_ref());
-        let is_blind = self.used_kinds().any(|(kind, _)| self.may_hide_objects(kind) && kind.row().refers_to_config)
-            || self.out_of_sync_children().any(|child_id| !self.is_kind_synced(child_id.kind));
+        let is_blind =
+            self.used_kinds().any(|(kind, _)| self.may_hide_objects(kind) && kind.row().refers_to_config)
+                || self.out_of_sync_children().any(|child_id| !self.is_kind_synced(child_id.kind));
         if is_blind || workloads.any(|workload| workload.may_need_any_config()) { Vec::new() } else { config }
     }
 
@@ -86,7 +90,10 @@ impl AppState {
         self.observed
             .iter()
             .filter(move |(child_id, observed)| {
-                observed.is_deletable() && self.is_kind_synced(child_id.kind) && !self.is_desired(child_id) && !is_stub(child_id)
+                observed.is_deletable()
+                    && self.is_kind_synced(child_id.kind)
+                    && !self.is_desired(child_id)
+                    && !is_stub(child_id)
             })
             .map(|(child_id, observed)| (child_id.clone(), observed.clone()))
     }

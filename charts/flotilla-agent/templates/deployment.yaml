@@ -30,6 +30,7 @@ spec:
             - --token-file=/token/token
             - --admin-listen={{ .Values.bindAddress }}:7481
             - --allow-namespaces={{ join "," .Values.allowNamespaces }}
+            - --allow-kinds={{ include "flotilla.allowedKinds" . | fromJson | keys | sortAlpha | join "," }}
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.otlpEndpoint }}
             - {{ print "--otlp-endpoint=" . | quote }}

@@ -15,8 +15,15 @@ rules:
   {{- if .Values.acceptSecrets }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
+  {{- $kinds := include "flotilla.allowedKinds" . | fromJson }}
+  {{- range $name, $plural := $kinds }}
+  - {apiGroups: [{{ rest (splitList "." $name) | join "." | quote }}], resources: [{{ quote $plural }}], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
   # To find the ConfigMap and Secret copies that no pod needs any more.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+  {{- if hasKey $kinds "CronJob.batch" }}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  {{- end }}
   # To say why an app is unhealthy, and what was repaired.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}

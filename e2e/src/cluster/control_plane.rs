@@ -24,8 +24,7 @@ use crate::{
     tools::Tool,
 };
 
-const CONTROLLERS: &str =
-    "deployment,replicaset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
 
 pub struct Cluster {
     pub name: String,

@@ -2,17 +2,17 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
     time::{Duration, Instant},
 };
 
 use flotilla_agent::{
-    apply::{self, AgentContext, ConfigReferrers, record_store},
-    children::{ChildId, DesiredChild},
+    apply::{self, AgentContext, ConfigReferrers, kind_failure, record_store},
+    children::{ChildId, DesiredChild, RELEASED_ANNOTATION},
     kinds::{ChildKind, PodQuery},
     record::AppRecord,
-    state::{AgentState, PendingWrite},
+    state::{AgentState, KindStatus, PendingWrite},
 };
 use flotilla_daemon::watch::WatchEvent;
 use flotilla_proto::{AgentReason, AppId, Cause, FleetId};
@@ -24,8 +24,9 @@ use serde_json::json;
 
 use super::{
     api_server::api_error,
-    invariants::ChildOperation,
+    invariants::{ChildOperation, check_record_covers},
     member_cluster::{FLEET, KINDS, SimulatedCluster, image_of},
+    member_kinds::KindAvailability,
     object_api::{SimulatedObjectApi, check_child_write},
     queue::SimulatedQueue,
 };
@@ -39,6 +40,8 @@ pub struct AgentProcess {
 pub struct ModelledAgent {
     cluster: Rc<SimulatedCluster>,
     state: RefCell<AgentState>,
+    /// The kinds beyond the base ones that the agent watches, each as it last found it.
+    watched_kinds: RefCell<BTreeMap<ChildKind, KindAvailability>>,
     /// The apps that are not in the queue yet, each with the virtual time at which it is due.
     requeues: RefCell<Vec<(AppId, Duration)>>,
 }
@@ -48,6 +51,7 @@ impl AgentProcess {
         let agent = ModelledAgent {
             cluster: cluster.clone(),
             state: RefCell::default(),
+            watched_kinds: RefCell::default(),
             requeues: RefCell::default(),
         };
         cluster
@@ -59,8 +63,20 @@ impl AgentProcess {
         Self { agent: agent.into(), queue: SimulatedQueue::default() }
     }
 
-    /// Starts or continues one reconcile. Returns false if none is due.
+    /// Lists one kind, or starts or continues one reconcile. Returns false if none is due.
     pub fn work(&mut self) -> bool {
+        // The real agent lists while it reconciles, so a reconcile sometimes comes first.
+        let env = self.agent.cluster.env.clone();
+        let has_used_kinds = !self.agent.stop_unused_watches().is_empty();
+        if has_used_kinds && env.has_faults.get() && env.one_in(2) && self.reconcile() {
+            return true;
+        }
+        let Some(kind) = self.agent.update_kind_watch() else { return self.reconcile() };
+        self.agent.cluster.watch_events.borrow_mut().retain(|(of_kind, _)| *of_kind != kind);
+        true
+    }
+
+    fn reconcile(&mut self) -> bool {
         self.agent.requeues.take().into_iter().for_each(|(app_id, due)| self.queue.add(app_id, due));
         let agent = self.agent.clone();
         self.queue.step(&self.agent.cluster.env, |app_id| {
@@ -79,7 +95,35 @@ impl ModelledAgent {
     /// Delivers one watch event. Returns false if none is waiting.
     pub fn receive_watch_event(&self) -> bool {
         let next = self.cluster.watch_events.borrow_mut().pop_front();
-        next.map(|(kind, event)| self.with_state(|state| state.observe_children(kind, event))).is_some()
+        let Some((kind, event)) = next else { return false };
+        if kind.is_base() || self.watched_kinds.borrow().get(&kind) == Some(&KindAvailability::Served) {
+            self.with_state(|state| state.observe_children(kind, event));
+        }
+        true
+    }
+
+    /// Returns the kinds that are still used.
+    fn stop_unused_watches(&self) -> BTreeMap<ChildKind, String> {
+        let used = self.with_state(AgentState::kinds_to_watch);
+        self.watched_kinds.borrow_mut().retain(|kind, _| used.contains_key(kind));
+        used
+    }
+
+    /// Lists one kind that an app has come to use, or whose availability has changed, and returns it.
+    fn update_kind_watch(&self) -> Option<ChildKind> {
+        let used = self.stop_unused_watches();
+        let mut watched = self.watched_kinds.borrow_mut();
+        let kind =
+            used.into_keys().find(|kind| watched.get(kind) != Some(&self.cluster.availability(*kind)))?;
+        watched.insert(kind, self.cluster.availability(kind));
+        self.with_state(|state| match self.cluster.availability(kind) {
+            KindAvailability::Served => self.list_kind(state, kind),
+            KindAvailability::Missing => state.set_kind_status(kind, KindStatus::Missing),
+            KindAvailability::Failing => {
+                state.set_kind_status(kind, KindStatus::Unusable(kind_failure(kind, &api_error(500))))
+            }
+        });
+        Some(kind)
     }
 
     /// Acts as an agent that has been replaced and has no stream, but still runs: it lists the children and reconciles
@@ -89,23 +133,29 @@ impl ModelledAgent {
         let had_faults = env.has_faults.replace(false);
         self.with_state(AgentState::start_stream);
         self.list_all_kinds();
+        while self.update_kind_watch().is_some() {}
         let app_ids: BTreeSet<_> = self.requeues.take().into_iter().map(|(app_id, _)| app_id).collect();
         app_ids.iter().for_each(|app_id| _ = apply::reconcile(self, app_id).now_or_never());
         env.has_faults.set(had_faults);
     }
 
+    /// Lists the base kinds at once. The others are left to [`Self::update_kind_watch`].
     fn list_all_kinds(&self) {
         self.with_state(|state| {
-            ChildKind::base().for_each(|kind| state.observe_children(kind, WatchEvent::Broken));
-            state.observe_autoscalers(WatchEvent::Listed(Vec::new()));
-            for kind in ChildKind::base() {
-                let children = self.cluster.children.borrow();
-                let of_kind = children.iter().filter(|((_, child_id), _)| child_id.kind == kind);
-                let listed = of_kind.map(|(_, object)| state.summarize(kind, object, FLEET)).collect();
-                state.observe_children(kind, WatchEvent::Listed(listed));
+            for kind in ChildKind::base().chain(self.watched_kinds.take().into_keys()) {
+                state.observe_children(kind, WatchEvent::Broken);
             }
+            state.observe_autoscalers(WatchEvent::Listed(Vec::new()));
+            ChildKind::base().for_each(|kind| self.list_kind(state, kind));
             state.set_api_server_ready(true);
         });
+    }
+
+    fn list_kind(&self, state: &mut AgentState, kind: ChildKind) {
+        let children = self.cluster.children.borrow();
+        let of_kind = children.iter().filter(|((_, child_id), _)| child_id.kind == kind);
+        let listed = of_kind.map(|(_, object)| state.summarize(kind, object, FLEET)).collect();
+        state.observe_children(kind, WatchEvent::Listed(listed));
     }
 }
 
@@ -122,7 +172,7 @@ impl AgentContext for ModelledAgent {
     }
 
     fn supports(&self, kind: ChildKind) -> bool {
-        KINDS.contains(&kind)
+        !kind.is_base() || KINDS.contains(&kind)
     }
 
     fn monotonic_now(&self) -> Instant {
@@ -148,8 +198,14 @@ impl AgentContext for ModelledAgent {
             if stored_version != secret.resource_version() {
                 return Err(api_error(409));
             }
-            let (app_id, AppRecord { slot, .. }) =
+            let (app_id, record) =
                 AppRecord::from_secret(secret.clone(), FLEET).expect("the agent writes valid records");
+            let (slot, children) = (record.slot, self.cluster.children.borrow());
+            check_record_covers(
+                name,
+                &record,
+                children.keys().filter(|key| key.0 == app_id).map(|key| &key.1),
+            );
             env.trace(|| format!("{name} records {} {:?} {:?}", app_id.name, slot.stamp, slot.intent));
             env.checker.borrow_mut().on_slot_recorded(&app_id, name, slot);
             let mut stored = secret.clone();
@@ -182,6 +238,7 @@ impl AgentContext for ModelledAgent {
 
     async fn list_children(&self, app_id: &AppId, kind: ChildKind) -> kube::Result<Vec<ObjectMeta>> {
         let list = || {
+            self.cluster.check_served(kind)?;
             let children = self.cluster.children.borrow();
             let listed =
                 children.iter().filter(|((owner, child_id), _)| owner == app_id && child_id.kind == kind);
@@ -198,6 +255,7 @@ impl AgentContext for ModelledAgent {
     ) -> kube::Result<()> {
         let key = (app_id.clone(), child_id.clone());
         let delete = || {
+            self.cluster.check_served(child_id.kind)?;
             if self.cluster.get(&key).is_some_and(|live| live.uid() != uid) {
                 return Err(api_error(409));
             }
@@ -209,12 +267,34 @@ impl AgentContext for ModelledAgent {
         self.cluster.env.api_write(delete).await
     }
 
-    /// A released object loses its labels, and the model then forgets it.
-    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta, _: Option<String>) -> kube::Result<()> {
+    /// A released object loses its labels. The model then forgets it, unless the app may take it back.
+    async fn release_child(
+        &self,
+        app_id: &AppId,
+        child_id: &ChildId,
+        metadata: ObjectMeta,
+        released_by: Option<String>,
+    ) -> kube::Result<()> {
         let key = (app_id.clone(), child_id.clone());
         let release = || {
+            self.cluster.check_served(child_id.kind)?;
+            let mut object = self.cluster.get(&key).ok_or_else(|| api_error(404))?;
+            if object.resource_version() != metadata.resource_version {
+                return Err(api_error(409));
+            }
             check_child_write(&self.cluster, ChildOperation::Release, &key);
-            self.cluster.remove_child(&key)
+            self.cluster.remove_child(&key)?;
+            if let Some(mark) = released_by {
+                object.metadata = ObjectMeta {
+                    labels: None,
+                    annotations: Some([(RELEASED_ANNOTATION.into(), mark)].into()),
+                    managed_fields: None,
+                    resource_version: self.cluster.next_version(),
+                    ..object.metadata
+                };
+                self.cluster.kept_objects.borrow_mut().insert(key.clone(), object);
+            }
+            Ok(())
         };
         self.cluster.env.api_write(release).await
     }

@@ -23,7 +23,7 @@ impl SimulatedFleet {
         let member = &mut self.members[member_index];
         let cluster = member.cluster.name.clone();
         let trace = |fault: &str| env.trace(|| format!("FAULT {fault}"));
-        match env.random_below(31) {
+        match env.random_below(33) {
             0..3 => {
                 trace("the hub crashes");
                 self.replace_hubs();
@@ -97,6 +97,7 @@ impl SimulatedFleet {
                 trace(&format!("someone else creates the Service {} on {cluster}", app_id.name));
                 member.cluster.create_foreign_service(&app_id, env.one_in(3));
             }
+            31.. => member.cluster.change_widget_availability(),
             _ => {}
         }
     }
@@ -159,6 +160,7 @@ impl SimulatedFleet {
             member.old_agent = None;
             member.cluster.foreign_objects.borrow_mut().clear();
             member.cluster.blocks_new_pods.set(false);
+            member.cluster.widgets.take();
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::VecDeque, rc::Rc, sync::Arc, time::Duration};
 
-use flotilla_agent::{apply::AgentContext as _, report::AgentUpdate};
+use flotilla_agent::{apply::AgentContext as _, kinds::AllowedKinds, report::AgentUpdate};
 use flotilla_hub::{
     io::HubIo,
     state::{AgentInfo, LeaderState, Outgoing, StreamId},
 };
-use flotilla_proto::{ClusterName, Instruction, capability};
+use flotilla_proto::{ClusterName, Instruction};
 
 use super::{
     agent::{AgentProcess, ModelledAgent},
@@ -308,12 +308,12 @@ impl SimulatedFleet {
 }
 
 fn agent_info() -> AgentInfo {
-    let resources = KINDS.map(|kind| kind.resource());
-    let capabilities = resources.map(|resource| capability::for_kind(&resource.api_version, &resource.kind));
+    let allowed_kinds: AllowedKinds = "default,Widget.example.com".parse().expect("these are valid kinds");
+    let capabilities = allowed_kinds.capabilities(|kind| KINDS.contains(&kind));
     AgentInfo {
         version: "simulated".into(),
         by_former_address: false,
-        capabilities: Arc::new(capabilities.into()),
+        capabilities: Arc::new(capabilities.into_iter().collect()),
     }
 }
 

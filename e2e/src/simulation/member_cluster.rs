@@ -17,9 +17,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{api_server::api_error, environment::Environment, user::from_json};
+use super::{
+    api_server::api_error, environment::Environment, member_kinds::KindAvailability, user::from_json,
+};
 
-/// The kinds that the simulated apps use.
+/// The base kinds that the simulated apps use.
 pub const KINDS: [ChildKind; 3] = [ChildKind::CONFIG_MAP, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
 pub const FLEET: FleetId = FleetId(1);
 
@@ -33,6 +35,9 @@ pub struct SimulatedCluster {
     pub children: RefCell<BTreeMap<ObjectKey, DynamicObject>>,
     /// Objects that someone else has made under a child's name. They lack the labels, so no watch delivers them.
     pub foreign_objects: RefCell<BTreeMap<ObjectKey, DynamicObject>>,
+    /// The objects that an app has released and may take back. They lack the labels too.
+    pub kept_objects: RefCell<BTreeMap<ObjectKey, DynamicObject>>,
+    pub widgets: Cell<KindAvailability>,
     /// The Secrets that hold the agent's records, by name.
     pub records: RefCell<BTreeMap<String, Secret>>,
     /// The pod template of each app's ready pods. They stay until those of a later template are ready.
@@ -55,6 +60,8 @@ impl SimulatedCluster {
             env: env.clone(),
             children: RefCell::default(),
             foreign_objects: RefCell::default(),
+            kept_objects: RefCell::default(),
+            widgets: Cell::default(),
             records: RefCell::default(),
             serving_templates: RefCell::default(),
             watch_events: RefCell::default(),
@@ -71,7 +78,8 @@ impl SimulatedCluster {
 
     /// Returns the object with this name, whoever has made it.
     pub fn get(&self, key: &ObjectKey) -> Option<DynamicObject> {
-        self.children.borrow().get(key).or(self.foreign_objects.borrow().get(key)).cloned()
+        let stores = [&self.children, &self.foreign_objects, &self.kept_objects];
+        stores.iter().find_map(|objects| objects.borrow().get(key).cloned())
     }
 
     /// Stores an object under a new resource version, and returns it. It counts as a child if it has any label.
@@ -84,6 +92,7 @@ impl SimulatedCluster {
         let event = WatchEvent::Applied(ObservedChild::new(key.1.kind, &object));
         self.watch_events.borrow_mut().push_back((key.1.kind, event));
         self.foreign_objects.borrow_mut().remove(&key);
+        self.kept_objects.borrow_mut().remove(&key);
         self.children.borrow_mut().insert(key, object.clone());
         object
     }
@@ -126,8 +135,13 @@ impl SimulatedCluster {
         self.records.borrow().values().map(read).find(|(owner, _)| owner == app_id).map(|(_, record)| record)
     }
 
-    /// Returns whether the app's pods or clients depend on a child. Only a ConfigMap can be unused.
+    /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap can be
+    /// unused. Any other object is in use for as long as the record wants it.
     pub fn is_in_use(&self, (app_id, child_id): &ObjectKey) -> bool {
+        if !child_id.kind.is_base() {
+            let wants_child = |record: AppRecord| record.desired.iter().any(|(id, _)| id == child_id);
+            return self.stored_record(app_id).is_some_and(wants_child);
+        }
         let names_child = |template: &Value| template.to_string().contains(&format!("\"{}\"", child_id.name));
         child_id.kind != ChildKind::CONFIG_MAP
             || self.serving_templates.borrow().get(app_id).is_some_and(names_child)

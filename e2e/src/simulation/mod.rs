@@ -17,6 +17,7 @@ mod fleet;
 mod hub;
 mod invariants;
 mod member_cluster;
+mod member_kinds;
 mod object_api;
 mod queue;
 mod repeat;

@@ -34,6 +34,7 @@ impl<'a> SimulatedObjectApi<'a> {
         uid: Option<String>,
         version: Option<String>,
     ) -> kube::Result<Option<DynamicObject>> {
+        self.cluster.check_served(self.key.1.kind)?;
         let live = self.cluster.get(&self.key);
         let is_conflict = match &live {
             Some(live) => live.resource_version() != version,
@@ -49,6 +50,11 @@ impl<'a> SimulatedObjectApi<'a> {
             record.desired.contains(&(child_id.clone(), self.child.digest)),
             "{} applies {child_id} from a record that has been replaced",
             self.cluster.name,
+        );
+        assert!(
+            record.inventory.covers(child_id),
+            "{} applies {child_id} before recording it",
+            self.cluster.name
         );
         if let Some(foreign_object) = self.cluster.foreign_objects.borrow().get(&self.key) {
             check_foreign_object_write(&self.cluster.name, foreign_object, &record);
@@ -95,7 +101,10 @@ pub fn check_child_write(cluster: &SimulatedCluster, operation: ChildOperation, 
 
 impl ObjectApi for SimulatedObjectApi<'_> {
     async fn get(&self) -> kube::Result<Option<DynamicObject>> {
-        self.cluster.env.api_call(|| Ok(self.cluster.get(&self.key))).await
+        self.cluster
+            .env
+            .api_call(|| self.cluster.check_served(self.key.1.kind).map(|()| self.cluster.get(&self.key)))
+            .await
     }
 
     async fn apply(&self, object: Value) -> kube::Result<DynamicObject> {

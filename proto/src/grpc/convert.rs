@@ -149,6 +149,7 @@ impl From<Cause> for wire::Cause {
             reason: cause.reason.to_string(),
             message: cause.message,
             pod_is_starting: cause.pod_is_starting,
+            is_outside_main_deployment: cause.is_outside_main_deployment,
         }
     }
 }
@@ -156,7 +157,11 @@ impl From<Cause> for wire::Cause {
 impl From<wire::Cause> for Cause {
     fn from(cause: wire::Cause) -> Self {
         let reason = cause.reason.parse().unwrap_or(AgentReason::Unknown);
-        Self { pod_is_starting: cause.pod_is_starting, ..Self::new(reason, cause.message) }
+        Self {
+            pod_is_starting: cause.pod_is_starting,
+            is_outside_main_deployment: cause.is_outside_main_deployment,
+            ..Self::new(reason, cause.message)
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Checks that an agent writes to a child only as its stored record allows.
 
-use flotilla_agent::{kinds::ChildKind, record::AppRecord};
+use flotilla_agent::{children::ChildId, kinds::ChildKind, record::AppRecord};
 use flotilla_proto::{AppId, ClusterName, Intent, annotation};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
@@ -33,15 +33,34 @@ impl InvariantChecker {
             ChildOperation::Apply => {
                 assert!(slot.intent.is_run(), "{cluster} applies a {kind:?} of {app} with no Run")
             }
+            ChildOperation::Delete if kind == ChildKind::CLAIM => {
+                panic!("{cluster} deletes a claim of {app}")
+            }
             // Exception: a child that nothing uses any more is pruned while the app runs.
             ChildOperation::Delete => assert!(
                 slot.intent == Intent::Remove || (slot.intent.is_run() && !is_in_use),
                 "{cluster} deletes a {kind:?} of {app} with no Remove"
             ),
+            ChildOperation::Release if kind == ChildKind::CLAIM => {
+                assert!(!is_in_use, "{cluster} releases a claim that {app} still wants")
+            }
             ChildOperation::Release => {
                 assert!(slot.intent == Intent::Release, "{cluster} releases {app} with no Release")
             }
         }
+    }
+}
+
+/// Checks a record that is being stored against the app's children: a restarted agent must be able to find them all,
+/// and a removal is finished only when none of a discovered kind is left.
+pub fn check_record_covers<'a>(
+    cluster: &ClusterName,
+    record: &AppRecord,
+    children: impl Iterator<Item = &'a ChildId>,
+) {
+    for child_id in children.filter(|child_id| !child_id.kind.is_base()) {
+        assert!(record.inventory.covers(child_id), "{cluster} forgets {child_id}, which still exists");
+        assert!(record.finished_at.is_none(), "{cluster} confirms a removal, though {child_id} still exists");
     }
 }
 

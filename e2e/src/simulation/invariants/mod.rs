@@ -24,5 +24,5 @@ mod status_writes;
 mod typos;
 
 pub use checker::{HubTimeline, InvariantChecker};
-pub use children::{ChildOperation, check_foreign_object_write};
+pub use children::{ChildOperation, check_foreign_object_write, check_record_covers};
 pub use status_change::summarise;

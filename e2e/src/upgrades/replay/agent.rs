@@ -79,7 +79,10 @@ impl ReplayAgent {
             let target = &autoscaler["spec"]["scaleTargetRef"];
             ObservedAutoscaler {
                 id: AppId::new(namespace, text(&autoscaler["metadata"]["name"])),
-                target: Some(ScaleTarget { id: AppId::new(namespace, text(&target["name"])), kind: text(&target["kind"]).into() }),
+                target: Some(ScaleTarget {
+                    id: AppId::new(namespace, text(&target["name"])),
+                    kind: text(&target["kind"]).into(),
+                }),
             }
         });
         self.with_state(|state| state.observe_autoscalers(WatchEvent::Listed(autoscalers.collect())));
@@ -171,7 +174,13 @@ impl AgentContext for ReplayAgent {
         self.remove_child("deletes", app_id, child_id)
     }
 
-    async fn release_child(&self, app_id: &AppId, child_id: &ChildId, _: ObjectMeta, _: Option<String>) -> kube::Result<()> {
+    async fn release_child(
+        &self,
+        app_id: &AppId,
+        child_id: &ChildId,
+        _: ObjectMeta,
+        _: Option<String>,
+    ) -> kube::Result<()> {
         self.remove_child("releases", app_id, child_id)
     }
 
