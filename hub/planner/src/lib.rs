@@ -11,6 +11,7 @@
 //! | `deletion` | Finalizes a deleted app, works off its tombstone and finds orphans |
 //! | `delivery` | Compares the decision with the copies, and makes the instructions |
 //! | `decision` | Builds the next decision from the previous one, and stamps it |
+//! | `cron_jobs` | Chooses the cluster that runs each cron job with `per: Fleet` or `perLabel` |
 //! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
 //! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
 //! | `render` | Turns a revision into one cluster's child set |
@@ -18,6 +19,7 @@
 //! | `revision`, `format` | Revisions and their stored form; phrases for messages |
 
 mod compat;
+mod cron_jobs;
 mod decision;
 mod deletion;
 mod delivery;

@@ -59,6 +59,7 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
 
     // 5. Add the instructions, and say what should cause the next reconcile.
     delivery::add_instructions(sync_states, can_send_more, &mut plan);
+    delivery::mark_cron_job_moves(&next, &mut plan);
     next.add_triggers(&mut plan);
     sweep.add_with_progress(input.tombstone, &mut plan);
     Ok(plan)
@@ -96,6 +97,7 @@ fn decide_assuming<'a>(
         }
         Err(error) => next.keep_previous(error),
     }
+    next.choose_cron_job_runners();
     next.forget_unused_revisions();
     next.render();
     let takeover = next.check_unknown_copies()?;

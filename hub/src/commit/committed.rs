@@ -1,6 +1,6 @@
 //! Takes a plan through its required writes, and is the only source of instructions that may be sent.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use flotilla_planner::{DeferrableWrite, Event};
 use flotilla_proto::{ClusterName, Instruction};
@@ -18,7 +18,10 @@ pub struct CommittedPlan<'a, Io> {
 
 /// Instructions whose decision or tombstone is stored.
 #[must_use]
-pub struct CommittedInstructions(Vec<(ClusterName, Instruction)>);
+pub struct CommittedInstructions {
+    instructions: Vec<(ClusterName, Instruction)>,
+    pub(crate) cron_job_moves: BTreeSet<ClusterName>,
+}
 
 /// The writes that no instruction depends on.
 #[must_use]
@@ -39,7 +42,10 @@ pub async fn write_required<Io: HubIo>(
         writer.write_required(write).await?;
     }
     Ok(CommittedPlan {
-        instructions: CommittedInstructions(plan.instructions),
+        instructions: CommittedInstructions {
+            instructions: plan.instructions,
+            cron_job_moves: plan.cron_job_moves,
+        },
         remaining_writes: RemainingWrites {
             writer,
             events: plan.events,
@@ -63,7 +69,7 @@ impl<Io: HubIo> RemainingWrites<'_, Io> {
 impl CommittedInstructions {
     #[deprecated = "only for the released `World::send`, whose caller makes the writes; use `write_required`"]
     pub(crate) fn unchecked(cluster: ClusterName, instruction: Instruction) -> Self {
-        Self(vec![(cluster, instruction)])
+        Self { instructions: vec![(cluster, instruction)], cron_job_moves: BTreeSet::new() }
     }
 }
 
@@ -72,6 +78,6 @@ impl IntoIterator for CommittedInstructions {
     type IntoIter = std::vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        self.instructions.into_iter()
     }
 }

@@ -12,14 +12,19 @@ impl LeaderState {
     ///
     /// An instruction is dropped if its cluster has disconnected since it was planned, or has reported another slot.
     /// Either event has already queued the app for another reconcile.
-    pub fn deliver(&mut self, instructions: CommittedInstructions) {
+    pub fn deliver(&mut self, mut instructions: CommittedInstructions) {
+        let cron_job_moves = std::mem::take(&mut instructions.cron_job_moves);
         for (cluster, instruction) in instructions {
             let stream = self.connections.stream_of_mut(&cluster);
             let Some(stream) = stream.filter(|stream| stream.has_listed_slots()) else { continue };
             stream.apps.insert(instruction.app.clone());
             let entry = self.apps.entry(instruction.app.clone()).or_default();
+            let is_cron_job_move = cron_job_moves.contains(&cluster);
             let copy = Arc::make_mut(&mut entry.copies).entry(cluster).or_default();
             if copy.record_sent(&instruction) {
+                if is_cron_job_move {
+                    copy.record_cron_job_move();
+                }
                 stream.push_outgoing(instruction);
             }
         }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_daemon::watch::WatchEvent;
 use flotilla_planner::{DeliverableSecret, DeliverableSecrets, secrets_named_in};
-use flotilla_proto::AppId;
+use flotilla_proto::{AppId, tenancy};
 
 use crate::state::{LeaderState, SpecVersion, WatchedKind};
 
@@ -57,6 +57,8 @@ impl LeaderState {
             return None;
         }
         let mut names = secrets_named_in(app.spec.as_ref().ok()?);
+        // A name with a cluster variable in it is not one to ask the API server for.
+        names.retain(|name| tenancy::is_valid_name(name));
         if let Some(cached) = self.secrets.get(&*id.namespace) {
             names.retain(|name| !cached.contains_key(name));
         }

@@ -27,8 +27,10 @@ use crate::{
     state::{AgentInfo, Now},
 };
 
-const MAX_CAPABILITIES: usize = 128;
-const MAX_CAPABILITY_BYTES: usize = 128;
+/// An agent has one for each kind that its member allows.
+const MAX_CAPABILITIES: usize = 512;
+/// Enough for the longest kind and group.
+const MAX_CAPABILITY_BYTES: usize = 324;
 
 /// Reads the agent's Hello, registers the stream, and returns the messages to send on it.
 pub(super) async fn open(

@@ -2,6 +2,7 @@
 
 mod cache;
 mod certificate;
+mod dropped_nulls;
 mod review;
 
 use std::sync::Arc;

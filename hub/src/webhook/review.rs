@@ -9,7 +9,7 @@ use kube::core::{
     admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
 };
 
-use super::cache::WebhookCache;
+use super::{cache::WebhookCache, dropped_nulls};
 
 /// Returns the JSON of the answer, or `None` if `body` is not an AdmissionReview with a request.
 pub(super) fn answer(body: &[u8], cache: &WebhookCache) -> Option<String> {
@@ -33,7 +33,9 @@ fn evaluate(
     cache: &WebhookCache,
 ) -> Option<Result<Vec<String>, String>> {
     let id = AppId::new(request.namespace.as_deref().unwrap_or_default(), &request.name);
-    let app: Stored<WebApp> = request.object?.try_parse().ok()?;
+    let object = request.object?;
+    let dropped_null = dropped_nulls::warning(&object);
+    let app: Stored<WebApp> = object.try_parse().ok()?;
     // Only a restore creates an app that already has the finalizer, and one faulty app must not stop a restore.
     let is_restore = request.operation == Operation::Create && app.has_finalizer();
     // A status that cannot be read is not the edit's fault.
@@ -50,7 +52,7 @@ fn evaluate(
         namespace_labels: namespace_labels.as_ref(),
         now: Timestamp::now(),
     };
-    Some(input.review())
+    Some(input.review().map(|warnings| dropped_null.into_iter().chain(warnings).collect()))
 }
 
 #[cfg(test)]

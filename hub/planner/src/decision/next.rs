@@ -7,8 +7,10 @@ use flotilla_proto::{Born, ClusterName, FormatVersion, StampHistory};
 
 use super::{context::AppContext, desired::DesiredSlot};
 use crate::{
+    cron_jobs::CronJobOutcome,
     model::{
-        AppPlan, Approvals, Assignments, Explanation, ReconcileInput, RequeueAt, RequiredWrite, Restriction,
+        AppCopy, AppPlan, Approvals, Assignments, Explanation, ReconcileInput, RequeueAt, RequiredWrite,
+        Restriction,
     },
     placement::PlacementOutcome,
     render::RevisionSet,
@@ -35,6 +37,7 @@ pub(crate) struct NextDecision<'a> {
 
     pub placement: PlacementOutcome,
     pub rollout: RolloutOutcome,
+    pub cron_jobs: CronJobOutcome,
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
     pub desired: BTreeMap<ClusterName, DesiredSlot>,
     pub render_errors: BTreeMap<ClusterName, String>,
@@ -64,6 +67,7 @@ impl<'a> NextDecision<'a> {
             decision,
             placement: PlacementOutcome::default(),
             rollout: RolloutOutcome { status: status.rollout.clone(), unready, ..RolloutOutcome::default() },
+            cron_jobs: CronJobOutcome::default(),
             desired: BTreeMap::new(),
             render_errors: BTreeMap::new(),
             restriction: Restriction::default(),
@@ -127,7 +131,11 @@ impl<'a> NextDecision<'a> {
         // While the placement waits for agents, it may yet take over any running copy, so none is an orphan.
         let adoptable = self.context.input.copies.keys().filter(|_| self.placement.awaits_agents);
         plan.watched_clusters.extend(self.assignments.clusters().chain(adoptable).cloned());
-        plan.watches_fleet = self.placement.selection.watches_fleet;
+        // Watching a running copy would hide it as an orphan, and its reports cause a reconcile anyway.
+        let is_silent =
+            |cluster: &&ClusterName| !self.context.input.copies.get(*cluster).is_some_and(AppCopy::runs);
+        plan.watched_clusters.extend(self.cron_jobs.watched_clusters.iter().filter(is_silent).cloned());
+        plan.watches_fleet = self.placement.selection.watches_fleet || self.cron_jobs.watches_fleet;
         plan.wants_failover_turn = self.placement.selection.wants_failover_turn;
         plan.requeue_after = plan.requeue_after.or(self.requeue.delay());
     }

@@ -15,6 +15,7 @@ use super::{
     next::NextDecision,
 };
 use crate::{
+    cron_jobs::{self, CronJobContext},
     model::{Explanation, Holds, Restriction, Share},
     placement::{self, PlacementContext},
     render::RevisionSet,
@@ -97,6 +98,32 @@ impl<'a> NextDecision<'a> {
     /// Takes the place of the three steps above when the spec is invalid. Every cluster keeps its share.
     pub fn keep_previous(&mut self, error: &str) {
         self.stall = Some(Explanation::new(Reason::InvalidSpec, error));
+    }
+
+    /// Chooses the clusters that run the singleton cron jobs. This goes on while the spec is invalid.
+    pub fn choose_cron_job_runners(&mut self) {
+        let (memory, outcome) = cron_jobs::choose_runners(&self.cron_job_context());
+        self.cron_jobs = outcome;
+        if memory != self.decision.cron_jobs {
+            self.decision.cron_jobs = memory;
+            self.reload_revisions();
+        }
+    }
+
+    pub fn cron_job_context(&self) -> CronJobContext<'_> {
+        let AppContext { input, previous: status, spec, .. } = self.context;
+        CronJobContext {
+            input,
+            failover: spec.ok().and_then(|valid| valid.spec.placement.as_ref()?.failover.as_ref()),
+            decision: &self.decision,
+            previous: &self.previous,
+            previous_rows: &status.cron_jobs,
+            assignments: &self.assignments,
+            revisions: &self.revisions,
+            disqualified: &self.placement.disqualified,
+            requeue: &self.requeue,
+            is_forecast: false,
+        }
     }
 
     /// Drops the revisions that nothing refers to any more, which lets their ControllerRevisions expire.

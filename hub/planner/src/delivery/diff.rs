@@ -23,6 +23,9 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
             return Some(SyncState::Withheld);
         }
         let held_until = holds.in_spec(cluster);
+        // A report that a cron job has stopped is final only once no earlier instruction can fit the slot.
+        let stopping_share = shares.get(cluster).filter(|_| next.revisions.is_stopping_cron_job(cluster));
+        let issuer = if stopping_share.is_some() { Issuer { fence: issuer.stamp, ..issuer } } else { issuer };
         let state = issuer.compare(desired, held_until, copy);
         if matches!(state, SyncState::InSync | SyncState::InFlight) {
             return Some(state);
@@ -36,6 +39,14 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
                 return Some(SyncState::Withheld);
             }
             let must_wait = match desired {
+                // Stopping a cron job brings nothing new to the cluster.
+                DesiredSlot::Run(_)
+                    if stopping_share.is_some_and(|&share| {
+                        next.revisions.copy_with_children(cluster, share).is_some()
+                    }) =>
+                {
+                    false
+                }
                 DesiredSlot::Run(_) => {
                     next.placement.disqualified.contains(cluster)
                         || input.is_admitted_by(member) != Some(true)

@@ -18,6 +18,8 @@ pub struct AppCopy {
     pub(crate) slot: Option<Slot>,
     /// What the slot will hold once the instruction that is in flight arrives.
     pub(crate) in_flight: Option<Slot>,
+    /// Whether that instruction only adds or removes a cron job, and so leaves the pods as they are.
+    is_moving_cron_job: bool,
     pub(crate) health: Health,
     pub(crate) refusal: Option<Refusal>,
     pub(crate) readiness: ReadinessHistory,
@@ -27,6 +29,7 @@ impl AppCopy {
     pub(crate) const EMPTY: &Self = &Self {
         slot: None,
         in_flight: None,
+        is_moving_cron_job: false,
         health: Health {
             phase: Phase::Working,
             ready_replicas: 0,
@@ -52,7 +55,8 @@ impl AppCopy {
     }
 
     pub fn record_report(&mut self, mut report: Report, now: Timestamp) {
-        if self.slot.map(|slot| slot.intent) != report.slot.map(|slot| slot.intent) {
+        let keeps_pods = self.is_moving_cron_job && self.in_flight.is_some() && report.slot == self.in_flight;
+        if self.slot.map(|slot| slot.intent) != report.slot.map(|slot| slot.intent) && !keeps_pods {
             self.readiness = ReadinessHistory::EMPTY;
         }
         // The agent reports a refused route as Done, so that an older hub, which cannot tell whether the revision is at
@@ -71,7 +75,19 @@ impl AppCopy {
     /// Records an instruction as sent. Returns false if the slot has changed since it was planned, in which case the
     /// agent would refuse it.
     pub fn record_sent(&mut self, instruction: &Instruction) -> bool {
-        instruction.applied_to(self.slot).map(|slot| self.in_flight = Some(slot)).is_some()
+        let slot = instruction.applied_to(self.slot);
+        slot.map(|slot| (self.in_flight, self.is_moving_cron_job) = (Some(slot), false)).is_some()
+    }
+
+    /// Records that the instruction just sent is one of `AppPlan::cron_job_moves`. The copy then keeps its history of
+    /// readiness, so that no soak starts again.
+    pub fn record_cron_job_move(&mut self) {
+        self.is_moving_cron_job = true;
+    }
+
+    /// Returns the names of the CronJobs that may run on the member.
+    pub(crate) fn cron_jobs(&self) -> &[String] {
+        self.health.details.as_ref().map_or(&[], |details| &details.cron_jobs)
     }
 
     /// Returns whether the slot tells the agent to run the app.

@@ -52,8 +52,13 @@ fn is_pod_fault(cause: &Cause) -> bool {
 /// That includes the Deployment's progress deadline: it is unrelated to the rollout's, and its condition can be left
 /// over from an earlier revision.
 pub(crate) fn is_only_slow(cause: &Cause) -> bool {
-    use AgentReason::{ProbeFailing, ProgressDeadlineExceeded, Unschedulable};
-    matches!(cause.reason, ProgressDeadlineExceeded | ProbeFailing | Unschedulable)
+    use AgentReason::{ObjectNotReady, ProbeFailing, ProgressDeadlineExceeded, Unschedulable};
+    matches!(cause.reason, ProgressDeadlineExceeded | ProbeFailing | Unschedulable | ObjectNotReady)
+}
+
+/// Returns whether more ready pods of the main Deployment are a sign that this fault is passing.
+fn may_pass_as_pods_start(cause: &Cause) -> bool {
+    !matches!(cause.reason, AgentReason::ImmutableField | AgentReason::ObjectFailed)
 }
 
 impl ReadinessHistory {
@@ -62,7 +67,11 @@ impl ReadinessHistory {
     pub fn record(&mut self, previous: &Health, current: &Health, now: Timestamp) {
         // Pods that an autoscaler takes away are not lost.
         let expected = previous.ready_replicas.min(current.scaled_to.unwrap_or(u32::MAX));
-        let flap_begins = self.is_up && current.phase != Phase::Done && current.ready_replicas < expected;
+        // Only the main Deployment's pods are counted, so a worker that crashes shows in the cause alone.
+        let is_crashing =
+            current.cause.as_ref().is_some_and(|cause| cause.reason == AgentReason::CrashLoopBackOff);
+        let flap_begins =
+            self.is_up && current.phase != Phase::Done && (current.ready_replicas < expected || is_crashing);
         let is_stuck = current.phase == Phase::Failed && !current.cause.as_ref().is_some_and(is_only_slow);
         self.is_up = current.phase == Phase::Done || (self.is_up && !flap_begins);
         if self.problems.is_none() && !flap_begins && !is_stuck && !current.awaits_gateway {
@@ -81,7 +90,8 @@ impl ReadinessHistory {
         }
         problems.awaiting_gateway_since =
             current.awaits_gateway.then(|| problems.awaiting_gateway_since.unwrap_or(now));
-        let made_progress = current.ready_replicas > previous.ready_replicas;
+        let made_progress = current.ready_replicas > previous.ready_replicas
+            && current.cause.as_ref().is_none_or(may_pass_as_pods_start);
         problems.stuck_since =
             is_stuck.then(|| problems.stuck_since.filter(|_| !made_progress).unwrap_or(now));
     }

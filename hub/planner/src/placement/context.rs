@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use flotilla_crds::{Placement, WebAppSpec, duration::HumanDuration};
 use flotilla_proto::ClusterName;
 
-use super::filter::{self, Exclusion};
+use super::{
+    data,
+    filter::{self, Exclusion},
+};
 use crate::{
     model::{Assignments, ConnectionState, MemberState, ReconcileInput, RequeueAt, UnreachableCause},
     render::RevisionSet,
@@ -22,6 +25,8 @@ pub(crate) struct PlacementContext<'a> {
     pub(super) initial_revision: i64,
     /// Whether the spec has changed since the previous decision.
     pub(super) is_edited: bool,
+    /// Whether the spec, or a revision that a cluster runs, has a PersistentVolumeClaim or a StatefulSet.
+    pub(super) has_data: bool,
     /// The members, and the clusters that the placement names, that cannot gain the app.
     pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
 }
@@ -51,7 +56,26 @@ impl<'a> PlacementContext<'a> {
             .filter_map(|cluster| Some((cluster, filter::exclusion(input, spec, cluster)?)))
             .collect();
         let placement = spec.placement.clone().unwrap_or_default();
-        Self { input, spec, placement, previous, revisions, requeue, initial_revision, is_edited, exclusions }
+        let stored = input.app.and_then(|app| app.status.as_ref().ok()?.decision.as_ref());
+        let has_data =
+            data::has_data(spec, previous, revisions, stored.is_some_and(|decision| decision.moves.has_data));
+        Self {
+            input,
+            spec,
+            placement,
+            previous,
+            revisions,
+            requeue,
+            initial_revision,
+            is_edited,
+            has_data,
+            exclusions,
+        }
+    }
+
+    /// Returns whether the app's data keeps failover, drain, spill and rebalance from moving it.
+    pub(super) fn is_pinned(&self) -> bool {
+        self.has_data && self.placement.move_without_data != Some(true)
     }
 
     pub(super) fn may_keep_copy(&self, cluster: &ClusterName) -> bool {

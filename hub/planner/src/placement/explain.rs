@@ -1,16 +1,18 @@
 //! The messages about a placement: why it is stalled, why it differs from the spec, and why each cluster was chosen or not.
 
-use flotilla_crds::{Failback, Placement, condition::Reason, decision::PlacementMemory};
-use flotilla_proto::{ClusterName, label};
+use flotilla_crds::{Failback, Placement, WebAppSpec, condition::Reason, decision::PlacementMemory};
+use flotilla_proto::{ClusterName, capability, label};
 
 use super::{
     context::PlacementContext,
+    data::WHY_PINNED,
     filter::{Exclusion, worst_untolerated_taint},
     selection::Selection,
 };
 use crate::{
     format::{command, plural, short_list},
-    model::{Assignments, Explanation},
+    model::{Assignments, Explanation, MemberState},
+    render::{explain_missing_capability, overrides_for, whole_app_capabilities},
 };
 
 pub(super) fn stall(
@@ -84,7 +86,7 @@ pub(super) fn deviation(
     let command = |subcommand| command(subcommand, context.input.id);
     let (reason, message) = if found == 0 {
         return None;
-    } else if selection.is_failover_paused {
+    } else if selection.is_failover_paused && !context.is_pinned() {
         (Reason::FailoverPaused, "failover is paused, because over half of the fleet is unreachable".into())
     } else if !selection.stuck.is_empty() {
         (
@@ -112,9 +114,15 @@ pub(super) fn deviation(
     Some(Explanation::new(reason, message))
 }
 
+pub(super) fn refused_rebalance() -> Explanation {
+    Explanation::new(Reason::CannotMove, format!("the rebalance does not move the app, because {WHY_PINNED}"))
+}
+
 /// Says why the app cannot move off a cluster that it should leave.
 pub(crate) fn why_stuck(context: &PlacementContext) -> &'static str {
-    if context.has_count_or_split() {
+    if context.has_count_or_split() && context.is_pinned() {
+        WHY_PINNED
+    } else if context.has_count_or_split() {
         "no other cluster can take its place"
     } else {
         "without count or split it has nowhere else to go; change its placement"
@@ -147,6 +155,9 @@ pub(crate) fn explain_cluster(
                 .stuck
                 .contains(cluster)
                 .then(|| format!("the app should leave it, but {}", why_stuck(context))),
+            (context.is_pinned() && context.has_count_or_split() && !selection.stuck.contains(cluster)).then(|| {
+                "its data keeps the app there through a failover, drain or rebalance, unless placement.moveWithoutData is true".into()
+            }),
         ];
         return facts.into_iter().flatten().collect::<Vec<String>>().join("; ");
     }
@@ -156,9 +167,18 @@ pub(crate) fn explain_cluster(
         _ if memory.room.get(cluster) == Some(&0) => "it could schedule none of its replicas".into(),
         (_, Some(member)) if !member.is_available() => "it is unreachable, so it is not picked".into(),
         _ if context.count().is_none() => "its share of the split is 0".into(),
+        (_, Some(member)) if let Some(missing) = missing_capability(context.spec, cluster, member) => {
+            format!("it is the last pick, because {}", explain_missing_capability(&missing).message)
+        }
         (_, Some(member)) if let Some(taint) = worst_untolerated_taint(context.spec, member) => {
             format!("its taint {taint} makes it the last pick")
         }
         _ => format!("it qualifies, but count is met by {}", short_list(selection.wanted.keys())),
     }
+}
+
+fn missing_capability(spec: &WebAppSpec, cluster: &ClusterName, member: &MemberState) -> Option<String> {
+    let needed = whole_app_capabilities(spec, &overrides_for(spec, cluster, &member.labels));
+    let missing = needed.difference(&member.capabilities).filter(|_| !member.capabilities.is_empty());
+    missing.min_by_key(|missing| *missing != capability::WHOLE_APPS).cloned()
 }

@@ -4,10 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::{Failback, decision::PlacementMemory};
+use flotilla_crds::{Failback, Failover, decision::PlacementMemory};
 use flotilla_proto::ClusterName;
 
 use super::context::PlacementContext;
+use crate::model::{MemberState, ReconcileInput, RequeueAt};
 
 #[derive(Default)]
 pub(super) struct DueFailovers {
@@ -31,6 +32,18 @@ pub(super) fn forget_finished(context: &PlacementContext, memory: &mut Placement
     });
 }
 
+/// Returns whether an unreachable cluster has been so for `failover.after`.
+pub(crate) fn is_due(
+    input: &ReconcileInput,
+    failover: &Failover,
+    member: &MemberState,
+    requeue: &RequeueAt,
+) -> bool {
+    // After an outage, every cluster gets the full time to reconnect.
+    let since = input.availability.mostly_connected_since;
+    since.is_some_and(|since| requeue.is_due(failover.after.after(since.max(member.history.since))))
+}
+
 pub(super) fn due(context: &PlacementContext, memory: &PlacementMemory) -> DueFailovers {
     let PlacementContext { input, previous, requeue, .. } = context;
     let mut due = DueFailovers::default();
@@ -45,17 +58,13 @@ pub(super) fn due(context: &PlacementContext, memory: &PlacementMemory) -> DueFa
             continue;
         };
         due.has_unreachable_cluster = true;
-        match input.availability.mostly_connected_since {
-            // After an outage, every cluster gets the full time to reconnect.
-            Some(since) if requeue.is_due(failover.after.after(since.max(member.history.since))) => {
-                due.from.insert(cluster.clone());
-            }
-            Some(_) => {}
-            None => due.is_paused = input.availability.is_outage,
+        due.is_paused = input.availability.is_outage;
+        if is_due(input, failover, member, requeue) {
+            due.from.insert(cluster.clone());
         }
     }
 
-    if failover.failback == Some(Failback::Automatic) {
+    if failover.failback == Some(Failback::Automatic) && !context.is_pinned() {
         let base_wait = failover.after.0.max(input.availability.lost_after);
         let is_stable = |cluster: &&ClusterName| {
             input.member(cluster).is_some_and(|member| {

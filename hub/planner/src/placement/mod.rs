@@ -3,6 +3,7 @@
 mod apportion;
 mod autoscaling;
 mod context;
+mod data;
 mod explain;
 mod failover;
 mod filter;
@@ -18,7 +19,9 @@ mod typos;
 use std::collections::BTreeSet;
 
 pub(crate) use context::PlacementContext;
+pub(crate) use data::warning as data_warning;
 pub(crate) use explain::{explain_cluster, why_stuck};
+pub(crate) use failover::is_due as is_failover_due;
 pub use filter::placement_matches;
 use flotilla_crds::{Decision, Request};
 use flotilla_proto::ClusterName;
@@ -38,6 +41,8 @@ pub(crate) struct PlacementOutcome {
     pub stall: Option<Explanation>,
     /// Why the app is not where its placement asks. This becomes the `Placed` condition.
     pub deviation: Option<Explanation>,
+    /// Why the rebalance that the user has just asked for moves nothing. This becomes an Event.
+    pub refused_rebalance: Option<Explanation>,
 }
 
 /// Selects the clusters where the app is to end up, and moves `assignments` one safe step towards them.
@@ -55,9 +60,11 @@ pub(crate) fn place(
     }
 
     let memory = &mut decision.moves;
+    memory.has_data = context.has_data;
     let mut mode = PickMode::Sticky;
+    let is_rebalance = !awaits_agents && approvals.consume_any_new(Request::Rebalance);
     if !awaits_agents {
-        if approvals.consume_any_new(Request::Rebalance) {
+        if is_rebalance && !context.is_pinned() {
             mode = PickMode::Rebalance;
         } else if memory.spread_by != context.spread_by() && !is_first_placement {
             mode = PickMode::Respread;
@@ -84,6 +91,7 @@ pub(crate) fn place(
         awaits_agents: false,
         stall: explain::stall(context, &selection, assignments, &removals.why_held),
         deviation: explain::deviation(context, &selection, memory),
+        refused_rebalance: (is_rebalance && context.is_pinned()).then(explain::refused_rebalance),
         selection,
     }
 }

@@ -11,7 +11,10 @@ use super::{
     filter::{Exclusion, worst_untolerated_taint},
     spread,
 };
-use crate::model::{ConnectionState, MemberState, affinity};
+use crate::{
+    model::{ConnectionState, MemberState, affinity},
+    render::{is_whole_app, overrides_for, whole_app_capabilities},
+};
 
 /// Clusters are picked in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +33,8 @@ pub(super) enum Rank {
     Recovered,
     /// The app should leave this cluster, and stays only if no other can take it.
     LastResort,
+    /// The cluster has no copy, and its agent could not apply one.
+    Unable,
 }
 
 /// How much of the previous pick may change.
@@ -56,11 +61,12 @@ pub(super) fn pick<'a>(
     mode: PickMode,
 ) -> Pick<'a> {
     let input = context.input;
-    let ranks: BTreeMap<_, _> = input
+    let mut ranks: BTreeMap<_, _> = input
         .fleet
         .iter()
         .filter_map(|(cluster, member)| Some((cluster, rank(context, memory, due, mode, cluster, member)?)))
         .collect();
+    demote_unable(context, mode, &mut ranks);
     let mut tiers = BTreeMap::<Rank, Vec<_>>::new();
     for (&cluster, &rank) in &ranks {
         let tier = if mode == PickMode::Sticky { rank } else { rank.max(Rank::New) };
@@ -94,6 +100,31 @@ pub(super) fn pick<'a>(
     Pick { chosen: chosen.into_iter().collect(), ranks }
 }
 
+/// With `count`, puts last the new clusters that lack a capability which the app's workers, cron jobs or objects need.
+fn demote_unable(context: &PlacementContext, mode: PickMode, ranks: &mut BTreeMap<&ClusterName, Rank>) {
+    let PlacementContext { input, spec, .. } = *context;
+    let kept = ranks.values().filter(|&&rank| rank < Rank::New).count();
+    // A rebalance may move the app although it has all its clusters.
+    if !is_whole_app(spec) || context.count().is_none_or(|count| kept >= count && mode == PickMode::Sticky) {
+        return;
+    }
+    let mut needs = BTreeMap::new();
+    for (&cluster, rank) in ranks.iter_mut().filter(|(_, rank)| matches!(rank, Rank::New | Rank::Tainted)) {
+        let has_copy = context.previous.shares.contains_key(cluster);
+        // The capabilities of an agent that is reconnecting are not known.
+        let Some(member) =
+            input.member(cluster).filter(|member| !has_copy && !member.capabilities.is_empty())
+        else {
+            continue;
+        };
+        let indices = overrides_for(spec, cluster, &member.labels);
+        let needed = needs.entry(indices).or_insert_with_key(|indices| whole_app_capabilities(spec, indices));
+        if !needed.is_subset(&member.capabilities) {
+            *rank = Rank::Unable;
+        }
+    }
+}
+
 /// Returns `None` if the cluster cannot be picked.
 fn rank(
     context: &PlacementContext,
@@ -114,7 +145,7 @@ fn rank(
     let is_failed_over = memory.displaced.contains(cluster) && !due.back_to.contains(cluster);
     let is_full = memory.room.get(cluster) == Some(&0);
     let is_rebalanced_away = mode == PickMode::Rebalance && member.connection.is_unreachable();
-    let should_leave = exclusion == Some(&Exclusion::Draining)
+    let should_leave = (exclusion == Some(&Exclusion::Draining) && !context.is_pinned())
         || due.from.contains(cluster)
         || (is_failed_over && !member.is_available())
         || (context.count().is_some() && (is_full || is_rebalanced_away));

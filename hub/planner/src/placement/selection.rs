@@ -19,7 +19,7 @@ pub(crate) struct Selection {
     pub wanted: BTreeMap<ClusterName, Share>,
     /// Clusters that the placement names, but that cannot take the app.
     pub excluded: BTreeMap<ClusterName, Exclusion>,
-    /// Clusters that the app should leave but stays on, because it has nowhere else to go.
+    /// Clusters that the app should leave but stays on, because it has data or nowhere else to go.
     pub stuck: BTreeSet<ClusterName>,
     /// Clusters that the app leaves by drain, failover, spill or rebalance. The removal guard does not count these.
     pub(super) exempt_from_guard: BTreeSet<ClusterName>,
@@ -38,9 +38,15 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
     if mode == PickMode::Rebalance {
         spill::forget(memory);
     }
-    spill::measure_capacity(context, memory);
+    let mut pinned = spill::measure_capacity(context, memory);
 
     let mut due = failover::due(context, memory);
+    if context.is_pinned() {
+        let draining = context.exclusions.iter().filter(|(_, exclusion)| **exclusion == Exclusion::Draining);
+        pinned.extend(
+            std::mem::take(&mut due.from).into_iter().chain(draining.map(|(&cluster, _)| cluster.clone())),
+        );
+    }
     let mut pick = pick::pick(context, memory, &due, mode);
     let wants_failover_turn =
         !input.has_failover_turn && due.from.iter().any(|cluster| !pick.chosen.contains(cluster));
@@ -64,8 +70,9 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         !context.exclusions.contains_key(cluster) && !pick.ranks.contains_key(cluster)
     };
     let disconnected = input.fleet.keys().filter(is_disconnected).count();
-    let stuck: BTreeSet<_> =
+    let mut stuck: BTreeSet<_> =
         wanted.keys().filter(|cluster| pick.ranks.get(cluster) == Some(&Rank::LastResort)).cloned().collect();
+    stuck.extend(pinned.into_iter().filter(|cluster| wanted.contains_key(cluster)));
     Selection {
         excluded: excluded_by_name(context, &pick),
         exempt_from_guard: previous.shares.keys().filter(is_exempt).cloned().collect(),

@@ -4,7 +4,7 @@
 //! `spillAfter`, `PlacementMemory::room` holds how many replicas the cluster has capacity for.
 
 use flotilla_crds::decision::PlacementMemory;
-use flotilla_proto::AgentReason;
+use flotilla_proto::{AgentReason, ClusterName};
 
 use super::context::PlacementContext;
 
@@ -13,10 +13,13 @@ pub(super) fn forget(memory: &mut PlacementMemory) {
     memory.room.clear();
 }
 
-pub(super) fn measure_capacity(context: &PlacementContext, memory: &mut PlacementMemory) {
+/// Returns the clusters whose replicas would spill, if the app had no data.
+pub(super) fn measure_capacity(context: &PlacementContext, memory: &mut PlacementMemory) -> Vec<ClusterName> {
+    let mut pinned = Vec::new();
     let PlacementContext { input, previous, revisions, requeue, .. } = context;
     let Some(spill_after) = context.placement.split.as_ref().and_then(|split| split.spill_after) else {
-        return forget(memory);
+        forget(memory);
+        return pinned;
     };
     memory.room.retain(|cluster, _| input.fleet.contains_key(cluster));
     memory.cramped.retain(|cluster, _| previous.shares.contains_key(cluster));
@@ -28,8 +31,10 @@ pub(super) fn measure_capacity(context: &PlacementContext, memory: &mut Placemen
             && ready < copy.scaled_to().unwrap_or(share.replicas)
         {
             let since = *memory.cramped.entry(cluster.clone()).or_insert(input.now);
-            if requeue.is_due(spill_after.after(since)) {
-                memory.room.insert(cluster.clone(), ready);
+            match requeue.is_due(spill_after.after(since)) {
+                true if context.is_pinned() => pinned.push(cluster.clone()),
+                true => _ = memory.room.insert(cluster.clone(), ready),
+                false => {}
             }
             continue;
         }
@@ -39,4 +44,5 @@ pub(super) fn measure_capacity(context: &PlacementContext, memory: &mut Placemen
             memory.room.remove(cluster);
         }
     }
+    pinned
 }

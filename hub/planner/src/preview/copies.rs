@@ -1,7 +1,7 @@
 //! Rebuilds the agents' reports from a WebApp's status, since a preview has no streams.
 
 use flotilla_crds::{State, WebAppStatus};
-use flotilla_proto::{Digest, Health, Intent, Phase, Report, Slot};
+use flotilla_proto::{CopyDetails, Digest, Health, Intent, Phase, Report, Slot};
 
 use crate::{
     model::{AppCopies, AppCopy, Assignments, Holds, ReconcileInput},
@@ -16,8 +16,8 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
 
     let mut copies = AppCopies::new();
     for row in status.all_rows().into_iter().filter(|row| row.revision.is_some()) {
-        let rendered =
-            assignments.shares.get(&row.name).and_then(|&share| revisions.render(&row.name, share)?.ok());
+        let share = assignments.shares.get(&row.name).copied();
+        let rendered = share.and_then(|share| revisions.render(&row.name, share)?.ok());
         let slot = decision.unknown.get(&row.name).copied().unwrap_or(Slot {
             stamp: decision.stamp,
             born: decision.born,
@@ -25,7 +25,10 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
             held_until: holds.in_spec(&row.name),
         });
         let phase = if row.state == State::Ready { Phase::Done } else { Phase::Working };
-        let health = Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), ..Health::default() };
+        let cron_jobs = share.map(|share| revisions.cron_jobs_held_by(&row.name, share)).unwrap_or_default();
+        let details = CopyDetails { cron_jobs, notes: Vec::new() }.if_any();
+        let health =
+            Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), details, ..Health::default() };
         let mut copy = AppCopy::default();
         copy.record_report(
             Report { app: input.id.clone(), slot: Some(slot), health, refusal: None },

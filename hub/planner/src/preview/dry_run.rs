@@ -6,13 +6,15 @@ use std::{
 };
 
 use flotilla_crds::{
-    CronJobRow, RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap, decision::RolloutProgress,
+    CronJobRow, Decision, RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap,
+    decision::RolloutProgress,
 };
 use flotilla_proto::{AppId, ChildSet, ClusterName};
 use jiff::Timestamp;
 
-use super::{copies, warnings};
+use super::{capabilities::CapabilityCheck, copies, warnings};
 use crate::{
+    cron_jobs::{self, CronJobContext},
     decision::{NextDecision, ReconcileCache},
     model::{
         AppCopies, Assignments, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, ReconcileInput,
@@ -108,10 +110,20 @@ impl PreviewInput<'_> {
             };
             let clusters = self.fleet.keys().chain(selection.excluded.keys());
             let stages = run.stages();
+            let (decision, cron_jobs) = run.final_cron_jobs();
+            let revisions = run.final_revisions(&decision);
+            let mut check = CapabilityCheck::default();
+            for (cluster, share) in run.final_shares() {
+                if let (Some(member), Some(Ok(rendered))) =
+                    (input.member(&cluster), revisions.render(&cluster, share))
+                {
+                    check.add(&cluster, member, &rendered);
+                }
+            }
             Ok(Preview {
                 revision: revision.number,
                 is_return: run.is_return(),
-                clusters: render_all(&run.final_revisions(), run.final_shares()),
+                clusters: render_all(&revisions, run.final_shares()),
                 reasons: clusters.map(|cluster| (cluster.clone(), explain(cluster))).collect(),
                 held_removals: next.assignments.awaiting_approval().cloned().collect(),
                 stuck: selection
@@ -121,37 +133,52 @@ impl PreviewInput<'_> {
                     .collect(),
                 rollout: next.rollout.status.clone(),
                 waits: next.rollout.waits.clone(),
-                cron_jobs: Vec::new(),
-                unable: BTreeMap::new(),
-                warnings: warnings::collect(next, spec, *revision, &stages),
+                cron_jobs,
+                warnings: [warnings::collect(next, spec, *revision, &stages), check.warnings()].concat(),
+                unable: check.unable,
                 stages,
             })
         })
     }
 
-    /// Returns the warnings for `kubectl apply`, or an error if the spec cannot be rendered for one of its clusters.
+    /// Returns the warnings for `kubectl apply`, or an error if the spec cannot be rendered for one of its clusters, or
+    /// has a kind that none of them allows.
     pub fn review(&self) -> Result<Vec<String>, String> {
         // The warnings depend on no rendering, so the whole allowance is kept for checking the new revision.
         self.dry_run(Some(0), |run| {
             let DryRun { next, spec, revision } = run;
             next.context.render_cache.set_allowance(None);
-            let (revisions, mut digests, mut bytes) = (run.final_revisions(), BTreeSet::new(), 0);
+            let (revisions, mut digests, mut bytes) =
+                (run.final_revisions(&next.decision), BTreeSet::new(), 0);
+            let (mut check, mut is_complete) = (CapabilityCheck::default(), true);
             for (cluster, share) in run.final_shares() {
                 let rendered = revisions
                     .render(&cluster, share)
                     .transpose()
                     .map_err(|error| format!("for {cluster}: {error}"))?;
+                if let Some((member, rendered)) = self.fleet.get(&cluster).zip(rendered.as_ref()) {
+                    check.add(&cluster, member, rendered);
+                }
                 bytes += rendered
                     .filter(|rendered| digests.insert(rendered.digest))
                     .map_or(0, |rendered| rendered.bytes);
                 if bytes > REVIEW_BYTES {
+                    is_complete = false;
                     break;
                 }
             }
+            // A member that withdraws a kind must not stop anyone from scaling or moving the apps that have it.
+            if is_complete && next.context.previous.revision != Some(revision.number) {
+                check.refuse_forbidden_kinds()?;
+            }
             let newly_leaving =
                 next.assignments.leaving().filter(|cluster| !next.previous.is_leaving(cluster));
-            Ok([warnings::collect(next, spec, *revision, &run.stages()), removal_warnings(newly_leaving)]
-                .concat())
+            Ok([
+                warnings::collect(next, spec, *revision, &run.stages()),
+                check.warnings(),
+                removal_warnings(newly_leaving),
+            ]
+            .concat())
         })
     }
 
@@ -231,9 +258,23 @@ impl DryRun<'_> {
     }
 
     /// Returns the revisions as they render once the spec's is stable, with no Secrets kept for a rollback.
-    fn final_revisions(&self) -> RevisionSet<'_> {
+    fn final_revisions(&self, decision: &Decision) -> RevisionSet<'_> {
         let context = self.next.context;
-        RevisionSet::new(context.input, context.render_cache, &self.next.decision, Some(self.revision), None)
+        RevisionSet::new(context.input, context.render_cache, decision, Some(self.revision), None)
+    }
+
+    /// Returns the decision with the runners that the cron jobs end up with, and their rows.
+    fn final_cron_jobs(&self) -> (Decision, Vec<CronJobRow>) {
+        let mut assignments = Assignments::default();
+        assignments.shares.extend(self.final_shares());
+        let (cron_jobs, outcome) = cron_jobs::choose_runners(&CronJobContext {
+            previous: &assignments,
+            assignments: &assignments,
+            revisions: &self.final_revisions(&self.next.decision),
+            is_forecast: true,
+            ..self.next.cron_job_context()
+        });
+        (Decision { cron_jobs, ..self.next.decision.clone() }, outcome.rows)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A dry run of the hub's decision, for the admission webhook and the command line.
 
+mod capabilities;
 mod copies;
 mod dry_run;
 mod warnings;
@@ -23,7 +24,7 @@ pub use crate::{
 };
 
 /// Renders a spec for one cluster, with no fleet. `delivered` has the short hashes of the Secrets that the hub
-/// delivers. Those appear without their values.
+/// delivers. Those appear without their values. Every cron job is included, wherever it would run.
 pub fn children(
     app: &AppId,
     spec: &WebAppSpec,
@@ -36,6 +37,13 @@ pub fn children(
     let renderer = Renderer { app, adopt: spec.adopt == Some(true), secrets, delivered, cache };
     let (revision, share) =
         (&Revision::of(spec), Share::from_spec(spec, Share::NO_REVISION, cluster, labels));
-    let children = renderer.children(RenderTarget { revision, share, cluster, labels, rollback: None })?;
+    let children = renderer.children(RenderTarget {
+        revision,
+        share,
+        cluster,
+        labels,
+        rollback: None,
+        omitted_cron_jobs: &[],
+    })?;
     children.decode().map_err(|error| error.to_string())
 }

@@ -3,9 +3,11 @@
 use flotilla_crds::WebAppSpec;
 
 use crate::{
+    cron_jobs,
     decision::NextDecision,
     format::{command, short_list},
-    revision::{NumberedRevision, RendererVersion, Revision},
+    placement::data_warning,
+    revision::{NumberedRevision, Revision},
     rollout::StagePlan,
     validation::spec_warnings,
 };
@@ -44,15 +46,15 @@ pub(super) fn collect(
         warnings
             .push(format!("this is revision {number}, which {}; only {retry} starts it again", failure.why));
     }
-    if revision.content.renderer == RendererVersion::First
-        && Revision::of(spec).hash() != revision.content.hash()
-    {
+    if revision.content.renderer < Revision::of(spec).renderer {
         let restart = command("rollout restart", input.id);
         warnings.push(format!(
-            "revision {number} is from an earlier release, which renders its mirrored image or its minReadySeconds \
-             wrongly; {restart} makes a new one"
+            "revision {number} is from an earlier release, which renders its mirrored image, its minReadySeconds or \
+             the variables in its podSpec wrongly; {restart} makes a new one"
         ));
     }
+    warnings.extend(data_warning(spec, next.decision.moves.has_data));
+    warnings.extend(cron_jobs::label_warnings(spec, input.fleet, wanted.keys()));
     warnings.extend(spec_warnings(spec, input.fleet, wanted));
     warnings
 }

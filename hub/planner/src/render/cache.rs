@@ -32,6 +32,7 @@ pub(super) struct RenderKey {
     pub secrets: Vec<Option<Digest>>,
     /// The `secret_copies` and `secrets` of the child set that a rollback would return to.
     pub rollback_secrets: Option<(Vec<String>, StringMap)>,
+    pub omitted_cron_jobs: Vec<String>,
     pub adopt: bool,
 }
 

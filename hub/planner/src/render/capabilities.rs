@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::WebAppSpec;
+use flotilla_crds::{WebAppSpec, condition::Reason};
 use flotilla_proto::{GroupKind, annotation, capability};
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use super::overrides;
+use crate::model::Explanation;
 
 pub(super) fn required(spec: &WebAppSpec, children: &[Value]) -> BTreeSet<String> {
     let mut capabilities: BTreeSet<_> = children.iter().filter_map(for_child).collect();
@@ -21,6 +24,42 @@ pub(super) fn required(spec: &WebAppSpec, children: &[Value]) -> BTreeSet<String
         capabilities.insert(capability::WHOLE_APPS.into());
     }
     capabilities
+}
+
+/// Returns whether a spec has workers, cron jobs or objects, on any cluster.
+pub(crate) fn is_whole_app(spec: &WebAppSpec) -> bool {
+    let overrides =
+        spec.overrides.iter().flatten().map(|entry| (&entry.workers, &entry.cron_jobs, &entry.objects));
+    let mut layers = overrides.chain([(&spec.workers, &spec.cron_jobs, &spec.objects)]);
+    layers.any(|(workers, cron_jobs, objects)| is_used(workers) || is_used(cron_jobs) || is_used(objects))
+}
+
+/// Returns what a spec's workers, cron jobs and objects need with these overrides, at less cost than rendering them.
+pub(crate) fn for_whole_app(spec: &WebAppSpec, indices: &[usize]) -> BTreeSet<String> {
+    let merged = is_whole_app(spec).then(|| overrides::merge_all(spec, indices).0);
+    let Some(Ok(spec)) = merged.map(serde_json::from_value::<WebAppSpec>) else { return BTreeSet::new() };
+    let cron_job = is_used(&spec.cron_jobs).then(|| json!({"apiVersion": "batch/v1", "kind": "CronJob"}));
+    let children: Vec<_> =
+        spec.objects.iter().flatten().map(|object| json!(object)).chain(cron_job).collect();
+    required(&spec, &children)
+}
+
+/// Says what an agent lacks and how to fix that, as words that can follow "because".
+pub(crate) fn explain_missing(missing: &str) -> Explanation {
+    if let Some(kind) = missing.strip_prefix(capability::ALLOWED_KIND_PREFIX) {
+        let message = format!(
+            "its member does not allow the kind {kind}; add {kind} to allowKinds in its agent's chart"
+        );
+        return Explanation::new(Reason::KindNotAllowed, message);
+    }
+    let message = match missing {
+        capability::WHOLE_APPS => {
+            "its agent is too old for workers, cron jobs and objects; upgrade the agent".into()
+        }
+        "v1/Secret" => format!("its agent lacks {missing}; set acceptSecrets in its chart"),
+        _ => format!("its agent lacks {missing}; upgrade the agent"),
+    };
+    Explanation::new(Reason::AgentTooOld, message)
 }
 
 fn is_used<T>(list: &Option<Vec<T>>) -> bool {

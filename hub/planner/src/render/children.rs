@@ -38,7 +38,7 @@ impl ChildBuilder<'_> {
         }
         let generated = &mut children[..generated_count];
         generated.iter_mut().filter_map(registry::pod_spec_of).for_each(set_service_account_alias);
-        let secrets = delivery.deliver(self, generated);
+        let secrets = delivery.deliver(self, generated)?;
         children.splice(secrets_index..secrets_index, secrets.into_iter().map(without_nulls));
 
         self.check_final(&children)?;

@@ -1,5 +1,6 @@
 //! Merges a partial object into another. This works on JSON, so that fields of later Kubernetes releases are kept.
 
+use flotilla_crds::ChildPatch;
 use serde_json::Value;
 
 /// Merges maps key by key, and replaces everything else.
@@ -91,5 +92,7 @@ fn is_probe_handler(key: &str) -> bool {
 
 /// Returns whether the patch has a relevant field that the target lacks.
 fn adds_field(target: &Value, patch: &Value, is_relevant: fn(&str) -> bool) -> bool {
-    patch.as_object().into_iter().flatten().any(|(key, _)| is_relevant(key) && target.get(key).is_none())
+    let mut fields =
+        patch.as_object().into_iter().flatten().filter(|(_, field)| !ChildPatch::is_deletion(field));
+    fields.any(|(key, _)| is_relevant(key) && target.get(key).is_none())
 }

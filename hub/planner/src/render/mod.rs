@@ -23,8 +23,11 @@ mod secrets;
 mod workload;
 
 pub(crate) use cache::RenderCache;
+pub(crate) use capabilities::{
+    explain_missing as explain_missing_capability, for_whole_app as whole_app_capabilities, is_whole_app,
+};
 pub(crate) use objects::{check_object, describe};
-pub(crate) use overrides::{VARIABLE_FIELDS, for_each_string};
+pub(crate) use overrides::{VARIABLE_FIELDS, for_each_string, overrides_for};
 pub(crate) use rendered::Rendered;
 pub(crate) use renderer::{RenderTarget, Renderer};
 pub(crate) use revision_set::RevisionSet;

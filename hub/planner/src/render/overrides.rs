@@ -30,6 +30,16 @@ pub(crate) const VARIABLE_FIELDS: [&str; 18] = [
     "patches/**",
 ];
 
+/// The CRD has these limits for the spec and for each override, but cannot check their sum.
+const LIST_LIMITS: [(&str, usize); 4] =
+    [("workers", 16), ("cronJobs", 16), ("objects", 100), ("patches", 64)];
+
+/// Returns the indices of the overrides that apply to a cluster.
+pub(crate) fn overrides_for(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> Vec<usize> {
+    let overrides = spec.overrides.iter().flatten().enumerate();
+    overrides.filter(|(_, entry)| entry.applies_to(cluster, labels)).map(|(index, _)| index).collect()
+}
+
 /// Applies the overrides with these indices. Returns the cluster's spec, and the registry that the overrides ask for.
 pub(super) fn apply(
     Revision { spec, renderer, .. }: &Revision,
@@ -37,6 +47,22 @@ pub(super) fn apply(
     cluster: &ClusterName,
     labels: &StringMap,
 ) -> Result<(WebAppSpec, Option<String>), String> {
+    let (mut merged, registry) = merge_all(spec, indices);
+    check_limits(&merged)?;
+    for path in
+        VARIABLE_FIELDS.into_iter().filter(|path| *path != "podSpec/**" || renderer.expands_pod_spec())
+    {
+        for_each_string(&mut merged, path, &mut |text| {
+            variables::expand(text, cluster, labels).map(|expanded| *text = expanded)
+        })?;
+    }
+    let merged = serde_json::from_value(merged)
+        .map_err(|error| format!("the overrides give no valid spec: {error}"))?;
+    Ok((merged, registry))
+}
+
+/// Works like `apply`, but expands no variable and checks nothing.
+pub(super) fn merge_all(spec: &WebAppSpec, indices: &[usize]) -> (Value, Option<String>) {
     let mut merged = without_nulls(json!(WebAppSpec { overrides: None, ..spec.clone() }));
     let mut registry = None;
     for entry in indices.iter().filter_map(|&index| spec.overrides.as_ref()?.get(index)) {
@@ -52,16 +78,20 @@ pub(super) fn apply(
             }
         }
     }
-    for path in
-        VARIABLE_FIELDS.into_iter().filter(|path| *path != "podSpec/**" || renderer.expands_pod_spec())
-    {
-        for_each_string(&mut merged, path, &mut |text| {
-            variables::expand(text, cluster, labels).map(|expanded| *text = expanded)
-        })?;
+    (merged, registry)
+}
+
+fn check_limits(merged: &Value) -> Result<(), String> {
+    for (field, limit) in LIST_LIMITS {
+        let count = merged[field].as_array().map_or(0, Vec::len);
+        if count > limit {
+            return Err(format!(
+                "{field} has {count} entries once the overrides are merged, over the limit of {limit}; remove some, or \
+                 split the app"
+            ));
+        }
     }
-    let merged = serde_json::from_value(merged)
-        .map_err(|error| format!("the overrides give no valid spec: {error}"))?;
-    Ok((merged, registry))
+    Ok(())
 }
 
 /// Returns what identifies an entry of a list: `KIND/NAME` for an object or a patch, and otherwise its name.

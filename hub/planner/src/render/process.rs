@@ -5,6 +5,7 @@ use flotilla_proto::label;
 use serde_json::{Value, json};
 
 use super::{builder::ChildBuilder, merge::merge_pod_spec, pod, workload};
+use crate::revision::cron_jobs::process_object_name;
 
 /// A CronJob's Jobs add 11 characters to its name, and that must fit in a label.
 const MAX_CRON_JOB_NAME: usize = 52;
@@ -162,9 +163,4 @@ impl ChildBuilder<'_> {
         let metadata = json!({"labels": self.process_labels(process, pod_labels), "annotations": settings["podAnnotations"]});
         Ok(json!({"metadata": metadata, "spec": pod_spec}))
     }
-}
-
-/// Returns the name of a process's Deployment or CronJob.
-pub(crate) fn process_object_name(app_name: &str, process_name: &str, full_name: Option<&str>) -> String {
-    full_name.map_or_else(|| format!("{app_name}-{process_name}"), str::to_owned)
 }

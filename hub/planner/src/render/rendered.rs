@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_crds::blocks::StringMap;
-use flotilla_proto::{ChildSet, Digest};
+use flotilla_proto::{ChildSet, Digest, capability};
 
 use crate::model::MemberState;
 
@@ -29,6 +29,8 @@ pub(crate) struct Rendered {
 impl Rendered {
     /// Returns a capability that the children need and the member's agent lacks.
     pub fn missing_capability(&self, member: &MemberState) -> Option<&String> {
-        self.capabilities.iter().find(|capability| !member.capabilities.contains(*capability))
+        // An agent that needs an upgrade allows no kinds either, so that comes first.
+        let mut needed = self.capabilities.get(capability::WHOLE_APPS).into_iter().chain(&self.capabilities);
+        needed.find(|capability| !member.capabilities.contains(*capability))
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct RenderTarget<'a> {
     /// The child set that a rollback would return to. Its Secrets stay on the member, because the hub may lose their
     /// sources in the meantime.
     pub rollback: Option<&'a Rendered>,
+    /// The names of the CronJobs that run on other clusters instead.
+    pub omitted_cron_jobs: &'a [String],
 }
 
 pub(crate) struct Renderer<'a> {
@@ -67,30 +69,32 @@ impl Renderer<'_> {
         Ok(children)
     }
 
-    fn key(&self, RenderTarget { revision, share, cluster, labels, rollback }: RenderTarget) -> RenderKey {
-        let overrides = revision.spec.overrides.iter().flatten().enumerate();
-        let overrides =
-            overrides.filter(|(_, entry)| entry.applies_to(cluster, labels)).map(|(index, _)| index);
+    fn key(&self, target: RenderTarget) -> RenderKey {
+        let RenderTarget { revision, share, cluster, labels, rollback, omitted_cron_jobs } = target;
         let value = |name: &String| variables::value(name, cluster, labels).map(str::to_owned);
-        let hash = |name| match self.secrets.get(name) {
-            Some(secret) => Some(secret.hash),
-            None => self.delivered.get(name).map(Digest::of),
+        let hash = |name: &String| {
+            let name = variables::expand(name, cluster, labels).ok()?;
+            self.secrets
+                .get(&name)
+                .map(|secret| secret.hash)
+                .or_else(|| self.delivered.get(&name).map(Digest::of))
         };
         RenderKey {
             revision: revision.hash(),
             replicas: share.replicas,
             max_replicas: share.max_replicas,
-            overrides: overrides.collect(),
+            overrides: overrides::overrides_for(&revision.spec, cluster, labels),
             variables: revision.variables.iter().map(value).collect(),
             secrets: revision.secrets.iter().map(hash).collect(),
             rollback_secrets: rollback
                 .map(|rollback| (rollback.secret_copies.clone(), rollback.secrets.clone())),
+            omitted_cron_jobs: omitted_cron_jobs.to_vec(),
             adopt: self.adopt,
         }
     }
 
     fn build(&self, target: RenderTarget, overrides: &[usize]) -> Result<(Rendered, ChildSet), String> {
-        let RenderTarget { revision, share, cluster, labels, rollback } = target;
+        let RenderTarget { revision, share, cluster, labels, rollback, omitted_cron_jobs } = target;
         // A rendering that fails has taken time too, so the revision's size is charged first.
         self.cache.spend(revision.bytes);
         let (spec, registry) = overrides::apply(revision, overrides, cluster, labels)?;
@@ -101,6 +105,7 @@ impl Renderer<'_> {
         let capabilities = capabilities::required(&builder.spec, &children);
         let routing = routing_hash(&children);
         let secret_copies: Vec<_> = of_kind(&children, "Secret")
+            .filter(|secret| secret["apiVersion"] == "v1")
             .filter_map(|secret| secret["metadata"]["name"].as_str().map(str::to_owned))
             .collect();
         let mut secrets = rollback.map(|rollback| rollback.secrets.clone()).unwrap_or_default();
@@ -114,13 +119,22 @@ impl Renderer<'_> {
             child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
         }
 
+        // These go last, so that whether a child set renders, and what it needs, is the same wherever the jobs run.
+        let is_omitted = |child: &mut Value| {
+            (child["apiVersion"] == "batch/v1" && child["kind"] == "CronJob")
+                && omitted_cron_jobs.iter().any(|name| child["metadata"]["name"] == *name)
+        };
+        let omitted_bytes: usize =
+            children.extract_if(.., is_omitted).map(|child| child.to_string().len() + 1).sum();
+
         let children = ChildSet::new(children);
         let (digest, bytes) = (children.digest(), children.json().len());
-        self.cache.spend(bytes.saturating_sub(revision.bytes));
-        if bytes > MAX_CHILD_SET_BYTES {
-            let error = delivery.explain_size(bytes);
+        let full_bytes = bytes + omitted_bytes;
+        self.cache.spend(full_bytes.saturating_sub(revision.bytes));
+        if full_bytes > MAX_CHILD_SET_BYTES {
+            let error = delivery.explain_size(full_bytes);
             return Err(
-                error.unwrap_or_else(|| format::too_large("the child set", bytes, MAX_CHILD_SET_BYTES))
+                error.unwrap_or_else(|| format::too_large("the child set", full_bytes, MAX_CHILD_SET_BYTES))
             );
         }
         let rendered = Rendered {

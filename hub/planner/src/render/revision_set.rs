@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{Decision, blocks::StringMap};
-use flotilla_proto::{ChildSet, ClusterName, Intent};
+use flotilla_proto::{ChildSet, ClusterName, Intent, Slot};
 
 use super::{
     cache::RenderCache,
@@ -11,8 +11,12 @@ use super::{
     renderer::{RenderTarget, Renderer},
 };
 use crate::{
-    model::{AppCopy, ReconcileInput, Share},
-    revision::{self, NumberedRevision, Revision},
+    model::{AppCopy, JobClusters, ReconcileInput, Share},
+    revision::{
+        self, NumberedRevision, Revision,
+        cron_jobs::{self, ClusterCronJob},
+        variables,
+    },
 };
 
 pub(crate) struct RevisionSet<'a> {
@@ -21,6 +25,9 @@ pub(crate) struct RevisionSet<'a> {
     renderer: Renderer<'a>,
     /// The stable revision, if it has delivered Secrets. Every other revision's child set keeps those in place.
     rollback_revision: Option<i64>,
+    /// The clusters that get each singleton cron job, and those that are to confirm that they have stopped it.
+    runners: JobClusters,
+    stopping: JobClusters,
 }
 
 impl<'a> RevisionSet<'a> {
@@ -40,7 +47,9 @@ impl<'a> RevisionSet<'a> {
             stored.chain(spec_revision.map(|revision| (revision.number, revision.content))).collect();
         let has_delivered_secrets = |number: &i64| {
             by_number.get(number).is_some_and(|revision| {
-                revision.secrets.iter().any(|name| decision.secrets.contains_key(name))
+                let may_be_any =
+                    |name| !decision.secrets.is_empty() && variables::mentions(name).next().is_some();
+                revision.secrets.iter().any(|name| decision.secrets.contains_key(name) || may_be_any(name))
             })
         };
         let renderer = Renderer {
@@ -50,7 +59,18 @@ impl<'a> RevisionSet<'a> {
             delivered: decision.secrets.clone(),
             cache,
         };
-        Self { input, rollback_revision: stable_revision.filter(has_delivered_secrets), by_number, renderer }
+        Self {
+            input,
+            rollback_revision: stable_revision.filter(has_delivered_secrets),
+            by_number,
+            renderer,
+            runners: JobClusters::from_groups(&decision.cron_jobs.runners),
+            stopping: JobClusters::from_groups(&decision.cron_jobs.stopping),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &'a Revision> {
+        self.by_number.values().copied()
     }
 
     pub fn get(&self, number: i64) -> Option<&'a Revision> {
@@ -78,24 +98,92 @@ impl<'a> RevisionSet<'a> {
         share: Share,
         render: impl FnOnce(RenderTarget) -> T,
     ) -> Option<T> {
-        static NO_LABELS: StringMap = StringMap::new();
-        let labels = self.input.member(cluster).map_or(&NO_LABELS, |member| &member.labels);
-        let revision = self.get(share.revision)?;
-        let rollback = self.rollback_revision.filter(|&stable| stable != share.revision);
-        let rollback = rollback.and_then(|stable| self.render_with_any_counts(cluster, stable)?.ok());
-        Some(render(RenderTarget { revision, share, cluster, labels, rollback: rollback.as_deref() }))
+        self.with_jobs(cluster, share, |job| self.runners.contains(job.name, cluster), render)
     }
 
-    /// Returns the cluster's copy if it has exactly this share's children, and no instruction is in flight.
+    /// Works like `with_target`, for a cluster that gets the singleton cron jobs which `is_included` accepts.
+    fn with_jobs<T>(
+        &self,
+        cluster: &ClusterName,
+        share: Share,
+        is_included: impl Fn(&ClusterCronJob) -> bool,
+        render: impl FnOnce(RenderTarget) -> T,
+    ) -> Option<T> {
+        let (labels, revision) = (self.labels_of(cluster), self.get(share.revision)?);
+        let rollback = self.rollback_revision.filter(|&stable| stable != share.revision);
+        let rollback = rollback.and_then(|stable| self.render_with_any_counts(cluster, stable)?.ok());
+        let omitted = self.singletons(cluster, revision).filter(|job| !is_included(job));
+        let omitted_cron_jobs = &Vec::from_iter(omitted.map(|job| job.object_name(self.input.id)));
+        Some(render(RenderTarget {
+            revision,
+            share,
+            cluster,
+            labels,
+            rollback: rollback.as_deref(),
+            omitted_cron_jobs,
+        }))
+    }
+
+    fn labels_of(&self, cluster: &ClusterName) -> &'a StringMap {
+        static NO_LABELS: StringMap = StringMap::new();
+        self.input.member(cluster).map_or(&NO_LABELS, |member| &member.labels)
+    }
+
+    fn singletons(
+        &self,
+        cluster: &ClusterName,
+        revision: &'a Revision,
+    ) -> impl Iterator<Item = ClusterCronJob<'a>> {
+        let jobs = revision
+            .has_singletons
+            .then(|| cron_jobs::on_cluster(&revision.spec, cluster, self.labels_of(cluster)));
+        jobs.into_iter().flatten().filter(|job| job.scope.is_singleton())
+    }
+
+    /// Returns the names of the singleton CronJobs that the decision says the cluster has, or may still have.
+    pub fn cron_jobs_held_by(&self, cluster: &ClusterName, share: Share) -> Vec<String> {
+        let jobs =
+            self.get(share.revision).into_iter().flat_map(|revision| self.singletons(cluster, revision));
+        let is_held = |name| self.runners.contains(name, cluster) || self.stopping.contains(name, cluster);
+        jobs.filter(|job| is_held(job.name)).map(|job| job.object_name(self.input.id)).collect()
+    }
+
+    /// Returns whether the cluster is to confirm that it has stopped a cron job.
+    pub fn is_stopping_cron_job(&self, cluster: &ClusterName) -> bool {
+        self.stopping.lists(cluster)
+    }
+
+    /// Returns the cluster's copy if it has this share's children, and no instruction is in flight except to move a
+    /// cron job.
     pub fn copy_in_sync(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
-        self.copy_with_children(cluster, share).filter(|copy| copy.in_flight.is_none())
+        let copy = self.copy_with_children(cluster, share)?;
+        let is_job_move = |sent: Slot| {
+            copy.slot.is_some_and(|slot| slot.intent != sent.intent) || self.is_stopping_cron_job(cluster)
+        };
+        copy.in_flight.is_none_or(is_job_move).then_some(copy)
     }
 
     /// Works like `copy_in_sync`, but allows an instruction in flight that changes only the stamp or the hold.
+    ///
+    /// Which singleton cron jobs the copy has does not count, so that moving one disturbs no rollout and no placement.
     pub fn copy_with_children(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
         let copy = self.input.live_copy(cluster)?;
+        let has_singletons = self.get(share.revision)?.has_singletons;
+        let is_share = |intent: Intent| {
+            let matches = |is_included: &dyn Fn(&ClusterCronJob) -> bool| {
+                let rendered =
+                    self.with_jobs(cluster, share, is_included, |target| self.renderer.render(target));
+                rendered.and_then(Result::ok).is_some_and(|rendered| intent == Intent::Run(rendered.digest))
+            };
+            let is_reported =
+                |job: &ClusterCronJob| copy.cron_jobs().contains(&job.object_name(self.input.id));
+            matches(&|job| self.runners.contains(job.name, cluster))
+                || (has_singletons && (matches(&is_reported) || matches(&|_| false)))
+        };
         let intent = copy.slot?.intent;
-        let is_unchanged = copy.in_flight.is_none_or(|sent| sent.intent == intent);
-        (is_unchanged && intent == Intent::Run(self.render(cluster, share)?.ok()?.digest)).then_some(copy)
+        let is_unchanged = copy
+            .in_flight
+            .is_none_or(|sent| sent.intent == intent || (has_singletons && is_share(sent.intent)));
+        (is_unchanged && is_share(intent)).then_some(copy)
     }
 }

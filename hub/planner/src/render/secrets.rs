@@ -1,7 +1,7 @@
 //! Adds to a child set the Secrets that the app refers to and that are labelled for delivery. Any other Secret is
 //! expected to exist on the member.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::blocks::StringMap;
 use flotilla_proto::{AppId, MAX_CHILD_SET_BYTES, annotation};
@@ -28,16 +28,18 @@ pub(super) struct SecretDelivery<'a> {
     delivered: &'a StringMap,
     /// The short hash of each Secret in the child set that is being rendered.
     pub used: StringMap,
+    /// The name of each copy, with that of its source.
+    names: BTreeSet<(String, String)>,
 }
 
 impl<'a> SecretDelivery<'a> {
     pub fn new(secrets: &'a DeliverableSecrets, delivered: &'a StringMap) -> Self {
-        Self { secrets, delivered, used: StringMap::new() }
+        Self { secrets, delivered, used: StringMap::new(), names: BTreeSet::new() }
     }
 
     /// Points each reference in the generated children at the app's copy of that Secret, if it is delivered. Returns
     /// those copies, and the Secrets that `spec.secrets` asks for under their own names.
-    pub fn deliver(&mut self, builder: &ChildBuilder, generated: &mut [Value]) -> Vec<Value> {
+    pub fn deliver(&mut self, builder: &ChildBuilder, generated: &mut [Value]) -> Result<Vec<Value>, String> {
         let mut copies = BTreeMap::new();
         for child in generated {
             let (list, key) = if let Some(pod_spec) = pod_spec_of(child) {
@@ -57,7 +59,20 @@ impl<'a> SecretDelivery<'a> {
         for name in builder.spec.secrets.iter().flatten() {
             copies.extend(self.redirect(builder, &mut json!(name), CopyName::SameAsSource));
         }
-        copies.into_values().collect()
+        self.check_names()?;
+        Ok(copies.into_values().collect())
+    }
+
+    fn check_names(&self) -> Result<(), String> {
+        let mut pairs = self.names.iter().zip(self.names.iter().skip(1));
+        pairs.find(|((name, _), (next_name, _))| name == next_name).map_or(
+            Ok(()),
+            |((name, first), (_, second))| {
+                Err(format!(
+                    "the Secrets {first} and {second} would both be delivered as {name}; rename one of them"
+                ))
+            },
+        )
     }
 
     /// Rewrites one reference, and returns the name and content of the copy. Does nothing if the Secret is not delivered.
@@ -81,6 +96,7 @@ impl<'a> SecretDelivery<'a> {
         };
         let copy = secret.map_or_else(|| builder.kept_secret(&name), |secret| builder.secret(&name, secret));
         *reference = json!(name);
+        self.names.insert((name.clone(), source.clone()));
         self.used.insert(source, hash);
         Some((name, copy))
     }

@@ -18,7 +18,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{renderer_version::RendererVersion, secret_refs, variables};
+use super::{cron_jobs, renderer_version::RendererVersion, secret_refs, variables};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "RevisionData", into = "RevisionData")]
@@ -28,6 +28,8 @@ pub struct Revision {
     pub(crate) variables: BTreeSet<String>,
     /// The Secrets that the spec refers to, on any cluster.
     pub(crate) secrets: BTreeSet<String>,
+    /// Whether it has a cron job with `per: Fleet` or `perLabel`, on any cluster.
+    pub(crate) has_singletons: bool,
     pub(crate) renderer: RendererVersion,
     /// The size of the stored form.
     pub(crate) bytes: usize,
@@ -118,6 +120,7 @@ impl Revision {
         data.renderer = renderer.unwrap_or(data.renderer);
         let text = json!(data).to_string();
         Self {
+            has_singletons: cron_jobs::has_singletons(&spec),
             spec,
             variables: variables::named_in(&text),
             secrets: secret_refs::named_in_json(&data.spec),

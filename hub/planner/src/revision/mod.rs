@@ -2,6 +2,7 @@
 //! ControllerRevision under the hash of that content.
 
 mod content;
+pub(crate) mod cron_jobs;
 mod history;
 mod renderer_version;
 mod secret_refs;

@@ -95,6 +95,12 @@ impl ActiveRollout<'_> {
             // The revision is not at fault if an autoscaler runs into a quota, or if an unchanged route is refused.
             Some(AgentReason::QuotaExceeded) if readiness.is_up => return UpdateState::Ready,
             Some(AgentReason::RouteRefused) if self.keeps_routing(cluster) => return UpdateState::Ready,
+            // Nor is it if the member has trouble with a kind that the stable revision has too. The agent retries.
+            Some(AgentReason::KindNotAllowed | AgentReason::KindUnavailable)
+                if copy.health.phase != Phase::Done && self.adds_no_kind(cluster) =>
+            {
+                return UpdateState::Skipped;
+            }
             _ => {}
         }
 
@@ -120,6 +126,13 @@ impl ActiveRollout<'_> {
             None if readiness.is_up && copy.health.phase != Phase::Failed => UpdateState::Ready,
             _ => UpdateState::Updating,
         }
+    }
+
+    /// Returns whether the stable revision needs every kind on the cluster that the new one does.
+    fn adds_no_kind(&self, cluster: &ClusterName) -> bool {
+        let render = |revision| self.context.revisions.render_with_any_counts(cluster, revision)?.ok();
+        let revisions = self.context.stable_revision.and_then(render).zip(render(self.context.revision));
+        revisions.is_some_and(|(stable, new)| new.capabilities.is_subset(&stable.capabilities))
     }
 
     /// Returns whether the cluster's route and Services are the same as in the stable revision.

@@ -9,13 +9,14 @@ use flotilla_crds::{
 
 use super::{
     conditions::{self, Readiness},
-    events, rows,
+    events, notes, rows,
 };
 use crate::{
     decision::{AppContext, NextDecision},
     delivery::SyncStates,
     model::{
-        AppPlan, DeferrableWrite, Explanation, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate,
+        AppPlan, DeferrableWrite, Event, Explanation, ReconcileInput, RequiredWrite, StatusPriority,
+        StatusUpdate,
     },
 };
 
@@ -30,7 +31,16 @@ pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &m
     let has_decided = *status != *previous;
     write_observations(next, sync_states, &mut status);
 
-    let events = || events::for_app(previous, &status, input.availability.is_outage);
+    let events = || {
+        let mut events = events::for_app(previous, &status, input.availability.is_outage);
+        events.extend(
+            next.placement
+                .refused_rebalance
+                .clone()
+                .map(|why| Event::warning(why.reason.as_ref(), why.message)),
+        );
+        events
+    };
     if has_decided {
         let previous_stamp = previous.decision.as_ref().map(|decision| decision.stamp);
         let new_stamp = Some(next.decision.stamp).filter(|&stamp| Some(stamp) != previous_stamp);
@@ -60,7 +70,9 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     status.problems = group_problems(&rows);
     status.summary = Some(summary);
     rows.truncate(MAX_ROWS);
+    notes::limit(&mut rows);
     status.clusters = rows;
+    status.cron_jobs.clone_from(&next.cron_jobs.rows);
 
     status.rollout.clone_from(&next.rollout.status);
     if let Some(decision) = &mut status.decision {

@@ -1,12 +1,16 @@
 //! Turns a change of status into the Events that `kubectl describe` shows.
 
+use std::collections::BTreeMap;
+
 use flotilla_crds::{
-    RolloutPhase, WebAppStatus,
+    CronJobRow, CronJobState, RolloutPhase, WebAppStatus,
     condition::{self, Reason, Type},
 };
+use flotilla_proto::truncate_message;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
+    cron_jobs,
     format::{plural, short_list},
     model::{Assignments, Event},
 };
@@ -26,7 +30,47 @@ pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: b
     let of_conditions = [Type::SecretsDelivered, Type::Placed, Type::Ready]
         .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
     let of_decision = [failing_over, placed, stage_reached, rolled_back].map(|event| event(previous, next));
-    of_decision.into_iter().chain(of_conditions).flatten().collect()
+    of_decision
+        .into_iter()
+        .chain(of_conditions)
+        .flatten()
+        .chain(for_cron_jobs(previous, next, is_outage))
+        .collect()
+}
+
+/// Returns one Event for each kind of change in `status.cronJobs`, however many rows have it.
+fn for_cron_jobs(previous: &WebAppStatus, next: &WebAppStatus, is_outage: bool) -> Vec<Event> {
+    let mut changes = BTreeMap::<_, Vec<_>>::new();
+    for CronJobRow { name, group, cluster, state, message } in &next.cron_jobs {
+        let mut before =
+            previous.cron_jobs.iter().filter(|row| (&row.name, &row.group) == (name, group)).peekable();
+        // A row may only have come into view because another has left the list.
+        if before.peek().is_none() && previous.cron_jobs.len() >= cron_jobs::MAX_ROWS {
+            continue;
+        }
+        let job = group.as_ref().map_or(name.clone(), |group| format!("{name} for {group}"));
+        let (is_warning, reason, note) = match (state, cluster) {
+            (_, Some(runner)) if before.clone().all(|row| row.cluster != *cluster) => {
+                (false, "CronJobAssigned", format!("The cron job {job} runs on {runner}"))
+            }
+            _ if before.any(|row| row.state == *state) => continue,
+            (CronJobState::Waiting, _) => (false, "CronJobWaiting", format!("The cron job {job}: {message}")),
+            (CronJobState::Unassigned, _) => {
+                (true, "CronJobUnassigned", format!("The cron job {job}: {message}"))
+            }
+            (CronJobState::Unreachable, _) if !is_outage => {
+                (true, "CronJobUnreachable", format!("The cron job {job}: {message}"))
+            }
+            _ => continue,
+        };
+        changes.entry((is_warning, reason)).or_default().push(note);
+    }
+    let to_event = |((warning, reason), notes): ((bool, &str), Vec<String>)| Event {
+        warning,
+        reason: reason.into(),
+        note: truncate_message(&notes.join(". ")),
+    };
+    changes.into_iter().map(to_event).collect()
 }
 
 /// Returns an Event if a condition has a new reason, unless that reason is ignored.

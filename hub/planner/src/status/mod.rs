@@ -5,6 +5,7 @@ mod completion;
 mod conditions;
 mod events;
 mod member;
+mod notes;
 mod rows;
 mod secrets;
 

@@ -5,6 +5,7 @@ use std::{cell::LazyCell, collections::BTreeMap};
 use flotilla_crds::{ClusterRow, State, condition::Reason};
 use flotilla_proto::{Cause, ClusterName, Phase, truncate_message};
 
+use super::notes;
 use crate::{
     decision::{DesiredSlot, NextDecision},
     delivery::{SyncState, SyncStates},
@@ -12,6 +13,7 @@ use crate::{
         AppCopy, Explanation, Holds, MemberState, RemovalState, Restriction, Share, UnreachableCause,
         is_only_slow,
     },
+    render::explain_missing_capability,
 };
 
 /// Returns one row for each cluster, worst first.
@@ -29,6 +31,7 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         } else if let Some(copy) = input.live_copy(cluster) {
             describe_copy(&mut row, next, copy, sync_states.get(cluster));
             add_counts(&mut row, copy);
+            row.notes = notes::of_copy(copy);
         } else if let Some(previous) = previous_rows.get(cluster) {
             row = previous.clone();
         } else {
@@ -55,9 +58,8 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         set(&mut row, State::Pending, why.reason, why.message);
         rows.push(row);
     }
-    rows.sort_by(|a, b| {
-        (a.state, a.reason.is_empty(), &a.name).cmp(&(b.state, b.reason.is_empty(), &b.name))
-    });
+    let rank = |row: &ClusterRow| (row.state, row.reason.is_empty(), row.notes.is_empty());
+    rows.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
     rows
 }
 
@@ -155,13 +157,8 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
             )
         }
         Some(SyncState::MissingCapability(capability)) => {
-            let fix = if capability == "v1/Secret" {
-                "set acceptSecrets in its chart"
-            } else {
-                "upgrade the agent"
-            };
-            let message = format!("it keeps what it runs, because its agent lacks {capability}; {fix}");
-            set(row, State::Pending, Reason::AgentTooOld, message)
+            let Explanation { reason, message } = explain_missing_capability(capability);
+            set(row, State::Pending, reason, format!("it keeps what it runs, because {message}"))
         }
         Some(SyncState::InFlight) if copy.refusal_cause().is_some() => {
             set_from_agent(row, State::Failed, copy.refusal_cause())

@@ -11,7 +11,8 @@ use flotilla_crds::{
     FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::StringMap, condition,
 };
 use flotilla_proto::{
-    Action, AgentReason, AppId, Cause, ClusterName, Health, Instruction, Intent, Phase, Report, Slot, Stamp,
+    Action, AgentReason, AppId, Cause, ClusterName, CopyDetails, Health, Instruction, Intent, Phase, Report,
+    Slot, Stamp,
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
@@ -53,6 +54,13 @@ pub struct HubModel {
     pub replicas: BTreeMap<ClusterName, u32>,
     /// The image that each agent was last given. One tagged `bad` cannot be pulled, while the old pods stay ready.
     pub images: BTreeMap<ClusterName, String>,
+    /// The CronJobs that each agent reports.
+    pub cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
+    /// Clusters on which a CronJob that has left the record stays, until `finish_deleting` is called.
+    pub slow_to_delete: BTreeSet<ClusterName>,
+    recorded_cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
+    /// The reason of each Event so far.
+    pub events: Vec<String>,
     /// Clusters that can schedule only so many.
     pub capacity: BTreeMap<ClusterName, u32>,
     /// What autoscalers have chosen.
@@ -85,6 +93,10 @@ impl HubModel {
                 "apps/v1/Deployment",
                 "autoscaling/v2/HorizontalPodAutoscaler",
                 "gateway.networking.k8s.io/v1/HTTPRoute",
+                "whole-apps",
+                "allows:CronJob.batch",
+                "allows:PersistentVolumeClaim",
+                "allows:StatefulSet.apps",
             ]
             .map(String::from)
             .into(),
@@ -115,6 +127,10 @@ impl HubModel {
             has_failover_turn: true,
             capacity: BTreeMap::new(),
             images: BTreeMap::new(),
+            cron_jobs: BTreeMap::new(),
+            slow_to_delete: BTreeSet::new(),
+            recorded_cron_jobs: BTreeMap::new(),
+            events: Vec::new(),
             replicas: BTreeMap::new(),
             scaled_to: BTreeMap::new(),
             secrets: [].into(),
@@ -201,6 +217,7 @@ impl HubModel {
         let health = Health {
             ready_replicas,
             scaled_to: self.scaled_to.contains_key(cluster).then_some(wanted),
+            details: self.details_on(cluster),
             ..Health::default()
         };
         let has_bad_image = self.images.get(cluster).is_some_and(|image| image.ends_with(":bad"));
@@ -214,10 +231,26 @@ impl HubModel {
             }
         } else if ready_replicas < wanted {
             Health { cause: Some(Cause::new(AgentReason::Unschedulable, "no room")), ..health }
+        } else if self.cron_jobs.get(cluster) != self.recorded_cron_jobs.get(cluster) {
+            Health { cause: Some(Cause::new(AgentReason::Applying, "deleting a CronJob")), ..health }
         } else {
             Health { phase: Phase::Done, ..health }
         };
         self.report_health(cluster, health);
+    }
+
+    pub fn details_on(&self, cluster: &ClusterName) -> Option<Box<CopyDetails>> {
+        let cron_jobs = self.cron_jobs.get(cluster).into_iter().flatten().cloned().collect();
+        CopyDetails { cron_jobs, notes: Vec::new() }.if_any()
+    }
+
+    /// Lets the CronJobs that have left the cluster's record go, unless the copy is held.
+    pub fn finish_deleting(&mut self, cluster: &ClusterName) {
+        if self.slots.get(cluster).is_some_and(|slot| slot.held_until <= Some(self.now)) {
+            self.cron_jobs
+                .insert(cluster.clone(), self.recorded_cron_jobs.get(cluster).cloned().unwrap_or_default());
+        }
+        self.report(cluster);
     }
 
     pub fn report_health(&mut self, cluster: &ClusterName, health: Health) {
@@ -289,21 +322,37 @@ impl HubModel {
     }
 
     pub fn preview(&self) -> Preview {
+        self.preview_input().preview().unwrap()
+    }
+
+    /// Returns the webhook's answer. The webhook has no revisions.
+    pub fn review(&self) -> Result<Vec<String>, String> {
+        PreviewInput { revisions: &[], ..self.preview_input() }.review()
+    }
+
+    fn preview_input(&self) -> PreviewInput<'_> {
         let Self { id, revisions, fleet, now, .. } = self;
         let (app, namespace_labels) = (self.app.as_ref().unwrap(), self.namespace_labels.as_ref());
-        PreviewInput { id, app, revisions, fleet, namespace_labels, now: *now }.preview().unwrap()
+        PreviewInput { id, app, revisions, fleet, namespace_labels, now: *now }
     }
 
     /// Plans once, checks the invariants and carries the plan out. Returns whether it wrote or sent anything.
     pub fn reconcile(&mut self) -> bool {
         let plan = self.plan();
         invariants::check(self, &plan);
-        let AppPlan { required_writes, instructions, deferrable_writes, orphans, .. } = plan;
+        let AppPlan {
+            required_writes, instructions, cron_job_moves, deferrable_writes, orphans, events, ..
+        } = plan;
+        self.events.extend(events.into_iter().map(|event| event.reason));
         let has_acted =
             !required_writes.is_empty() || !instructions.is_empty() || !deferrable_writes.is_empty();
         required_writes.into_iter().for_each(|write| self.write_required(write));
         for (cluster, instruction) in instructions {
-            assert!(self.copies.entry(cluster.clone()).or_default().record_sent(&instruction));
+            let copy = self.copies.entry(cluster.clone()).or_default();
+            assert!(copy.record_sent(&instruction));
+            if cron_job_moves.contains(&cluster) {
+                copy.record_cron_job_move();
+            }
             self.in_flight.push((cluster, instruction));
         }
         deferrable_writes.into_iter().for_each(|write| self.write_deferrable(write));
@@ -345,7 +394,10 @@ impl HubModel {
 
     fn write_deferrable(&mut self, write: DeferrableWrite) {
         match write {
-            DeferrableWrite::UpdateStatus(update) => self.write_status(&update.status),
+            DeferrableWrite::UpdateStatus(update) => {
+                self.write_status(&update.status);
+                self.events.extend(update.events.into_iter().map(|event| event.reason));
+            }
             DeferrableWrite::DeleteRevision(name) => self.revisions.retain(|stored| stored.name != name),
             DeferrableWrite::SetConditions(_) => panic!("the model's status is always readable"),
         }
@@ -359,6 +411,11 @@ impl HubModel {
     pub fn deliver(&mut self, cluster: &ClusterName, instruction: &Instruction) {
         if let Some(slot) = instruction.applied_to(self.slots.get(cluster).copied()) {
             self.slots.insert(cluster.clone(), slot);
+            if instruction.action != Action::Restamp {
+                let recorded = cron_jobs_in(instruction);
+                self.cron_jobs.entry(cluster.clone()).or_default().extend(recorded.clone());
+                self.recorded_cron_jobs.insert(cluster.clone(), recorded);
+            }
             if let Action::Run(children) = &instruction.action {
                 let children = children.decode().unwrap();
                 let spec = &children.iter().find(|child| child["kind"] == "Deployment").unwrap()["spec"];
@@ -369,7 +426,11 @@ impl HubModel {
                 );
             }
         }
-        self.report(cluster);
+        if self.slow_to_delete.contains(cluster) {
+            self.report(cluster)
+        } else {
+            self.finish_deleting(cluster)
+        }
     }
 
     /// Reconciles and delivers until there is nothing to do. Returns what was delivered, as `CLUSTER ACTION`.
@@ -440,6 +501,13 @@ impl HubModel {
             .map(|(cluster, _)| cluster.as_str())
             .collect()
     }
+}
+
+/// Returns the names of the CronJobs that an instruction carries.
+pub fn cron_jobs_in(instruction: &Instruction) -> BTreeSet<String> {
+    let Action::Run(children) = &instruction.action else { return BTreeSet::new() };
+    let cron_jobs = children.decode().unwrap().into_iter().filter(|child| child["kind"] == "CronJob");
+    cron_jobs.map(|child| child["metadata"]["name"].as_str().unwrap().to_owned()).collect()
 }
 
 pub const NOTHING: [&str; 0] = [];

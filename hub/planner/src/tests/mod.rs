@@ -1,13 +1,19 @@
 //! Scenarios and properties, played on a model of the hub and its agents.
 
+mod capabilities;
 mod cluster_gates;
 mod convergence;
+mod cron_job_faults;
+mod cron_jobs;
+mod data;
 mod deletion;
 mod failover;
 mod failure_detection;
 mod hub_model;
 mod invariants;
 mod moves;
+mod object_health;
+mod odd_json;
 mod placement;
 mod preview;
 mod removal_guard;

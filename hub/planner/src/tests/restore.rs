@@ -6,7 +6,7 @@ use serde_json::json;
 use super::hub_model::{HubModel, NOTHING, UNREACHABLE};
 use crate::ConnectionState::{Connected, Reconnecting};
 
-fn restore(model: &mut HubModel, snapshot: &HubModel) {
+pub fn restore(model: &mut HubModel, snapshot: &HubModel) {
     (model.app, model.revisions, model.tombstone) =
         (snapshot.app.clone(), snapshot.revisions.clone(), snapshot.tombstone.clone());
     model.restart_hub();

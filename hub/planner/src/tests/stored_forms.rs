@@ -63,6 +63,11 @@ fn a_status_with_a_decision_of_format_1_read_losslessly() {
 }
 
 #[test]
+fn a_status_with_cron_job_runners_and_notes_is_read_losslessly() {
+    read_losslessly::<WebAppStatus>(include_str!("../../fixtures/status-1-cron-jobs.json"));
+}
+
+#[test]
 fn a_spec_keeps_its_revision_of_renderer_1_and_an_edit_gets_renderer_2() {
     let mirrored =
         |image: &str| json!({"image": image, "overrides": [{"clusters": ["a"], "registry": "mirror.test"}]});

@@ -1,10 +1,12 @@
 //! What workers, cron jobs, objects, delivered Secrets and patches render to, and what is refused.
 
-use flotilla_proto::AppId;
+use std::sync::Arc;
+
+use flotilla_proto::{AppId, Digest};
 use serde_json::{Value, json};
 
-use super::hub_model::cluster_name;
-use crate::{Revision, preview};
+use super::hub_model::{HubModel, cluster_name};
+use crate::{DeliverableSecret, Revision, preview};
 
 /// Renders for the cluster `sha-1` in the region `cn`. The hub delivers the Secret `db`.
 fn render(mut spec: Value) -> Result<Vec<Value>, String> {
@@ -220,4 +222,48 @@ fn variables_work_in_a_pod_spec_unless_the_revision_is_from_before_they_did() {
     let current = Revision::of(&serde_json::from_value(spec).unwrap());
     assert_ne!(current.hash(), released.hash());
     assert!(!current.or_with_earlier_renderer(|hash| hash == released.hash()).renderer.expands_pod_spec());
+}
+
+#[test]
+fn the_limits_on_lists_hold_after_the_overrides_are_merged() {
+    let entry = |field: &str, number: usize| match field {
+        "objects" => object("v1", "ConfigMap", json!({"name": format!("x{number}")})),
+        "patches" => json!({"kind": "Service", "patch": {}}),
+        "workers" => json!({"name": format!("x{number}")}),
+        _ => json!({"name": format!("x{number}"), "schedule": "@daily", "per": "Fleet"}),
+    };
+    for (field, limit) in [("objects", 100), ("patches", 64), ("workers", 16), ("cronJobs", 16)] {
+        let mut spec = json!({field: (0..limit).map(|number| entry(field, number)).collect::<Value>()});
+        render(spec.clone()).unwrap();
+        spec["overrides"] = json!([{"clusters": ["sha-1"], field: [entry(field, limit)]}]);
+        assert!(render(spec).unwrap_err().contains(&format!("over the limit of {limit}")));
+    }
+}
+
+#[test]
+fn a_listed_secret_may_not_have_the_name_of_another_secrets_copy() {
+    let spec = json!({"image": "shop:1", "imagePullSecrets": [{"name": "pull"}], "secrets": ["shop-pull"]});
+    let delivered = ["pull", "shop-pull"].map(|name| (name.into(), "0123abcd".into())).into();
+    let (app, spec) = (AppId::new("team", "shop"), serde_json::from_value(spec).unwrap());
+    let error = preview::children(&app, &spec, delivered, &cluster_name("a"), &[].into()).unwrap_err();
+    assert_eq!(
+        error,
+        "the Secrets pull and shop-pull would both be delivered as shop-pull; rename one of them"
+    );
+}
+
+#[test]
+fn a_new_value_reaches_a_secret_that_is_named_with_a_variable() {
+    let env =
+        json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "db-$(cluster.name)", "key": "a"}}}]);
+    let mut model = HubModel::new(&["a"]);
+    Arc::make_mut(&mut model.member("a").capabilities).insert("v1/Secret".into());
+    model.apply(json!({"workers": [{"name": "queue", "env": env}]}));
+    for value in ["first", "second"] {
+        model.secrets.insert(
+            "db-a".into(),
+            DeliverableSecret { kind: None, data: [].into(), hash: Digest::of(value) },
+        );
+        assert_eq!(model.settle(), ["a Run"]);
+    }
 }
