@@ -50,7 +50,7 @@ fn the_example_manifests_run_on_the_clusters_that_they_select() -> Result<()> {
     // kubectl and flotilla show the apps.
     assert_contains(
         collapse_spaces(fleet.kubectl(&["get", "wa"])?),
-        "NAME IMAGE CLUSTERS REPLICAS REVISION STATUS AGE hello nginxinc/nginx-unprivileged:1.27 2/2 6/6 1 Ready",
+        "NAME IMAGE CLUSTERS REPLICAS REVISION STATUS AGE forum nginxinc/nginx-unprivileged:1.27 2/2 2/2 1 Ready",
     );
     assert_contains(
         collapse_spaces(fleet.cli(&["status"])?),
