@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use flotilla_planner::format::short_list;
-use serde_json::Value;
+use flotilla_proto::capability::{BASE_KINDS, DEFAULT_ALLOWED_KINDS};
+use serde_json::{Value, json};
 
 use super::{
     fields::{CRON_JOB, STATEFUL_SET, entries, group_kind, is_kind, items, kind_and_name, name, text},
@@ -18,8 +19,11 @@ pub fn add(apps: &[Value], notes: &mut ImportNotes) {
         notes.add_about(app, advice_for(&app["spec"]));
     }
     let objects = apps.iter().flat_map(|app| items(&app["spec"]["objects"]));
-    let kinds: BTreeSet<_> =
-        objects.map(group_kind).filter(|kind| !DEFAULT_ALLOWED_KINDS.contains(&kind.as_str())).collect();
+    let base_kinds =
+        BASE_KINDS.map(|(version, kind)| group_kind(&json!({"apiVersion": version, "kind": kind})));
+    let is_allowed =
+        |kind: &String| base_kinds.contains(kind) || DEFAULT_ALLOWED_KINDS.contains(&kind.as_str());
+    let kinds: BTreeSet<_> = objects.map(group_kind).filter(|kind| !is_allowed(kind)).collect();
     if !kinds.is_empty() {
         notes.add(format!(
             "each member must add these kinds to its agent's allowKinds: {}",
@@ -75,26 +79,3 @@ fn advice_for(spec: &Value) -> Vec<String> {
     }
     advice
 }
-
-/// The kinds that a member takes unless it has a list of its own.
-const DEFAULT_ALLOWED_KINDS: [&str; 19] = [
-    "ServiceAccount",
-    "ConfigMap",
-    "Service",
-    "PersistentVolumeClaim",
-    "Deployment.apps",
-    "StatefulSet.apps",
-    "DaemonSet.apps",
-    "CronJob.batch",
-    "HorizontalPodAutoscaler.autoscaling",
-    "PodDisruptionBudget.policy",
-    "Ingress.networking.k8s.io",
-    "NetworkPolicy.networking.k8s.io",
-    "HTTPRoute.gateway.networking.k8s.io",
-    "GRPCRoute.gateway.networking.k8s.io",
-    "ServiceMonitor.monitoring.coreos.com",
-    "PodMonitor.monitoring.coreos.com",
-    "PrometheusRule.monitoring.coreos.com",
-    "Certificate.cert-manager.io",
-    "Secret",
-];
