@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use flotilla_e2e::wait;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{TestFleet, assert_contains, spec, wait_until_true, web_app};
 
@@ -59,4 +59,65 @@ fn the_webhook_rejects_a_spec_that_cannot_be_rendered_and_fails_open_without_a_h
     // It still admits a change to the metadata alone, and a deletion.
     fleet.kubectl(&["label", "wa/shop", "metadata=alone"])?;
     fleet.delete_app("shop")
+}
+
+#[test]
+fn the_webhook_warns_exactly_when_kubectl_drops_a_null_from_a_patch() -> Result<()> {
+    let fleet = TestFleet::start_with_webhook()?;
+    fleet.invite("a")?;
+    let manifest = |name: &str, image: &str, removal: Value| {
+        let policy = json!({
+            "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": name},
+            "spec": {"podSelector": {}, "ingress": [{}]},
+        });
+        let patch = json!({"metadata": {"labels": {"image": image}}, "spec": {"strategy": removal}});
+        let fields = spec().image(image).on_clusters(&["a"]).set("objects", json!([policy]));
+        web_app(name, fields.set("patches", json!([{"kind": "Deployment", "patch": patch}])))
+    };
+    // The placement always earns a warning, so kubectl always fails and its error holds all the warnings.
+    let apply = |flag, app: &Value| {
+        let applied = fleet.kubectl_with(&["apply", "--warnings-as-errors", flag], app);
+        applied.err().map(|error| error.to_string()).context("the webhook gave no warning")
+    };
+    wait::until("the webhook to be trusted", || {
+        apply("--dry-run=server", &manifest("probe", "one", Value::Null))
+    })?;
+
+    let directive = json!({"$patch": "delete"});
+    for (name, flag, removal) in [
+        ("client", "--server-side=false", Value::Null),
+        ("server", "--server-side", Value::Null),
+        ("directive", "--server-side=false", directive),
+    ] {
+        // The first apply creates the app, and the second updates it.
+        for image in ["one", "two"] {
+            let written = manifest(name, image, removal.clone());
+            let warnings = apply(flag, &written)?;
+            let stored = fleet.app(name)?["spec"].take();
+            assert_eq!(stored["objects"], written["spec"]["objects"], "{name} {image}");
+            let is_dropped = stored["patches"] != written["spec"]["patches"];
+            eprintln!("RESULT {name} {image} dropped={is_dropped}");
+            assert!(!is_dropped || name == "client", "{name} {image} is stored as {stored}");
+            let warning = "dropped the null at spec.patches[0].patch.spec.strategy";
+            assert_eq!(warnings.contains(warning), is_dropped, "{name} {image}: {warnings}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_webhook_refuses_a_kind_that_no_member_allows() -> Result<()> {
+    let fleet = TestFleet::start_with_webhook()?;
+    let _a = fleet.join("a")?;
+    let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "shop"}});
+    let app = web_app("shop", spec().image("shop").on_all_clusters().set("objects", json!([binding])));
+    let rejection = wait::until("the webhook to know the member's kinds", || {
+        fleet
+            .cluster
+            .create(&format!("{}?dryRun=All", fleet.apps_path()), &app)
+            .err()
+            .context("the app was admitted")
+    })?;
+    assert_contains(rejection, "add RoleBinding.rbac.authorization.k8s.io to allowKinds");
+    Ok(())
 }

@@ -17,6 +17,7 @@ mod certificates;
 mod child_resources;
 mod cli;
 mod crash_safety;
+mod cron_jobs;
 mod dashboard;
 mod deletion;
 mod demo;
