@@ -141,6 +141,12 @@ impl Daemon {
         .map(drop)
     }
 
+    /// Gives an agent the role that the chart makes for these `allowKinds`, given as `Kind.group,...`.
+    pub fn grant_kinds(&self, cluster: &Cluster, kinds: &str) -> Result<()> {
+        let value = format!("--set=allowKinds={{{kinds}}}");
+        chart::grant_roles(&self.sandbox, cluster, self.program, &self.namespace, &[&value]).map(drop)
+    }
+
     pub fn unset_flag(&mut self, flag: &str) {
         self.args.retain(|arg| !arg.starts_with(&format!("{flag}=")));
     }

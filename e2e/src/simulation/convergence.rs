@@ -15,6 +15,7 @@ use super::{
     fleet::SimulatedFleet,
     invariants::summarise,
     member_cluster::image_of,
+    member_kinds::object_kinds,
     user::{member_cluster, set_image},
     user_actions::APPROVALS,
 };
@@ -110,6 +111,11 @@ impl SimulatedFleet {
                         cluster: cluster.clone(),
                         app: id.clone(),
                         description: description.into(),
+                    }));
+                    children.extend(object_kinds(spec).map(|description| ChildSummary {
+                        cluster: cluster.clone(),
+                        app: id.clone(),
+                        description,
                     }));
                 }
             }

@@ -35,6 +35,11 @@ pub fn set_objects(spec: &mut WebAppSpec, app_name: &str, choice: usize) {
     spec.objects = Some(named.collect::<Vec<_>>()).filter(|objects| !objects.is_empty());
 }
 
+/// Returns the name of the kind of each of an app's `objects`.
+pub fn object_kinds(spec: &WebAppSpec) -> impl Iterator<Item = String> {
+    spec.objects.iter().flatten().filter_map(|object| Some(ChildKind::of(&json!(object))?.to_string()))
+}
+
 impl SimulatedCluster {
     pub fn availability(&self, kind: ChildKind) -> KindAvailability {
         if kind == widget_kind() { self.widgets.get() } else { KindAvailability::Served }

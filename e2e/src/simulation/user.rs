@@ -17,13 +17,21 @@ pub struct SimulatedUser {
     pub rollout: Value,
     /// The `spec.adopt` of every app.
     pub adopts: bool,
+    /// Whether the apps gain and lose `objects`.
+    pub has_objects: bool,
     /// Every image that has been released so far.
     pub images: Vec<String>,
 }
 
 impl SimulatedUser {
     pub fn new(app_count: usize, rollout: Value) -> Self {
-        Self { app_names: &APP_NAMES[..app_count], rollout, adopts: false, images: Vec::new() }
+        Self {
+            app_names: &APP_NAMES[..app_count],
+            rollout,
+            adopts: false,
+            has_objects: false,
+            images: Vec::new(),
+        }
     }
 
     pub fn random(env: &Environment) -> Self {
@@ -33,7 +41,11 @@ impl SimulatedUser {
             3 => json!({"stages": [canary_stage()], "onFailure": "Halt"}),
             _ => json!({"stages": [canary_stage(), {"name": "main", "approval": true}]}),
         };
-        Self { adopts: env.one_in(2), ..Self::new(if env.one_in(5) { 2 } else { 1 }, rollout) }
+        Self {
+            adopts: env.one_in(2),
+            has_objects: env.one_in(3),
+            ..Self::new(if env.one_in(5) { 2 } else { 1 }, rollout)
+        }
     }
 
     pub fn new_good_image(&mut self) -> String {

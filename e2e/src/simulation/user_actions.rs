@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     constants::{CLUSTERS, NAMESPACE},
     fleet::SimulatedFleet,
+    member_kinds::set_objects,
     user::{from_json, member_cluster, random_placement, set_image},
 };
 
@@ -28,6 +29,9 @@ impl SimulatedFleet {
             _ if !app_exists => {
                 let policy = if env.one_in(6) { DeletionPolicy::Keep } else { DeletionPolicy::Delete };
                 self.create_app(app, random_placement(&env), policy);
+            }
+            4..6 if self.user.has_objects => {
+                self.edit_spec(app, |spec| set_objects(spec, app, env.random_below(4)))
             }
             0..6 => {
                 let image =
@@ -77,6 +81,9 @@ impl SimulatedFleet {
             "adopt": self.user.adopts,
         }));
         set_image(&mut spec, self.user.new_good_image());
+        if self.user.has_objects {
+            set_objects(&mut spec, name, self.env.random_below(4));
+        }
         self.env.checker.borrow_mut().on_image_requested(&spec.image, self.env.elapsed.get());
         self.env.trace(|| format!("USER creates {name}: {}", without_nulls(json!(spec))));
         let uid = self.env.random().to_string();

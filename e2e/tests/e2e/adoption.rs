@@ -166,3 +166,50 @@ fn a_field_that_is_removed_from_the_spec_is_removed_from_an_adopted_object() -> 
     replace_with_minimal_spec("fresh")?;
     wait::until_equal("the co-owned annotation to go", fresh_children, || normalized_children(&a, "fresh"))
 }
+
+#[test]
+fn adoption_restarts_no_pod_until_the_template_changes() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let mut a = fleet.join("a")?;
+    let namespace = json!({"metadata": {"name": fleet.namespace, "labels": {"flotilla.dev/allow": "true"}}});
+    a.cluster.create("/api/v1/namespaces", &namespace)?;
+    let app = spec()
+        .image("web:1")
+        .set("ports", json!([{"name": "http", "containerPort": 80}]))
+        .set("workers", json!([{"name": "queue"}]))
+        .set("disruptionBudget.maxUnavailable", 1);
+
+    // The Deployments to adopt have the pod specs that Flotilla renders, and labels of their own.
+    fleet.deploy("model", app.clone())?;
+    for (model, name) in [("model", "shop"), ("model-queue", "shop-queue")] {
+        let pod = a.get(&format!("deployments/{model}"))?["spec"]["template"]["spec"].take();
+        let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
+        let spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+        let deployment =
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec});
+        a.kubectl_with(&["create", "--field-manager=helm"], &deployment)?;
+    }
+    a.kubectl(&["rollout", "restart", "deployment/shop"])?;
+    let templates = |a: &TestMember| {
+        let template_of =
+            |name| anyhow::Ok(a.get(&format!("deployments/{name}"))?["spec"]["template"].take());
+        anyhow::Ok([template_of("shop")?, template_of("shop-queue")?])
+    };
+    let wait_for_selectors = |a: &TestMember, labels: Value| {
+        a.wait_for_field("services/shop", "/spec/selector", labels.clone())?;
+        a.wait_for_field("policy/v1:poddisruptionbudgets/shop", "/spec/selector/matchLabels", labels)
+    };
+    let original = templates(&a)?;
+
+    fleet.deploy("shop", app.set("adopt", true))?;
+    a.agent.restart()?;
+    fleet.roll_out("shop", spec().replicas(2))?;
+    assert_eq!(templates(&a)?, original);
+    wait_for_selectors(&a, json!({"app": "shop"}))?;
+
+    fleet.roll_out("shop", spec().image("web:2"))?;
+    wait_for_selectors(&a, json!({"flotilla.dev/app": "shop"}))?;
+    fleet.roll_out("shop", spec().image("web:1"))?;
+    assert_eq!(templates(&a)?[0]["metadata"]["labels"]["flotilla.dev/app"], "shop");
+    Ok(())
+}

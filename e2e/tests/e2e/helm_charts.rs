@@ -39,6 +39,8 @@ fn a_missing_or_mistyped_value_is_rejected_by_name() -> Result<()> {
                 "set one of token.value and token.existingSecret",
             ),
             ("flotilla-agent", "token.value=a,clusterName=Fra_1", "clusterName"),
+            ("flotilla-agent", "token.value=a,allowKinds={*}", "allowKinds"),
+            ("flotilla-agent", "token.value=a,allowKinds={Secret}", "set acceptSecrets"),
         ] {
             let error = run_helm(&["template", &format!("charts/{chart}"), "--set", values]).unwrap_err();
             assert_contains(error, expected);
@@ -65,6 +67,31 @@ fn no_role_has_a_wildcard_or_access_to_secrets_outside_its_namespace() -> Result
         assert_contains(&cluster_rules, "namespaces");
         assert!(!cluster_rules.contains('*') && !cluster_rules.contains("secrets"), "{cluster_rules}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_agents_flag_and_role_follow_from_allow_kinds() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let flag_and_rules = |values: &[&str]| {
+        let objects = render(&sandbox, Tool::Helm, "flotilla-agent", values)?;
+        let args = &of_kind(&objects, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"];
+        let flag = items(args).iter().find_map(|arg| arg.as_str()?.strip_prefix("--allow-kinds=")).unwrap();
+        anyhow::Ok((flag.to_owned(), of_kind(&objects, "ClusterRole")[0]["rules"].to_string()))
+    };
+    let mut default_kinds = flotilla_proto::capability::DEFAULT_ALLOWED_KINDS;
+    default_kinds.sort();
+    let (flag, rules) = flag_and_rules(&[])?;
+    assert_eq!(flag, default_kinds.join(","));
+    assert_contains(&rules, r#"{"apiGroups":["networking.k8s.io"],"resources":["networkpolicies"]"#);
+    assert_eq!(flag_and_rules(&["--set=allowKinds=null"])?.0, flag);
+
+    let (flag, rules) = flag_and_rules(&["--set=allowKinds={Gateway.example.com,Mouse.example.com/mice}"])?;
+    assert_eq!(flag, "Gateway.example.com,Mouse.example.com");
+    assert!(
+        rules.contains(r#"["gateways"]"#) && rules.contains(r#"["mice"]"#) && !rules.contains("jobs"),
+        "{rules}"
+    );
     Ok(())
 }
 

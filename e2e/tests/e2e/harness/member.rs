@@ -88,8 +88,12 @@ impl TestMember {
         self.cluster.kubectl_with(&[&["-n", &self.app_namespace], args].concat(), &manifest.to_string())
     }
 
-    /// Returns the API path of Deployments or of a core resource, such as `services` or `deployments/shop`.
+    /// Returns the API path of Deployments or of a core resource, such as `services` or `deployments/shop`. Any
+    /// other resource follows its API version and a colon, as in `batch/v1:cronjobs`.
     pub fn path(&self, resource: &str) -> String {
+        if let Some((api_version, resource)) = resource.split_once(':') {
+            return format!("/apis/{api_version}/namespaces/{}/{resource}", self.app_namespace);
+        }
         let group = if resource.starts_with("deployments") { "apis/apps/v1" } else { "api/v1" };
         format!("/{group}/namespaces/{}/{resource}", self.app_namespace)
     }

@@ -14,6 +14,7 @@ mod daemons;
 mod fake_agent;
 mod fake_hub;
 mod fleet;
+mod kinds;
 mod member;
 mod members;
 mod objects;
@@ -28,6 +29,7 @@ pub use daemons::{print_log, route_through_api_proxy};
 pub use fake_agent::FakeAgent;
 pub use fake_hub::FakeHub;
 pub use fleet::{LONG_TIMEOUTS, TestFleet, heavy_test_lock};
+pub use kinds::Widgets;
 pub use member::TestMember;
 pub use objects::{
     HUB_LEASE_PATH, HUB_NAMESPACE, HUB_SECRET_PATH, condition, items, member_path, name_of, web_app,
