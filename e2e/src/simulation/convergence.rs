@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flotilla_agent::kinds::ChildKind;
 use flotilla_crds::{
-    Request, Stored,
+    CronJobRow, CronJobState, Request, Stored,
     condition::{self, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
@@ -104,6 +104,15 @@ impl SimulatedFleet {
                 status.conditions.first().map(|condition| &condition.message)
             );
             let id = AppId::new(NAMESPACE, &app.name_any());
+            if self.user.has_cron_job {
+                let [CronJobRow { cluster: Some(runner), state: CronJobState::Scheduled, .. }] =
+                    &status.cron_jobs[..]
+                else {
+                    panic!("the cron job of {name} has no runner: {:?}", status.cron_jobs)
+                };
+                let description = ChildKind::CRON_JOB.to_string();
+                children.insert(ChildSummary { cluster: runner.clone(), app: id.clone(), description });
+            }
             for group in &status.assignments {
                 let deployment = format!("{} of {}", group.replicas, spec.image);
                 for cluster in &group.clusters {

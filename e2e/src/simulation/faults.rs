@@ -6,7 +6,7 @@ use flotilla_crds::Stored;
 use super::{
     agent::AgentProcess,
     api_server::HubApiServer,
-    constants::NAMESPACE,
+    constants::{CLUSTERS, NAMESPACE},
     fleet::{HubBackup, SimulatedFleet, describe},
     hub::{HubProcess, HubWatch},
     invariants::HubTimeline,
@@ -139,6 +139,7 @@ impl SimulatedFleet {
     fn restore(&mut self, HubBackup { api_server, timeline }: HubBackup) {
         self.env.api_server.replace(api_server);
         self.env.checker.borrow_mut().on_hub_restored(timeline);
+        self.env.checker.borrow_mut().excuse_forgotten_runners(self.user.app_names, &CLUSTERS);
         self.replace_hubs();
         self.tell_checker_what_user_wants();
     }

@@ -197,7 +197,12 @@ impl SimulatedFleet {
                             format!("{} sends {} {}", stream.hub.name(), cluster.name, describe(&instruction))
                         });
                         self.env.checker.borrow_mut().on_instruction_sent(&cluster.name, &instruction);
-                        stream.to_agent.push_back(instruction);
+                        stream.to_agent.push_back(instruction.clone());
+                        if self.user.has_cron_job {
+                            let (cluster, holders) =
+                                (cluster.name.clone(), self.cron_job_holders(&instruction.app));
+                            self.env.checker.borrow().check_cron_job_grant(&cluster, &instruction, &holders);
+                        }
                         true
                     }
                     Outgoing::Ended => self.disconnect(member_index),
@@ -295,7 +300,7 @@ impl SimulatedFleet {
             );
             match self.next_timer() {
                 Some(time) if time < self.env.elapsed.get() + SHORT_TIMER => self.advance_clock_to(time),
-                _ => return,
+                _ => return self.tell_checker_where_jobs_rest(),
             }
         }
     }

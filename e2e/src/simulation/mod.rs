@@ -11,6 +11,7 @@ mod agent;
 mod api_server;
 mod constants;
 mod convergence;
+mod cron_jobs;
 mod environment;
 mod faults;
 mod fleet;

@@ -19,6 +19,8 @@ pub struct SimulatedUser {
     pub adopts: bool,
     /// Whether the apps gain and lose `objects`.
     pub has_objects: bool,
+    /// Whether every app has a `per: Fleet` cron job.
+    pub has_cron_job: bool,
     /// Every image that has been released so far.
     pub images: Vec<String>,
 }
@@ -30,6 +32,7 @@ impl SimulatedUser {
             rollout,
             adopts: false,
             has_objects: false,
+            has_cron_job: false,
             images: Vec::new(),
         }
     }
@@ -44,6 +47,7 @@ impl SimulatedUser {
         Self {
             adopts: env.one_in(2),
             has_objects: env.one_in(3),
+            has_cron_job: env.one_in(2),
             ..Self::new(if env.one_in(5) { 2 } else { 1 }, rollout)
         }
     }

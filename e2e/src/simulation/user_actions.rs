@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     constants::{CLUSTERS, NAMESPACE},
+    cron_jobs::fleet_job,
     fleet::SimulatedFleet,
     member_kinds::set_objects,
     user::{from_json, member_cluster, random_placement, set_image},
@@ -78,7 +79,7 @@ impl SimulatedFleet {
     pub fn create_app(&mut self, name: &str, placement: Value, deletion_policy: DeletionPolicy) {
         let mut spec = from_json(json!({
             "image": "", "placement": placement, "rollout": self.user.rollout, "deletionPolicy": deletion_policy,
-            "adopt": self.user.adopts,
+            "adopt": self.user.adopts, "cronJobs": self.user.has_cron_job.then(fleet_job),
         }));
         set_image(&mut spec, self.user.new_good_image());
         if self.user.has_objects {
@@ -110,6 +111,7 @@ impl SimulatedFleet {
 
     pub fn delete_app(&mut self, name: &str) {
         self.env.trace(|| format!("USER deletes {name}"));
+        self.env.checker.borrow_mut().excuse_forgotten_runners(&[name], &CLUSTERS);
         let mut api_server = self.env.api_server.borrow_mut();
         let mut app = api_server.apps.objects[name].clone();
         app.metadata.deletion_timestamp.get_or_insert(Time(self.env.now().wall));
@@ -154,6 +156,7 @@ impl SimulatedFleet {
     pub fn remove_or_register(&mut self, cluster: &str) {
         self.env.trace(|| format!("USER removes or registers {cluster}"));
         self.env.checker.borrow_mut().on_cluster_removed(cluster);
+        self.env.checker.borrow_mut().excuse_forgotten_runners(self.user.app_names, &[cluster]);
         let members = &mut self.env.api_server.borrow_mut().members;
         if members.remove(cluster).is_err() {
             members.put(member_cluster(cluster));

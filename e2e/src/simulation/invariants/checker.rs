@@ -79,6 +79,8 @@ pub struct InvariantChecker {
 
     /// The clusters on which the hub may have lost track of a copy, because it was restored or they were removed.
     pub(super) clusters_that_may_have_orphans: BTreeSet<String>,
+    /// The copies that may have a `per: Fleet` cron job which the hub need not wait for.
+    pub(super) unaccounted_copies: BTreeSet<CopyId>,
     /// The ids of the orphans that the user has asked to delete.
     pub(super) orphans_to_delete: BTreeSet<String>,
 

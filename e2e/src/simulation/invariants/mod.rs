@@ -11,10 +11,12 @@
 //! | `stages` | A cluster gets a revision only when its stage is open |
 //! | `failures` | A revision is not called failed too early |
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
+//! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
 
 mod checker;
 mod children;
+mod cron_jobs;
 mod failures;
 mod instructions;
 mod removals;

@@ -25,6 +25,7 @@ impl InvariantChecker {
             return assert!(is_unplaced, "{name} has been placed, and its status has no decision");
         };
         self.record_decision(&name, decision, next);
+        self.excuse_unreachable_runners(&name, spec, next);
 
         let change = StatusChange { app: &name, spec, previous, next, now };
         let images = self.images_by_revision_number(decision);

@@ -58,7 +58,8 @@ pub(crate) fn is_only_slow(cause: &Cause) -> bool {
 
 /// Returns whether more ready pods of the main Deployment are a sign that this fault is passing.
 fn may_pass_as_pods_start(cause: &Cause) -> bool {
-    !matches!(cause.reason, AgentReason::ImmutableField | AgentReason::ObjectFailed)
+    !cause.is_outside_main_deployment
+        && !matches!(cause.reason, AgentReason::ImmutableField | AgentReason::ObjectFailed)
 }
 
 impl ReadinessHistory {
@@ -68,8 +69,10 @@ impl ReadinessHistory {
         // Pods that an autoscaler takes away are not lost.
         let expected = previous.ready_replicas.min(current.scaled_to.unwrap_or(u32::MAX));
         // Only the main Deployment's pods are counted, so a worker that crashes shows in the cause alone.
-        let is_crashing =
-            current.cause.as_ref().is_some_and(|cause| cause.reason == AgentReason::CrashLoopBackOff);
+        let is_crashing = current
+            .cause
+            .as_ref()
+            .is_some_and(|cause| cause.is_outside_main_deployment && is_pod_fault(cause));
         let flap_begins =
             self.is_up && current.phase != Phase::Done && (current.ready_replicas < expected || is_crashing);
         let is_stuck = current.phase == Phase::Failed && !current.cause.as_ref().is_some_and(is_only_slow);

@@ -34,7 +34,20 @@ impl ActiveRollout<'_> {
         self.overdue += 1;
         let cause =
             copy.and_then(|copy| copy.health.cause.as_ref()).map(|cause| format!(" ({})", describe(cause)));
-        UpdateState::Failed(format!("it was not Ready within {deadline}{}", cause.unwrap_or_default()))
+        self.fail_or_skip(cluster, format!("it was not Ready within {deadline}{}", cause.unwrap_or_default()))
+    }
+
+    /// The revision is not at fault if the member has trouble with a kind that the stable revision has too. A rollback
+    /// would not help, and the agent retries.
+    fn fail_or_skip(&self, cluster: &ClusterName, cause: String) -> UpdateState {
+        let reason = self.context.input.live_copy(cluster).and_then(AppCopy::reason);
+        let is_members_trouble =
+            matches!(reason, Some(AgentReason::KindNotAllowed | AgentReason::KindUnavailable));
+        if is_members_trouble && self.adds_no_kind(cluster) {
+            UpdateState::Skipped
+        } else {
+            UpdateState::Failed(cause)
+        }
     }
 
     /// Returns whether the cluster is still updating to the revision that it is assigned, and is within the deadline.
@@ -95,12 +108,6 @@ impl ActiveRollout<'_> {
             // The revision is not at fault if an autoscaler runs into a quota, or if an unchanged route is refused.
             Some(AgentReason::QuotaExceeded) if readiness.is_up => return UpdateState::Ready,
             Some(AgentReason::RouteRefused) if self.keeps_routing(cluster) => return UpdateState::Ready,
-            // Nor is it if the member has trouble with a kind that the stable revision has too. The agent retries.
-            Some(AgentReason::KindNotAllowed | AgentReason::KindUnavailable)
-                if copy.health.phase != Phase::Done && self.adds_no_kind(cluster) =>
-            {
-                return UpdateState::Skipped;
-            }
             _ => {}
         }
 
@@ -118,11 +125,11 @@ impl ActiveRollout<'_> {
             return UpdateState::Updating;
         }
         match readiness.stuck_since() {
-            Some(since) if requeue.is_due(timeouts::grace_period(spec).after(since.max(started))) => {
-                UpdateState::Failed(
+            Some(since) if requeue.is_due(timeouts::grace_period(spec).after(since.max(started))) => self
+                .fail_or_skip(
+                    cluster,
                     copy.health.cause.as_ref().map_or("the agent gave no cause".into(), describe),
-                )
-            }
+                ),
             None if readiness.is_up && copy.health.phase != Phase::Failed => UpdateState::Ready,
             _ => UpdateState::Updating,
         }

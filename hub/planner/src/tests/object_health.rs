@@ -20,6 +20,10 @@ fn updating(first: Value, second: Value) -> HubModel {
     model
 }
 
+fn of_other_child(reason: AgentReason) -> Cause {
+    Cause { is_outside_main_deployment: true, ..Cause::new(reason, "a worker or an object") }
+}
+
 fn fail(model: &mut HubModel, cause: Cause, ready_replicas: u32) -> RolloutPhase {
     let health = Health { phase: Phase::Failed, cause: Some(cause), ready_replicas, ..Health::default() };
     model.report_health(&cluster_name("a"), health);
@@ -37,10 +41,10 @@ fn phase_after_grace(model: &mut HubModel, cause: &Cause) -> RolloutPhase {
 }
 
 #[test]
-fn a_fault_of_an_object_fails_the_revision_as_soon_as_a_bad_image_does() {
-    for reason in [AgentReason::ImmutableField, AgentReason::ObjectFailed] {
+fn a_fault_of_a_worker_or_an_object_fails_the_revision_as_soon_as_a_bad_image_does() {
+    for reason in [AgentReason::CrashLoopBackOff, AgentReason::ImmutableField, AgentReason::ObjectFailed] {
         let mut model = updating(with_cache("shop:1"), with_cache("shop:2"));
-        assert_eq!(phase_after_grace(&mut model, &Cause::new(reason, "StatefulSet cache")), RolledBack);
+        assert_eq!(phase_after_grace(&mut model, &of_other_child(reason)), RolledBack);
     }
 }
 
@@ -97,7 +101,7 @@ fn a_worker_that_is_ready_between_its_crashes_fails_the_soak() {
     let phases = [(); 3].map(|()| {
         model.wait(10);
         model.report(&cluster_name("a"));
-        fail(&mut model, Cause::new(AgentReason::CrashLoopBackOff, "Deployment shop-queue"), 1)
+        fail(&mut model, of_other_child(AgentReason::CrashLoopBackOff), 1)
     });
     assert_eq!(phases, [Progressing, Progressing, RolledBack]);
 }
