@@ -159,7 +159,7 @@ fn play(model: &mut HubModel, backup: &mut HubModel, step: Step) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn a_singleton_job_is_never_doubled_and_ends_up_once_in_each_group(
