@@ -65,7 +65,7 @@ pub(super) fn check_cron_jobs(apps: &[Stored<WebApp>]) -> Vec<Finding> {
     if let Some((_, job)) = affected.first() {
         let names = short_list(affected.iter().map(|(id, _)| id));
         findings.warn(
-            format!("{names}: no cluster runs {}: {}", job.name, job.message),
+            format!("{names}: the cron job {} is {}: {}", job.name, job.state, job.message),
             "`flotilla status APP` says what each job waits for.",
         );
     }

@@ -104,6 +104,6 @@ fn a_kind_that_a_cluster_lacks_and_a_cron_job_with_no_cluster_are_warnings() {
     let findings = app_checks::check_kinds(&apps).into_iter().chain(app_checks::check_cron_jobs(&apps));
     assert_eq!(
         Vec::from_iter(findings.map(|finding| format!("{:?}: {}", finding.level, finding.found))),
-        ["Warn: team/shop on a: why", "Warn: team/shop: no cluster runs digest: why"]
+        ["Warn: team/shop on a: why", "Warn: team/shop: the cron job digest is Unassigned: why"]
     );
 }

@@ -41,7 +41,7 @@ impl CronJobMove {
         let group = self.group.as_ref().map(|group| format!(" for {group}")).unwrap_or_default();
         let job = format!("the cron job {}{group}", self.name);
         match (&self.from, &self.to, &self.why) {
-            (_, _, Some(why)) => format!("  ! no cluster runs {job}: {why}"),
+            (_, _, Some(why)) => format!("  ! {job} is unassigned: {why}"),
             (Some(from), Some(to), _) => format!("  ~ moves {job} from {from} to {to}"),
             (None, Some(to), _) => format!("  + runs {job} on {to}"),
             (_, None, _) => format!("  - no longer picks a cluster for {job}"),
@@ -67,7 +67,7 @@ mod tests {
             "  - no longer picks a cluster for the cron job gone",
             "  ~ moves the cron job moved from a to b",
             "  + runs the cron job new on b",
-            "  ! no cluster runs the cron job stuck: why",
+            "  ! the cron job stuck is unassigned: why",
         ];
         assert_eq!(
             Vec::from_iter(cron_job_moves(&current, &next).iter().map(CronJobMove::to_line)),
