@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    blocks::{RawObject, StringMap},
+    blocks::{Deployment, RawObject, StringMap},
     patterns,
 };
 
@@ -61,6 +61,8 @@ process_struct! {
         /// How many pods run on each cluster. 1 when absent.
         #[schemars(range(min = 0, max = i32::MAX))]
         pub replicas: Option<i32>,
+        /// Settings of the worker's Deployment. The app's are not inherited.
+        pub deployment: Option<Deployment>,
     }
 }
 

@@ -58,7 +58,7 @@ fn is_secret_with_values(object: &Value) -> bool {
 }
 
 impl RetainedSecrets {
-    /// Adds each retained Secret that another child refers to to the record's desired children.
+    /// Adds a retained Secret to the record's desired children if another child refers to it.
     ///
     /// The hub also sends stubs for Secrets that only a rollback would need. Those are not repaired, and are not
     /// reported as lost.

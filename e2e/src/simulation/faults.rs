@@ -86,7 +86,7 @@ impl SimulatedFleet {
             27..30 if let Some(backup) = self.backup.clone() => {
                 if env.one_in(3) {
                     trace("the backup's objects are applied to a new cluster");
-                    self.restore(self.as_applied_manifests(&backup.api_server));
+                    self.restore(self.reapply_to_empty_cluster(&backup.api_server));
                 } else {
                     trace("the backup is restored");
                     self.restore(backup);
@@ -121,7 +121,7 @@ impl SimulatedFleet {
     }
 
     /// Returns what applying these objects to an empty cluster gives: new UIDs, and no status, revisions or tombstones.
-    fn as_applied_manifests(&self, source: &HubApiServer) -> HubBackup {
+    fn reapply_to_empty_cluster(&self, source: &HubApiServer) -> HubBackup {
         let mut api_server = HubApiServer::default();
         for member in source.members.objects.values().cloned() {
             api_server.members.put(Stored { status: Ok(Default::default()), ..member });

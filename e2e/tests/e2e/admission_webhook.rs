@@ -10,6 +10,7 @@ use crate::harness::{TestFleet, assert_contains, spec, wait_until_true, web_app}
 fn the_webhook_rejects_a_spec_that_cannot_be_rendered_and_fails_open_without_a_hub() -> Result<()> {
     let mut fleet = TestFleet::start_with_webhook()?;
     let _a = fleet.join("a")?;
+    // The label has the longest length, so that a spec under 512 KiB can render to over 768 KiB.
     fleet.label_member("a", "x", "x".repeat(63))?;
     let dry_run_path = format!("{}?dryRun=All", fleet.apps_path());
 

@@ -40,7 +40,7 @@ mod validation;
 #[doc(hidden)]
 pub use compat::root::*;
 pub use decision::ReconcileCache;
-pub use deletion::reconcile_before_sync;
+pub use deletion::finalize_before_caches_sync;
 pub use model::{
     AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
     DeliverableSecrets, Event, FleetAvailability, FleetState, JoinState, LiveRead, MemberState,

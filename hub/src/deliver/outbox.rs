@@ -10,7 +10,8 @@ use crate::{
 impl LeaderState {
     /// Queues each instruction on its cluster's stream, and records it as sent.
     ///
-    /// An instruction is dropped if its cluster has disconnected since it was planned, or has reported another slot.
+    /// An instruction is dropped if its cluster has reported another slot since it was planned, or has disconnected.
+    /// A cluster that is back counts as disconnected until it has listed its slots.
     /// Either event has already queued the app for another reconcile.
     pub fn deliver(&mut self, mut instructions: CommittedInstructions) {
         let cron_job_moves = std::mem::take(&mut instructions.cron_job_moves);

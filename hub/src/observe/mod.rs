@@ -13,4 +13,4 @@ mod watches;
 
 pub use secrets::ObservedSecret;
 pub use stream_reader::read_stream;
-pub use watches::{has_cached_secrets_of, namespace_labels, watch_api_server};
+pub use watches::{is_secret_cache_current_for, namespace_labels, watch_api_server};

@@ -79,7 +79,7 @@ fn deliverable_selector() -> String {
 /// Returns false if the app's new spec names a deliverable Secret that exists but has not reached the cache yet.
 ///
 /// Secrets and WebApps come by separate watches, so a Secret that was created just before its app may arrive after it.
-pub async fn has_cached_secrets_of(leader: &Leader, id: &AppId) -> kube::Result<bool> {
+pub async fn is_secret_cache_current_for(leader: &Leader, id: &AppId) -> kube::Result<bool> {
     // This loops because the spec may change again during the list.
     while leader.hub.options.deliver_secrets
         && let Some(uncached) = leader.with_state(|state| state.uncached_secrets(id))

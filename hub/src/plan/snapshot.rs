@@ -5,7 +5,8 @@ use std::sync::Arc;
 use flotilla_crds::{Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{
     AppCopies, AppPlan, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, NeedsLiveRead,
-    ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, reconcile_before_sync, reconcile_in_slices,
+    ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, finalize_before_caches_sync,
+    reconcile_in_slices,
 };
 use flotilla_proto::{AppId, Stamp};
 
@@ -124,7 +125,7 @@ impl AppSnapshot {
 
     fn plan_unsynced(&self) -> Result<PlanKind, NeedsLiveRead> {
         let plan = match &self.app {
-            Some(app) => reconcile_before_sync(app, self.live_read)?,
+            Some(app) => finalize_before_caches_sync(app, self.live_read)?,
             None => AppPlan::default(),
         };
         Ok(PlanKind::Interim(plan))

@@ -29,7 +29,7 @@ pub(super) async fn process_app(
     let previous_stamp = committed_stamp();
     let began = Timestamp::now();
 
-    let outcome = match observe::has_cached_secrets_of(leader, &id).await {
+    let outcome = match observe::is_secret_cache_current_for(leader, &id).await {
         Ok(true) => reconcile_app(leader, &id).await,
         Ok(false) => Ok(Requeue::WithBackoff),
         Err(error) => Err(error),

@@ -11,7 +11,7 @@ use super::fleet::{Fleet, to_fleet_state};
 use crate::{
     AppCopies, AppPlan, DeferrableWrite, DeliverableSecrets, Event, FleetAvailability, LiveRead,
     NeedsLiveRead, ReconcileCache, ReconcileInput, RequiredWrite, Revision, StatusPriority, StoredRevision,
-    Tombstone, reconcile, reconcile_before_sync,
+    Tombstone, finalize_before_caches_sync, reconcile,
 };
 
 /// Now [`ReconcileCache`].
@@ -65,9 +65,9 @@ pub fn plan(input: &Input) -> Result<Plan, NeedsLiveRead> {
     input.convert(reconcile).map(Plan::from)
 }
 
-/// Now [`reconcile_before_sync`].
+/// Now [`finalize_before_caches_sync`].
 pub fn plan_without_caches(app: &Stored<WebApp>, verified: Option<LiveRead>) -> Result<Plan, NeedsLiveRead> {
-    reconcile_before_sync(app, verified).map(Plan::from)
+    finalize_before_caches_sync(app, verified).map(Plan::from)
 }
 
 /// Now [`AppPlan`].

@@ -146,7 +146,7 @@ fn remove_finalizer(why: Option<&str>) -> AppPlan {
 ///
 /// That relies only on live reads, and sends nothing. Without it, deleting the MemberCluster CRD first would keep the
 /// caches from ever syncing, and the WebApp CRD's deletion from ever finishing.
-pub fn reconcile_before_sync(
+pub fn finalize_before_caches_sync(
     app: &Stored<WebApp>,
     live_read: Option<LiveRead>,
 ) -> Result<AppPlan, NeedsLiveRead> {

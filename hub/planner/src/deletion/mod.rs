@@ -5,6 +5,6 @@ mod orphans;
 mod sweep;
 
 pub(crate) use finalize::finalize;
-pub use finalize::reconcile_before_sync;
+pub use finalize::finalize_before_caches_sync;
 pub(crate) use orphans::find_orphans;
 pub(crate) use sweep::{continue_pending_deletions, sweep};

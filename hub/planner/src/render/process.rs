@@ -4,7 +4,7 @@ use flotilla_crds::{CronJob, Worker, blocks::StringMap, without_nulls};
 use flotilla_proto::label;
 use serde_json::{Value, json};
 
-use super::{builder::ChildBuilder, merge::merge_pod_spec, pod, workload};
+use super::{builder::ChildBuilder, merge::merge_pod_spec, pod};
 use crate::revision::cron_jobs::process_object_name;
 
 /// A CronJob's Jobs add 11 characters to its name, and that must fit in a label.
@@ -46,17 +46,12 @@ impl ChildBuilder<'_> {
 
     fn worker(&self, worker: &Worker, app_pod: &Value) -> Result<Value, String> {
         let process = self.process(&worker.name, json!(worker), "workers", MAX_WORKER_NAME)?;
-        let mut template = self.pod_template(&process, app_pod, "workers")?;
-        if let Some(time) = &self.spec.restarted_at {
-            template["metadata"]["annotations"][workload::RESTARTED_AT] = json!(time);
-        }
-        let mut deployment = self.process_object("apps/v1", "Deployment", &process);
-        deployment["spec"] = json!({
-            "replicas": worker.replicas.unwrap_or(1),
-            "selector": {"matchLabels": {label::PROCESS_OF: self.app.name, label::PROCESS: process.name}},
-            "strategy": workload::default_strategy(),
-            "template": template,
-        });
+        let template = self.pod_template(&process, app_pod, "workers")?;
+        let selector = json!({label::PROCESS_OF: self.app.name, label::PROCESS: process.name});
+        let replicas = worker.replicas.unwrap_or(1);
+        let mut deployment =
+            self.deployment_of(&process.object_name, &worker.deployment, replicas, selector, template);
+        deployment["metadata"]["labels"][label::PROCESS] = json!(process.name);
         Ok(deployment)
     }
 
@@ -71,7 +66,8 @@ impl ChildBuilder<'_> {
         if template["spec"]["restartPolicy"].is_null() {
             template["spec"]["restartPolicy"] = json!("OnFailure");
         }
-        let mut object = self.process_object("batch/v1", "CronJob", &process);
+        let mut object = self.object("batch/v1", "CronJob", &process.object_name, &None, &None);
+        object["metadata"]["labels"][label::PROCESS] = json!(process.name);
         object["spec"] = json!({
             "schedule": cron_job.schedule,
             "timeZone": cron_job.time_zone,
@@ -108,12 +104,6 @@ impl ChildBuilder<'_> {
             ));
         }
         Ok(Process { name, object_name, settings: without_nulls(settings) })
-    }
-
-    fn process_object(&self, api_version: &str, kind: &str, process: &Process) -> Value {
-        let mut object = self.object(api_version, kind, &process.object_name, &None, &None);
-        object["metadata"]["labels"][label::PROCESS] = json!(process.name);
-        object
     }
 
     /// Returns the labels of a process's pods. They lack the two by which Services select the app's own pods.

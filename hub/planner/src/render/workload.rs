@@ -1,21 +1,42 @@
 //! The Deployment, with its ServiceAccount, HorizontalPodAutoscaler and PodDisruptionBudget.
 
+use flotilla_crds::blocks::Deployment;
 use flotilla_proto::annotation;
 use serde_json::{Value, json};
 
 use super::{builder::ChildBuilder, merge::merge};
 
-pub(super) const RESTARTED_AT: &str = "flotilla.dev/restarted-at";
-
-/// Setting every field of `rollingUpdate` makes Flotilla their manager, so it can remove them for Recreate.
-pub(super) fn default_strategy() -> Value {
-    json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}})
-}
-
 impl ChildBuilder<'_> {
     pub(super) fn deployment(&self, pod_spec: Value) -> Value {
-        let settings = self.spec.deployment.clone().unwrap_or_default();
-        let mut strategy = default_strategy();
+        let metadata =
+            json!({"labels": self.labels(&self.spec.pod_labels), "annotations": self.spec.pod_annotations});
+        let template = json!({"metadata": metadata, "spec": pod_spec});
+        let mut deployment = self.deployment_of(
+            &self.app.name,
+            &self.spec.deployment,
+            self.share.replicas,
+            self.selector(),
+            template,
+        );
+        if let Some(name) = &self.spec.container_name {
+            deployment["metadata"]["annotations"][annotation::MAIN_CONTAINER] = json!(name);
+        }
+        deployment
+    }
+
+    /// Returns the Deployment of the app, or of one of its workers.
+    pub(super) fn deployment_of(
+        &self,
+        name: &str,
+        settings: &Option<Deployment>,
+        replicas: i32,
+        selector: Value,
+        mut template: Value,
+    ) -> Value {
+        let settings = settings.clone().unwrap_or_default();
+        // Setting every field of `rollingUpdate` makes Flotilla their manager, so it can remove them for Recreate.
+        let mut strategy =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": 0}});
         match &settings.strategy {
             Some(given) if given.type_.as_deref() == Some("Recreate") => {
                 strategy = json!({"type": "Recreate"})
@@ -23,9 +44,8 @@ impl ChildBuilder<'_> {
             Some(given) => merge(&mut strategy, json!(given)),
             None => {}
         }
-        let mut annotations = json!(self.spec.pod_annotations);
         if let Some(time) = &self.spec.restarted_at {
-            annotations[RESTARTED_AT] = json!(time);
+            template["metadata"]["annotations"]["flotilla.dev/restarted-at"] = json!(time);
         }
         let progress_deadline = settings
             .progress_deadline_seconds
@@ -33,21 +53,15 @@ impl ChildBuilder<'_> {
             .or_else(|| self.version.progress_deadline(settings.min_ready_seconds?.into()));
 
         let mut deployment =
-            self.object("apps/v1", "Deployment", &self.app.name, &settings.labels, &settings.annotations);
-        if let Some(name) = &self.spec.container_name {
-            deployment["metadata"]["annotations"][annotation::MAIN_CONTAINER] = json!(name);
-        }
+            self.object("apps/v1", "Deployment", name, &settings.labels, &settings.annotations);
         deployment["spec"] = json!({
-            "replicas": self.share.replicas,
-            "selector": {"matchLabels": self.selector()},
+            "replicas": replicas,
+            "selector": {"matchLabels": selector},
             "strategy": strategy,
             "minReadySeconds": settings.min_ready_seconds,
             "progressDeadlineSeconds": progress_deadline,
             "revisionHistoryLimit": settings.revision_history_limit,
-            "template": {
-                "metadata": {"labels": self.labels(&self.spec.pod_labels), "annotations": annotations},
-                "spec": pod_spec,
-            },
+            "template": template,
         });
         deployment
     }

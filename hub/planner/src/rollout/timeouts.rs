@@ -18,11 +18,12 @@ pub(super) const GATEWAY_TIMEOUT: HumanDuration = HumanDuration(Duration::from_s
 /// Returns how long a cluster may take to become Ready.
 pub(super) fn deadline(spec: &WebAppSpec) -> HumanDuration {
     // The default strategy replaces the pods in up to four rounds, and each waits for `minReadySeconds`.
-    let min_ready = spec.deployment.as_ref().and_then(|deployment| deployment.min_ready_seconds).unwrap_or(0);
-    let progress_deadline =
-        spec.deployment.as_ref().and_then(|deployment| deployment.progress_deadline_seconds);
-    let seconds = |count: i32| Duration::from_secs(count.unsigned_abs().into());
-    let default = DEFAULT_DEADLINE.max(seconds(min_ready) * 5).max(seconds(progress_deadline.unwrap_or(0)));
+    let seconds = |count: Option<i32>| Duration::from_secs(count.unwrap_or(0).unsigned_abs().into());
+    let of_workers = spec.workers.iter().flatten().flat_map(|worker| &worker.deployment);
+    let needed = spec.deployment.iter().chain(of_workers).map(|deployment| {
+        (seconds(deployment.min_ready_seconds) * 5).max(seconds(deployment.progress_deadline_seconds))
+    });
+    let default = needed.fold(DEFAULT_DEADLINE, Duration::max);
     spec.rollout.as_ref().and_then(|rollout| rollout.deadline).unwrap_or(HumanDuration(default))
 }
 

@@ -44,7 +44,7 @@ fn a_worker_takes_the_apps_settings_but_nothing_that_serves() {
                 {"name": "server", "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}]},
             ],
         },
-        "workers": [{"name": "queue", "args": ["work"], "replicas": 2, "env": [{"name": "B", "value": "$(cluster.name)"}]}],
+        "workers": [{"name": "queue", "args": ["work"], "replicas": 2, "deployment": {"strategy": {"type": "Recreate"}}, "env": [{"name": "B", "value": "$(cluster.name)"}]}],
     });
     let worker = child(&spec, "Deployment", "shop-queue");
     let selector = json!({"flotilla.dev/process-of": "shop", "flotilla.dev/process": "queue"});
@@ -52,6 +52,7 @@ fn a_worker_takes_the_apps_settings_but_nothing_that_serves() {
         (&worker["spec"]["replicas"], &worker["spec"]["selector"]["matchLabels"]),
         (&json!(2), &selector)
     );
+    assert_eq!(worker["spec"]["strategy"], json!({"type": "Recreate"}));
     let expected = json!({
         "metadata": {"labels": {
             "flotilla.dev/process-of": "shop", "flotilla.dev/process": "queue", "team": "a",

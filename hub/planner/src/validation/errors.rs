@@ -19,12 +19,22 @@ pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
     if bytes > MAX_SPEC_BYTES {
         return Err(format::too_large("the spec", bytes, MAX_SPEC_BYTES));
     }
-    if let Some(deployment) = &spec.deployment
-        && deployment
-            .progress_deadline_seconds
-            .is_some_and(|deadline| Some(deadline) <= deployment.min_ready_seconds)
-    {
-        return Err("spec.deployment.progressDeadlineSeconds must be more than minReadySeconds".into());
+    let of_workers = spec
+        .workers
+        .iter()
+        .flatten()
+        .enumerate()
+        .map(|(index, worker)| (format!("spec.workers[{index}]"), &worker.deployment));
+    for (path, deployment) in of_workers.chain([("spec".into(), &spec.deployment)]) {
+        if let Some(deployment) = deployment
+            && deployment
+                .progress_deadline_seconds
+                .is_some_and(|deadline| Some(deadline) <= deployment.min_ready_seconds)
+        {
+            return Err(format!(
+                "{path}.deployment.progressDeadlineSeconds must be more than minReadySeconds"
+            ));
+        }
     }
     check_pod_specs("spec", &spec.pod_spec, &spec.workers, &spec.cron_jobs)?;
     for (index, object) in spec.objects.iter().flatten().enumerate() {
@@ -65,7 +75,9 @@ fn check_placement(spec: &WebAppSpec, placement: &Placement) -> Result<(), &'sta
     if placement.split.is_some()
         && (spec.replicas.is_some() || spec.overrides.iter().flatten().any(sets_counts))
     {
-        return Err("spec.placement.split sets the replica counts, so replicas and the overrides may not");
+        return Err(
+            "spec.placement.split sets the replica counts, so neither the spec nor an override may set replicas, and no override may switch or bound autoscaling",
+        );
     }
     Ok(())
 }

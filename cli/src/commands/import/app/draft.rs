@@ -48,6 +48,9 @@ impl<'a> Draft<'a> {
             if context.autoscaler_of(process).is_some() {
                 take(&mut entry, "/replicas");
             }
+            if process::spec_field(process) == "workers" {
+                entry["deployment"] = workload::deployment_settings(process, labels);
+            }
             let list = &mut spec[process::spec_field(process)];
             *list = items(list).cloned().chain([entry]).collect();
         }

@@ -82,7 +82,7 @@ fn take_main_container_fields(container: &mut Value) -> Value {
     spec
 }
 
-fn deployment_settings(deployment: &Value, labels: &CommonLabels) -> Value {
+pub fn deployment_settings(deployment: &Value, labels: &CommonLabels) -> Value {
     let mut settings =
         copy_fields(&deployment["spec"], &["strategy", "progressDeadlineSeconds", "revisionHistoryLimit"]);
     settings["minReadySeconds"] = json!(
