@@ -96,7 +96,6 @@ fn the_webhook_warns_exactly_when_kubectl_drops_a_null_from_a_patch() -> Result<
             let stored = fleet.app(name)?["spec"].take();
             assert_eq!(stored["objects"], written["spec"]["objects"], "{name} {image}");
             let is_dropped = stored["patches"] != written["spec"]["patches"];
-            eprintln!("RESULT {name} {image} dropped={is_dropped}");
             assert!(!is_dropped || name == "client", "{name} {image} is stored as {stored}");
             let warning = "dropped the null at spec.patches[0].patch.spec.strategy";
             assert_eq!(warnings.contains(warning), is_dropped, "{name} {image}: {warnings}");
