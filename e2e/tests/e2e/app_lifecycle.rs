@@ -50,7 +50,7 @@ fn the_example_manifests_run_on_the_clusters_that_they_select() -> Result<()> {
     // kubectl and flotilla show the apps.
     assert_contains(
         collapse_spaces(fleet.kubectl(&["get", "wa"])?),
-        "NAME IMAGE CLUSTERS REPLICAS REVISION STATUS AGE hello nginxinc/nginx-unprivileged:1.27 2/2 6/6 1 Ready",
+        "NAME IMAGE CLUSTERS REPLICAS REVISION STATUS AGE forum nginxinc/nginx-unprivileged:1.27 2/2 2/2 1 Ready",
     );
     assert_contains(
         collapse_spaces(fleet.cli(&["status"])?),
@@ -66,11 +66,11 @@ fn the_example_manifests_run_on_the_clusters_that_they_select() -> Result<()> {
     })?;
 
     // They also show the clusters.
-    fleet.wait_for_member_status("fra-1", "apps", 3)?;
+    fleet.wait_for_member_status("fra-1", "apps", 4)?;
     let kubernetes_version = fra.cluster.get("/version")?["gitVersion"].as_str().unwrap().to_owned();
     assert_contains(
         collapse_spaces(fleet.kubectl(&["get", "fmc"])?),
-        &format!("fra-1 True True Open 3 {kubernetes_version} {}", env!("CARGO_PKG_VERSION")),
+        &format!("fra-1 True True Open 4 {kubernetes_version} {}", env!("CARGO_PKG_VERSION")),
     );
     let list = fleet.cli_json(&["cluster", "list", "-l", "env=prod"])?;
     assert_eq!(list["stale"], false);

@@ -54,4 +54,5 @@ mod slow_peers;
 mod staged_rollouts;
 mod stale_hub;
 mod tenancy;
+mod whole_apps;
 mod workers;
