@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -35,6 +36,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 
 /// Starts and stops watches as the records change, for ever.
 pub async fn watch_used_kinds(agent: &Agent) {
+    let versions = Mutex::new(BTreeMap::new());
     let mut handles = BTreeMap::<ChildKind, AbortHandle>::new();
     let mut watches = FuturesUnordered::new();
     loop {
@@ -44,13 +46,14 @@ pub async fn watch_used_kinds(agent: &Agent) {
             handle.abort();
             lock(&agent.discovered_kinds).remove(&kind);
         }
-        for (kind, version) in used {
+        for &kind in used.keys() {
             handles.entry(kind).or_insert_with(|| {
-                let (watch, handle) = abortable(watch_kind(agent, kind, version));
+                let (watch, handle) = abortable(watch_kind(agent, kind, &versions));
                 watches.push(watch);
                 handle
             });
         }
+        *lock(&versions) = used;
         tokio::select! {
             () = agent.used_kinds_changed.notified() => {}
             Some(_) = watches.next() => {}
@@ -58,7 +61,8 @@ pub async fn watch_used_kinds(agent: &Agent) {
     }
 }
 
-async fn watch_kind(agent: &Agent, kind: ChildKind, version: String) {
+/// Each try uses the version that an app now wants, so an app can get away from one that cannot be listed.
+async fn watch_kind(agent: &Agent, kind: ChildKind, versions: &Mutex<BTreeMap<ChildKind, String>>) {
     let set_status = |status| agent.with_state(|state| state.set_kind_status(kind, status));
     if !agent.supports(kind) {
         return set_status(KindStatus::Unusable(not_allowed(kind)));
@@ -66,6 +70,7 @@ async fn watch_kind(agent: &Agent, kind: ChildKind, version: String) {
     let mut backoff = Backoff::new(MIN_RETRY_DELAY, MAX_RETRY_DELAY);
     let mut last_cause = None;
     loop {
+        let Some(version) = lock(versions).get(&kind).cloned() else { return };
         let (status, synced_for) = discover_and_watch(agent, kind, &version).await;
         if synced_for > HEALTHY_AFTER {
             backoff.reset();
