@@ -18,6 +18,7 @@ mod child_resources;
 mod claims;
 mod cli;
 mod crash_safety;
+mod cron_jobs;
 mod dashboard;
 mod deletion;
 mod demo;
