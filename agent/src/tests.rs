@@ -179,3 +179,37 @@ fn a_new_stream_gets_every_slot_before_the_heartbeat_and_then_only_changes() {
     state.queue_report(&shop());
     assert_eq!(state.next_update(), None);
 }
+
+/// Returns a state that has recorded a CronJob as applied, and then a child set without it. Nothing is listed yet.
+fn app_that_dropped_a_cron_job() -> AgentState {
+    let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "digest"}});
+    let mut state = AgentState::default();
+    record(&mut state, &instruction(1, Action::Run(ChildSet::new(vec![cron_job]))));
+    state.observe_children(ChildKind::CRON_JOB, WatchEvent::Listed(Vec::new()));
+
+    let app = state.app(&shop());
+    assert_eq!(app.begin_writes(), [], "the inventory must name it first");
+    *app.record.as_mut().unwrap().inventory = app.grown_inventory();
+    assert_eq!(app.begin_writes().len(), 1);
+
+    state.observe_children(ChildKind::CRON_JOB, WatchEvent::Broken);
+    record(&mut state, &instruction(2, Action::Run(child_set("one"))));
+    state
+}
+
+#[test]
+fn a_dropped_cron_job_is_reported_and_its_kind_watched_until_it_is_known_to_be_gone() {
+    assert!(running_app().kinds_to_watch().is_empty());
+
+    let mut state = app_that_dropped_a_cron_job();
+    assert_eq!(state.app(&shop()).build_report(&shop()).health.details.unwrap().cron_jobs, ["digest"]);
+    assert_eq!(state.kinds_to_watch(), [(ChildKind::CRON_JOB, "v1".into())].into());
+    assert_eq!(state.app(&shop()).kinds_to_confirm(), []);
+
+    state.observe_children(ChildKind::CRON_JOB, WatchEvent::Listed(Vec::new()));
+    let app = state.app(&shop());
+    assert_eq!(app.kinds_to_confirm(), [ChildKind::CRON_JOB]);
+    let mut inventory = app.grown_inventory();
+    app.shrink_inventory(&mut inventory, ChildKind::CRON_JOB, &[].into());
+    assert!(inventory.is_empty());
+}

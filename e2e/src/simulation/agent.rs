@@ -25,8 +25,7 @@ use serde_json::json;
 use super::{
     api_server::api_error,
     invariants::{ChildOperation, check_record_covers},
-    member_cluster::{FLEET, KINDS, SimulatedCluster, image_of},
-    member_kinds::KindAvailability,
+    member_cluster::{FLEET, KINDS, KindAvailability, SimulatedCluster, image_of},
     object_api::{SimulatedObjectApi, check_child_write},
     queue::SimulatedQueue,
 };

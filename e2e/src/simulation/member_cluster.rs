@@ -17,9 +17,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{
-    api_server::api_error, environment::Environment, member_kinds::KindAvailability, user::from_json,
-};
+use super::{api_server::api_error, environment::Environment, user::from_json};
 
 /// The base kinds that the simulated apps use.
 pub const KINDS: [ChildKind; 3] = [ChildKind::CONFIG_MAP, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
@@ -27,6 +25,17 @@ pub const FLEET: FleetId = FleetId(1);
 
 /// An object's app, and its kind and name.
 pub type ObjectKey = (AppId, ChildId);
+
+/// Whether the API server can serve a kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KindAvailability {
+    #[default]
+    Served,
+    /// Its CRD has been deleted, and its objects with it.
+    Missing,
+    /// Its objects exist, and every request for them fails.
+    Failing,
+}
 
 pub struct SimulatedCluster {
     pub name: ClusterName,

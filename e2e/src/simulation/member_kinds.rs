@@ -4,17 +4,11 @@ use flotilla_agent::kinds::ChildKind;
 use flotilla_crds::WebAppSpec;
 use serde_json::{Value, json};
 
-use super::{api_server::api_error, member_cluster::SimulatedCluster, user::from_json};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum KindAvailability {
-    #[default]
-    Served,
-    /// Its CRD has been deleted, and its objects with it.
-    Missing,
-    /// Its objects exist, and every request for them fails.
-    Failing,
-}
+use super::{
+    api_server::api_error,
+    member_cluster::{KindAvailability, SimulatedCluster},
+    user::from_json,
+};
 
 fn widget() -> Value {
     json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "widget"}, "spec": {}})
