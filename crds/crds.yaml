@@ -3719,6 +3719,54 @@ spec:
                             nullable: true
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                             type: string
+                          deployment:
+                            description: Settings of the worker's Deployment. The app's are not inherited.
+                            nullable: true
+                            properties:
+                              annotations:
+                                additionalProperties:
+                                  type: string
+                                nullable: true
+                                type: object
+                              labels:
+                                additionalProperties:
+                                  type: string
+                                nullable: true
+                                type: object
+                              minReadySeconds:
+                                format: int32
+                                maximum: 86400.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              progressDeadlineSeconds:
+                                format: int32
+                                maximum: 2147483647.0
+                                minimum: 1.0
+                                nullable: true
+                                type: integer
+                              revisionHistoryLimit:
+                                format: int32
+                                maximum: 2147483647.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              strategy:
+                                nullable: true
+                                properties:
+                                  rollingUpdate:
+                                    properties:
+                                      maxSurge:
+                                        nullable: true
+                                        x-kubernetes-int-or-string: true
+                                      maxUnavailable:
+                                        nullable: true
+                                        x-kubernetes-int-or-string: true
+                                    type: object
+                                  type:
+                                    type: string
+                                type: object
+                            type: object
                           env:
                             description: Merged into the app's env by name.
                             items:
@@ -5285,6 +5333,54 @@ spec:
                       nullable: true
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
+                    deployment:
+                      description: Settings of the worker's Deployment. The app's are not inherited.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          nullable: true
+                          type: object
+                        labels:
+                          additionalProperties:
+                            type: string
+                          nullable: true
+                          type: object
+                        minReadySeconds:
+                          format: int32
+                          maximum: 86400.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        progressDeadlineSeconds:
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        revisionHistoryLimit:
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        strategy:
+                          nullable: true
+                          properties:
+                            rollingUpdate:
+                              properties:
+                                maxSurge:
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                                maxUnavailable:
+                                  nullable: true
+                                  x-kubernetes-int-or-string: true
+                              type: object
+                            type:
+                              type: string
+                          type: object
+                      type: object
                     env:
                       description: Merged into the app's env by name.
                       items:
