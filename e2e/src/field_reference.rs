@@ -42,8 +42,10 @@ fn add_rows(page: &mut String, path: &str, schema: &Value) {
         let description = field["description"].as_str().unwrap_or_default().replace('\n', " ");
         *page += &format!("| `{path}.{name}` | {}{marks} | {description} |\n", type_name(field));
 
-        // An override's blocks, and extra Services, repeat shapes that are listed once.
-        let repeats = name == "extraServices" || (path.ends_with("overrides[]") && name != "unset");
+        // An override's blocks, extra Services and a worker's `deployment` repeat shapes that are listed once.
+        let repeats = name == "extraServices"
+            || (path.ends_with("workers[]") && name == "deployment")
+            || (path.ends_with("overrides[]") && name != "unset");
         match field.get("items") {
             _ if is_from_kubernetes || repeats => {}
             Some(item) => add_rows(page, &format!("{path}.{name}[]"), item),

@@ -29,12 +29,16 @@ pub async fn prune_children(
         verify_record(context, app_id).await?;
     }
     for (child_id, observed) in children {
+        let version = observed.resource_version.clone();
         if observed.is_kept {
             release_kept_child(context, app_id, &child_id, observed).await?;
         } else {
             delete_child(context, app_id, &child_id, observed.uid).await?;
         }
-        context.with_app(app_id, |app| app.observed.remove(&child_id));
+        // A later version may have been observed meanwhile, which is still to be pruned.
+        context.with_app(app_id, |app| {
+            app.observed.retain(|id, latest| *id != child_id || latest.resource_version != version)
+        });
     }
     Ok(())
 }

@@ -115,7 +115,7 @@ async fn remove_kind(
     }
     for metadata in children {
         let child_id = ChildId { kind, name: metadata.name.clone().unwrap_or_default() };
-        let is_kept = kind.is_kept(&metadata);
+        let is_kept = kind.is_kept(&metadata) || context.with_app(app_id, |app| app.must_keep(&child_id));
         if is_kept || intent == Intent::Release {
             // After a Release the objects are the user's, and any app may adopt them.
             let mark = (intent != Intent::Release).then(|| release_mark(app_id, context.fleet()));

@@ -130,7 +130,12 @@ async fn write_children(
         if let Some(cause) =
             outcome.err().and_then(|cause| note_failure(context, app_id, &write.child_id, cause))
         {
+            // Such an object still serves as it is. A rollback must not wait for a claim that has grown to shrink again.
+            let is_usable = cause.reason == AgentReason::ImmutableField && write.observed.is_some();
             first_failure.get_or_insert(cause);
+            if is_usable {
+                continue;
+            }
             if row.order == ApplyOrder::PodDependencies {
                 break;
             }

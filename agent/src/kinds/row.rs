@@ -119,6 +119,8 @@ pub enum Pruning {
     AfterRollout,
     /// Also before then, as soon as no child and no ReplicaSet that has or wants pods refers to it.
     WhenUnreferenced,
+    /// As soon as every child is in sync, because the object may be what keeps the rollout from ending.
+    WhenInSync,
     /// At once, before any other write, because another cluster may be waiting to take its work over.
     First,
 }

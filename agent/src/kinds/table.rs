@@ -77,6 +77,7 @@ pub const TABLE: &[KindRow] = &[
         group: "networking.k8s.io",
         name: "NetworkPolicy",
         order: ApplyOrder::PodDependencies,
+        pruning: Pruning::WhenInSync,
         selects_pods: true,
         ..PLAIN
     },

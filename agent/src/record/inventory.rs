@@ -19,6 +19,8 @@ pub struct Inventory {
     pub cron_jobs: BTreeSet<String>,
     /// The objects that have left the current child set, and are released rather than deleted.
     pub kept: BTreeSet<ChildId>,
+    /// The objects that left a child set which said to keep them, before that annotation could be written to them.
+    pub to_keep: BTreeSet<ChildId>,
 }
 
 impl Inventory {
@@ -45,17 +47,21 @@ struct StoredInventory {
     cron_jobs: BTreeSet<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     kept: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    to_keep: Vec<String>,
 }
 
 impl From<Inventory> for StoredInventory {
-    fn from(Inventory { kinds, cron_jobs, kept }: Inventory) -> Self {
+    fn from(Inventory { kinds, cron_jobs, kept, to_keep }: Inventory) -> Self {
+        let id_text = |id: &ChildId| format!("{}/{}", id.kind.group_kind(), id.name);
         Self {
             kinds: kinds
                 .into_iter()
                 .map(|(kind, version)| (kind.group_kind().to_string(), version))
                 .collect(),
             cron_jobs,
-            kept: kept.iter().map(|id| format!("{}/{}", id.kind.group_kind(), id.name)).collect(),
+            kept: kept.iter().map(id_text).collect(),
+            to_keep: to_keep.iter().map(id_text).collect(),
         }
     }
 }
@@ -63,7 +69,9 @@ impl From<Inventory> for StoredInventory {
 impl TryFrom<StoredInventory> for Inventory {
     type Error = anyhow::Error;
 
-    fn try_from(StoredInventory { kinds, cron_jobs, kept }: StoredInventory) -> anyhow::Result<Self> {
+    fn try_from(
+        StoredInventory { kinds, cron_jobs, kept, to_keep }: StoredInventory,
+    ) -> anyhow::Result<Self> {
         let parse_kind = |text: &str| ChildKind::new(&text.parse()?).context("there are too many kinds");
         let parse_entry = |(kind, version): (String, String)| {
             anyhow::ensure!(
@@ -79,6 +87,7 @@ impl TryFrom<StoredInventory> for Inventory {
         Ok(Self {
             kinds: kinds.into_iter().map(parse_entry).collect::<Result<_, _>>()?,
             cron_jobs,
+            to_keep: to_keep.iter().map(parse_id).collect::<Result<_, _>>()?,
             kept: kept.iter().map(parse_id).collect::<Result<_, _>>()?,
         })
     }

@@ -17,6 +17,8 @@ pub struct Outline {
     pub autoscaled: Vec<ChildId>,
     /// The children that are skipped where their kind is missing or not allowed.
     pub optional: Vec<ChildId>,
+    /// The children whose annotation says that they must never be deleted.
+    pub annotated_to_keep: Vec<ChildId>,
     /// The kinds beyond the base ones, each with the version of one of its children.
     pub kinds: BTreeMap<ChildKind, String>,
 }
@@ -36,6 +38,9 @@ impl Outline {
             }
             if child.object["metadata"]["annotations"][annotation::OPTIONAL] == "true" {
                 outline.optional.push(child.id.clone());
+            }
+            if !child.is_stub && child.object["metadata"]["annotations"][annotation::KEEP] == "true" {
+                outline.annotated_to_keep.push(child.id.clone());
             }
             if !child.id.kind.is_base() {
                 outline.kinds.insert(child.id.kind, child.version().into());

@@ -159,7 +159,20 @@ impl AppState {
         if next.slot.intent != current.slot.intent {
             next.inventory.kept.clear();
         }
+        let may_lack_annotation = |child_id: &ChildId| match self.observed.get(child_id) {
+            Some(observed) => !observed.is_kept,
+            None => !self.is_kind_synced(child_id.kind),
+        };
+        next.inventory.to_keep.extend(current.outline.annotated_to_keep.iter().cloned());
+        next.inventory.to_keep.retain(|child_id| {
+            may_lack_annotation(child_id) && next.desired.iter().all(|(desired_id, _)| desired_id != child_id)
+        });
         next
+    }
+
+    /// Returns whether an object must be released rather than deleted, though its own annotations do not say so.
+    pub(crate) fn must_keep(&self, child_id: &ChildId) -> bool {
+        self.record.as_ref().is_some_and(|record| record.inventory.to_keep.contains(child_id))
     }
 
     /// Returns the Secret values to store with the next record, for the Secrets that it has only a stub of.

@@ -12,10 +12,11 @@ impl AppState {
         self.obsolete_children_pruned(|pruning| pruning == Pruning::First)
     }
 
-    /// Returns the obsolete children once the rollout has ended, and none while an old pod may still need them.
+    /// Returns the obsolete children that may go now. Most wait until the rollout has ended, as an old pod may need them.
     pub(crate) fn prunable_children(&self) -> Vec<(ChildId, ObservedObject)> {
         if !self.is_fully_rolled_out() {
-            return Vec::new();
+            let is_in_sync = self.out_of_sync_children().next().is_none();
+            return self.obsolete_children_pruned(|pruning| is_in_sync && pruning == Pruning::WhenInSync);
         }
         self.obsolete_children_pruned(|pruning| {
             pruning != Pruning::WhenUnreferenced || !self.has_other_pods()
@@ -95,6 +96,9 @@ impl AppState {
                     && !self.is_desired(child_id)
                     && !is_stub(child_id)
             })
-            .map(|(child_id, observed)| (child_id.clone(), observed.clone()))
+            .map(|(child_id, observed)| {
+                let is_kept = observed.is_kept || self.must_keep(child_id);
+                (child_id.clone(), ObservedObject { is_kept, ..observed.clone() })
+            })
     }
 }

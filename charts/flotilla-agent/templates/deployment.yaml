@@ -30,7 +30,9 @@ spec:
             - --token-file=/token/token
             - --admin-listen={{ .Values.bindAddress }}:7481
             - --allow-namespaces={{ join "," .Values.allowNamespaces }}
+            {{- if hasKey .Values "allowKinds" }}
             - --allow-kinds={{ include "flotilla.allowedKinds" . | fromJson | keys | sortAlpha | join "," }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.otlpEndpoint }}
             - {{ print "--otlp-endpoint=" . | quote }}

@@ -79,7 +79,7 @@ fn restore_adopts_existing_revisions_and_accept_lists_the_image_and_secrets_it_r
     let mut expected = json!([{
         "app": format!("{}/shop", fleet.namespace), "cluster": "a", "action": "Replace", "revision": 2,
         "image": "mirror.example/team/shop:2", "runningImage": "mirror.example/team/shop:3",
-        "secretsGoingBack": ["db", "pull"], "secretsUnknown": [],
+        "secretsGoingBack": ["db", "pull"], "secretsUnknown": [], "cronJobs": [],
     }]);
     assert_eq!(planned_changes()?, expected);
     let plan_output = fleet.cli(&["accept", "shop", "--plan"])?;

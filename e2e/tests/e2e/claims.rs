@@ -31,6 +31,10 @@ fn a_claim_outlives_every_edit_and_its_app_and_only_that_app_takes_it_back() -> 
         fleet.wait_for_status_text("shop", &format!("{field} cannot be changed"))?;
     }
 
+    // The claim that cannot be changed holds up no other child.
+    a.delete("deployments/shop")?;
+    a.wait_for_image("shop", "shop:1")?;
+
     fleet.roll_out("shop", spec().unset("objects"))?;
     a.wait_for_field(DATA, app_label, Value::Null)?;
     let dropped_status = fleet.wait_for_status_text("shop", "PersistentVolumeClaim data has left the app");
@@ -64,5 +68,25 @@ fn the_keep_annotation_overrides_the_default_of_a_kind() -> Result<()> {
     fleet.delete_app("shop")?;
     assert_eq!(a.get("persistentvolumeclaims/scratch")?, Value::Null);
     assert_eq!(a.get("configmaps/notes")?["data"]["a"], "b");
+    Ok(())
+}
+
+#[test]
+fn an_object_is_kept_even_if_its_annotation_could_not_be_written() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let a = fleet.join("a")?;
+    let with_claim = |class, keep| {
+        let mut data = claim("data", class, "1Gi");
+        data["metadata"]["annotations"] = json!({"flotilla.dev/keep": keep});
+        spec().set("objects", [data]).set("rollout.onFailure", "Halt")
+    };
+    fleet.deploy("shop", with_claim("fast", "false"))?;
+    fleet.patch_app("shop", with_claim("slow", "true"))?;
+    fleet.wait_for_status_text("shop", "spec.storageClassName cannot be changed")?;
+
+    fleet.delete_app("shop")?;
+    a.wait_for_field(DATA, "/metadata/labels/flotilla.dev~1app", Value::Null)?;
+    assert_eq!(a.get(DATA)?["spec"]["storageClassName"], "fast");
+    assert!(!a.deletions()?.iter().any(|deletion| deletion.contains(DATA)));
     Ok(())
 }

@@ -178,3 +178,18 @@ fn an_agent_refuses_objects_that_reach_beyond_their_app_whatever_the_hub_sends()
     assert_eq!(a.agent.metric("flotilla_agent_applies_total")?, 0);
     Ok(())
 }
+
+#[test]
+fn a_dropped_network_policy_goes_though_the_pods_never_become_ready() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let a = fleet.join("a")?;
+    let policy = json!({
+        "apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": "deny"}, "spec": {"podSelector": {}},
+    });
+    fleet.deploy("shop", spec().set("objects", [policy]).set("rollout.onFailure", "Halt"))?;
+    let policies = || a.kubectl(&["get", "networkpolicies", "-o", "name"]);
+    assert_eq!(policies()?.trim(), "networkpolicy.networking.k8s.io/deny");
+
+    fleet.patch_app("shop", spec().unset("objects").image("shop:never-ready"))?;
+    flotilla_e2e::wait::until_equal("the policy to be pruned", "", policies)
+}

@@ -45,7 +45,8 @@ impl References {
 
     fn collect(&mut self, value: &Value, key: &str, parent_key: &str, is_text: bool) {
         match value {
-            _ if ["labels", "matchLabels", "selector"].contains(&key) => {}
+            _ if ["labels", "matchLabels", "selector", "kubectl.kubernetes.io/default-container"]
+                .contains(&key) => {}
             Value::Array(items) => items.iter().for_each(|item| self.collect(item, key, parent_key, is_text)),
             Value::Object(fields) => {
                 let typed_name = value["kind"].as_str().zip(value["name"].as_str());
@@ -79,6 +80,7 @@ fn kind_named_by(field: &str) -> Option<&'static str> {
         "claimname" => "PersistentVolumeClaim",
         "serviceaccount" | "serviceaccountname" => "ServiceAccount",
         "service" | "servicename" | "backendrefs" | "backendref" => "Service",
+        "parentrefs" => "Gateway",
         "scaletargetref" => "Deployment",
         "certificaterefs" => "Secret",
         field if SECRET_FIELD_ENDINGS.iter().any(|ending| field.ends_with(ending)) => "Secret",

@@ -53,6 +53,16 @@ pub fn deliver(secrets: &mut [Value], apps: &mut [FittedApp], notes: &mut Import
         let owner = (uses.iter().position(|uses| uses.fixed.names("Secret", &secret_name)))
             .or_else(|| uses.iter().position(|uses| uses.fixed.words.contains(&secret_name)))
             .or_else(|| namesake().filter(|_| !is_redirected));
+        let other_users = (0..apps.len())
+            .filter(|&app| Some(app) != owner && uses[app].fixed.names("Secret", &secret_name));
+        let other_users: Vec<_> = other_users.map(|app| name(&apps[app].generated[0])).collect();
+        if let Some(owner) = owner.filter(|_| !other_users.is_empty()) {
+            notes.add(format!(
+                "Secret {secret_name} goes with the app {}, and also serves {}; place that app wherever they run",
+                name(&apps[owner].generated[0]),
+                short_list(other_users)
+            ));
+        }
         match owner.map(|app| &mut apps[app].spec["secrets"]) {
             Some(listed) if items(listed).count() < MAX_LISTED_SECRETS => {
                 *listed = items(listed).cloned().chain([json!(secret_name)]).collect()

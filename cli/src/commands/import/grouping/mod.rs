@@ -10,10 +10,11 @@ use self::links::Links;
 use super::{
     fields::{
         CRON_JOB, DEPLOYMENT, entries, is_app_name, is_dns_label, is_kind, items, kind_and_name,
-        main_container, name, pod_labels, template,
+        main_container, name, pod_labels, template, text,
     },
     notes::ImportNotes,
     references::References,
+    selectors,
 };
 
 /// The most workers, and the most cron jobs, that an app may have.
@@ -215,12 +216,21 @@ impl Grouper<'_> {
         self.apps[app].objects.push(index);
     }
 
-    /// Notes each object of an app that the pods of another app need too.
+    /// Notes each object of an app that another app needs too.
     fn note_shared_objects(&self, app: usize, notes: &mut ImportNotes) {
         for &index in &self.apps[app].objects {
             let object = &self.objects[index];
-            let users = self.links.of(index).filter(|&other| template(&self.objects[other]).is_some());
-            let users: Vec<_> = users.filter(|&other| self.owners[other] != Some(app)).collect();
+            let selects_all_pods =
+                selectors::subject_of(object).is_some_and(|selector| selector.selects_everything());
+            let linked: BTreeSet<_> = self.links.of(index).collect();
+            let needs_object = |&other: &usize| match template(&self.objects[other]) {
+                Some(_) => selects_all_pods || linked.contains(&other),
+                None => self.references[other].names(text(&object["kind"]), name(object)),
+            };
+            let of_other_apps = self.apps.iter().enumerate().filter(|(other_app, _)| *other_app != app);
+            let in_other_apps = of_other_apps
+                .flat_map(|(_, other)| [&other.main].into_iter().chain(&other.workers).chain(&other.objects));
+            let users: Vec<_> = in_other_apps.copied().filter(needs_object).collect();
             if !users.is_empty() && template(object).is_none() {
                 notes.add(format!(
                     "{} goes with the app {}, and also serves {}; place that app wherever they run",

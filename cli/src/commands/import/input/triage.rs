@@ -46,6 +46,11 @@ pub fn triage(
         } else if let Some(reason) = why_no_app_holds(&object, &cluster_scoped_kinds) {
             rest.push(RestObject { object, reason: reason.into() });
         } else {
+            let delete_policy = object["metadata"]["annotations"]["helm.sh/hook-delete-policy"].as_str();
+            if delete_policy.is_some_and(|policy| policy.contains("hook-succeeded")) {
+                notes
+                    .add_about(&object, ["Helm deletes it after its hook has run, but here it stays".into()]);
+            }
             let namespace_name = explicit_namespace(&object).unwrap_or(&implied_namespace).to_owned();
             let namespace = namespaces.entry(namespace_name.clone()).or_default();
             namespace.is_explicit |= explicit_namespace(&object).is_some();

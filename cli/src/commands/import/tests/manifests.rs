@@ -155,3 +155,26 @@ fn duplicate_keys_in_a_list_are_removed() {
     assert_eq!(spec["podSpec"], expected_pod_spec);
     assert!(notes.lines.len() == 1 && notes.lines[0].contains("the port 80/TCP is listed twice"));
 }
+
+#[test]
+fn what_one_app_holds_for_another_and_what_helm_would_delete_is_noted() {
+    let backend = json!({"defaultBackend": {"service": {"name": "api", "port": {"number": 80}}}});
+    let web_backend = json!({"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "web", "port": {"number": 80}}}});
+    let mut ingress = object("networking.k8s.io/v1", "Ingress", "web", backend);
+    ingress["spec"]["rules"] = json!([{"http": {"paths": [web_backend]}}]);
+    let mut role = object("rbac.authorization.k8s.io/v1", "Role", "setup", Value::Null);
+    role["metadata"]["annotations"] =
+        json!({"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": "hook-succeeded"});
+    let (_, notes) = import(&[
+        deployment("web", "web:1"),
+        deployment("api", "api:1"),
+        service("web", json!({"run": "web"})),
+        service("api", json!({"run": "api"})),
+        object("networking.k8s.io/v1", "NetworkPolicy", "deny", json!({"podSelector": {}})),
+        ingress,
+        role,
+    ]);
+    assert_noted(&notes, "NetworkPolicy deny goes with the app");
+    assert_noted(&notes, "and also serves Ingress web");
+    assert_noted(&notes, "Helm deletes it after its hook has run");
+}
