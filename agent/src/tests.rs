@@ -1,7 +1,10 @@
 //! Tests the agent's decisions about one app, on its state alone and with no API server.
 
 use flotilla_daemon::watch::WatchEvent;
-use flotilla_proto::{Action, AppId, Born, ChildSet, Digest, FleetId, Instruction, Phase, RunId, Stamp};
+use flotilla_proto::{
+    Action, AppId, Born, ChildSet, Digest, FleetId, Instruction, Phase, Report, RunId, Stamp,
+    grpc::MAX_MESSAGE_BYTES,
+};
 use serde_json::json;
 
 use crate::{
@@ -46,7 +49,7 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
 }
 
 fn record(state: &mut AgentState, instruction: &Instruction) {
-    let app = state.app(&shop());
+    let app = state.app(&instruction.app);
     let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET, |_| true) else {
         panic!("refused")
     };
@@ -178,6 +181,33 @@ fn a_new_stream_gets_every_slot_before_the_heartbeat_and_then_only_changes() {
     assert!(matches!(state.next_update(), Some(AgentUpdate::Heartbeat(heartbeat)) if !heartbeat.watching));
     state.queue_report(&shop());
     assert_eq!(state.next_update(), None);
+}
+
+#[test]
+fn large_reports_are_spread_over_messages_that_the_hub_accepts() {
+    let pod = json!({"containers": [{"name": "app", "image": "shop:1"}]});
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "shop"}, "spec": {"template": {"spec": pod}},
+    });
+    let secrets = (0..64).map(
+        |index| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("{index:0>253}")}}),
+    );
+    let children = ChildSet::new(secrets.chain([deployment]).collect());
+    let mut state = AgentState::default();
+    for index in 0..100 {
+        let app = AppId::new(&format!("team-{index}"), "shop");
+        record(&mut state, &Instruction { app, ..instruction(1, Action::Run(children.clone())) });
+    }
+    state.start_stream();
+
+    let (mut report_count, mut message_sizes) = (0, Vec::new());
+    while let Some(AgentUpdate::Reports(reports)) = state.next_update() {
+        report_count += reports.len();
+        message_sizes.push(reports.iter().map(Report::encoded_len).sum::<usize>());
+    }
+    assert_eq!(report_count, 100);
+    assert!(message_sizes.iter().sum::<usize>() > MAX_MESSAGE_BYTES, "{message_sizes:?}");
+    assert!(message_sizes.iter().all(|size| *size < MAX_MESSAGE_BYTES), "{message_sizes:?}");
 }
 
 /// Returns a state that has recorded a CronJob as applied, and then a child set without it. Nothing is listed yet.

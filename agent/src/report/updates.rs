@@ -1,11 +1,14 @@
 //! Chooses the next message for the hub. Only reports that have changed are sent.
 
-use flotilla_proto::{Heartbeat, Report};
+use flotilla_proto::{Heartbeat, Report, grpc::MAX_MESSAGE_BYTES};
 
 use crate::state::AgentState;
 
-/// Keeps a message far below the protocol's size limit.
+/// Bounds the work that one message makes for the hub.
 pub const REPORTS_PER_MESSAGE: usize = 200;
+/// A message takes no more reports once it has this size, which leaves room for the largest report. The hub closes a
+/// stream whose message is over the limit, and the agent would send the same message on the next stream.
+const FULL_MESSAGE_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 
 /// One message from the agent to the hub.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,7 +41,9 @@ impl AgentState {
 
     fn take_changed_reports(&mut self) -> Vec<Report> {
         let mut reports = Vec::new();
+        let mut bytes = 0;
         while reports.len() < REPORTS_PER_MESSAGE
+            && bytes < FULL_MESSAGE_BYTES
             && let Some(app_id) = self.apps_to_report.pop_first()
         {
             let app = self.app(&app_id);
@@ -49,6 +54,7 @@ impl AgentState {
             };
             if has_changed {
                 app.last_report = Some(report.clone());
+                bytes += report.encoded_len();
                 reports.push(report);
             }
             if app.is_empty() {

@@ -175,6 +175,10 @@ fn checked_contents(wire::Contents { image, secrets }: wire::Contents) -> Option
     Contents { image, secrets: secrets.into_iter().collect() }.if_within_limits().map(Arc::new)
 }
 
+fn addresses_within_limits(addresses: Vec<String>) -> Vec<String> {
+    addresses.into_iter().filter(|address| address.len() <= MAX_ADDRESS_BYTES).take(MAX_ADDRESSES).collect()
+}
+
 impl From<Health> for wire::Health {
     fn from(health: Health) -> Self {
         let phase = match health.phase {
@@ -191,7 +195,7 @@ impl From<Health> for wire::Health {
             contents: health.contents.as_deref().map(Into::into),
             ready_replicas: health.ready_replicas,
             scaled_to: health.scaled_to,
-            addresses: health.addresses,
+            addresses: addresses_within_limits(health.addresses),
             held_until: health.held_until.map(Timestamp::as_second),
             cause: health.cause.map(Into::into),
         }
@@ -217,15 +221,17 @@ impl From<wire::Health> for Health {
             contents: health.contents.and_then(checked_contents),
             held_until: health.held_until.map(timestamp),
             scaled_to: health.scaled_to,
-            addresses: health
-                .addresses
-                .into_iter()
-                .filter(|address| address.len() <= MAX_ADDRESS_BYTES)
-                .take(MAX_ADDRESSES)
-                .collect(),
+            addresses: addresses_within_limits(health.addresses),
             ready_replicas: health.ready_replicas,
             cause: health.cause.map(Into::into),
         }
+    }
+}
+
+impl Report {
+    /// Returns how many bytes the report takes in a message.
+    pub fn encoded_len(&self) -> usize {
+        prost::Message::encoded_len(&wire::Report::from(self.clone()))
     }
 }
 
