@@ -30,6 +30,7 @@ spec:
             - --token-file=/token/token
             - --admin-listen={{ .Values.bindAddress }}:7481
             - --allow-namespaces={{ join "," .Values.allowNamespaces }}
+            {{- /* Values reused from a chart without allowKinds may pin an image that does not know the flag. */}}
             {{- if hasKey .Values "allowKinds" }}
             - --allow-kinds={{ include "flotilla.allowedKinds" . | fromJson | keys | sortAlpha | join "," }}
             {{- end }}

@@ -76,18 +76,19 @@ fn the_agents_flag_and_role_follow_from_allow_kinds() -> Result<()> {
     let flag_and_rules = |values: &[&str]| {
         let objects = render(&sandbox, Tool::Helm, "flotilla-agent", values)?;
         let args = &of_kind(&objects, "Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"];
-        let flag = items(args).iter().find_map(|arg| arg.as_str()?.strip_prefix("--allow-kinds=")).unwrap();
-        anyhow::Ok((flag.to_owned(), of_kind(&objects, "ClusterRole")[0]["rules"].to_string()))
+        let flag = items(args).iter().find_map(|arg| arg.as_str()?.strip_prefix("--allow-kinds="));
+        anyhow::Ok((flag.map(str::to_owned), of_kind(&objects, "ClusterRole")[0]["rules"].to_string()))
     };
     let mut default_kinds = flotilla_proto::capability::DEFAULT_ALLOWED_KINDS;
     default_kinds.sort();
     let (flag, rules) = flag_and_rules(&[])?;
-    assert_eq!(flag, default_kinds.join(","));
+    assert_eq!(flag, Some(default_kinds.join(",")));
     assert_contains(&rules, r#"{"apiGroups":["networking.k8s.io"],"resources":["networkpolicies"]"#);
-    assert_eq!(flag_and_rules(&["--set=allowKinds=null"])?.0, flag);
+    // With no value, the agent falls back on its default kinds, so the role must still grant them.
+    assert_eq!(flag_and_rules(&["--set=allowKinds=null"])?, (None, rules));
 
     let (flag, rules) = flag_and_rules(&["--set=allowKinds={Gateway.example.com,Mouse.example.com/mice}"])?;
-    assert_eq!(flag, "Gateway.example.com,Mouse.example.com");
+    assert_eq!(flag.as_deref(), Some("Gateway.example.com,Mouse.example.com"));
     assert!(
         rules.contains(r#"["gateways"]"#) && rules.contains(r#"["mice"]"#) && !rules.contains("jobs"),
         "{rules}"
