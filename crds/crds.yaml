@@ -1872,6 +1872,848 @@ spec:
                 x-kubernetes-list-map-keys:
                 - cluster
                 x-kubernetes-list-type: map
+              hooks:
+                description: |-
+                  Jobs that run once for each new revision, such as a migration or a smoke test. They take from the app what a
+                  worker does.
+                nullable: true
+                properties:
+                  after:
+                    description: >-
+                      These run in order, once the revision is Ready. A failure fails the cluster
+                      that ran the hook.
+                    items:
+                      description: >-
+                        A Job that runs once for each new revision. The Job's name ends with the
+                        revision and the attempt.
+                      properties:
+                        args:
+                          description: Arguments for the entrypoint. The app's args are not inherited.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        command:
+                          description: Replaces the image's entrypoint. The app's command is not inherited.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        containerName:
+                          description: The container's name, in podSpec too. The app's containerName when absent.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        env:
+                          description: Merged into the app's env by name.
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              value:
+                                type: string
+                              valueFrom:
+                                properties:
+                                  configMapKeyRef:
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  fieldRef:
+                                    properties:
+                                      apiVersion:
+                                        type: string
+                                      fieldPath:
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    type: object
+                                  resourceFieldRef:
+                                    properties:
+                                      containerName:
+                                        type: string
+                                      divisor:
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      resource:
+                                        type: string
+                                    required:
+                                    - resource
+                                    type: object
+                                  secretKeyRef:
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 1024
+                          nullable: true
+                          type: array
+                        fullName:
+                          description: The object's name, in place of APP-NAME.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        image:
+                          description: The app's image when absent.
+                          maxLength: 512
+                          nullable: true
+                          pattern: ^\S+$
+                          type: string
+                        livenessProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        name:
+                          description: The process's name. Its object is named APP-NAME.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        per:
+                          description: |-
+                            Cluster runs it on every cluster of the app, and Fleet on one of them. When absent: Fleet for a before hook,
+                            and Cluster for an after hook.
+                          enum:
+                          - Cluster
+                          - Fleet
+                          - null
+                          nullable: true
+                          type: string
+                        perLabel:
+                          description: >-
+                            A label key. It runs on one cluster for each value of this label, and on none
+                            that lacks the label.
+                          maxLength: 317
+                          nullable: true
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        podAnnotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                          nullable: true
+                          type: object
+                        podLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels for this process's pods. The app's podLabels are not inherited.
+                          nullable: true
+                          type: object
+                        podSpec:
+                          description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                          nullable: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        readinessProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        resources:
+                          description: The container's requests and limits. The app's are not inherited.
+                          nullable: true
+                          properties:
+                            claims:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  request:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              type: array
+                            limits:
+                              additionalProperties:
+                                description: A quantity, such as 500m, 0.5 or 128Mi.
+                                pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            requests:
+                              additionalProperties:
+                                description: A quantity, such as 500m, 0.5 or 128Mi.
+                                pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                          type: object
+                        retries:
+                          description: How often a failed try is repeated before the hook fails. 0 when absent.
+                          format: uint8
+                          maximum: 100.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        startupProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        timeout:
+                          description: How long each try may take. 10m when absent.
+                          maxLength: 24
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give only one of per and perLabel
+                        rule: "!has(self.per) || !has(self.perLabel)"
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                  before:
+                    description: >-
+                      These run in order, before any pod of the revision starts. A failure stops the
+                      revision.
+                    items:
+                      description: >-
+                        A Job that runs once for each new revision. The Job's name ends with the
+                        revision and the attempt.
+                      properties:
+                        args:
+                          description: Arguments for the entrypoint. The app's args are not inherited.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        command:
+                          description: Replaces the image's entrypoint. The app's command is not inherited.
+                          items:
+                            type: string
+                          nullable: true
+                          type: array
+                        containerName:
+                          description: The container's name, in podSpec too. The app's containerName when absent.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        env:
+                          description: Merged into the app's env by name.
+                          items:
+                            properties:
+                              name:
+                                type: string
+                              value:
+                                type: string
+                              valueFrom:
+                                properties:
+                                  configMapKeyRef:
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                  fieldRef:
+                                    properties:
+                                      apiVersion:
+                                        type: string
+                                      fieldPath:
+                                        type: string
+                                    required:
+                                    - fieldPath
+                                    type: object
+                                  resourceFieldRef:
+                                    properties:
+                                      containerName:
+                                        type: string
+                                      divisor:
+                                        pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                        x-kubernetes-preserve-unknown-fields: true
+                                      resource:
+                                        type: string
+                                    required:
+                                    - resource
+                                    type: object
+                                  secretKeyRef:
+                                    properties:
+                                      key:
+                                        type: string
+                                      name:
+                                        type: string
+                                      optional:
+                                        type: boolean
+                                    required:
+                                    - key
+                                    - name
+                                    type: object
+                                type: object
+                            required:
+                            - name
+                            type: object
+                          maxItems: 1024
+                          nullable: true
+                          type: array
+                        fullName:
+                          description: The object's name, in place of APP-NAME.
+                          maxLength: 63
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        image:
+                          description: The app's image when absent.
+                          maxLength: 512
+                          nullable: true
+                          pattern: ^\S+$
+                          type: string
+                        livenessProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        name:
+                          description: The process's name. Its object is named APP-NAME.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        per:
+                          description: |-
+                            Cluster runs it on every cluster of the app, and Fleet on one of them. When absent: Fleet for a before hook,
+                            and Cluster for an after hook.
+                          enum:
+                          - Cluster
+                          - Fleet
+                          - null
+                          nullable: true
+                          type: string
+                        perLabel:
+                          description: >-
+                            A label key. It runs on one cluster for each value of this label, and on none
+                            that lacks the label.
+                          maxLength: 317
+                          nullable: true
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        podAnnotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for this process's pods. The app's podAnnotations are not inherited.
+                          nullable: true
+                          type: object
+                        podLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels for this process's pods. The app's podLabels are not inherited.
+                          nullable: true
+                          type: object
+                        podSpec:
+                          description: A partial PodSpec, merged in last by Kubernetes' list keys.
+                          nullable: true
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        readinessProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        resources:
+                          description: The container's requests and limits. The app's are not inherited.
+                          nullable: true
+                          properties:
+                            claims:
+                              items:
+                                properties:
+                                  name:
+                                    type: string
+                                  request:
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              type: array
+                            limits:
+                              additionalProperties:
+                                description: A quantity, such as 500m, 0.5 or 128Mi.
+                                pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                            requests:
+                              additionalProperties:
+                                description: A quantity, such as 500m, 0.5 or 128Mi.
+                                pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                                x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                          type: object
+                        retries:
+                          description: How often a failed try is repeated before the hook fails. 0 when absent.
+                          format: uint8
+                          maximum: 100.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        startupProbe:
+                          description: None when absent.
+                          nullable: true
+                          properties:
+                            exec:
+                              properties:
+                                command:
+                                  items:
+                                    type: string
+                                  type: array
+                              type: object
+                            failureThreshold:
+                              format: int32
+                              type: integer
+                            grpc:
+                              properties:
+                                port:
+                                  format: int32
+                                  type: integer
+                                service:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            httpGet:
+                              properties:
+                                host:
+                                  type: string
+                                httpHeaders:
+                                  items:
+                                    properties:
+                                      name:
+                                        type: string
+                                      value:
+                                        type: string
+                                    required:
+                                    - name
+                                    - value
+                                    type: object
+                                  type: array
+                                path:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                                scheme:
+                                  type: string
+                              required:
+                              - port
+                              type: object
+                            initialDelaySeconds:
+                              format: int32
+                              type: integer
+                            periodSeconds:
+                              format: int32
+                              type: integer
+                            successThreshold:
+                              format: int32
+                              type: integer
+                            tcpSocket:
+                              properties:
+                                host:
+                                  type: string
+                                port:
+                                  x-kubernetes-int-or-string: true
+                              required:
+                              - port
+                              type: object
+                            terminationGracePeriodSeconds:
+                              format: int64
+                              type: integer
+                            timeoutSeconds:
+                              format: int32
+                              type: integer
+                          type: object
+                        timeout:
+                          description: How long each try may take. 10m when absent.
+                          maxLength: 24
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give only one of per and perLabel
+                        rule: "!has(self.per) || !has(self.perLabel)"
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: an app may have at most 16 hooks
+                  rule: "(has(self.before) ? size(self.before) : 0) + (has(self.after) ? size(self.after) : 0) <= 16"
               httpRoute:
                 description: A Gateway API HTTPRoute that routes to the main Service.
                 nullable: true
@@ -4730,6 +5572,89 @@ spec:
                 description: "How a new revision reaches the clusters. When absent: all at once, with a rollback if one fails."
                 nullable: true
                 properties:
+                  checks:
+                    description: |-
+                      Prometheus queries that are measured on each updated cluster. A stage passes only when they have, and through
+                      its soak.
+                    items:
+                      properties:
+                        delay:
+                          description: The time from a cluster being Ready to its first reading. 1m when absent.
+                          maxLength: 24
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                        failureLimit:
+                          description: How many bad readings a cluster may have. The next one fails it. 2 when absent.
+                          format: uint8
+                          maximum: 15.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        interval:
+                          description: The time between two readings. 30s when absent.
+                          maxLength: 24
+                          nullable: true
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a duration such as 90s, 10m or 1h30m
+                            rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                        max:
+                          description: A reading above this is bad.
+                          format: double
+                          nullable: true
+                          type: number
+                        maxRise:
+                          description: >-
+                            A reading is bad if it is more than this percentage, such as 20%, above the
+                            same cluster's just before its update.
+                          maxLength: 6
+                          nullable: true
+                          pattern: ^[0-9]{1,5}%$
+                          type: string
+                        min:
+                          description: A reading below this is bad.
+                          format: double
+                          nullable: true
+                          type: number
+                        name:
+                          description: The check's name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        onNoData:
+                          description: |-
+                            What an empty or NaN result means. Wait when absent: the rollout waits for data. Pass counts it as a good
+                            reading, and Fail as a bad one.
+                          enum:
+                          - Wait
+                          - Pass
+                          - Fail
+                          - null
+                          nullable: true
+                          type: string
+                        query:
+                          description: >-
+                            A PromQL query that returns one number. Cluster variables work inside its
+                            quoted strings.
+                          maxLength: 2048
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - query
+                      type: object
+                      x-kubernetes-validations:
+                      - message: "a check needs a bound: max, min or maxRise"
+                        rule: has(self.max) || has(self.min) || has(self.maxRise)
+                    maxItems: 16
+                    nullable: true
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   deadline:
                     description: |-
                       How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
@@ -4776,6 +5701,12 @@ spec:
                     type: string
                   paused:
                     description: While true, no further cluster is updated. A failure still rolls back.
+                    nullable: true
+                    type: boolean
+                  stageSecrets:
+                    description: |-
+                      True makes a new value in a delivered Secret a new revision, which goes through the stages and can be rolled
+                      back. When absent, a new value reaches every cluster at once.
                     nullable: true
                     type: boolean
                   stages:
@@ -5821,9 +6752,82 @@ spec:
                     nullable: true
                     type: string
                   retry:
-                    description: For flotilla.dev/retry, which starts a failed rollout again.
+                    description: For flotilla.dev/retry, which starts a failed rollout or hook again.
                     nullable: true
                     type: string
+                  skip:
+                    description: >-
+                      For flotilla.dev/skip, which passes a hook or a check for this revision. Set it
+                      to ID/hook/NAME or ID/check/NAME.
+                    nullable: true
+                    type: string
+                type: object
+              checkRun:
+                description: |-
+                  The readings that `flotilla rollout check` asked for. Present only while the WebApp has the annotation
+                  flotilla.dev/check.
+                nullable: true
+                properties:
+                  error:
+                    description: Why the request cannot be carried out.
+                    type: string
+                  id:
+                    description: The id in the annotation flotilla.dev/check.
+                    type: string
+                  omitted:
+                    description: How many rows did not fit.
+                    format: int32
+                    type: integer
+                  readings:
+                    description: One row for each check on each cluster, worst first, as many as fit in 128 KiB.
+                    items:
+                      description: One check on one cluster.
+                      properties:
+                        bound:
+                          description: What a good reading is, such as "at most 0.01".
+                          type: string
+                        cluster:
+                          description: The cluster that this row is about.
+                          nullable: true
+                          type: string
+                        message:
+                          description: The state, explained in a sentence.
+                          type: string
+                        name:
+                          description: Its name in spec.rollout.checks.
+                          type: string
+                        query:
+                          description: The query as it was sent to that cluster.
+                          type: string
+                        reading:
+                          description: The cluster's worst reading, to six digits.
+                          type: string
+                        state:
+                          description: |-
+                            Failed: there were too many bad readings. Error: Prometheus gave no usable answer. OutOfBounds: the latest
+                            reading is bad. NoData: it was empty or NaN. Waiting: there is none yet.
+                          enum:
+                          - Failed
+                          - Error
+                          - OutOfBounds
+                          - NoData
+                          - Waiting
+                          - Passed
+                          - Skipped
+                          type: string
+                      required:
+                      - name
+                      - state
+                      type: object
+                    type: array
+                  waiting:
+                    description: How many readings are still to come.
+                    format: int32
+                    type: integer
+                required:
+                - id
+                - omitted
+                - waiting
                 type: object
               clusters:
                 description: "One row per cluster, worst first: the first 100."
@@ -6023,7 +7027,13 @@ spec:
                     nullable: true
                     type: string
                   retry:
-                    description: For flotilla.dev/retry, which starts a failed rollout again.
+                    description: For flotilla.dev/retry, which starts a failed rollout or hook again.
+                    nullable: true
+                    type: string
+                  skip:
+                    description: >-
+                      For flotilla.dev/skip, which passes a hook or a check for this revision. Set it
+                      to ID/hook/NAME or ID/check/NAME.
                     nullable: true
                     type: string
                 type: object
@@ -6114,6 +7124,100 @@ spec:
                 description: The progress of the rollout of the spec's revision.
                 nullable: true
                 properties:
+                  checks:
+                    description: Each check, on the cluster where it is worst.
+                    items:
+                      description: One check on one cluster.
+                      properties:
+                        bound:
+                          description: What a good reading is, such as "at most 0.01".
+                          type: string
+                        cluster:
+                          description: The cluster that this row is about.
+                          nullable: true
+                          type: string
+                        message:
+                          description: The state, explained in a sentence.
+                          type: string
+                        name:
+                          description: Its name in spec.rollout.checks.
+                          type: string
+                        query:
+                          description: The query as it was sent to that cluster.
+                          type: string
+                        reading:
+                          description: The cluster's worst reading, to six digits.
+                          type: string
+                        state:
+                          description: |-
+                            Failed: there were too many bad readings. Error: Prometheus gave no usable answer. OutOfBounds: the latest
+                            reading is bad. NoData: it was empty or NaN. Waiting: there is none yet.
+                          enum:
+                          - Failed
+                          - Error
+                          - OutOfBounds
+                          - NoData
+                          - Waiting
+                          - Passed
+                          - Skipped
+                          type: string
+                      required:
+                      - name
+                      - state
+                      type: object
+                    type: array
+                  hooks:
+                    description: >-
+                      The revision's hooks in order, with one row for each state that a hook is in on
+                      some cluster.
+                    items:
+                      description: The clusters on which one hook is in one state.
+                      properties:
+                        cluster:
+                          description: The first of them, which the other fields are about.
+                          nullable: true
+                          type: string
+                        clusters:
+                          description: On how many clusters it is in this state.
+                          format: int32
+                          type: integer
+                        exitCode:
+                          description: The exit code, once it has one.
+                          format: int32
+                          nullable: true
+                          type: integer
+                        job:
+                          description: The name of its Job on that cluster.
+                          type: string
+                        message:
+                          description: What it waits for, or why it failed, with its termination message.
+                          type: string
+                        name:
+                          description: Its name in spec.hooks.
+                          type: string
+                        state:
+                          description: "Unknown: its cluster went silent in mid-run. Waiting: it has not started. Skipped: a user passed it."
+                          enum:
+                          - Failed
+                          - Unknown
+                          - Running
+                          - Waiting
+                          - Passed
+                          - Skipped
+                          type: string
+                        when:
+                          description: Before or After.
+                          enum:
+                          - Before
+                          - After
+                          type: string
+                      required:
+                      - clusters
+                      - name
+                      - state
+                      - when
+                      type: object
+                    type: array
                   message:
                     description: A summary of the rollout's state.
                     type: string
@@ -6135,8 +7239,8 @@ spec:
                     type: string
                   skipped:
                     description: |-
-                      Clusters that were skipped, because they are unreachable or their agent is too old. They catch up
-                      later.
+                      Clusters that were skipped, because they are unreachable, their agent is too old, or they have no Prometheus
+                      for the checks. They catch up later.
                     items:
                       type: string
                     type: array
@@ -6199,6 +7303,8 @@ spec:
                     - Resume
                     - Window
                     - Hold
+                    - Hook
+                    - Check
                     - null
                     nullable: true
                     type: string

@@ -45,6 +45,7 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
         born: Born(0),
         action,
         held_until: None,
+        tasks: None,
     }
 }
 

@@ -127,6 +127,20 @@ pub enum Reason {
     CommitRecovered,
     /// The member does not allow a kind that the revision has.
     KindNotAllowed,
+    /// A hook has yet to pass.
+    AwaitingHook,
+    /// A hook has failed.
+    HookFailed,
+    /// The cluster that runs a hook went silent before it reported the outcome.
+    HookOutcomeUnknown,
+    /// A check has yet to pass.
+    AwaitingCheck,
+    /// A check has had more bad readings than its `failureLimit`, or errors until the deadline.
+    CheckFailed,
+    /// The cluster's agent has no Prometheus to measure the checks with.
+    NoPrometheus,
+    /// On an Event: a user has passed a hook or a check with `flotilla rollout skip`.
+    GateSkipped,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_proto::{Born, ClusterName, Contents, Digest, FormatVersion, Slot, Stamp, StampHistory};
+use flotilla_proto::{
+    Born, ClusterName, Contents, Digest, FormatVersion, HookReport, Slot, Stamp, StampHistory,
+};
 use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::Hold;
+use crate::{Hold, SkippedGate};
 
 #[doc(hidden)]
 pub use crate::compat::decision::*;
@@ -160,6 +162,35 @@ pub struct RolloutHistory {
     /// The revisions that have failed. None is rolled out again without a retry request.
     #[serde(skip_serializing_if = "is_default")]
     pub failed: Vec<FailedRevision>,
+    /// What has happened at the hooks and checks of each revision that still matters.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gates: Vec<GateMemory>,
+}
+
+/// What has happened at one revision's hooks and checks. It outlasts a retry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GateMemory {
+    pub revision: i64,
+    /// How often a user has asked for a retry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped: BTreeSet<SkippedGate>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub runs: Vec<HookRun>,
+}
+
+/// One run of a hook with `per: Fleet` or `perLabel`. It is stored before the cluster is told.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HookRun {
+    pub hook: String,
+    /// The value of the hook's `perLabel`, or empty.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: String,
+    pub cluster: ClusterName,
+    /// It has the phase `NotStarted` until the hook has passed or failed.
+    pub outcome: HookReport,
 }
 
 /// The rollout of the spec's revision.

@@ -74,7 +74,7 @@ fn adapt_kubernetes_schemas(schema: &mut JSONSchemaProps, name: &str) {
     }
     schema.properties.iter_mut().flatten().for_each(|(name, field)| adapt_kubernetes_schemas(field, name));
     // A process repeats the app's variables, probes and resources, which are described once, on the app.
-    if ["workers", "cronJobs"].contains(&name) {
+    if ["workers", "cronJobs", "before", "after"].contains(&name) {
         schema.properties.iter_mut().flatten().for_each(|(_, field)| drop_nested_descriptions(field));
     }
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {

@@ -4,11 +4,13 @@
 
 mod backup;
 pub mod blocks;
+mod check;
 mod compat;
 pub mod condition;
 pub mod decision;
 mod definitions;
 pub mod duration;
+mod hook;
 pub mod hub;
 mod int_or_percent;
 mod member_cluster;
@@ -30,10 +32,12 @@ mod web_app_status;
 mod window;
 
 pub use backup::Backup;
+pub use check::{Check, CheckRequest, CheckRow, CheckRun, CheckState, OnNoData, Percentage};
 #[doc(hidden)]
 pub use compat::{Amount, Comparison};
 pub use decision::{Decision, RevisionRef};
 pub use definitions::{VERSION_ANNOTATION, definitions, definitions_yaml};
+pub use hook::{HookRow, HookState, HookTime, Hooks};
 pub use int_or_percent::IntOrPercent;
 pub use member_cluster::{
     Allocatable, Identity, MemberCluster, MemberClusterSpec, MemberClusterStatus, Namespaces, Orphan,
@@ -43,8 +47,8 @@ pub use overrides::{Override, Unset};
 pub use patch::ChildPatch;
 pub use placement::{Failback, Failover, Placement, Split, Weight};
 pub use port::{Port, Protocol};
-pub use process::{CronJob, Per, Worker};
-pub use request::{DELETE_ORPHANS, Request, Requests};
+pub use process::{CronJob, Hook, Per, Worker};
+pub use request::{DELETE_ORPHANS, Request, Requests, SkippedGate};
 pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
 pub use selector::{Operator, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};

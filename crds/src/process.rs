@@ -1,4 +1,4 @@
-//! Workers and cron jobs: further processes that run from an app's image and settings.
+//! Workers, cron jobs and hooks: further processes that run from an app's image and settings.
 
 use k8s_openapi::api::core::v1::{EnvVar, Probe, ResourceRequirements};
 use schemars::JsonSchema;
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     blocks::{Deployment, RawObject, StringMap},
+    duration::HumanDuration,
     patterns,
 };
 
@@ -107,6 +108,27 @@ process_struct! {
         /// How long a finished Job is kept.
         #[schemars(range(min = 0, max = i32::MAX))]
         pub ttl_seconds_after_finished: Option<i32>,
+    }
+}
+
+process_struct! {
+    /// A Job that runs once for each new revision. The Job's name ends with the revision and the attempt.
+    #[schemars(extend("x-kubernetes-validations" = [{
+        "rule": "!has(self.per) || !has(self.perLabel)",
+        "message": "give only one of per and perLabel"
+    }]))]
+    Hook {
+        /// Cluster runs it on every cluster of the app, and Fleet on one of them. When absent: Fleet for a before hook,
+        /// and Cluster for an after hook.
+        pub per: Option<Per>,
+        /// A label key. It runs on one cluster for each value of this label, and on none that lacks the label.
+        #[schemars(length(max = 317), regex(pattern = patterns::LABEL_KEY))]
+        pub per_label: Option<String>,
+        /// How long each try may take. 10m when absent.
+        pub timeout: Option<HumanDuration>,
+        /// How often a failed try is repeated before the hook fails. 0 when absent.
+        #[schemars(range(min = 0, max = 100))]
+        pub retries: Option<u8>,
     }
 }
 

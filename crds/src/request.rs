@@ -17,6 +17,8 @@ pub enum Request {
     Promote,
     Abort,
     Retry,
+    /// Its annotation holds [`SkippedGate::annotation_value`].
+    Skip,
 }
 
 impl Request {
@@ -28,6 +30,7 @@ impl Request {
             Self::Promote => "flotilla.dev/promote",
             Self::Abort => "flotilla.dev/abort",
             Self::Retry => "flotilla.dev/retry",
+            Self::Skip => "flotilla.dev/skip",
         }
     }
 
@@ -55,9 +58,12 @@ pub struct Requests {
     /// For flotilla.dev/abort, which ends the rollout and rolls it back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub abort: Option<String>,
-    /// For flotilla.dev/retry, which starts a failed rollout again.
+    /// For flotilla.dev/retry, which starts a failed rollout or hook again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<String>,
+    /// For flotilla.dev/skip, which passes a hook or a check for this revision. Set it to ID/hook/NAME or ID/check/NAME.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skip: Option<String>,
 }
 
 impl Requests {
@@ -69,10 +75,39 @@ impl Requests {
             Request::Promote => &mut self.promote,
             Request::Abort => &mut self.abort,
             Request::Retry => &mut self.retry,
+            Request::Skip => &mut self.skip,
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+}
+
+/// A hook or a check that a user passes for one revision, by its name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SkippedGate {
+    Hook(String),
+    Check(String),
+}
+
+impl SkippedGate {
+    /// `id` is the one in `status.awaiting.skip`.
+    pub fn annotation_value(&self, id: &str) -> String {
+        match self {
+            Self::Hook(name) => format!("{id}/hook/{name}"),
+            Self::Check(name) => format!("{id}/check/{name}"),
+        }
+    }
+}
+
+/// Reads like "the hook migrate".
+impl std::fmt::Display for SkippedGate {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Hook(name) => write!(f, "the hook {name}"),
+            Self::Check(name) => write!(f, "the check {name}"),
+        }
     }
 }

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, patterns, selector::selects_cluster,
+    Check, CheckRow, HookRow, IntOrPercent, Selector, blocks::StringMap, duration::HumanDuration, patterns,
+    selector::selects_cluster,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +36,15 @@ pub struct Rollout {
 
     /// While true, no further cluster is updated. A failure still rolls back.
     pub paused: Option<bool>,
+
+    /// Prometheus queries that are measured on each updated cluster. A stage passes only when they have, and through
+    /// its soak.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub checks: Option<Vec<Check>>,
+
+    /// True makes a new value in a delivered Secret a new revision, which goes through the stages and can be rolled
+    /// back. When absent, a new value reaches every cluster at once.
+    pub stage_secrets: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -112,11 +122,17 @@ pub struct RolloutStatus {
     /// Each stage in order. None once the rollout is Complete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
-    /// Clusters that were skipped, because they are unreachable or their agent is too old. They catch up
-    /// later.
+    /// Clusters that were skipped, because they are unreachable, their agent is too old, or they have no Prometheus
+    /// for the checks. They catch up later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub skipped: Vec<ClusterName>,
+    /// The revision's hooks in order, with one row for each state that a hook is in on some cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookRow>,
+    /// Each check, on the cluster where it is worst.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckRow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display)]
@@ -136,6 +152,8 @@ pub enum Gate {
     Resume,
     Window,
     Hold,
+    Hook,
+    Check,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

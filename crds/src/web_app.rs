@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ChildPatch, CronJob, Hold, Override, Placement, Port, Protocol, Rollout, WebAppStatus, Worker,
+    ChildPatch, CronJob, Hold, Hooks, Override, Placement, Port, Protocol, Rollout, WebAppStatus, Worker,
     blocks::{
         Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
         StringMap,
@@ -214,6 +214,10 @@ pub struct WebAppSpec {
         ]
     ))]
     pub cron_jobs: Option<Vec<CronJob>>,
+
+    /// Jobs that run once for each new revision, such as a migration or a smoke test. They take from the app what a
+    /// worker does.
+    pub hooks: Option<Hooks>,
 
     /// Any other namespaced objects, as they would be applied. Secrets, Jobs and Pods are refused.
     #[schemars(length(max = 100))]

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Decision, Requests, RolloutStatus};
+use crate::{CheckRun, Decision, Requests, RolloutStatus};
 
 /// What the hub decided, and how each cluster is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +74,11 @@ pub struct WebAppStatus {
     /// Where each cron job with per: Fleet or perLabel runs, worst first: the first 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cron_jobs: Vec<CronJobRow>,
+
+    /// The readings that `flotilla rollout check` asked for. Present only while the WebApp has the annotation
+    /// flotilla.dev/check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_run: Option<Box<CheckRun>>,
 
     /// The requests that the hub is waiting for. To make one, set its annotation to the id given here.
     #[serde(default, skip_serializing_if = "Requests::is_empty")]

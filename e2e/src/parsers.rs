@@ -117,6 +117,7 @@ mod tests {
             born: Born(1),
             action,
             held_until: Some(jiff::Timestamp::MAX),
+            tasks: None,
         };
         let report =
             Report { app, slot: instruction.applied_to(None), health: Health::default(), refusal: None };

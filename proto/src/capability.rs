@@ -12,6 +12,13 @@ pub fn for_kind(api_version: &str, kind: &str) -> String {
 /// The agent runs workers and cron jobs, finds kinds by discovery, and reads the annotations for `objects`.
 pub const WHOLE_APPS: &str = "whole-apps";
 
+/// The agent records tasks, and runs the hooks among them.
+pub const HOOKS: &str = "hooks";
+/// The agent records tasks, and can measure the checks among them if it has a Prometheus.
+pub const CHECKS: &str = "checks";
+/// The agent has been given a Prometheus to ask.
+pub const PROMETHEUS: &str = "prometheus";
+
 /// Starts each capability that [`for_allowed_kind`] returns.
 pub const ALLOWED_KIND_PREFIX: &str = "allows:";
 

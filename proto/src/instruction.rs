@@ -1,9 +1,11 @@
 //! What the hub asks of an agent, and the slot in which the agent keeps it.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{AppId, ChildSet, Digest, Stamp};
+use crate::{AppId, ChildSet, Digest, Stamp, TaskSet, TaskSetId};
 
 /// When the hub first decided on an app, in Unix milliseconds.
 ///
@@ -23,11 +25,14 @@ pub struct Instruction {
     pub action: Action,
     /// Until this time, the agent records the instruction but writes nothing for the app.
     pub held_until: Option<Timestamp>,
+    /// The hooks to run and the checks to measure. They replace the slot's, whatever the action.
+    pub tasks: Option<Arc<TaskSet>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Make these children exist, and keep them so.
+    /// Make these children exist, and keep them so. An empty set only makes a slot for tasks: it prunes nothing, and is
+    /// never ready.
     Run(ChildSet),
     /// Keep what the slot holds, under the new stamp.
     Restamp,
@@ -59,6 +64,8 @@ pub struct Slot {
     pub intent: Intent,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<TaskSetId>,
 }
 
 impl Instruction {
@@ -67,7 +74,8 @@ impl Instruction {
     pub fn applied_to(&self, slot: Option<Slot>) -> Option<Slot> {
         let intent = self.action.intent().or(slot.map(|slot| slot.intent))?;
         let Self { stamp, born, held_until, replaces, .. } = *self;
-        (replaces == slot.map(|slot| slot.stamp)).then_some(Slot { stamp, born, intent, held_until })
+        let tasks = self.tasks.as_ref().map(|tasks| tasks.id);
+        (replaces == slot.map(|slot| slot.stamp)).then_some(Slot { stamp, born, intent, held_until, tasks })
     }
 }
 

@@ -4,12 +4,14 @@ use crate::Malformed;
 
 /// The app that an object belongs to. It is also the only label in the pod selector.
 pub const APP: &str = "flotilla.dev/app";
-/// On the pods of a worker or a cron job: the app. They lack [`APP`], so that its Service does not select them.
+/// On the pods of a worker, a cron job or a hook: the app. They lack [`APP`], so that its Service does not select them.
 pub const PROCESS_OF: &str = "flotilla.dev/process-of";
-/// The name of a worker or a cron job, on its object and its pods.
+/// The name of a worker, a cron job or a hook, on its object and its pods.
 pub const PROCESS: &str = "flotilla.dev/process";
+/// On a hook's Job and its pods: `before` or `after`.
+pub const HOOK: &str = "flotilla.dev/hook";
 /// The labels that say whose an object is. A user's objects and patches may not set them.
-pub const SET_BY_FLOTILLA: [&str; 5] = [APP, PROCESS_OF, PROCESS, FLEET, HOLDS];
+pub const SET_BY_FLOTILLA: [&str; 6] = [APP, PROCESS_OF, PROCESS, HOOK, FLEET, HOLDS];
 /// The fleet that a child or a record belongs to. An agent watches only the objects of its fleet.
 pub const FLEET: &str = "flotilla.dev/fleet";
 /// Which stored form a Secret or ConfigMap holds: `record`, `token` or `tombstone`.

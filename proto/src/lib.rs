@@ -17,10 +17,13 @@ pub mod grpc;
 mod id;
 mod instruction;
 pub mod label;
+mod number;
 pub mod proxy;
 mod report;
 mod serde_text;
 mod stamp;
+mod task_report;
+mod tasks;
 pub mod tenancy;
 mod token;
 
@@ -35,8 +38,11 @@ pub use format_version::FormatVersion;
 pub use group_kind::GroupKind;
 pub use id::{AppId, ClusterName, FleetId};
 pub use instruction::{Action, Born, Instruction, Intent, Slot};
+pub use number::Number;
 pub use report::{
     AgentReason, Cause, CopyDetails, Health, Heartbeat, MemberFacts, Phase, Refusal, Report, truncate_message,
 };
 pub use stamp::{RunId, Stamp, StampHistory};
+pub use task_report::{CheckReport, HookPhase, HookReport, Sample};
+pub use tasks::{CheckTask, HookTask, QueryTask, TaskSet, TaskSetId, Tasks};
 pub use token::{JoinToken, TokenError, TokenSecret};

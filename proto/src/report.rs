@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{AppId, Contents, Slot, Stamp};
+use crate::{AppId, CheckReport, Contents, HookReport, Slot, Stamp};
 
 /// The longest message in a report or in a status.
 const MAX_MESSAGE_BYTES: usize = 512;
@@ -36,7 +36,7 @@ pub struct Health {
     pub details: Option<Box<CopyDetails>>,
 }
 
-/// What there is to say about a copy's cron jobs and `objects`.
+/// What there is to say about a copy's cron jobs, `objects` and tasks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CopyDetails {
     /// The names of the app's CronJobs that may run on the member: those in the record, and any that has left it and
@@ -44,6 +44,10 @@ pub struct CopyDetails {
     pub cron_jobs: Vec<String>,
     /// Facts that do not affect the phase, such as an optional object that was skipped or a claim that was kept.
     pub notes: Vec<Cause>,
+    /// Each hook that the slot's tasks name or withdraw, and any other that is running.
+    pub hooks: Vec<HookReport>,
+    /// Each check and query of the slot's tasks.
+    pub checks: Vec<CheckReport>,
 }
 
 impl CopyDetails {

@@ -23,6 +23,7 @@ fn an_instruction_is_recorded_written_and_reported_through_the_released_types() 
         born: Born(0),
         action: Action::Run(child_set.clone()),
         held_until: None,
+        tasks: None,
     });
 
     let instruction = ledger.app(&app_id).inbox.take().unwrap();

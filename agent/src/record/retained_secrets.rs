@@ -152,7 +152,8 @@ mod tests {
         });
         let child_set = ChildSet::new([secrets, &[deployment]].concat());
         let intent = Intent::Run(child_set.digest());
-        let slot = Slot { stamp: Stamp::first(RunId(1)), born: Born(0), intent, held_until: None };
+        let slot =
+            Slot { stamp: Stamp::first(RunId(1)), born: Born(0), intent, held_until: None, tasks: None };
         AppRecord::new(&shop(), FLEET, slot, Some(child_set)).unwrap()
     }
 

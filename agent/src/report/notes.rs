@@ -30,6 +30,7 @@ impl AppState {
                 .cloned()
                 .collect(),
             notes: unpruned.chain(kept).chain(skipped).take(CopyDetails::MAX_NOTES).collect(),
+            ..CopyDetails::default()
         }
         .if_any()
     }

@@ -145,6 +145,7 @@ fn ready_report(app: AppId, instruction: wire::Instruction) -> Report {
         born: Born(instruction.born),
         intent: Intent::Run(ChildSet::from_json(instruction.children).digest()),
         held_until: None,
+        tasks: None,
     };
     let health = Health { phase: Phase::Done, ready_replicas: 1, ..Health::default() };
     Report { app, slot: Some(slot), health, refusal: None }

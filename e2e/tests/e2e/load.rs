@@ -96,6 +96,7 @@ fn fifty_mebibytes_converge_past_a_stalled_agent_and_an_undecodable_app() -> Res
             born: Born(0),
             action: Action::Run(children),
             held_until: None,
+            tasks: None,
         })?;
     }
     member.wait_for_log("the child set is not a JSON array")?;

@@ -172,6 +172,7 @@ fn an_agent_refuses_objects_that_reach_beyond_their_app_whatever_the_hub_sends()
             born: Born(0),
             action: Action::Run(ChildSet::new(vec![child])),
             held_until: None,
+            tasks: None,
         })?;
         a.wait_for_log(expected)?;
     }

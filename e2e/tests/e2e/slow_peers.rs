@@ -30,6 +30,7 @@ fn a_message_that_takes_longer_than_lost_after_arrives_in_either_direction() -> 
         born: Born(0),
         intent: Intent::Run(Digest::of("")),
         held_until: None,
+        tasks: None,
     };
     let report = Report {
         app: AppId::new(&fleet.namespace, "orphan"),

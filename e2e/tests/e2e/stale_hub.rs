@@ -53,6 +53,7 @@ fn a_late_removal_from_a_deposed_leader_leaves_a_copy_that_was_moved_back() -> R
         born: first.born,
         action: Action::Remove,
         held_until: None,
+        tasks: None,
     };
     let late_removal = removal(first.stamp, decision(&fleet)?.stamp);
 

@@ -1,18 +1,21 @@
 //! Converts between the plain types and their wire form. All incoming data is validated and bounded here.
 
-use std::{sync::Arc, time::Duration};
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use jiff::Timestamp;
 
-use super::wire;
+use super::{
+    convert_tasks::{checked_checks, checked_hooks},
+    wire,
+};
 use crate::{
     Action, AgentReason, AppId, Born, Cause, ChildSet, Contents, CopyDetails, Digest, Health, Heartbeat,
-    Instruction, Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, tenancy,
-    truncate_message,
+    Instruction, Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, TaskSet,
+    TaskSetId, tenancy, truncate_message,
 };
 
-/// The largest message that either side accepts: one child set and its envelope.
+/// The largest message that either side accepts: one child set, its tasks and their envelope.
 pub const MAX_MESSAGE_BYTES: usize = 1024 * 1024;
 const MAX_ADDRESSES: usize = 8;
 const MAX_ADDRESS_BYTES: usize = 253;
@@ -34,6 +37,10 @@ fn unknown_action(number: i32) -> Malformed {
 fn timestamp(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds.clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second()))
         .unwrap_or_default()
+}
+
+fn task_set_id(number: u64) -> Option<TaskSetId> {
+    NonZeroU64::new(number).map(TaskSetId)
 }
 
 impl From<&AppId> for wire::AppId {
@@ -78,6 +85,8 @@ impl From<Instruction> for wire::Instruction {
             action: action.into(),
             children,
             held_until: instruction.held_until.map(Timestamp::as_second),
+            tasks_id: instruction.tasks.as_ref().map_or(0, |tasks| tasks.id.0.get()),
+            tasks: instruction.tasks.map(|tasks| tasks.json.clone()).unwrap_or_default(),
         }
     }
 }
@@ -103,6 +112,8 @@ impl TryFrom<wire::Instruction> for Instruction {
             born: Born(instruction.born),
             action,
             held_until: instruction.held_until.map(timestamp),
+            tasks: task_set_id(instruction.tasks_id)
+                .map(|id| Arc::new(TaskSet { id, json: Bytes::copy_from_slice(&instruction.tasks) })),
         })
     }
 }
@@ -120,6 +131,7 @@ impl From<Slot> for wire::Slot {
             action: action.into(),
             digest,
             held_until: slot.held_until.map(Timestamp::as_second),
+            tasks_id: slot.tasks.map_or(0, |id| id.0.get()),
         }
     }
 }
@@ -139,6 +151,7 @@ impl TryFrom<wire::Slot> for Slot {
             born: Born(slot.born),
             intent,
             held_until: slot.held_until.map(timestamp),
+            tasks: task_set_id(slot.tasks_id),
         })
     }
 }
@@ -186,10 +199,13 @@ impl From<Health> for wire::Health {
             Phase::Done => wire::Phase::Done,
             Phase::Failed => wire::Phase::Failed,
         };
-        let CopyDetails { cron_jobs, notes } = health.details.map(|details| *details).unwrap_or_default();
+        let CopyDetails { cron_jobs, notes, hooks, checks } =
+            health.details.map(|details| *details).unwrap_or_default();
         Self {
             cron_jobs,
             notes: notes.into_iter().map(Into::into).collect(),
+            hooks: hooks.into_iter().map(Into::into).collect(),
+            checks: checks.into_iter().map(Into::into).collect(),
             phase: phase.into(),
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.as_deref().map(Into::into),
@@ -213,6 +229,8 @@ impl From<wire::Health> for Health {
         let details = CopyDetails {
             cron_jobs: cron_jobs.take(CopyDetails::MAX_CRON_JOBS).collect(),
             notes: health.notes.into_iter().take(CopyDetails::MAX_NOTES).map(Into::into).collect(),
+            hooks: checked_hooks(health.hooks),
+            checks: checked_checks(health.checks),
         };
         Self {
             details: details.if_any(),
@@ -299,6 +317,7 @@ impl From<wire::Heartbeat> for Heartbeat {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{CheckReport, HookPhase, HookReport, Number, Sample};
 
     const STAMP: Stamp = Stamp { run: RunId(u64::MAX), sequence: 3 };
 
@@ -311,6 +330,7 @@ mod tests {
             born: Born(5),
             action,
             held_until: Some(timestamp(9)),
+            tasks: task_set_id(7).map(|id| Arc::new(TaskSet { id, json: "{}".into() })),
         }
     }
 
@@ -342,6 +362,7 @@ mod tests {
                 born: Born(5),
                 intent: Intent::Run(Digest::of("x")),
                 held_until: Some(timestamp(9)),
+                tasks: task_set_id(u64::MAX),
             }),
             health: Health {
                 held_until: Some(timestamp(8)),
@@ -350,6 +371,22 @@ mod tests {
                 details: CopyDetails {
                     cron_jobs: vec!["shop-digest".into()],
                     notes: vec![Cause::new(AgentReason::Kept, "a claim")],
+                    hooks: vec![HookReport {
+                        id: "migrate-1".into(),
+                        job: "shop-migrate".into(),
+                        phase: HookPhase::Failed,
+                        exit_code: Some(3),
+                        message: "no table".into(),
+                    }],
+                    checks: vec![CheckReport {
+                        id: "errors-1".into(),
+                        latest: Some(Sample::NoData),
+                        lowest: Vec::from_iter(Number::new(0.5)),
+                        highest: Vec::from_iter(Number::new(f64::INFINITY)),
+                        no_data: 1,
+                        error_seconds: 30,
+                        baseline: Some(Sample::Error("no answer".into())),
+                    }],
                 }
                 .if_any(),
                 contents: Some(Arc::new(Contents {

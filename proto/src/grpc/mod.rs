@@ -2,6 +2,7 @@
 
 mod activity;
 mod convert;
+mod convert_tasks;
 mod dial;
 mod key;
 mod trust;

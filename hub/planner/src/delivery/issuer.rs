@@ -74,6 +74,7 @@ impl<'a> Issuer<'a> {
             born: self.born,
             action,
             held_until,
+            tasks: None,
         }
     }
 }

@@ -23,10 +23,11 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
             born: decision.born,
             intent: Intent::Run(rendered.map_or(Digest([0; 32]), |rendered| rendered.digest)),
             held_until: holds.in_spec(&row.name),
+            tasks: None,
         });
         let phase = if row.state == State::Ready { Phase::Done } else { Phase::Working };
         let cron_jobs = share.map(|share| revisions.cron_jobs_held_by(&row.name, share)).unwrap_or_default();
-        let details = CopyDetails { cron_jobs, notes: Vec::new() }.if_any();
+        let details = CopyDetails { cron_jobs, ..CopyDetails::default() }.if_any();
         let health =
             Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), details, ..Health::default() };
         let mut copy = AppCopy::default();

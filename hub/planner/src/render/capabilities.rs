@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::{WebAppSpec, condition::Reason};
+use flotilla_crds::{Hooks, WebAppSpec, condition::Reason};
 use flotilla_proto::{GroupKind, annotation, capability};
 use serde_json::{Value, json};
 
@@ -22,6 +22,9 @@ pub(super) fn required(spec: &WebAppSpec, children: &[Value]) -> BTreeSet<String
         || (is_used(&spec.patches) && children.iter().any(has_object_annotation))
     {
         capabilities.insert(capability::WHOLE_APPS.into());
+    }
+    if spec.hooks.iter().flat_map(Hooks::iter).next().is_some() {
+        capabilities.insert(capability::HOOKS.into());
     }
     capabilities
 }
@@ -52,7 +55,14 @@ pub(crate) fn explain_missing(missing: &str) -> Explanation {
         );
         return Explanation::new(Reason::KindNotAllowed, message);
     }
+    if missing == capability::PROMETHEUS {
+        let message = "its agent has no Prometheus for the checks; set prometheus.url in its chart";
+        return Explanation::new(Reason::NoPrometheus, message);
+    }
     let message = match missing {
+        capability::HOOKS | capability::CHECKS => {
+            format!("its agent is too old for {missing}; upgrade the agent")
+        }
         capability::WHOLE_APPS => {
             "its agent is too old for workers, cron jobs and objects; upgrade the agent".into()
         }
@@ -71,6 +81,10 @@ fn for_child(child: &Value) -> Option<String> {
     let (api_version, kind) = (child["apiVersion"].as_str()?, child["kind"].as_str()?);
     if capability::BASE_KINDS.contains(&(api_version, kind)) {
         return Some(capability::for_kind(api_version, kind));
+    }
+    // A hook's Job needs the capability for hooks instead.
+    if (api_version, kind) == ("batch/v1", "Job") {
+        return None;
     }
     let is_optional = child["metadata"]["annotations"][annotation::OPTIONAL] == "true";
     GroupKind::of(child).filter(|_| !is_optional).map(|kind| capability::for_allowed_kind(&kind))

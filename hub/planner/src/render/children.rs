@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::{builder::ChildBuilder, objects::describe, patches, registry, secrets::SecretDelivery};
 
 impl ChildBuilder<'_> {
-    /// Returns all the children, each after those that it depends on. The user's `objects` come last.
+    /// Returns all the children, each after those that it depends on. The hooks' Jobs are among them, and
+    /// the user's `objects` come last.
     pub(super) fn children(&self, delivery: &mut SecretDelivery) -> Result<Vec<Value>, String> {
         let (config_maps, pod_spec) = self.config_maps_and_pod_spec()?;
         let (services, routes) = self.services_and_routes()?;
@@ -24,6 +25,7 @@ impl ChildBuilder<'_> {
         children.extend(self.autoscaler()?);
         children.extend(self.disruption_budget());
         children.extend(self.cron_jobs(&pod_spec)?);
+        children.extend(self.hook_jobs(&pod_spec)?);
         for child in &mut children {
             *child = without_nulls(child.take());
             drop_empty_lists(child);

@@ -8,6 +8,7 @@ mod builder;
 mod cache;
 mod capabilities;
 mod children;
+mod hooks;
 mod merge;
 mod network;
 mod objects;

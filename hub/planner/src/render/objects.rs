@@ -52,7 +52,10 @@ pub(crate) fn check_object(object: &Value) -> Result<(), String> {
                 .into(),
         ),
         "Job.batch" | "Pod" => {
-            return Err("runs once, and repair would run it again; use spec.cronJobs or spec.workers".into());
+            return Err(
+                "runs once, and repair would run it again; use spec.hooks, spec.cronJobs or spec.workers"
+                    .into(),
+            );
         }
         "List" => return Err("is a list; give each of its items as an entry of its own".into()),
         _ => {}

@@ -9,7 +9,7 @@ use crate::revision::{Revision, variables};
 
 /// The paths at which variables are expanded. A star stands for every item of a list, or every value of a map, and
 /// two stars for every string below.
-pub(crate) const VARIABLE_FIELDS: [&str; 18] = [
+pub(crate) const VARIABLE_FIELDS: [&str; 19] = [
     "config/*",
     "files/*",
     "env/*/value",
@@ -26,6 +26,7 @@ pub(crate) const VARIABLE_FIELDS: [&str; 18] = [
     "podSpec/**",
     "workers/**",
     "cronJobs/**",
+    "hooks/**",
     "objects/**",
     "patches/**",
 ];

@@ -1,4 +1,4 @@
-//! Workers and cron jobs, whose pods are derived from the app's.
+//! Workers and cron jobs, and how the pod of any process is derived from the app's.
 
 use flotilla_crds::{CronJob, Worker, blocks::StringMap, without_nulls};
 use flotilla_proto::label;
@@ -28,9 +28,9 @@ const CONTAINER_SETTINGS: [&str; 8] =
     ["image", "command", "args", "env", "resources", "readinessProbe", "livenessProbe", "startupProbe"];
 
 /// One process, with the fields that all kinds of process share.
-struct Process<'a> {
+pub(super) struct Process<'a> {
     name: &'a str,
-    object_name: String,
+    pub object_name: String,
     /// Its entry in the spec.
     settings: Value,
 }
@@ -89,7 +89,7 @@ impl ChildBuilder<'_> {
         Ok(object)
     }
 
-    fn process<'a>(
+    pub(super) fn process<'a>(
         &self,
         name: &'a str,
         settings: Value,
@@ -121,7 +121,12 @@ impl ChildBuilder<'_> {
         labels
     }
 
-    fn pod_template(&self, process: &Process, app_pod: &Value, field: &str) -> Result<Value, String> {
+    pub(super) fn pod_template(
+        &self,
+        process: &Process,
+        app_pod: &Value,
+        field: &str,
+    ) -> Result<Value, String> {
         let settings = &process.settings;
         let container_name = settings["containerName"].as_str().unwrap_or(self.spec.container_name());
         let mut containers = app_pod["containers"].as_array().into_iter().flatten();

@@ -11,6 +11,7 @@ pub(super) fn pod_spec_of(object: &mut Value) -> Option<&mut Value> {
         "Deployment.apps"
         | "StatefulSet.apps"
         | "DaemonSet.apps"
+        | "Job.batch"
         | "ReplicaSet.apps"
         | "ReplicationController" => "/spec/template/spec",
         "CronJob.batch" => "/spec/jobTemplate/spec/template/spec",

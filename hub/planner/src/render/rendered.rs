@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use flotilla_crds::blocks::StringMap;
 use flotilla_proto::{ChildSet, Digest, capability};
 
+use super::hooks::HookSummary;
 use crate::model::MemberState;
 
 /// The error is a message for the user.
@@ -24,13 +25,16 @@ pub(crate) struct Rendered {
     pub secret_copies: Vec<String>,
     /// A hash of the HTTPRoute and the Services, which are all that a gateway looks at. `None` without a route.
     pub routing: Option<Digest>,
+    /// `None` if the revision has no hooks.
+    pub hooks: Option<HookSummary>,
 }
 
 impl Rendered {
     /// Returns a capability that the children need and the member's agent lacks.
     pub fn missing_capability(&self, member: &MemberState) -> Option<&String> {
         // An agent that needs an upgrade allows no kinds either, so that comes first.
-        let mut needed = self.capabilities.get(capability::WHOLE_APPS).into_iter().chain(&self.capabilities);
+        let upgrades = [capability::WHOLE_APPS, capability::HOOKS].map(|name| self.capabilities.get(name));
+        let mut needed = upgrades.into_iter().flatten().chain(&self.capabilities);
         needed.find(|capability| !member.capabilities.contains(*capability))
     }
 }

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::{
     builder::ChildBuilder,
     cache::{RenderCache, RenderKey},
-    capabilities, overrides,
+    capabilities,
+    hooks::HookObjects,
+    overrides,
     rendered::{RenderResult, Rendered},
     secrets::SecretDelivery,
 };
@@ -40,6 +42,12 @@ pub(crate) struct Renderer<'a> {
     pub cache: &'a RenderCache,
 }
 
+struct Built {
+    rendered: Rendered,
+    children: ChildSet,
+    hooks: Option<HookObjects>,
+}
+
 impl Renderer<'_> {
     /// Once the cache's allowance is spent, this postpones the target and returns an error.
     pub fn render(&self, target: RenderTarget) -> RenderResult {
@@ -51,7 +59,7 @@ impl Renderer<'_> {
             self.cache.postpone([(target.cluster.clone(), target.share)]);
             return Err("it is not rendered yet".into());
         }
-        let result = self.build(target, &key.overrides).map(|(rendered, _)| rendered);
+        let result = self.build(target, &key.overrides).map(|built| built.rendered);
         self.cache.insert(key, result)
     }
 
@@ -62,11 +70,16 @@ impl Renderer<'_> {
         if let Some(children) = cached.as_ref().and_then(|rendered| rendered.children.clone()) {
             return Ok(children);
         }
-        let (rendered, children) = self.build(target, &key.overrides)?;
+        let Built { rendered, children, .. } = self.build(target, &key.overrides)?;
         if cached.is_none() {
             self.cache.insert(key, Ok(rendered))?;
         }
         Ok(children)
+    }
+
+    /// Renders again, regardless of the allowance, because the cache keeps only a summary of these.
+    pub fn hook_objects(&self, target: RenderTarget) -> Result<Option<HookObjects>, String> {
+        self.build(target, &self.key(target).overrides).map(|built| built.hooks)
     }
 
     fn key(&self, target: RenderTarget) -> RenderKey {
@@ -93,7 +106,7 @@ impl Renderer<'_> {
         }
     }
 
-    fn build(&self, target: RenderTarget, overrides: &[usize]) -> Result<(Rendered, ChildSet), String> {
+    fn build(&self, target: RenderTarget, overrides: &[usize]) -> Result<Built, String> {
         let RenderTarget { revision, share, cluster, labels, rollback, omitted_cron_jobs } = target;
         // A rendering that fails has taken time too, so the revision's size is charged first.
         self.cache.spend(revision.bytes);
@@ -111,13 +124,17 @@ impl Renderer<'_> {
         let mut secrets = rollback.map(|rollback| rollback.secrets.clone()).unwrap_or_default();
         secrets.extend(delivery.used.clone());
         let for_rollback = rollback.iter().flat_map(|rollback| &rollback.secret_copies);
-        children.extend(
-            for_rollback.filter(|name| !secret_copies.contains(name)).map(|name| builder.kept_secret(name)),
-        );
+        let mut kept_secrets: Vec<_> = for_rollback
+            .filter(|name| !secret_copies.contains(name))
+            .map(|name| builder.kept_secret(name))
+            .collect();
 
-        for child in children.iter_mut().filter(|_| self.adopt) {
+        for child in children.iter_mut().chain(&mut kept_secrets).filter(|_| self.adopt) {
             child["metadata"]["annotations"][annotation::ADOPT] = json!("true");
         }
+        let hooks = HookObjects::extract(&mut children, builder.spec.objects.as_ref().map_or(0, Vec::len));
+        let hook_summary = hooks.as_ref().map(HookObjects::summary);
+        children.extend(kept_secrets);
 
         // These go last, so that whether a child set renders, and what it needs, is the same wherever the jobs run.
         let is_omitted = |child: &mut Value| {
@@ -129,7 +146,7 @@ impl Renderer<'_> {
 
         let children = ChildSet::new(children);
         let (digest, bytes) = (children.digest(), children.json().len());
-        let full_bytes = bytes + omitted_bytes;
+        let full_bytes = bytes + omitted_bytes + hook_summary.map_or(0, |hooks| hooks.job_bytes);
         self.cache.spend(full_bytes.saturating_sub(revision.bytes));
         if full_bytes > MAX_CHILD_SET_BYTES {
             let error = delivery.explain_size(full_bytes);
@@ -145,8 +162,9 @@ impl Renderer<'_> {
             secrets,
             secret_copies,
             routing,
+            hooks: hook_summary,
         };
-        Ok((rendered, children))
+        Ok(Built { rendered, children, hooks })
     }
 }
 

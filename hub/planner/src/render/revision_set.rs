@@ -7,6 +7,7 @@ use flotilla_proto::{ChildSet, ClusterName, Intent, Slot};
 
 use super::{
     cache::RenderCache,
+    hooks::HookObjects,
     rendered::RenderResult,
     renderer::{RenderTarget, Renderer},
 };
@@ -89,7 +90,12 @@ impl<'a> RevisionSet<'a> {
 
     /// Renders with placeholder replica counts, which are valid with or without an autoscaler.
     pub fn render_with_any_counts(&self, cluster: &ClusterName, revision: i64) -> Option<RenderResult> {
-        self.render(cluster, Share { revision, replicas: 1, max_replicas: Some(1) })
+        self.render(cluster, any_counts(revision))
+    }
+
+    /// Returns `None` if the revision is missing, cannot be rendered or has no hooks.
+    pub fn hook_objects(&self, cluster: &ClusterName, revision: i64) -> Option<HookObjects> {
+        self.with_target(cluster, any_counts(revision), |target| self.renderer.hook_objects(target))?.ok()?
     }
 
     fn with_target<T>(
@@ -154,13 +160,14 @@ impl<'a> RevisionSet<'a> {
     }
 
     /// Returns the cluster's copy if it has this share's children, and no instruction is in flight except to move a
-    /// cron job.
+    /// cron job or to change its tasks.
     pub fn copy_in_sync(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
         let copy = self.copy_with_children(cluster, share)?;
-        let is_job_move = |sent: Slot| {
-            copy.slot.is_some_and(|slot| slot.intent != sent.intent) || self.is_stopping_cron_job(cluster)
+        let leaves_pods_alone = |sent: Slot| {
+            copy.slot.is_some_and(|slot| slot.intent != sent.intent || slot.tasks != sent.tasks)
+                || self.is_stopping_cron_job(cluster)
         };
-        copy.in_flight.is_none_or(is_job_move).then_some(copy)
+        copy.in_flight.is_none_or(leaves_pods_alone).then_some(copy)
     }
 
     /// Works like `copy_in_sync`, but allows an instruction in flight that changes only the stamp or the hold.
@@ -186,4 +193,8 @@ impl<'a> RevisionSet<'a> {
             .is_none_or(|sent| sent.intent == intent || (has_singletons && is_share(sent.intent)));
         (is_unchanged && is_share(intent)).then_some(copy)
     }
+}
+
+fn any_counts(revision: i64) -> Share {
+    Share { revision, replicas: 1, max_replicas: Some(1) }
 }

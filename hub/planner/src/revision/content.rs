@@ -18,7 +18,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{cron_jobs, renderer_version::RendererVersion, secret_refs, variables};
+use super::{cron_jobs, hooks, renderer_version::RendererVersion, secret_refs, variables};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "RevisionData", into = "RevisionData")]
@@ -108,6 +108,7 @@ impl Revision {
             clear_default(&mut spec.container_name, WebAppSpec::DEFAULT_CONTAINER_NAME.into());
         }
         spec.workers.iter_mut().flatten().for_each(|worker| clear_default(&mut worker.replicas, 1));
+        spec.hooks.iter_mut().for_each(hooks::clear_defaults);
         clear_default(&mut spec.default_readiness_probe, true);
         spec.env.iter_mut().for_each(|variable| clear_default(&mut variable.value, String::new()));
         for service in spec.service.iter_mut().chain(spec.extra_services.iter_mut().flatten()) {

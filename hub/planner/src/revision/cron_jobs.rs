@@ -3,7 +3,7 @@
 use flotilla_crds::{CronJob, Per, WebAppSpec, blocks::StringMap};
 use flotilla_proto::{AppId, ClusterName};
 
-/// Among which clusters a cron job runs once.
+/// Among which clusters a cron job or a hook runs once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Scope<'a> {
     Cluster,
@@ -47,7 +47,7 @@ impl ClusterCronJob<'_> {
     }
 }
 
-/// Returns the name of a process's Deployment or CronJob.
+/// Returns the name of a process's Deployment, CronJob or Job.
 pub(crate) fn process_object_name(app_name: &str, process_name: &str, full_name: Option<&str>) -> String {
     full_name.map_or_else(|| format!("{app_name}-{process_name}"), str::to_owned)
 }

@@ -4,6 +4,7 @@
 mod content;
 pub(crate) mod cron_jobs;
 mod history;
+pub(crate) mod hooks;
 mod renderer_version;
 mod secret_refs;
 mod stored;

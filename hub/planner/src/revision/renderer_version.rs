@@ -37,7 +37,9 @@ impl RendererVersion {
         // No earlier release has rendered these fields, so nothing depends on how the first version mirrors their images.
         let mirrors_differently = mirrors_differently
             || overrides().chain([spec]).any(|layer| {
-                ["workers", "cronJobs", "objects", "patches"].iter().any(|field| layer.get(field).is_some())
+                ["workers", "cronJobs", "hooks", "objects", "patches"]
+                    .iter()
+                    .any(|field| layer.get(field).is_some())
             });
         if overrides()
             .chain([spec])

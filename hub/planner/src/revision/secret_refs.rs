@@ -25,7 +25,8 @@ pub(super) fn named_in_json(spec: &Value) -> BTreeSet<String> {
     }
     // A process has the same fields for its pod as the app does.
     let processes = layers.iter().flat_map(|layer| list(layer, "workers").chain(list(layer, "cronJobs")));
-    for layer in layers.iter().copied().chain(processes) {
+    let hooks = list(&spec["hooks"], "before").chain(list(&spec["hooks"], "after"));
+    for layer in layers.iter().copied().chain(processes).chain(hooks) {
         let mut pod_fields = json!([layer["env"], layer["envFrom"], layer["podSpec"]]);
         for_each_pod_secret_ref(&mut pod_fields, &mut |name| add(name));
         let lists = [

@@ -64,6 +64,8 @@ impl RolloutState {
             message: String::new(),
             stages: Vec::new(),
             skipped: Vec::new(),
+            hooks: Vec::new(),
+            checks: Vec::new(),
         };
         let subject = |stage: &Option<String>| match stage {
             Some(stage) if context.has_stages() => format!("revision {revision}, at the stage {stage},"),

@@ -124,6 +124,8 @@ fn rollout_readiness(rollout: &RolloutStatus, has_blocking_row: bool) -> Option<
         (_, Some(Gate::Resume)) => Reason::Paused,
         (_, Some(Gate::Window)) => Reason::WindowClosed,
         (_, Some(Gate::Hold)) => Reason::ChangeHeld,
+        (_, Some(Gate::Hook)) => Reason::AwaitingHook,
+        (_, Some(Gate::Check)) => Reason::AwaitingCheck,
         (_, Some(Gate::Clusters | Gate::Reachability) | None) if has_blocking_row => return None,
         (_, Some(Gate::Clusters | Gate::Reachability) | None) => Reason::Progressing,
     };

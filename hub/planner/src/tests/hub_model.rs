@@ -241,7 +241,7 @@ impl HubModel {
 
     pub fn details_on(&self, cluster: &ClusterName) -> Option<Box<CopyDetails>> {
         let cron_jobs = self.cron_jobs.get(cluster).into_iter().flatten().cloned().collect();
-        CopyDetails { cron_jobs, notes: Vec::new() }.if_any()
+        CopyDetails { cron_jobs, ..CopyDetails::default() }.if_any()
     }
 
     /// Lets the CronJobs that have left the cluster's record go, unless the copy is held.

@@ -115,7 +115,7 @@ fn notes_are_bounded_and_their_order_causes_no_write() {
     for should_write in [true, false] {
         notes.reverse();
         for name in &names[60..] {
-            let details = CopyDetails { cron_jobs: Vec::new(), notes: notes.clone() }.if_any();
+            let details = CopyDetails { notes: notes.clone(), ..CopyDetails::default() }.if_any();
             model.report_health(
                 &cluster_name(name),
                 Health { phase: Phase::Done, ready_replicas: 1, details, ..Health::default() },
