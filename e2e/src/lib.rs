@@ -23,6 +23,7 @@ mod object_watcher;
 pub mod parsers;
 pub mod port;
 pub mod programs;
+pub mod prometheus;
 pub mod relay;
 mod runtime;
 pub mod sandbox;

@@ -223,7 +223,8 @@ impl Daemon {
     }
 }
 
-pub(crate) fn get(url: &str) -> Result<String> {
+/// Requests a page from a server on loopback.
+pub fn get(url: &str) -> Result<String> {
     let config =
         ureq::Agent::config_builder().proxy(None).timeout_global(Some(std::time::Duration::from_secs(10)));
     Ok(config.build().new_agent().get(url).call()?.body_mut().read_to_string()?)

@@ -24,7 +24,7 @@ use crate::{
     tools::Tool,
 };
 
-const CONTROLLERS: &str = "deployment,replicaset,statefulset,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
+const CONTROLLERS: &str = "deployment,replicaset,statefulset,job,garbagecollector,namespace,serviceaccount,clusterrole-aggregation,resourcequota";
 
 pub struct Cluster {
     pub name: String,
@@ -145,7 +145,7 @@ impl Cluster {
         self.start_api_server()
     }
 
-    /// Starts a cluster with controllers and a fake kubelet, so that Deployments become available.
+    /// Starts a cluster with controllers and a fake kubelet, so that Deployments become available and Jobs end.
     pub fn start_member(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
         let mut cluster = Self::start(sandbox, name)?;
         cluster.start_component(

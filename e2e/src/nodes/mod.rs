@@ -4,7 +4,7 @@ mod network;
 
 use std::{
     env, fs,
-    net::Ipv4Addr,
+    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -19,6 +19,7 @@ use crate::{
     image::{self, Image},
     netns::Netns,
     programs,
+    prometheus::Prometheus,
     relay::Relay,
     sandbox::{Process, Sandbox, run},
     tools::{self, Tool, on_path},
@@ -31,6 +32,7 @@ const PAUSE_IMAGE: &str = "localhost/pause:1";
 /// There is no registry, so the image that the examples name is a BusyBox web server with this page.
 pub const PAGE: &str = "Hello from a real pod\n";
 const EXAMPLE_IMAGE: &str = "docker.io/nginxinc/nginx-unprivileged:1.27";
+const BUSYBOX_IMAGE: &str = "docker.io/library/busybox:1.37";
 
 pub struct Node {
     pub cluster: Cluster,
@@ -75,8 +77,9 @@ fn write_images(sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
     web.files.insert("/www/index.html".into(), PAGE.into());
     // BusyBox is a shell under this name. The workers and cron jobs of the examples run one.
     web.files.insert("/bin/sh".into(), fs::read(&busybox)?);
+    let shell = Image { name: BUSYBOX_IMAGE.into(), entrypoint: Vec::new(), files: web.files.clone() };
 
-    let images = [pause, web].into_iter().chain(image::flotilla(&programs::folder()?)?);
+    let images = [pause, web, shell].into_iter().chain(image::flotilla(&programs::folder()?)?);
     let write = |(number, image): (usize, Image)| {
         let path = sandbox.path(&format!("image-{number}.tar"));
         image.write(&path).map(|()| path)
@@ -131,6 +134,25 @@ impl Node {
         })
     }
 
+    /// Starts a Prometheus on the node, which finds pods by their `prometheus.io/path` annotation.
+    pub fn start_prometheus(&self) -> Result<Prometheus> {
+        let path = "__meta_kubernetes_pod_annotation_prometheus_io_path";
+        let targets = json!({
+            "kubernetes_sd_configs": [{"role": "pod", "kubeconfig_file": self.cluster.kubeconfig}],
+            "relabel_configs": [
+                {"source_labels": [path], "regex": ".+", "action": "keep"},
+                {"source_labels": [path], "target_label": "__metrics_path__"},
+            ],
+        });
+        let command = self.netns.command(&self.sandbox, Tool::Prometheus.path()?);
+        let name = format!("{}/prometheus", self.cluster.name);
+        Prometheus::spawn(&self.sandbox, &name, command, self.prometheus_address(), targets)
+    }
+
+    pub fn prometheus_address(&self) -> SocketAddr {
+        (self.address, 9090).into()
+    }
+
     /// Returns a Service's cluster IP and first port.
     pub fn address_of(&self, namespace: &str, service: &str) -> Result<String> {
         let spec =
@@ -138,9 +160,9 @@ impl Node {
         Ok(format!("{}:{}", spec["clusterIP"].as_str().context("no such Service")?, spec["ports"][0]["port"]))
     }
 
-    /// Requests the front page at an address once, from this node.
+    /// Requests `HOST:PORT` or `HOST:PORT/PATH` once, from this node.
     pub fn request(&self, address: &str) -> Result<String> {
-        let url = format!("http://{address}/");
+        let url = format!("http://{address}");
         run(self.netns.command(&self.sandbox, "timeout").args(["3", "busybox", "wget", "-q", "-O-", &url]))
     }
 

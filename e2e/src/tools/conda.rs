@@ -23,6 +23,7 @@ fn package(tool: Tool) -> String {
         Tool::Kubelet | Tool::Proxy => "kubernetes-node",
         Tool::Kubectl => "kubernetes-client",
         Tool::Helm | Tool::Helm3 => "kubernetes-helm",
+        Tool::Prometheus => "prometheus",
     };
     format!("{name}={}", tool.version())
 }

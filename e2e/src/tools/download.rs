@@ -17,6 +17,7 @@ pub struct ReleaseSites {
     kubernetes: String,
     etcd: String,
     helm: String,
+    prometheus: String,
     os: &'static str,
     proxy: Option<ureq::Proxy>,
 }
@@ -34,6 +35,7 @@ impl ReleaseSites {
             kubernetes: "https://dl.k8s.io/release".into(),
             etcd: "https://github.com/etcd-io/etcd/releases/download".into(),
             helm: "https://get.helm.sh".into(),
+            prometheus: "https://github.com/prometheus/prometheus/releases/download".into(),
             os: OS,
             proxy: ureq::Proxy::try_from_env(),
         }
@@ -75,6 +77,13 @@ impl ReleaseSites {
             Tool::Helm | Tool::Helm3 => {
                 let url = format!("{}/helm-v{version}-linux-{arch}.tar.gz", self.helm);
                 Asset { checksums: format!("{url}.sha256sum"), url }
+            }
+            Tool::Prometheus => {
+                let release = format!("{}/v{version}", self.prometheus);
+                Asset {
+                    url: format!("{release}/prometheus-{version}.linux-{arch}.tar.gz"),
+                    checksums: format!("{release}/sha256sums.txt"),
+                }
             }
             _ => {
                 let url = format!("{}/v{version}/bin/linux/{arch}/{}", self.kubernetes, tool.upstream_name());
@@ -137,28 +146,33 @@ mod tests {
     use super::*;
     use crate::RUNTIME;
 
+    /// Returns `FOLDER.tar.gz`, in which each file holds its own name, and a list of checksums that includes it.
+    fn archive_and_checksums(folder: &str, names: [&str; 2]) -> (Vec<u8>, Vec<u8>) {
+        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+        for name in names {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(name.len() as u64);
+            archive.append_data(&mut header, format!("{folder}/{name}"), name.as_bytes()).unwrap();
+        }
+        let archive = archive.into_inner().unwrap().finish().unwrap();
+        let sums = format!("{}  other.zip\n{}  {folder}.tar.gz\n", Digest::of("other"), Digest::of(&archive));
+        (archive, sums.into())
+    }
+
     /// Starts a local server with the upstream layout. It serves `kubectl` as the content of that program,
     /// with a checksum that matches only the text "kubectl".
     fn releases(kubectl: &str) -> ReleaseSites {
         let arch = architecture();
-        let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-        for name in ["etcdctl", "etcd"] {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(name.len() as u64);
-            archive
-                .append_data(&mut header, format!("etcd-v3.6.5-linux-{arch}/{name}"), name.as_bytes())
-                .unwrap();
-        }
-        let archive = archive.into_inner().unwrap().finish().unwrap();
-        let file = format!("etcd-v3.6.5-linux-{arch}.tar.gz");
-        let sums = format!(
-            "{}  etcd-v3.6.5-darwin-amd64.zip\n{}  {file}\n",
-            Digest::of("other"),
-            Digest::of(&archive)
-        );
+        let (etcd, prometheus) =
+            (format!("etcd-v3.6.5-linux-{arch}"), format!("prometheus-2.34.0.linux-{arch}"));
+        let (etcd_archive, etcd_sums) = archive_and_checksums(&etcd, ["etcdctl", "etcd"]);
+        let (prometheus_archive, prometheus_sums) =
+            archive_and_checksums(&prometheus, ["prometheus.yml", "prometheus"]);
         let files = BTreeMap::from([
-            (format!("/etcd/v3.6.5/{file}"), archive),
-            ("/etcd/v3.6.5/SHA256SUMS".into(), sums.into()),
+            (format!("/etcd/v3.6.5/{etcd}.tar.gz"), etcd_archive),
+            ("/etcd/v3.6.5/SHA256SUMS".into(), etcd_sums),
+            (format!("/prometheus/v2.34.0/{prometheus}.tar.gz"), prometheus_archive),
+            ("/prometheus/v2.34.0/sha256sums.txt".into(), prometheus_sums),
             (format!("/k8s/v1.34.3/bin/linux/{arch}/kubectl"), kubectl.into()),
             (
                 format!("/k8s/v1.34.3/bin/linux/{arch}/kubectl.sha256"),
@@ -175,6 +189,7 @@ mod tests {
             kubernetes: format!("{base}/k8s"),
             etcd: format!("{base}/etcd"),
             helm: format!("{base}/helm"),
+            prometheus: format!("{base}/prometheus"),
             os: "linux",
             proxy: None,
         }
@@ -183,8 +198,8 @@ mod tests {
     #[test]
     fn plain_files_and_archives_become_programs() {
         let folder = tempfile::tempdir().unwrap();
-        releases("kubectl").install(&[Tool::Etcd, Tool::Kubectl], folder.path()).unwrap();
-        for name in ["etcd", "kubectl"] {
+        releases("kubectl").install(&[Tool::Etcd, Tool::Kubectl, Tool::Prometheus], folder.path()).unwrap();
+        for name in ["etcd", "kubectl", "prometheus"] {
             let path = folder.path().join(name);
             assert_eq!(fs::read_to_string(&path).unwrap(), name);
             assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o755);

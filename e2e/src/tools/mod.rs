@@ -1,5 +1,5 @@
-//! Gets the Kubernetes programs, once, into a cache: from a given folder, else from conda-forge, else from
-//! the upstream projects' releases.
+//! Gets the Kubernetes programs and Prometheus, once, into a cache: from a given folder, else from conda-forge,
+//! else from the upstream projects' releases.
 
 mod conda;
 mod download;

@@ -1,4 +1,4 @@
-//! The Kubernetes programs that local fleets need, with their names and versions.
+//! The programs that local fleets need, with their names and versions.
 
 pub(super) const KUBERNETES_VERSION: &str = "1.34.3";
 /// A patch of the oldest minor release that the charts' `kubeVersion` admits.
@@ -16,6 +16,7 @@ pub enum Tool {
     Scheduler,
     Kubelet,
     Proxy,
+    Prometheus,
 }
 
 impl Tool {
@@ -36,6 +37,7 @@ impl Tool {
             Self::Scheduler => "kube-scheduler",
             Self::Kubelet => "kubelet",
             Self::Proxy => "kube-proxy",
+            Self::Prometheus => "prometheus",
         }
     }
 
@@ -53,6 +55,8 @@ impl Tool {
             Self::Etcd => "3.6.5",
             Self::Helm => "4.2.0",
             Self::Helm3 => "3.19.0",
+            // The latest that conda-forge has.
+            Self::Prometheus => "2.34.0",
             Self::OldestApiServer => OLDEST_KUBERNETES_VERSION,
             _ => KUBERNETES_VERSION,
         }

@@ -51,7 +51,7 @@ fn a_bad_worker_or_stateful_set_is_named_and_an_autoscaler_owns_a_workers_replic
 fn old_config_stays_while_a_job_runs_and_a_dropped_cron_job_waits_for_no_rollout() -> Result<()> {
     let fleet = TestFleet::start()?;
     let a = fleet.join("a")?;
-    let cron_jobs = json!([{"name": "digest", "schedule": "0 6 * * *", "per": "Cluster"}]);
+    let cron_jobs = json!([{"name": "digest", "schedule": "0 6 * * *", "per": "Cluster", "image": "digest:keeps-running"}]);
     fleet.deploy("shop", spec().config("KEY", "first").set("cronJobs", cron_jobs))?;
     let config_names = || {
         anyhow::Ok(
