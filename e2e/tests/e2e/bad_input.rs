@@ -12,13 +12,16 @@ use flotilla_e2e::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{HUB_NAMESPACE, TestFleet, assert_contains, assert_one_line, condition, spec, web_app};
+use crate::harness::{
+    HUB_NAMESPACE, SpecBuilder, TestFleet, assert_contains, assert_one_line, condition, spec, web_app,
+};
 
 #[test]
 fn crd_validation_rejects_bad_fields_by_name_without_a_hub() -> Result<()> {
     let fleet = TestFleet::unstarted()?;
     check_invalid_web_apps(&fleet);
     check_whole_app_rules(&fleet)?;
+    check_gate_rules(&fleet)?;
     check_valid_web_apps(&fleet)?;
     check_member_cluster_rules(&fleet)
 }
@@ -141,6 +144,65 @@ fn check_whole_app_rules(fleet: &TestFleet) -> Result<()> {
         at_limits = at_limits.set(field, entries(limit));
     }
     fleet.create_app("at-limits", at_limits)
+}
+
+fn check_gate_rules(fleet: &TestFleet) -> Result<()> {
+    let hook = |hook: Value| spec().set("hooks.before", json!([hook]));
+    let check = |settings: Value| spec().check("errors", "up", settings);
+    let hooks = |prefix: &str, count| {
+        (0..count).map(|number| json!({"name": format!("{prefix}{number}")})).collect::<Value>()
+    };
+    let with_hooks = |before, after| {
+        spec().set("hooks", json!({"before": hooks("b", before), "after": hooks("a", after)}))
+    };
+    let with_checks = |base: SpecBuilder, count| {
+        (0..count).fold(base, |spec, number| {
+            spec.check(&format!("n{number}"), &"q".repeat(2048), json!({"min": 1}))
+        })
+    };
+    for (invalid, expected) in [
+        (hook(json!({"command": ["migrate"]})), "spec.hooks.before[0].name: Required value"),
+        (hook(json!({"name": "db:migrate"})), "spec.hooks.before[0].name: Invalid value"),
+        (hook(json!({"name": "a", "per": "Region"})), "spec.hooks.before[0].per: Unsupported value"),
+        (
+            hook(json!({"name": "a", "per": "Fleet", "perLabel": "region"})),
+            "give only one of per and perLabel",
+        ),
+        (hook(json!({"name": "a", "timeout": "soon"})), "spec.hooks.before[0].timeout: Invalid value"),
+        (hook(json!({"name": "a", "retries": -1})), "spec.hooks.before[0].retries: Invalid value: -1"),
+        (hook(json!({"name": "a", "retries": 101})), "spec.hooks.before[0].retries: Invalid value: 101"),
+        (with_hooks(9, 8), "an app may have at most 16 hooks"),
+        (check(json!({})), "a check needs a bound: max, min or maxRise"),
+        (check(json!({"max": "1%"})), "spec.rollout.checks[0].max: Invalid value"),
+        (check(json!({"maxRise": "20"})), "spec.rollout.checks[0].maxRise: Invalid value"),
+        (check(json!({"maxRise": "-5%"})), "spec.rollout.checks[0].maxRise: Invalid value"),
+        (
+            check(json!({"max": 1, "failureLimit": 16})),
+            "spec.rollout.checks[0].failureLimit: Invalid value: 16",
+        ),
+        (check(json!({"max": 1, "onNoData": "Skip"})), "spec.rollout.checks[0].onNoData: Unsupported value"),
+        (
+            check(json!({"max": 1})).check("errors", "up", json!({"min": 1})),
+            "spec.rollout.checks[1]: Duplicate value",
+        ),
+        (spec().check("errors", "", json!({"max": 1})), "spec.rollout.checks[0].query: Invalid value"),
+        (
+            spec().check("errors", &"q".repeat(2049), json!({"max": 1})),
+            "spec.rollout.checks[0].query: Too long",
+        ),
+        (with_checks(spec(), 17), "checks: Too many: 17: must have at most 16 items"),
+    ] {
+        let invalid = Value::from(invalid);
+        assert_contains(fleet.create_app("shop", invalid.clone()).expect_err(&invalid.to_string()), expected);
+    }
+
+    // Only an agent's flags can name a Prometheus.
+    let with_url = web_app("shop", check(json!({"max": 1, "url": "http://prometheus"})).image("shop"));
+    assert_contains(
+        fleet.kubectl_with(&["apply"], with_url).unwrap_err(),
+        "unknown field \"spec.rollout.checks[0].url\"",
+    );
+    fleet.create_app("gates-at-limits", with_checks(with_hooks(8, 8), 16))
 }
 
 fn check_valid_web_apps(fleet: &TestFleet) -> Result<()> {

@@ -95,6 +95,14 @@ impl SpecBuilder {
         self.push("rollout.stages", stage.0)
     }
 
+    /// Appends a check that is measured every second from the moment that a cluster is Ready.
+    pub fn check(self, name: &str, query: &str, mut settings: Value) -> Self {
+        for (field, value) in [("name", name), ("query", query), ("delay", "0s"), ("interval", "1s")] {
+            settings[field] = json!(value);
+        }
+        self.push("rollout.checks", settings)
+    }
+
     fn push(mut self, path: &str, item: Value) -> Self {
         match self.field_mut(path) {
             Value::Array(items) => items.push(item),
