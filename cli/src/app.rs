@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, anyhow};
 use flotilla_crds::{
-    CronJobRow, CronJobState, Decision, Request, Stored, WebApp, WebAppStatus,
+    Check, CronJobRow, CronJobState, Decision, Request, RolloutStatus, Stored, WebApp, WebAppStatus,
     condition::{self, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
@@ -28,6 +28,14 @@ pub trait WebAppExt {
     fn is_observed(&self) -> bool;
 
     fn readiness(&self) -> AppReadiness<'_>;
+
+    fn rollout(&self) -> Option<&RolloutStatus>;
+
+    /// Returns `spec.rollout.checks`, or none if the spec is unreadable.
+    fn checks(&self) -> &[Check];
+
+    /// Returns the clusters that the app is assigned to and is not leaving.
+    fn staying_clusters(&self) -> Result<BTreeSet<&ClusterName>>;
 
     /// Returns the cron jobs that no cluster runs at present. They do not keep the app from being Ready.
     fn unscheduled_cron_jobs(&self) -> impl Iterator<Item = &CronJobRow>;
@@ -73,6 +81,22 @@ impl WebAppExt for Stored<WebApp> {
                 message: "the hub has not seen this spec yet",
             },
         }
+    }
+
+    fn rollout(&self) -> Option<&RolloutStatus> {
+        self.status.as_ref().ok()?.rollout.as_ref()
+    }
+
+    fn checks(&self) -> &[Check] {
+        let rollout = self.spec.as_ref().ok().and_then(|spec| spec.rollout.as_ref());
+        rollout.and_then(|rollout| rollout.checks.as_deref()).unwrap_or_default()
+    }
+
+    fn staying_clusters(&self) -> Result<BTreeSet<&ClusterName>> {
+        let status = self.readable_status()?;
+        let assigned: BTreeSet<_> = status.assignments.iter().flat_map(|group| &group.clusters).collect();
+        let leaving: BTreeSet<_> = status.leaving.iter().flat_map(|group| &group.clusters).collect();
+        Ok(&assigned - &leaving)
     }
 
     fn unscheduled_cron_jobs(&self) -> impl Iterator<Item = &CronJobRow> {

@@ -7,7 +7,7 @@ use flotilla_crds::{Request, Stored, WebApp};
 use flotilla_planner::format::command;
 use flotilla_proto::AppId;
 use kube::{
-    Api,
+    Api, ResourceExt,
     api::{ListParams, Patch},
 };
 use serde_json::{Value, json};
@@ -72,6 +72,23 @@ impl ApiClient {
         self.call(&action, api.patch(&id.name, &patch_params(), &Patch::Merge(patch))).await.map(drop)
     }
 
+    /// Removes an annotation, unless someone else has changed it from `value` in the meantime.
+    pub async fn remove_annotation_if_equal(&self, name: &str, key: &str, value: &str) -> Result<()> {
+        let path = format!("/metadata/annotations/{}", key.replace('/', "~1"));
+        let operations =
+            json!([{"op": "test", "path": path, "value": value}, {"op": "remove", "path": path}]);
+        let (api, patch) = (self.apps_api(), Patch::<()>::Json(serde_json::from_value(operations)?));
+        let Err(error) = self.call(&format!("change {name}"), api.patch(name, &patch_params(), &patch)).await
+        else {
+            return Ok(());
+        };
+        // The API server answers a failed test like any other invalid patch, so only the object can tell which it was.
+        let app = self.call("read the WebApp", api.get_opt(name)).await?;
+        let is_left =
+            app.is_some_and(|app| app.annotations().get(key).is_some_and(|current| current == value));
+        if is_left { Err(error) } else { Ok(()) }
+    }
+
     /// Reads the spec, lets `edit` change it, and writes it back. It starts again after a conflict, which the hub's
     /// status writes often cause. The spec is raw JSON, so that fields from a later release are kept.
     pub async fn edit_spec(&self, name: &str, edit: impl Fn(&mut Value) -> Result<()>) -> Result<()> {
@@ -101,9 +118,19 @@ impl ApiClient {
         request: Request,
         request_id: &str,
     ) -> Result<Stored<WebApp>> {
+        self.send_request_with_value(app, request, request_id, request_id).await
+    }
+
+    /// Works like [`Self::send_request`], for a request whose annotation holds more than its id.
+    pub async fn send_request_with_value(
+        &self,
+        app: &Stored<WebApp>,
+        request: Request,
+        request_id: &str,
+        value: &str,
+    ) -> Result<Stored<WebApp>> {
         let id = app.id();
-        self.patch_app(&id, &json!({"metadata": {"annotations": {request.annotation(): request_id}}}))
-            .await?;
+        self.patch_app(&id, &json!({"metadata": {"annotations": {request.annotation(): value}}})).await?;
 
         let was_awaited = app.awaited_request_id(request).is_some();
         let is_handled =

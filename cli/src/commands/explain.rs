@@ -35,6 +35,7 @@ pub struct ExplainArgs {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct ExplainOutput<'a> {
     /// No hub is leading, so the status may be out of date.
     stale: bool,
@@ -44,6 +45,8 @@ struct ExplainOutput<'a> {
     reason: &'a str,
     message: &'a str,
     rollout: Option<&'a RolloutStatus>,
+    /// What a user can do about the hooks and checks in `rollout`.
+    next_steps: Vec<String>,
     clusters: Vec<ClusterExplanation>,
     warnings: &'a [String],
 }
@@ -96,7 +99,8 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
     }
     let stale = client.warn_if_no_leader().await;
 
-    let header = AppStatusView::of(&app).header();
+    let view = AppStatusView::of(&app);
+    let header = view.header();
     // The header already shows the warnings that are also in the status.
     let other_warnings = preview.warnings.iter().filter(|warning| !header.contains(*warning));
     let warning_lines = text::lines(other_warnings.map(|warning| format!("Warning:   {warning}")));
@@ -111,6 +115,7 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
         reason: readiness.reason,
         message: readiness.message,
         rollout: app.readable_status()?.rollout.as_ref(),
+        next_steps: view.next_steps,
         clusters,
         warnings: &preview.warnings,
     };

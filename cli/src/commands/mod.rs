@@ -186,9 +186,20 @@ mod tests {
 
     #[test]
     fn every_command_about_an_app_takes_its_namespace_from_the_name() {
-        let rollout_commands =
-            ["status", "history", "promote", "pause", "resume", "abort", "retry", "undo", "restart"]
-                .map(|verb| format!("rollout {verb}"));
+        let rollout_commands = [
+            "status",
+            "history",
+            "promote",
+            "pause",
+            "resume",
+            "abort",
+            "retry",
+            "undo",
+            "restart",
+            "check",
+            "skip --hook a",
+        ]
+        .map(|verb| format!("rollout {verb}"));
         let other_commands = [
             "status",
             "explain",

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use flotilla_crds::{Request, WebAppStatus};
+use flotilla_crds::Request;
 use flotilla_proto::ClusterName;
 use serde::Serialize;
 
@@ -49,8 +49,8 @@ pub async fn run(client: &ApiClient, args: RebalanceArgs) -> Result<()> {
     let request_id = format!("{:08x}", rand::random::<u32>());
     let rebalanced_app = client.send_request(&app, Request::Rebalance, &request_id).await?;
 
-    let previous = staying_clusters(app.readable_status()?);
-    let current = staying_clusters(rebalanced_app.readable_status()?);
+    let previous = app.staying_clusters()?;
+    let current = rebalanced_app.staying_clusters()?;
     let (gained, lost) = (&current - &previous, &previous - &current);
     let mut moves = Vec::new();
     for (direction, clusters) in [("onto", &gained), ("off", &lost)] {
@@ -64,11 +64,4 @@ pub async fn run(client: &ApiClient, args: RebalanceArgs) -> Result<()> {
         format!("Rebalancing {name}: {}.\n", moves.join("; "))
     };
     args.output.print_result(&RebalanceOutput { app: app.id().to_string(), gained, lost }, &text)
-}
-
-/// Returns the clusters that the app is assigned to and is not leaving.
-fn staying_clusters(status: &WebAppStatus) -> BTreeSet<&ClusterName> {
-    let assigned: BTreeSet<_> = status.assignments.iter().flat_map(|group| &group.clusters).collect();
-    let leaving: BTreeSet<_> = status.leaving.iter().flat_map(|group| &group.clusters).collect();
-    &assigned - &leaving
 }

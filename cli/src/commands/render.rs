@@ -1,13 +1,12 @@
 //! `flotilla render`: prints an app's children for one cluster, using the hub's renderer. It never reads a Secret.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use flotilla_crds::{Per, Stored, WebApp, WebAppSpec, blocks::StringMap};
 use flotilla_planner::{placement_matches, preview};
 use flotilla_proto::{AppId, ClusterName, label};
 use kube::ResourceExt;
-use serde_json::Value;
 
 use super::app_arg::{self, AppReference};
 use crate::{
@@ -49,10 +48,13 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
     let cluster = &args.cluster;
     let default_namespace = connection.namespace.clone().unwrap_or("default".into());
     let RenderSource { apps, cluster_labels } = match &args.filename {
-        Some(path) => RenderSource {
-            apps: read_apps(path, args.app.as_ref())?,
-            cluster_labels: args.labels.into_iter().collect(),
-        },
+        Some(path) => {
+            let (name, namespace) = args.app.map(|app| (app.name, app.namespace)).unzip();
+            RenderSource {
+                apps: manifest::read_apps(path, name.as_deref(), namespace.flatten().as_deref())?,
+                cluster_labels: args.labels.into_iter().collect(),
+            }
+        }
         None => {
             let name = args.app.map(|app| app.name).unwrap_or_default();
             read_from_hub(&connection.connect().await?, &name, cluster).await?
@@ -109,25 +111,6 @@ fn runs_on_every_cluster(spec: &WebAppSpec, job: &str, cluster: &ClusterName, la
         .rev()
         .find(|entry| entry.name == job && (entry.per.is_some() || entry.per_label.is_some()))
         .is_some_and(|entry| entry.per == Some(Per::Cluster))
-}
-
-/// Reads the WebApps in a file or folder: all of them, or only `wanted`.
-fn read_apps(path: &Path, wanted: Option<&AppReference>) -> Result<Vec<Stored<WebApp>>> {
-    let mut objects = manifest::read(path)?;
-    objects
-        .retain(|object| object["kind"] == "WebApp" && wanted.is_none_or(|wanted| is_match(object, wanted)));
-    ensure!(!objects.is_empty(), "{} holds no such WebApp", path.display());
-    let parse = |object| serde_json::from_value(object).context("a WebApp's metadata is malformed");
-    objects.into_iter().map(parse).collect()
-}
-
-/// Returns whether the manifest is the wanted app's. One that has no namespace could be applied to any namespace.
-fn is_match(object: &Value, wanted: &AppReference) -> bool {
-    let is_in_namespace = match (object["metadata"]["namespace"].as_str(), &wanted.namespace) {
-        (Some(namespace), Some(wanted_namespace)) => namespace == wanted_namespace,
-        _ => true,
-    };
-    is_in_namespace && object["metadata"]["name"] == wanted.name
 }
 
 async fn read_from_hub(client: &ApiClient, name: &str, cluster: &ClusterName) -> Result<RenderSource> {

@@ -1,4 +1,4 @@
-//! The page for one app: its parts, its rollout's stages, its clusters and its revisions.
+//! The page for one app: its parts, its rollout's stages and gates, its clusters and its revisions.
 
 use anyhow::Result;
 use flotilla_crds::{
@@ -12,6 +12,7 @@ use super::{
         NamedCopy, app_name, cluster_link, copies_table, facts_list, hub_message, safe_text, state_icon,
         table_header,
     },
+    gates,
     search::PageQuery,
 };
 use crate::{
@@ -47,6 +48,7 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
             Some(rollout) => (stage_cards(app, rollout)),
             None => p.muted { "No rollout has started." },
         }
+        (gates::render(app))
         h2 { "Clusters" }
         (copies_table("clusters", copies.collect(), query))
         h2 { "Revisions" }

@@ -9,6 +9,7 @@ mod components;
 mod data;
 mod fleet_page;
 mod fleet_selection;
+mod gates;
 mod layout;
 mod search;
 mod server;

@@ -114,3 +114,35 @@ fn a_whole_app_shows_its_parts_and_its_cluster_the_notes_and_allowed_kinds() {
         assert!(page.contains(expected), "{expected} is not in {page}");
     }
 }
+
+#[test]
+fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
+    let hook = json!({
+        "name": "smoke", "when": "After", "state": "Failed", "clusters": 2, "cluster": "a", "job": "shop-smoke-r2",
+        "exitCode": 3, "message": "<script>\u{202e} run `this`",
+    });
+    let check = json!({
+        "name": "errors", "state": "Failed", "cluster": "a", "query": "up{a=\"<b>\"}", "reading": "0.5",
+        "bound": "at most 0.01",
+    });
+    let rollout = json!({
+        "revision": 2, "phase": "RolledBack", "since": "2027-01-05T12:00:00Z", "message": "",
+        "hooks": [hook], "checks": [check],
+    });
+    let status = json!({"rollout": rollout, "awaiting": {"skip": "1"}});
+    let app = json!({"metadata": {"namespace": "team", "name": "shop"}, "status": status});
+    let app = serde_json::from_value(app).unwrap();
+    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    for expected in [
+        "a</a> and 1 more",
+        "Exit code</dt><dd><bdi>3<",
+        r"&lt;script&gt;\u{202e} run `this`",
+        "Worst reading</dt><dd><bdi>0.5<",
+        "at most 0.01",
+        "up{a=&quot;&lt;b&gt;&quot;}",
+        "<code><bdi>kubectl logs job/shop-smoke-r2 -n team<",
+        "<code><bdi>flotilla rollout skip shop -n team --check errors<",
+    ] {
+        assert!(page.contains(expected), "{expected} is not in {page}");
+    }
+}

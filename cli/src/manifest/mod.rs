@@ -12,7 +12,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use flotilla_crds::WebApp;
+use flotilla_crds::{Stored, WebApp};
 use flotilla_planner::format::short_list;
 use kube::Resource;
 use serde_json::Value;
@@ -38,6 +38,30 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
         terminal::warn(&format!("{}: {warning}", path.display()));
     }
     Ok(objects)
+}
+
+/// Reads the WebApps in a file or folder that have this name and namespace, as far as those are given. A WebApp that
+/// has no namespace could be applied to any.
+pub fn read_apps(path: &Path, name: Option<&str>, namespace: Option<&str>) -> Result<Vec<Stored<WebApp>>> {
+    let is_wanted = |app: &Value| {
+        let namespaces = app["metadata"]["namespace"].as_str().filter(|own| !own.is_empty()).zip(namespace);
+        name.is_none_or(|name| app["metadata"]["name"] == name)
+            && namespaces.is_none_or(|(own, wanted)| own == wanted)
+    };
+    let apps = read(path)?.into_iter().filter(|object| object["kind"] == "WebApp");
+    let (wanted, others): (Vec<_>, Vec<_>) = apps.partition(is_wanted);
+    let title = |app: &Value| {
+        let parts = ["namespace", "name"].map(|field| app["metadata"][field].as_str());
+        Vec::from_iter(parts.into_iter().flatten()).join("/")
+    };
+    let hint = if others.is_empty() {
+        String::new()
+    } else {
+        format!(", only {}", short_list(others.iter().map(title)))
+    };
+    ensure!(!wanted.is_empty(), "{} holds no such WebApp{hint}", path.display());
+    let parse = |object| serde_json::from_value(object).context("a WebApp's metadata is malformed");
+    wanted.into_iter().map(parse).collect()
 }
 
 /// Replaces each folder among `paths` with the manifests in it.

@@ -11,6 +11,7 @@ use super::{
     app_parts::AppParts,
     causes::{self, SharedCause},
     copy_row::CopyRow,
+    gates,
     text::{self, names_cell, or_dash},
 };
 use crate::app::WebAppExt;
@@ -33,6 +34,8 @@ pub struct AppStatusView {
     /// Which Secret is not being delivered, and why.
     secrets: Option<String>,
     rollout: Option<RolloutStatus>,
+    /// What a user can do about the hooks and checks in `rollout`.
+    pub next_steps: Vec<String>,
     /// The ids that requests such as `rollout promote` must name.
     awaiting: Requests,
     revision: Option<i64>,
@@ -64,6 +67,7 @@ impl AppStatusView {
             placement: message_of(Type::Placed),
             secrets: message_of(Type::SecretsDelivered),
             rollout: status.rollout.clone(),
+            next_steps: gates::next_steps(app),
             awaiting: status.awaiting.clone(),
             revision: status.revision,
             replicas: status.replicas,
@@ -108,9 +112,9 @@ impl AppStatusView {
         {
             lines.push(format!("Rollout:   {}", rollout.message));
         }
-        lines.extend(
-            self.parts.lines().into_iter().map(|(label, text)| format!("{:11}{text}", format!("{label}:"))),
-        );
+        lines.extend(self.rollout.iter().flat_map(gates::lines).map(text::labelled));
+        lines.extend(self.next_steps.iter().map(|step| text::labelled(("Next", step))));
+        lines.extend(self.parts.lines().into_iter().map(text::labelled));
         text::lines(lines)
     }
 

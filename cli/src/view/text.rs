@@ -26,6 +26,12 @@ pub fn lines(lines: impl IntoIterator<Item: AsRef<str>>) -> String {
     lines.into_iter().map(|line| sanitize(line.as_ref()) + "\n").collect()
 }
 
+/// Formats a line of a header, whose texts all start in the same column. An empty label continues the line before.
+pub fn labelled((label, text): (&str, impl AsRef<str>)) -> String {
+    let label = if label.is_empty() { String::new() } else { format!("{label}:") };
+    format!("{label:11}{}", text.as_ref())
+}
+
 pub fn indent(text: &str, spaces: usize) -> String {
     text.lines().map(|line| format!("{:spaces$}{line}", "").trim_end().to_owned() + "\n").collect()
 }

@@ -1,8 +1,8 @@
 //! The short `flotilla rollout` subcommands. `promote`, `abort` and `retry` send the hub a request. `pause`, `resume`
 //! and `restart` patch the spec. Each waits for the hub, and then prints the rollout's new state.
 
-use anyhow::{Result, bail};
-use flotilla_crds::{Request, RolloutStatus, Stored, WebApp};
+use anyhow::{Context, Result};
+use flotilla_crds::{HookRow, HookState, Request, RolloutStatus, Stored, WebApp};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -11,7 +11,7 @@ use crate::{
     app::WebAppExt,
     client::ApiClient,
     commands::app_arg::AppArg,
-    view::{output::OutputArg, text},
+    view::{output::OutputArg, terminal, text},
 };
 
 #[derive(clap::Args)]
@@ -42,7 +42,12 @@ pub async fn abort(client: &ApiClient, args: ControlArgs) -> Result<()> {
 }
 
 pub async fn retry(client: &ApiClient, args: ControlArgs) -> Result<()> {
-    let app = send_request(client, &args.app.name, Request::Retry, "no failed rollout").await?;
+    let app = client.get_observed_app(&args.app.name).await?;
+    let request_id = awaited_id(&app, Request::Retry, "no failed rollout or hook")?;
+    warn_of_hooks_that_may_run(&app, "the retry can run it a second time, even alongside the first", |row| {
+        row.state == HookState::Unknown
+    });
+    let app = client.send_request(&app, Request::Retry, &request_id).await?;
     print_rollout(args.output, "Retrying", &app)
 }
 
@@ -71,10 +76,23 @@ async fn send_request(
     what_is_missing: &str,
 ) -> Result<Stored<WebApp>> {
     let app = client.get_observed_app(name).await?;
-    let Some(request_id) = app.awaited_request_id(request) else {
-        bail!("{name} has {what_is_missing}: {}", rollout_message(&app));
-    };
-    client.send_request(&app, request, &request_id).await
+    client.send_request(&app, request, &awaited_id(&app, request, what_is_missing)?).await
+}
+
+pub(super) fn awaited_id(app: &Stored<WebApp>, request: Request, what_is_missing: &str) -> Result<String> {
+    app.awaited_request_id(request)
+        .with_context(|| format!("{} has {what_is_missing}: {}", app.id().name, rollout_message(app)))
+}
+
+pub(super) fn warn_of_hooks_that_may_run(
+    app: &Stored<WebApp>,
+    consequence: &str,
+    is_affected: impl Fn(&HookRow) -> bool,
+) {
+    for row in app.rollout().iter().flat_map(|rollout| &rollout.hooks).filter(|row| is_affected(row)) {
+        let place = row.cluster.as_ref().map(|cluster| format!(" on {cluster}")).unwrap_or_default();
+        terminal::warn(&format!("the hook {} may still be running{place}; {consequence}", row.name));
+    }
 }
 
 /// Merges `spec_patch` into the spec, and returns the app once the hub has observed the change.
@@ -97,6 +115,5 @@ pub(super) fn print_rollout(output: OutputArg, verb: &str, app: &Stored<WebApp>)
 }
 
 fn rollout_message(app: &Stored<WebApp>) -> &str {
-    let rollout = app.status.as_ref().ok().and_then(|status| status.rollout.as_ref());
-    rollout.map_or("it has no revision yet", |rollout| &rollout.message)
+    app.rollout().map_or("it has no revision yet", |rollout| &rollout.message)
 }

@@ -1,7 +1,9 @@
 //! `flotilla rollout`: follows and controls an app's rollout.
 
+mod check;
 mod control;
 mod history;
+mod skip;
 mod status;
 mod undo;
 
@@ -34,9 +36,19 @@ pub enum RolloutCommand {
     /// End the rollout, and return its clusters to the stable revision; the spec stays as it is
     #[command(after_help = "Example:\n  flotilla rollout abort shop")]
     Abort(ControlArgs),
-    /// Start a failed or aborted rollout again, from its first stage
+    /// Start a failed or aborted rollout again, from its first stage, or run again a hook that failed or whose outcome is unknown
     #[command(after_help = "Example:\n  flotilla rollout retry shop")]
     Retry(ControlArgs),
+    /// Pass one hook or check for the spec's revision; a rollout that had failed starts again
+    #[command(
+        after_help = "Examples:\n  flotilla rollout skip shop --hook migrate\n  flotilla rollout skip shop --check errors"
+    )]
+    Skip(skip::SkipArgs),
+    /// Run the queries of an app's checks now, and print each cluster's reading; exits 0 only if all are good
+    #[command(
+        after_help = "Examples:\n  flotilla rollout check shop\n  flotilla rollout check shop -f shop.yaml --cluster fra-1"
+    )]
+    Check(check::CheckArgs),
     /// Edit the spec back to an earlier revision
     #[command(after_help = "Examples:\n  flotilla rollout undo shop\n  flotilla rollout undo shop --to 3")]
     Undo(undo::UndoArgs),
@@ -54,6 +66,8 @@ pub async fn run(client: &ApiClient, command: RolloutCommand) -> Result<()> {
         RolloutCommand::Resume(args) => control::resume(client, args).await,
         RolloutCommand::Abort(args) => control::abort(client, args).await,
         RolloutCommand::Retry(args) => control::retry(client, args).await,
+        RolloutCommand::Skip(args) => skip::run(client, args).await,
+        RolloutCommand::Check(args) => check::run(client, args).await,
         RolloutCommand::Undo(args) => undo::run(client, args).await,
         RolloutCommand::Restart(args) => control::restart(client, args).await,
     }

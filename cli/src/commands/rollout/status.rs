@@ -18,6 +18,7 @@ use crate::{
     client::{ApiClient, WatchCache},
     commands::app_arg::AppArg,
     view::{
+        gates,
         output::OutputArg,
         progress::ProgressLines,
         stage::{StageLabel, cluster_counts},
@@ -43,6 +44,7 @@ pub struct RolloutStatusArgs {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct RolloutStatusOutput {
     /// No hub was leading when the command started.
     stale: bool,
@@ -51,6 +53,8 @@ struct RolloutStatusOutput {
     error: Option<String>,
     skipped: Vec<SkippedCluster>,
     rollout: Option<RolloutStatus>,
+    /// What a user can do about the hooks and checks in `rollout`.
+    next_steps: Vec<String>,
 }
 
 /// A cluster that does not run the revision although the rollout is complete, such as an unreachable one.
@@ -94,6 +98,7 @@ pub async fn run(client: &ApiClient, args: RolloutStatusArgs) -> Result<()> {
             .map(|row| SkippedCluster { cluster: row.name, reason: row.reason })
             .collect(),
         rollout: follower.rollout,
+        next_steps: follower.next_steps,
     };
     let mut lines = Vec::new();
     if let Some(revision) = follower.revision
@@ -106,6 +111,7 @@ pub async fn run(client: &ApiClient, args: RolloutStatusArgs) -> Result<()> {
             .iter()
             .map(|SkippedCluster { cluster, reason }| format!("  skipped {cluster}: {reason}")),
     );
+    lines.extend(data.next_steps.iter().map(|step| format!("Next: {step}")));
 
     // A failed rollout takes precedence over a failure to print, because `main` exits with 0 for a broken pipe.
     let print_result = args.output.print_result(&data, &text::lines(lines));
@@ -123,13 +129,14 @@ struct RolloutFollower {
     revision: Option<i64>,
     /// The latest `status.rollout`, if it describes that revision.
     rollout: Option<RolloutStatus>,
+    next_steps: Vec<String>,
     completion: RolloutCompletion,
 }
 
 impl RolloutFollower {
     fn new(required_image: Option<String>) -> Self {
         let completion = RolloutCompletion::InProgress("waiting for the API server".into());
-        Self { required_image, revision: None, rollout: None, completion }
+        Self { required_image, revision: None, rollout: None, next_steps: Vec::new(), completion }
     }
 
     /// Shows the rollout's progress until it is complete or has failed.
@@ -144,10 +151,14 @@ impl RolloutFollower {
             cache.wait_for_fresh_data().await;
             let app = cache.iter().next();
             self.completion = self.evaluate(app);
-            let rollout = app.and_then(|app| app.status.as_ref().ok()?.rollout.clone());
-            self.rollout = rollout.filter(|rollout| Some(rollout.revision) == self.revision);
+            let followed = app
+                .filter(|app| app.rollout().is_some_and(|rollout| Some(rollout.revision) == self.revision));
+            self.rollout = followed.and_then(WebAppExt::rollout).cloned();
+            self.next_steps = followed.map(gates::next_steps).unwrap_or_default();
 
             let mut lines = self.rollout.as_ref().map(stage_lines).unwrap_or_default();
+            let gate_lines = self.rollout.iter().flat_map(gates::lines);
+            lines.extend(gate_lines.map(|line| format!("  {}", text::labelled(line))));
             if let RolloutCompletion::InProgress(waiting_for) = &self.completion {
                 lines.push(format!("{name}: {waiting_for}"));
             }
