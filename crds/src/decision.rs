@@ -179,6 +179,9 @@ pub struct GateMemory {
     pub skipped: BTreeSet<SkippedGate>,
     #[serde(skip_serializing_if = "is_default")]
     pub runs: Vec<HookRun>,
+    /// The clusters that the revision became stable without. They run its `before` hooks when they catch up.
+    #[serde(skip_serializing_if = "is_default")]
+    pub behind: BTreeSet<ClusterName>,
 }
 
 /// One run of a hook with `per: Fleet` or `perLabel`. It is stored before the cluster is told.

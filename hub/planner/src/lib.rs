@@ -14,6 +14,7 @@
 //! | `cron_jobs` | Chooses the cluster that runs each cron job with `per: Fleet` or `perLabel` |
 //! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
 //! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
+//! | `tasks` | The hooks and checks that agents carry out, and what their reports mean |
 //! | `render` | Turns a revision into one cluster's child set |
 //! | `model` | The input, the plan and the state that the stages share |
 //! | `revision`, `format` | Revisions and their stored form; phrases for messages |
@@ -33,6 +34,7 @@ mod revision;
 mod rollout;
 mod slicing;
 mod status;
+mod tasks;
 #[cfg(test)]
 mod tests;
 mod validation;

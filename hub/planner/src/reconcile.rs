@@ -100,6 +100,7 @@ fn decide_assuming<'a>(
     next.choose_cron_job_runners();
     next.forget_unused_revisions();
     next.render();
+    next.confirm_withdrawn_hooks();
     let takeover = next.check_unknown_copies()?;
     next.stamp(takeover);
     Ok(next)

@@ -7,9 +7,10 @@ mod desired;
 mod next;
 mod stamp;
 mod steps;
+mod tasks;
 mod unknown_copies;
 
 pub use cache::ReconcileCache;
 pub(crate) use context::AppContext;
-pub(crate) use desired::DesiredSlot;
+pub(crate) use desired::{DesiredSlot, DesiredTasks};
 pub(crate) use next::NextDecision;

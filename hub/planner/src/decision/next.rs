@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{Decision, RolloutPhase, WebAppStatus, blocks::StringMap};
+use flotilla_crds::{CheckRun, Decision, RolloutPhase, WebAppStatus, blocks::StringMap};
 use flotilla_proto::{Born, ClusterName, FormatVersion, StampHistory};
 
-use super::{context::AppContext, desired::DesiredSlot};
+use super::{
+    context::AppContext,
+    desired::{DesiredSlot, DesiredTasks},
+};
 use crate::{
     cron_jobs::CronJobOutcome,
     model::{
@@ -40,6 +43,9 @@ pub(crate) struct NextDecision<'a> {
     pub cron_jobs: CronJobOutcome,
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
     pub desired: BTreeMap<ClusterName, DesiredSlot>,
+    pub tasks: BTreeMap<ClusterName, DesiredTasks>,
+    /// The answer to `flotilla rollout check`.
+    pub check_run: Option<Box<CheckRun>>,
     pub render_errors: BTreeMap<ClusterName, String>,
     pub restriction: Restriction,
     /// Why the app needs the user to act. This becomes the `Stalled` condition.
@@ -69,6 +75,8 @@ impl<'a> NextDecision<'a> {
             rollout: RolloutOutcome { status: status.rollout.clone(), unready, ..RolloutOutcome::default() },
             cron_jobs: CronJobOutcome::default(),
             desired: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            check_run: None,
             render_errors: BTreeMap::new(),
             restriction: Restriction::default(),
             stall: None,

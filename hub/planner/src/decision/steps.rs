@@ -19,7 +19,7 @@ use crate::{
     model::{Explanation, Holds, Restriction, Share},
     placement::{self, PlacementContext},
     render::RevisionSet,
-    revision,
+    revision::{self, hooks},
     rollout::{self, RolloutContext},
 };
 
@@ -46,8 +46,13 @@ impl<'a> NextDecision<'a> {
     /// Chooses the clusters and their replica counts.
     pub fn place(&mut self, ValidSpec { spec, .. }: ValidSpec) {
         let AppContext { input, app, previous: status, .. } = self.context;
-        // A new cluster starts on the stable revision, so that a move never waits for a rollout.
-        let initial_revision = self.stored_stable_revision().unwrap_or(Share::NO_REVISION);
+        // A new cluster starts on the stable revision, so that a move never waits for a rollout. If it has hooks to run
+        // first, the rollout step gives it that revision afterwards.
+        let needs_no_hooks = |number: &i64| {
+            !self.revisions.get(*number).is_some_and(|stable| hooks::run_on_new_cluster(&stable.spec))
+        };
+        let initial_revision =
+            self.stored_stable_revision().filter(needs_no_hooks).unwrap_or(Share::NO_REVISION);
         let is_edited = app.metadata.generation != Some(status.observed_generation);
         let context = PlacementContext::new(
             input,
@@ -89,6 +94,7 @@ impl<'a> NextDecision<'a> {
         };
         self.rollout =
             rollout::roll_out(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);
+        self.stall = self.rollout.stall.take().or(self.stall.take());
         if self.rollout_phase() == Some(RolloutPhase::Complete) && self.stable_revision != Some(revision) {
             self.stable_revision = Some(revision);
             self.reload_revisions();
@@ -156,13 +162,14 @@ impl<'a> NextDecision<'a> {
             content.extend(format!("{}{}", hold.cluster, hold.until.0).into_bytes());
             self.requeue.schedule(hold.until.0);
         }
-        self.decision.content = Some(Digest::of(content));
 
         // A cluster that could not be rendered may still use a Secret that no other does.
         if self.desired.len() == self.assignments.shares.len() {
             self.decision.secrets.clear();
         }
         self.decision.secrets.extend(secrets);
+        self.add_tasks(&mut content);
+        self.decision.content = Some(Digest::of(content));
         self.desired
             .extend(self.assignments.removing().map(|cluster| (cluster.clone(), DesiredSlot::Remove)));
     }

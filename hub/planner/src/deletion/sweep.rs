@@ -56,7 +56,8 @@ pub(crate) fn sweep(
                         && sweep.claimed.insert(cluster.clone())
                     {
                         let held_until = copy.slot.and_then(|slot| slot.held_until);
-                        if let SyncState::Send(instruction) = issuer.compare(&desired, held_until, copy) {
+                        if let SyncState::Send(instruction) = issuer.compare(&desired, held_until, None, copy)
+                        {
                             sweep.instructions.push((cluster.clone(), instruction));
                         }
                     }

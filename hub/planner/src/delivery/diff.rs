@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use flotilla_proto::{Action, ClusterName};
 
-use super::issuer::{Issuer, SyncState, SyncStates};
+use super::{
+    issuer::{Issuer, SyncState, SyncStates},
+    tasks::sendable_tasks,
+};
 use crate::{
     decision::{DesiredSlot, NextDecision},
     model::{Holds, Restriction, runs_known_copy},
@@ -26,13 +29,27 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
         // A report that a cron job has stopped is final only once no earlier instruction can fit the slot.
         let stopping_share = shares.get(cluster).filter(|_| next.revisions.is_stopping_cron_job(cluster));
         let issuer = if stopping_share.is_some() { Issuer { fence: issuer.stamp, ..issuer } } else { issuer };
-        let state = issuer.compare(desired, held_until, copy);
+        let tasks = sendable_tasks(next, cluster);
+        // New `before` hooks go on their own. The current children may be ones that the agent refuses, and then only the
+        // revision that waits for those hooks can mend that.
+        let has_new_hooks = tasks.is_some_and(|tasks| {
+            tasks.plan.before.is_some() && copy.slot.and_then(|slot| slot.tasks) != Some(tasks.id)
+        });
+        let desired = if has_new_hooks { &DesiredSlot::TasksOnly } else { desired };
+        let state = issuer.compare(desired, held_until, tasks.map(|tasks| tasks.id), copy);
         if matches!(state, SyncState::InSync | SyncState::InFlight) {
             return Some(state);
         }
 
-        // A new stamp changes no child, so it is always safe.
-        if !matches!(&state, SyncState::Send(instruction) if instruction.action == Action::Restamp) {
+        // A new stamp changes no child, so it is always safe. `sendable_tasks` has made sure that the tasks are.
+        let is_safe = match &state {
+            SyncState::Send(instruction) => instruction.action == Action::Restamp,
+            SyncState::NeedsTasks(instruction) => {
+                instruction.action == Action::Restamp || *desired == DesiredSlot::TasksOnly
+            }
+            _ => false,
+        };
+        if !is_safe {
             let updates_known_copy =
                 desired.rendered().is_some() && runs_known_copy(input, decision, cluster);
             if next.restriction != Restriction::UnknownCopiesOnly && !updates_known_copy {
@@ -51,6 +68,7 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
                     next.placement.disqualified.contains(cluster)
                         || input.is_admitted_by(member) != Some(true)
                 }
+                DesiredSlot::TasksOnly => true,
                 // A removal can wait a long time for its cluster to reconnect, and by then no other copy may be serving.
                 DesiredSlot::Remove | DesiredSlot::Release => is_serving(cluster) && !is_served_elsewhere,
             };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::Decision;
-use flotilla_proto::{Action, AppId, Born, ClusterName, Instruction, Slot, Stamp};
+use flotilla_proto::{Action, AppId, Born, ClusterName, Instruction, Slot, Stamp, TaskSetId};
 use jiff::Timestamp;
 
 use crate::{decision::DesiredSlot, model::AppCopy};
@@ -19,7 +19,9 @@ pub(crate) enum SyncState {
     InFlight,
     /// This instruction is to be sent now.
     Send(Instruction),
-    /// Children are due, and wait until fewer bytes are in flight or until they have been rendered again.
+    /// This instruction is to be sent once its tasks have been rendered, which `throttle` does.
+    NeedsTasks(Instruction),
+    /// Children or tasks are due, and wait until fewer bytes are in flight or until they have been rendered again.
     Queued,
     /// An instruction is due, but is not safe to send yet.
     Withheld,
@@ -43,15 +45,28 @@ impl<'a> Issuer<'a> {
     }
 
     /// The caller must have checked that this issuer may replace the copy.
-    pub fn compare(&self, desired: &DesiredSlot, held_until: Option<Timestamp>, copy: &AppCopy) -> SyncState {
-        let intent = desired.intent();
+    pub fn compare(
+        &self,
+        desired: &DesiredSlot,
+        held_until: Option<Timestamp>,
+        tasks: Option<TaskSetId>,
+        copy: &AppCopy,
+    ) -> SyncState {
+        let running = copy
+            .slot
+            .map(|slot| slot.intent)
+            .filter(|intent| intent.is_run() && *desired == DesiredSlot::TasksOnly);
+        let intent = running.unwrap_or_else(|| desired.intent());
         // An older stamp is good enough. Otherwise adding one cluster would cause a write on all the others.
         let is_current = |slot: Slot| {
-            (slot.intent, slot.held_until) == (intent, held_until)
+            (slot.intent, slot.held_until, slot.tasks) == (intent, held_until, tasks)
                 && self.fence.is_at_or_before(slot.stamp)
                 && slot.stamp.is_at_or_before(self.stamp)
         };
-        let send = |action| SyncState::Send(self.instruction(action, held_until, copy));
+        let send = |action| match self.instruction(action, held_until, copy) {
+            instruction if tasks.is_some() => SyncState::NeedsTasks(instruction),
+            instruction => SyncState::Send(instruction),
+        };
         match copy.in_flight {
             None if copy.slot.is_some_and(is_current) => SyncState::InSync,
             Some(sent) if is_current(sent) => SyncState::InFlight,
@@ -60,7 +75,8 @@ impl<'a> Issuer<'a> {
         }
     }
 
-    /// Returns an instruction that changes only the hold, if that differs, for a copy whose children must not change.
+    /// Returns an instruction that changes the hold, if that differs, for a copy whose children must not change. It ends
+    /// any tasks too.
     pub fn update_hold(&self, held_until: Option<Timestamp>, copy: &AppCopy) -> Option<SyncState> {
         let is_due = copy.slot?.held_until != held_until && copy.in_flight.is_none();
         is_due.then(|| SyncState::Send(self.instruction(Action::Restamp, held_until, copy)))

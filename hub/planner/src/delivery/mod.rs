@@ -2,6 +2,7 @@
 
 mod diff;
 mod issuer;
+mod tasks;
 mod throttle;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 //! The hub offers a random id in `status.awaiting`. The user copies it into an annotation. The hub then acts and moves
 //! the id to `status.handled`, so that an old or reapplied annotation has no effect.
 
-use flotilla_crds::{Request, Requests, WebAppStatus};
+use flotilla_crds::{Request, Requests, SkippedGate, WebAppStatus};
 use flotilla_proto::{Digest, truncate_message};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -17,9 +17,9 @@ pub(crate) struct Approvals {
 
 impl Approvals {
     pub fn new(metadata: &ObjectMeta, previous: &WebAppStatus, random: u64) -> Self {
-        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry};
+        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry, Skip};
         let mut annotated = Requests::default();
-        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry] {
+        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry, Skip] {
             *annotated.id_mut(request) = request.id_in(metadata).cloned();
         }
         let mut approvals = Self {
@@ -49,6 +49,14 @@ impl Approvals {
     pub fn consume_any_new(&mut self, request: Request) -> bool {
         let Some(id) = self.annotated.id_mut(request).as_deref().map(truncate_message) else { return false };
         self.handled.id_mut(request).replace(id.clone()) != Some(id)
+    }
+
+    /// Works like `consume`, for an annotation that has the offered id and names one of `gates`. Returns that one.
+    pub fn consume_skip(&mut self, mut gates: impl Iterator<Item = SkippedGate>) -> Option<SkippedGate> {
+        let (annotated, id) = self.annotated.skip.as_ref().zip(self.awaiting.skip.as_ref())?;
+        let gate = gates.find(|gate| gate.annotation_value(id) == *annotated)?;
+        self.handled.skip = self.awaiting.skip.take();
+        Some(gate)
     }
 
     /// Offers an id for the request. The id stays the same until it is consumed or withdrawn.

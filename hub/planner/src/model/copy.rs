@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use flotilla_proto::{
-    AgentReason, Cause, ClusterName, Health, Instruction, Intent, Phase, Refusal, Report, Slot, Stamp,
+    AgentReason, Cause, CheckReport, ClusterName, Health, HookPhase, HookReport, Instruction, Intent, Phase,
+    Refusal, Report, Slot, Stamp,
 };
 use jiff::Timestamp;
 
@@ -20,6 +21,8 @@ pub struct AppCopy {
     pub(crate) in_flight: Option<Slot>,
     /// Whether that instruction only adds or removes a cron job, and so leaves the pods as they are.
     is_moving_cron_job: bool,
+    /// A preview has made this copy up from its row in the status, so it has no reports on hooks and checks.
+    pub(crate) is_from_status: bool,
     pub(crate) health: Health,
     pub(crate) refusal: Option<Refusal>,
     pub(crate) readiness: ReadinessHistory,
@@ -30,6 +33,7 @@ impl AppCopy {
         slot: None,
         in_flight: None,
         is_moving_cron_job: false,
+        is_from_status: false,
         health: Health {
             phase: Phase::Working,
             ready_replicas: 0,
@@ -88,6 +92,16 @@ impl AppCopy {
     /// Returns the names of the CronJobs that may run on the member.
     pub(crate) fn cron_jobs(&self) -> &[String] {
         self.health.details.as_ref().map_or(&[], |details| &details.cron_jobs)
+    }
+
+    /// Returns the report on a hook, unless it is the failure of a Job other than `job`.
+    pub(crate) fn hook(&self, id: &str, job: &str) -> Option<&HookReport> {
+        let report = self.health.details.as_ref()?.hooks.iter().find(|report| report.id == id)?;
+        Some(report).filter(|report| report.phase != HookPhase::Failed || report.job == job)
+    }
+
+    pub(crate) fn check(&self, id: &str) -> Option<&CheckReport> {
+        self.health.details.as_ref()?.checks.iter().find(|report| report.id == id)
     }
 
     /// Returns whether the slot tells the agent to run the app.

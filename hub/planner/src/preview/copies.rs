@@ -31,6 +31,7 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
         let health =
             Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), details, ..Health::default() };
         let mut copy = AppCopy::default();
+        copy.is_from_status = true;
         copy.record_report(
             Report { app: input.id.clone(), slot: Some(slot), health, refusal: None },
             input.now,

@@ -11,14 +11,15 @@ use flotilla_crds::{
 };
 use flotilla_proto::{AppId, ChildSet, ClusterName};
 use jiff::Timestamp;
+use serde_json::Value;
 
-use super::{capabilities::CapabilityCheck, copies, warnings};
+use super::{capabilities::CapabilityCheck, copies, gates, warnings};
 use crate::{
     cron_jobs::{self, CronJobContext},
     decision::{NextDecision, ReconcileCache},
     model::{
-        AppCopies, Assignments, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, ReconcileInput,
-        Share,
+        AppCopies, Assignments, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, MemberState,
+        ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -77,17 +78,31 @@ pub struct Preview {
     /// The clusters that cannot take the revision and so keep what they run, each with the cause and the fix.
     pub unable: BTreeMap<ClusterName, String>,
     pub warnings: Vec<String>,
+    /// The Jobs of the revision's hooks under their base names, in order, for each cluster that has some.
+    pub hook_jobs: BTreeMap<ClusterName, Vec<Value>>,
 }
 
 impl PreviewInput<'_> {
     /// Returns what the stored decision has each cluster run.
     pub fn current(&self) -> BTreeMap<ClusterName, ClusterPreview> {
+        self.render_current(render_all)
+    }
+
+    /// Returns the hooks' Jobs of the revision that each cluster has, as in [`Preview::hook_jobs`].
+    pub fn current_hook_jobs(&self) -> BTreeMap<ClusterName, Vec<Value>> {
+        self.render_current(render_hook_jobs)
+    }
+
+    fn render_current<T>(
+        &self,
+        render: fn(&RevisionSet, Shares) -> BTreeMap<ClusterName, T>,
+    ) -> BTreeMap<ClusterName, T> {
         let Ok(status) = &self.app.status else { return BTreeMap::new() };
         let Some(decision) = &status.decision else { return BTreeMap::new() };
         let shares = Assignments::from_status(status).shares.into_iter();
         let shares = shares.filter(|(_, share)| share.revision != Share::NO_REVISION);
         self.with_input(|input| {
-            render_all(&RevisionSet::new(&input, &RenderCache::default(), decision, None, None), shares)
+            render(&RevisionSet::new(&input, &RenderCache::default(), decision, None, None), shares.collect())
         })
     }
 
@@ -120,10 +135,22 @@ impl PreviewInput<'_> {
                     check.add(&cluster, member, &rendered);
                 }
             }
+            let members = run.members();
+            let mut warnings = [
+                warnings::collect(next, spec, *revision, &stages),
+                check.warnings(),
+                gates::warnings(spec, &members),
+            ]
+            .concat();
+            warnings.extend(gates::check_queries(spec, &members).err());
+            let mut unable =
+                if run.is_return() { BTreeMap::new() } else { gates::unable_to_measure(spec, &members) };
+            unable.extend(check.unable);
             Ok(Preview {
                 revision: revision.number,
                 is_return: run.is_return(),
-                clusters: render_all(&revisions, run.final_shares()),
+                clusters: render_all(&revisions, run.final_shares().collect()),
+                hook_jobs: render_hook_jobs(&revisions, run.final_shares().collect()),
                 reasons: clusters.map(|cluster| (cluster.clone(), explain(cluster))).collect(),
                 held_removals: next.assignments.awaiting_approval().cloned().collect(),
                 stuck: selection
@@ -134,8 +161,8 @@ impl PreviewInput<'_> {
                 rollout: next.rollout.status.clone(),
                 waits: next.rollout.waits.clone(),
                 cron_jobs,
-                warnings: [warnings::collect(next, spec, *revision, &stages), check.warnings()].concat(),
-                unable: check.unable,
+                warnings,
+                unable,
                 stages,
             })
         })
@@ -171,11 +198,14 @@ impl PreviewInput<'_> {
             if is_complete && next.context.previous.revision != Some(revision.number) {
                 check.refuse_forbidden_kinds()?;
             }
+            let members = run.members();
+            gates::check_queries(spec, &members)?;
             let newly_leaving =
                 next.assignments.leaving().filter(|cluster| !next.previous.is_leaving(cluster));
             Ok([
                 warnings::collect(next, spec, *revision, &run.stages()),
                 check.warnings(),
+                gates::warnings(spec, &members),
                 removal_warnings(newly_leaving),
             ]
             .concat())
@@ -251,6 +281,11 @@ impl DryRun<'_> {
         )
     }
 
+    fn members(&self) -> Vec<(&ClusterName, &MemberState)> {
+        let wanted = self.next.placement.selection.wanted.keys();
+        wanted.filter_map(|cluster| Some((cluster, self.next.context.input.member(cluster)?))).collect()
+    }
+
     /// Returns each cluster's share once the rollout and any move have finished.
     fn final_shares(&self) -> impl Iterator<Item = (ClusterName, Share)> {
         let wanted = self.next.placement.selection.wanted.iter();
@@ -278,14 +313,22 @@ impl DryRun<'_> {
     }
 }
 
-fn render_all(
-    revisions: &RevisionSet,
-    shares: impl Iterator<Item = (ClusterName, Share)>,
-) -> BTreeMap<ClusterName, ClusterPreview> {
+type Shares = Vec<(ClusterName, Share)>;
+
+fn render_hook_jobs(revisions: &RevisionSet, shares: Shares) -> BTreeMap<ClusterName, Vec<Value>> {
+    let render = |(cluster, share): (ClusterName, Share)| {
+        revisions.get(share.revision)?.spec.hooks.as_ref()?;
+        let jobs = revisions.hook_objects(&cluster, share.revision)?.jobs;
+        Some((cluster, jobs))
+    };
+    shares.into_iter().filter_map(render).collect()
+}
+
+fn render_all(revisions: &RevisionSet, shares: Shares) -> BTreeMap<ClusterName, ClusterPreview> {
     let render = |(cluster, share)| {
         let children =
             revisions.children(&cluster, share).unwrap_or_else(|| Err("its revision is not stored".into()));
         (cluster, ClusterPreview { share, children })
     };
-    shares.map(render).collect()
+    shares.into_iter().map(render).collect()
 }

@@ -3,6 +3,7 @@
 mod capabilities;
 mod copies;
 mod dry_run;
+mod gates;
 mod warnings;
 
 pub use dry_run::{ClusterPreview, Preview, PreviewInput};
@@ -43,18 +44,40 @@ pub fn children(
     cluster: &ClusterName,
     labels: &StringMap,
 ) -> Result<Vec<Value>, String> {
+    let children =
+        render_alone(app, spec, delivered, cluster, labels, |renderer, target| renderer.children(target))?;
+    children.decode().map_err(|error| error.to_string())
+}
+
+/// Works like [`children`], and returns the Jobs of the spec's hooks under their base names, in order.
+pub fn hook_jobs(
+    app: &AppId,
+    spec: &WebAppSpec,
+    delivered: StringMap,
+    cluster: &ClusterName,
+    labels: &StringMap,
+) -> Result<Vec<Value>, String> {
+    let objects = render_alone(app, spec, delivered, cluster, labels, |renderer, target| {
+        renderer.hook_objects(target)
+    })?;
+    Ok(objects.map(|objects| objects.jobs).unwrap_or_default())
+}
+
+fn render_alone<T>(
+    app: &AppId,
+    spec: &WebAppSpec,
+    delivered: StringMap,
+    cluster: &ClusterName,
+    labels: &StringMap,
+    render: impl FnOnce(&Renderer, RenderTarget) -> Result<T, String>,
+) -> Result<T, String> {
     check_spec(spec)?;
     let (secrets, cache) = (&DeliverableSecrets::new(), &RenderCache::default());
     let renderer = Renderer { app, adopt: spec.adopt == Some(true), secrets, delivered, cache };
     let (revision, share) =
         (&Revision::of(spec), Share::from_spec(spec, Share::NO_REVISION, cluster, labels));
-    let children = renderer.children(RenderTarget {
-        revision,
-        share,
-        cluster,
-        labels,
-        rollback: None,
-        omitted_cron_jobs: &[],
-    })?;
-    children.decode().map_err(|error| error.to_string())
+    render(
+        &renderer,
+        RenderTarget { revision, share, cluster, labels, rollback: None, omitted_cron_jobs: &[] },
+    )
 }

@@ -24,7 +24,7 @@ pub(crate) struct RevisionHook<'a> {
 impl RevisionHook<'_> {
     /// Returns the id under which an agent remembers this hook of this revision.
     pub fn id(&self, revision: Digest) -> String {
-        hook_id(self.name, revision)
+        format!("{}-{}", self.name, revision.short(16))
     }
 
     /// Returns the name that the Job is rendered with, and that patches refer to.
@@ -42,10 +42,6 @@ impl RevisionHook<'_> {
     }
 }
 
-fn hook_id(name: &str, revision: Digest) -> String {
-    format!("{name}-{}", revision.short(16))
-}
-
 /// Returns a spec's hooks, in the order in which they run.
 pub(crate) fn hooks_of(spec: &WebAppSpec) -> impl Iterator<Item = RevisionHook<'_>> {
     spec.hooks.iter().flat_map(Hooks::iter).map(|(when, hook)| RevisionHook {
@@ -59,6 +55,11 @@ pub(crate) fn hooks_of(spec: &WebAppSpec) -> impl Iterator<Item = RevisionHook<'
         timeout: hook.timeout.unwrap_or(DEFAULT_TIMEOUT),
         full_name: hook.full_name.as_deref(),
     })
+}
+
+/// Returns whether a cluster that gains the app has `before` hooks to run, although the revision is stable.
+pub(crate) fn run_on_new_cluster(spec: &WebAppSpec) -> bool {
+    hooks_of(spec).any(|hook| hook.when == HookTime::Before && hook.scope != Scope::Fleet)
 }
 
 fn default_per(when: HookTime) -> Per {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use flotilla_crds::blocks::StringMap;
 use flotilla_proto::ClusterName;
 
-pub(super) const OPENING: &str = "$(cluster.";
+pub(crate) const OPENING: &str = "$(cluster.";
 
 /// Given the text after an [`OPENING`], returns the name of the variable if it is a valid one.
 fn leading_name(rest: &str) -> Option<&str> {

@@ -2,15 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{Decision, decision::RolloutProgress};
+use flotilla_crds::{CheckRow, Decision, decision::RolloutProgress};
 use flotilla_proto::ClusterName;
 use jiff::Timestamp;
 
-use super::{answer::ClusterWait, context::RolloutContext, update_state::UpdateState};
-use crate::model::{AppCopy, Approvals, Assignments, Restriction, Share, runs_known_copy};
+use super::{
+    answer::ClusterWait, context::RolloutContext, gate_memory::GateMemories, gate_set::GateSet,
+    update_state::UpdateState,
+};
+use crate::{
+    model::{AppCopy, Approvals, Assignments, Explanation, Restriction, Share, runs_known_copy},
+    tasks::TaskPlan,
+};
 
 pub(super) struct ActiveRollout<'a> {
     pub context: &'a RolloutContext<'a>,
+    pub gate_set: &'a GateSet<'a>,
     pub assignments: &'a mut Assignments,
     pub approvals: &'a mut Approvals,
     pub progress: RolloutProgress,
@@ -21,15 +28,26 @@ pub(super) struct ActiveRollout<'a> {
     pub unready: BTreeMap<ClusterName, Timestamp>,
     /// How many of those have missed the deadline, and so no longer count against `maxConcurrent`.
     pub overdue: usize,
+    /// How many further clusters count against it, because they run a hook or wait for a check.
+    pub busy: usize,
     /// The clusters to which nothing may be sent, because of an unknown copy.
     pub restricted: BTreeSet<&'a ClusterName>,
     /// Each wanted cluster's share as the placement left it, before `adjust_counts`.
     placed: BTreeMap<&'a ClusterName, Share>,
+
+    pub memories: GateMemories,
+    pub tasks: BTreeMap<ClusterName, TaskPlan>,
+    /// For the id of a singleton hook: the groups in which a cluster has its revision. It is filled in when first needed.
+    pub groups_with_revision: BTreeMap<String, BTreeSet<String>>,
+    /// Set only while the rollout advances through its stages.
+    pub check_rows: Option<Vec<CheckRow>>,
+    pub stall: Option<Explanation>,
 }
 
 impl<'a> ActiveRollout<'a> {
     pub fn new(
         context: &'a RolloutContext<'a>,
+        gate_set: &'a GateSet<'a>,
         decision: &Decision,
         assignments: &'a mut Assignments,
         approvals: &'a mut Approvals,
@@ -46,6 +64,7 @@ impl<'a> ActiveRollout<'a> {
             .flat_map(|(since, clusters)| clusters.iter().map(|cluster| (cluster.clone(), *since)));
         let mut rollout = Self {
             context,
+            gate_set,
             placed: wanted
                 .keys()
                 .filter_map(|cluster| Some((cluster, *assignments.shares.get(cluster)?)))
@@ -57,6 +76,12 @@ impl<'a> ActiveRollout<'a> {
             waits: BTreeMap::new(),
             unready: unready.filter(|(cluster, _)| wanted.contains_key(cluster)).collect(),
             overdue: 0,
+            busy: 0,
+            memories: GateMemories::default(),
+            tasks: BTreeMap::new(),
+            groups_with_revision: BTreeMap::new(),
+            check_rows: None,
+            stall: None,
             restricted: wanted.keys().filter(is_restricted).collect(),
         };
         for cluster in wanted.keys() {

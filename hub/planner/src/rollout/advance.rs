@@ -25,9 +25,12 @@ impl<'a> ActiveRollout<'a> {
             answer => Some((answer, index)),
         });
         // The clusters that the stages passed with may all have been replaced since.
-        let (answer, mut reached) = stopped.unwrap_or_else(|| {
-            (gates::some_ready::among(self, &Vec::from_iter(wanted.keys())), stages.len())
-        });
+        let (answer, mut reached) =
+            stopped.unwrap_or_else(|| match gates::some_ready::among(self, &Vec::from_iter(wanted.keys())) {
+                Answer::Open => (gates::after_hooks::check(self), stages.len()),
+                answer => (answer, stages.len()),
+            });
+        self.check_rows = Some(self.read_checks());
 
         // The first stage's gates see a failure anywhere, but it is reported at the last stage with a failed cluster.
         if let Answer::Fail(failure) = &answer {
@@ -141,7 +144,7 @@ impl<'a> ActiveRollout<'a> {
             status.clusters += 1;
             match state {
                 UpdateState::Ready => status.ready += 1,
-                UpdateState::Updating => status.updating += 1,
+                UpdateState::Updating | UpdateState::Verifying(_) => status.updating += 1,
                 UpdateState::Failed(_) => status.failed += 1,
                 UpdateState::Skipped => status.skipped += 1,
                 UpdateState::Reconnecting | UpdateState::Held(_) | UpdateState::Pending => {}

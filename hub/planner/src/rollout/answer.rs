@@ -1,8 +1,10 @@
 //! What a gate can answer.
 
 use flotilla_crds::{Gate, condition::Reason};
-use flotilla_proto::ClusterName;
+use flotilla_proto::{ClusterName, truncate_message};
 use jiff::Timestamp;
+
+use crate::model::Explanation;
 
 /// A stage gate's answer.
 pub(super) enum Answer {
@@ -30,6 +32,16 @@ pub(super) struct StageFailure {
     pub clusters: Vec<ClusterName>,
     /// Completes the sentence "Revision 3 ...".
     pub message: String,
+    /// False halts the rollout, whatever `onFailure` says.
+    pub may_roll_back: bool,
+    /// False if only a retry can mend it.
+    pub may_recover: bool,
+}
+
+impl StageFailure {
+    pub fn new(clusters: Vec<ClusterName>, message: String) -> Self {
+        Self { clusters, message, may_roll_back: true, may_recover: true }
+    }
 }
 
 /// Why one cluster has not been given the revision yet. The cluster's row in the status shows it.
@@ -43,6 +55,10 @@ pub struct ClusterWait {
 
 impl ClusterWait {
     pub(super) fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), until: None }
+        Self { reason, message: truncate_message(&message.into()), until: None }
+    }
+
+    pub(super) fn because(Explanation { reason, message }: Explanation) -> Self {
+        Self::new(reason, message)
     }
 }

@@ -1,9 +1,16 @@
 //! Works out each cluster's `UpdateState`, from reports on the current streams only.
 
-use flotilla_crds::condition;
+use flotilla_crds::condition::{self, Reason};
 use flotilla_proto::{AgentReason, Cause, ClusterName, Phase};
 
-use super::{active::ActiveRollout, context::RolloutContext, timeouts, update_state::UpdateState};
+use super::{
+    active::ActiveRollout,
+    context::RolloutContext,
+    gates::ability,
+    timeouts,
+    update_state::{UpdateState, Verification},
+    verify::Verdict,
+};
 use crate::model::{AppCopy, ConnectionState, MemberState, Share};
 
 impl ActiveRollout<'_> {
@@ -11,6 +18,7 @@ impl ActiveRollout<'_> {
     pub(super) fn evaluate(&mut self, cluster: &ClusterName) -> UpdateState {
         let RolloutContext { input, spec, requeue, .. } = self.context;
         let state = self.observe(cluster);
+        self.busy += usize::from(matches!(state, UpdateState::Verifying(_)));
         if state == UpdateState::Pending && self.is_still_updating(cluster) {
             return state;
         }
@@ -74,7 +82,11 @@ impl ActiveRollout<'_> {
         } else if member.connection == ConnectionState::Reconnecting {
             UpdateState::Reconnecting
         } else if share.revision != self.context.revision {
-            UpdateState::Pending
+            match ability::obstacle(self, cluster, self.context.revision) {
+                Some(why) if why.reason == Reason::RenderFailed => UpdateState::Failed(why.message),
+                Some(_) => UpdateState::Skipped,
+                None => UpdateState::Pending,
+            }
         } else if self.restricted.contains(cluster) {
             UpdateState::Skipped
         } else if let Some(copy) = revisions.copy_in_sync(cluster, share) {
@@ -82,8 +94,20 @@ impl ActiveRollout<'_> {
         } else {
             self.state_before_sync(cluster, share, member)
         };
+        let state = match state {
+            UpdateState::Ready => match self.verify(cluster) {
+                Verdict::Passed => UpdateState::Ready,
+                Verdict::Waiting(verification) => UpdateState::Verifying(verification),
+                Verdict::Unable(_) => UpdateState::Skipped,
+                Verdict::Failed(why) => UpdateState::Failed(why.message),
+            },
+            state => state,
+        };
         match state {
-            UpdateState::Pending | UpdateState::Updating => {
+            // An agent starts no hook during a hold, but goes on measuring.
+            UpdateState::Pending
+            | UpdateState::Updating
+            | UpdateState::Verifying(Verification { state: None, .. }) => {
                 holds.active_until(input, cluster).map_or(state, UpdateState::Held)
             }
             _ => state,

@@ -6,16 +6,23 @@
 mod active;
 mod advance;
 mod answer;
+mod assign_tasks;
 mod context;
 mod evaluate;
+mod gate_memory;
+mod gate_rows;
+mod gate_set;
 mod gates;
 mod recover;
+mod requests;
+mod singletons;
 mod stages;
 mod state;
 mod step;
 mod timeouts;
 mod update;
 mod update_state;
+mod verify;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,17 +30,22 @@ use active::ActiveRollout;
 pub use answer::ClusterWait;
 pub(crate) use context::RolloutContext;
 use flotilla_crds::{
-    Decision, Request, RolloutStatus, Stage, WebAppSpec,
-    decision::{RolloutHistory, RolloutProgress},
+    Decision, RolloutPhase, RolloutStatus, Stage, State, WebAppSpec, decision::RolloutProgress,
     duration::HumanDuration,
 };
 use flotilla_proto::ClusterName;
+use gate_memory::GateMemories;
+use gate_set::GateSet;
 use jiff::Timestamp;
 use state::RolloutState;
 pub(crate) use state::is_same_position;
 
-use crate::model::{
-    Approvals, Assignments, ReconcileInput, Restriction, Share, group_by_value, suggests_restore,
+use crate::{
+    model::{
+        Approvals, Assignments, Explanation, ReconcileInput, Restriction, Share, group_by_value,
+        suggests_restore,
+    },
+    tasks::TaskPlan,
 };
 
 #[derive(Default)]
@@ -46,6 +58,12 @@ pub(crate) struct RolloutOutcome {
     pub unready: Vec<(Timestamp, Vec<ClusterName>)>,
     /// Those of them whose deadline has not passed.
     pub within_deadline: BTreeSet<ClusterName>,
+    /// The hooks and checks that each cluster is to have.
+    pub tasks: BTreeMap<ClusterName, TaskPlan>,
+    /// The clusters that a hook or a check keeps from being Ready.
+    pub gate_states: BTreeMap<ClusterName, (State, Explanation)>,
+    /// Why a hook needs the user to act.
+    pub stall: Option<Explanation>,
 }
 
 /// Sets the revision of each share in `assignments`.
@@ -55,7 +73,11 @@ pub(crate) fn roll_out(
     decision: &mut Decision,
     approvals: &mut Approvals,
 ) -> RolloutOutcome {
-    let mut progress = resume_or_start(context, &mut decision.releases, approvals);
+    let mut memories =
+        GateMemories::with_new_outcomes(std::mem::take(&mut decision.releases.gates), context.input);
+    let mut progress =
+        requests::resume_or_start(context, &mut decision.releases, &mut memories, assignments, approvals);
+    let gate_set = GateSet::new(context, &memories);
     let may_be_restored = context.unknown_copies.values().any(|slot| suggests_restore(slot, decision));
     progress.follows_unknown &= may_be_restored;
     // The decisions that a restore has lost may include an abort of this very rollout.
@@ -63,7 +85,9 @@ pub(crate) fn roll_out(
         context.restriction == Restriction::NoChanges || (may_be_restored && !progress.follows_unknown);
 
     let stored_timers = std::mem::take(&mut progress.unready);
-    let mut rollout = ActiveRollout::new(context, decision, assignments, approvals, progress, &stored_timers);
+    let mut rollout =
+        ActiveRollout::new(context, &gate_set, decision, assignments, approvals, progress, &stored_timers);
+    rollout.memories = memories;
     let state = if is_frozen {
         // Nothing is sent while the rollout is frozen, so no deadline may run.
         rollout.unready.clear();
@@ -71,10 +95,18 @@ pub(crate) fn roll_out(
     } else {
         rollout.step(&mut decision.releases)
     };
-    state.offer_requests(rollout.approvals);
-    let status = state.into_status(context);
+    let gate_states = rollout.gate_states();
+    requests::offer(&mut rollout, &state, &gate_states);
+    let mut status = state.into_status(context);
+    if let Some(status) = status.as_mut().filter(|_| !is_frozen) {
+        rollout.assign_tasks(status.phase == RolloutPhase::Progressing);
+        rollout.add_gate_rows(status);
+    }
 
-    let ActiveRollout { progress, unready, waits, .. } = rollout;
+    let ActiveRollout { progress, unready, waits, memories, tasks, stall, .. } = rollout;
+    let has_failed = |revision| decision.releases.failed.iter().any(|failure| failure.revision == revision);
+    decision.releases.gates =
+        memories.into_stored([Some(context.revision), context.stable_revision], has_failed, assignments);
     decision.releases.progress = Some(RolloutProgress { unready: stored_timers, ..progress });
     let deadline = timeouts::deadline(context.spec);
     let within_deadline = unready.iter().filter(|(_, since)| context.input.now < deadline.after(**since));
@@ -83,35 +115,9 @@ pub(crate) fn roll_out(
         waits,
         within_deadline: within_deadline.map(|(cluster, _)| cluster.clone()).collect(),
         unready: group_by_value(&unready).collect(),
-    }
-}
-
-/// Continues the stored rollout, unless the spec has a new revision or the user has asked for a retry.
-fn resume_or_start(
-    context: &RolloutContext,
-    history: &mut RolloutHistory,
-    approvals: &mut Approvals,
-) -> RolloutProgress {
-    let revision = context.revision;
-    let (is_first, unready) = match history.progress.take() {
-        None => (true, Vec::new()),
-        // Clusters that are still updating to the superseded revision count against `maxConcurrent`.
-        Some(superseded) if superseded.revision != revision => (false, superseded.unready),
-        Some(_) if approvals.consume(Request::Retry) => {
-            history.failed.retain(|failure| failure.revision != revision);
-            (false, Vec::new())
-        }
-        Some(progress) => return progress,
-    };
-    state::ROLLOUT_REQUESTS.into_iter().for_each(|request| approvals.withdraw(request));
-    RolloutProgress {
-        revision,
-        started: context.input.now,
-        follows_unknown: true,
-        is_return: history.were_stable.contains(&revision),
-        changes_something: !is_first,
-        unready,
-        ..RolloutProgress::default()
+        tasks,
+        gate_states,
+        stall,
     }
 }
 

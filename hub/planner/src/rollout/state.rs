@@ -1,17 +1,10 @@
-//! The states of a rollout, with the requests that each accepts and the status that each shows.
+//! The states of a rollout, with the status that each shows.
 
-use flotilla_crds::{
-    Gate, Request, RolloutPhase, RolloutStatus, StageStatus, condition, decision::FailedRevision,
-};
+use flotilla_crds::{RolloutPhase, RolloutStatus, StageStatus, condition, decision::FailedRevision};
 use flotilla_proto::{ClusterName, truncate_message};
 
 use super::{answer::StageWait, context::RolloutContext};
-use crate::{
-    format::{command, short_list},
-    model::Approvals,
-};
-
-pub(super) const ROLLOUT_REQUESTS: [Request; 3] = [Request::Promote, Request::Abort, Request::Retry];
+use crate::format::{command, short_list};
 
 pub(super) enum RolloutState {
     /// A gate is closed.
@@ -35,23 +28,6 @@ pub(super) struct StageReport {
 }
 
 impl RolloutState {
-    /// Offers the requests that make sense in this state, and withdraws the others.
-    pub fn offer_requests(&self, approvals: &mut Approvals) {
-        let offered: &[Request] = match self {
-            Self::Progressing { wait, .. } if wait.gate == Gate::Approval => {
-                &[Request::Promote, Request::Abort]
-            }
-            Self::Progressing { .. } => &[Request::Abort],
-            Self::Complete { .. } => &[],
-            Self::Halted { can_roll_back: true, .. } => &[Request::Retry, Request::Abort],
-            Self::Halted { .. } | Self::RolledBack { .. } => &[Request::Retry],
-            Self::Frozen => return,
-        };
-        for request in ROLLOUT_REQUESTS {
-            if offered.contains(&request) { approvals.offer(request) } else { approvals.withdraw(request) }
-        }
-    }
-
     pub fn into_status(self, context: &RolloutContext) -> Option<RolloutStatus> {
         let revision = context.revision;
         let base = RolloutStatus {

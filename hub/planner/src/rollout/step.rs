@@ -7,9 +7,10 @@ use flotilla_crds::{
 use flotilla_proto::truncate_message;
 
 use super::{
-    active::ActiveRollout, answer::Answer, context::RolloutContext, state::RolloutState,
+    active::ActiveRollout, answer::Answer, context::RolloutContext, gates::before_hooks, state::RolloutState,
     update_state::UpdateState,
 };
+use crate::revision::hooks;
 
 /// How many stable revisions, and how many failed ones, are remembered.
 const HISTORY_LIMIT: usize = 10;
@@ -27,9 +28,13 @@ impl ActiveRollout<'_> {
         }
 
         match self.advance() {
-            (Answer::Wait(wait), report) => RolloutState::Progressing { wait, report },
+            (Answer::Wait(wait), report) => {
+                self.install_stable();
+                RolloutState::Progressing { wait, report }
+            }
             (Answer::Open, _) => {
                 self.remember_as_stable(&mut history.were_stable);
+                self.remember_who_is_behind();
                 self.unready.clear();
                 self.complete()
             }
@@ -38,8 +43,13 @@ impl ActiveRollout<'_> {
                     revision,
                     stage: report.current,
                     why: truncate_message(&failure.message),
-                    rolls_back: self.context.strategy.on_failure != Some(OnFailure::Halt),
-                    clusters: if stable_revision.is_none() { failure.clusters } else { Vec::new() },
+                    rolls_back: failure.may_roll_back
+                        && self.context.strategy.on_failure != Some(OnFailure::Halt),
+                    clusters: if stable_revision.is_none() && failure.may_recover {
+                        failure.clusters
+                    } else {
+                        Vec::new()
+                    },
                 };
                 self.fail(failure, report.stages, history)
             }
@@ -57,8 +67,12 @@ impl ActiveRollout<'_> {
         }
 
         // With no revision to roll back to, nothing is lost by going on once the failed clusters have recovered.
-        let has_recovered =
-            |cluster| !wanted.contains_key(cluster) || self.observe(cluster) == UpdateState::Ready;
+        let has_recovered = |cluster| match self.observe(cluster) {
+            _ if !wanted.contains_key(cluster) => true,
+            // With `before` hooks, a cluster can fail to render before it is given the revision.
+            UpdateState::Pending => !before_hooks::owed(self, cluster, revision).is_empty(),
+            state => state == UpdateState::Ready,
+        };
         let may_resume = failure.as_ref().is_some_and(|failure| {
             stable_revision.is_none()
                 && !failure.clusters.is_empty()
@@ -82,6 +96,7 @@ impl ActiveRollout<'_> {
             }
             None => {
                 self.halt();
+                self.install_stable();
                 RolloutState::Halted {
                     failure,
                     stages,
@@ -96,6 +111,14 @@ impl ActiveRollout<'_> {
         self.progress = RolloutProgress { revision, follows_unknown, ..RolloutProgress::default() };
         let skipped = self.context.wanted.keys().filter(|cluster| !self.is_updated(cluster));
         RolloutState::Complete { skipped: skipped.cloned().collect() }
+    }
+
+    fn remember_who_is_behind(&mut self) {
+        let revision = self.context.revision;
+        if hooks::run_on_new_cluster(self.context.spec) && !self.progress.is_return {
+            let behind = self.assignments.shares.keys().filter(|cluster| !self.is_updated(cluster));
+            self.memories.entry(revision).behind = behind.cloned().collect();
+        }
     }
 
     /// A revision that a cluster still runs is never forgotten. It would look unproven, and be replaced without gates.

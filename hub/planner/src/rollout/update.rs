@@ -10,8 +10,9 @@ impl ActiveRollout<'_> {
     pub(super) fn try_update(&mut self, cluster: &ClusterName, revision: i64, max_concurrent: usize) -> bool {
         let input = self.context.input;
         let Some(member) = input.member(cluster) else { return false };
-        let update = ClusterUpdate { cluster, member, max_concurrent };
-        if let Some(wait) = gates::BEFORE_CLUSTER.iter().find_map(|gate| gate(self, &update)) {
+        let update = ClusterUpdate { cluster, member, revision, max_concurrent };
+        let wait = gates::BEFORE_CLUSTER.iter().find_map(|gate| gate(self, &update));
+        if let Some(wait) = wait.or_else(|| gates::before_hooks::check_cluster(self, cluster, revision)) {
             self.waits.insert(cluster.clone(), wait);
             return false;
         }

@@ -74,6 +74,7 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     status.clusters = rows;
     status.cron_jobs.clone_from(&next.cron_jobs.rows);
 
+    status.check_run.clone_from(&next.check_run);
     status.rollout.clone_from(&next.rollout.status);
     if let Some(decision) = &mut status.decision {
         decision.arriving = next.assignments.arriving.iter().cloned().collect();

@@ -1,6 +1,6 @@
 //! Turns a change of status into the Events that `kubectl describe` shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
     CronJobRow, CronJobState, RolloutPhase, WebAppStatus,
@@ -23,13 +23,16 @@ pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: b
         Reason::AwaitingAgent,
         Reason::FailoverPaused,
         Reason::Soaking,
+        Reason::AwaitingHook,
+        Reason::AwaitingCheck,
         Reason::RolledBack,
     ];
     // An outage is announced once for the whole fleet, not for each app.
     ignored.extend(is_outage.then_some(Reason::ClustersUnreachable));
     let of_conditions = [Type::SecretsDelivered, Type::Placed, Type::Ready]
         .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
-    let of_decision = [failing_over, placed, stage_reached, rolled_back].map(|event| event(previous, next));
+    let of_decision =
+        [failing_over, gate_skipped, placed, stage_reached, rolled_back].map(|event| event(previous, next));
     of_decision
         .into_iter()
         .chain(of_conditions)
@@ -87,6 +90,21 @@ pub(super) fn for_condition(
         reason: current.reason.clone(),
         note: current.message.clone(),
     })
+}
+
+fn gate_skipped(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let revision = next.revision?;
+    let skipped = |status: &WebAppStatus| {
+        let memories = status.decision.iter().flat_map(|decision| &decision.releases.gates);
+        BTreeSet::from_iter(
+            memories.filter(|memory| memory.revision == revision).flat_map(|memory| memory.skipped.clone()),
+        )
+    };
+    let gate = skipped(next).difference(&skipped(previous)).next()?.clone();
+    Some(Event::warning(
+        Reason::GateSkipped.as_ref(),
+        format!("A user skipped {gate} for revision {revision}"),
+    ))
 }
 
 fn failing_over(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {

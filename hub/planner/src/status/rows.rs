@@ -44,6 +44,12 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         if let Some(wait) = wait {
             set(&mut row, State::Pending, wait.reason, &wait.message);
         }
+        // A hook or a check speaks only for a cluster that has nothing else wrong with it.
+        let is_otherwise_fine =
+            wait.map_or(row.state == State::Ready, |wait| wait.reason == Reason::HookFailed);
+        if let Some((state, why)) = next.rollout.gate_states.get(cluster).filter(|_| is_otherwise_fine) {
+            set(&mut row, *state, why.reason, truncate_message(&why.message));
+        }
         describe_removal(&mut row, assignments.removal_state(cluster));
         if let Some(until) = holds.active_until(input, cluster).filter(|_| !is_in_trouble) {
             describe_hold(&mut row, &truncate_message(&holds.describe(cluster, until)));
@@ -116,6 +122,17 @@ fn still_valid_rows(next: &NextDecision) -> BTreeMap<ClusterName, ClusterRow> {
 
 fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync_state: Option<&SyncState>) {
     let (cluster, cause) = (&row.name, copy.health.cause.as_ref());
+    let is_unknown = next.decision.unknown.contains_key(cluster);
+    let sync_state = match sync_state {
+        _ if next.desired.get(cluster) == Some(&DesiredSlot::TasksOnly)
+            && !is_unknown
+            && copy.refusal_cause().is_none() =>
+        {
+            None
+        }
+        Some(state) if changes_only_tasks(state, copy) => Some(&SyncState::InSync),
+        other => other,
+    };
     match sync_state {
         None if let Some(error) = next.render_errors.get(cluster) => {
             set(row, State::Failed, Reason::RenderFailed, truncate_message(error))
@@ -137,7 +154,7 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
             };
             set_from_agent(row, state, cause)
         }
-        Some(SyncState::Withheld) if next.decision.unknown.contains_key(cluster) => {
+        Some(SyncState::Withheld) if is_unknown => {
             set(row, State::Failed, Reason::HubBehindFleet, "it holds a copy that this hub does not know")
         }
         Some(SyncState::Withheld) if next.restriction != Restriction::UnknownCopiesOnly => set(
@@ -167,6 +184,18 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
             set(row, State::Progressing, Reason::Sending, "the instruction is on its way to the agent")
         }
     }
+}
+
+/// Returns whether the instruction that is on its way leaves the children and the hold as they are.
+fn changes_only_tasks(sync_state: &SyncState, copy: &AppCopy) -> bool {
+    let sent = match sync_state {
+        SyncState::Send(instruction) => instruction.applied_to(copy.slot),
+        SyncState::InFlight if copy.refusal_cause().is_none() => copy.in_flight,
+        _ => None,
+    };
+    sent.zip(copy.slot).is_some_and(|(sent, slot)| {
+        sent.tasks != slot.tasks && (sent.intent, sent.held_until) == (slot.intent, slot.held_until)
+    })
 }
 
 /// A leaving cluster's row says what the removal waits for, or keeps the reason why it cannot be carried out.

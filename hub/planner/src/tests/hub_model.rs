@@ -11,14 +11,14 @@ use flotilla_crds::{
     FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::StringMap, condition,
 };
 use flotilla_proto::{
-    Action, AgentReason, AppId, Cause, ClusterName, CopyDetails, Health, Instruction, Intent, Phase, Report,
-    Slot, Stamp,
+    Action, AgentReason, AppId, Cause, ChildSet, ClusterName, CopyDetails, Health, Instruction, Intent,
+    Phase, Report, Slot, Stamp,
 };
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde_json::{Value, json};
 
-use super::invariants;
+use super::{invariants, task_model::TaskModel};
 use crate::{
     AppCopies, AppPlan, ConnectionHistory,
     ConnectionState::{self, Connected, Reconnecting},
@@ -59,6 +59,7 @@ pub struct HubModel {
     /// Clusters on which a CronJob that has left the record stays, until `finish_deleting` is called.
     pub slow_to_delete: BTreeSet<ClusterName>,
     recorded_cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
+    pub tasks: BTreeMap<ClusterName, TaskModel>,
     /// The reason of each Event so far.
     pub events: Vec<String>,
     /// Clusters that can schedule only so many.
@@ -94,6 +95,9 @@ impl HubModel {
                 "autoscaling/v2/HorizontalPodAutoscaler",
                 "gateway.networking.k8s.io/v1/HTTPRoute",
                 "whole-apps",
+                "hooks",
+                "checks",
+                "prometheus",
                 "allows:CronJob.batch",
                 "allows:PersistentVolumeClaim",
                 "allows:StatefulSet.apps",
@@ -130,6 +134,7 @@ impl HubModel {
             cron_jobs: BTreeMap::new(),
             slow_to_delete: BTreeSet::new(),
             recorded_cron_jobs: BTreeMap::new(),
+            tasks: BTreeMap::new(),
             events: Vec::new(),
             replicas: BTreeMap::new(),
             scaled_to: BTreeMap::new(),
@@ -184,6 +189,10 @@ impl HubModel {
         Arc::make_mut(self.fleet.get_mut(cluster).unwrap())
     }
 
+    pub fn lose_capabilities(&mut self, cluster: &str, names: &[&str]) {
+        Arc::make_mut(&mut self.member(cluster).capabilities).retain(|name| !names.contains(&name.as_str()));
+    }
+
     /// Ends the cluster's stream, and with `Connected` opens a new one.
     pub fn set_connection(&mut self, cluster: &str, connection: ConnectionState) {
         let (previous, now) = (self.member(cluster).clone(), self.now);
@@ -233,9 +242,15 @@ impl HubModel {
             Health { cause: Some(Cause::new(AgentReason::Unschedulable, "no room")), ..health }
         } else if self.cron_jobs.get(cluster) != self.recorded_cron_jobs.get(cluster) {
             Health { cause: Some(Cause::new(AgentReason::Applying, "deleting a CronJob")), ..health }
+        } else if slot.intent == Intent::Run(ChildSet::new(Vec::new()).digest()) {
+            health
         } else {
             Health { phase: Phase::Done, ..health }
         };
+        let (hooks, checks) =
+            self.tasks.entry(cluster.clone()).or_default().step(health.phase == Phase::Done);
+        let details = CopyDetails { hooks, checks, ..*health.details.clone().unwrap_or_default() };
+        let health = Health { details: details.if_any(), ..health };
         self.report_health(cluster, health);
     }
 
@@ -411,14 +426,18 @@ impl HubModel {
     pub fn deliver(&mut self, cluster: &ClusterName, instruction: &Instruction) {
         if let Some(slot) = instruction.applied_to(self.slots.get(cluster).copied()) {
             self.slots.insert(cluster.clone(), slot);
+            self.tasks.entry(cluster.clone()).or_default().tasks =
+                instruction.tasks.as_ref().map(|tasks| tasks.decode().unwrap()).unwrap_or_default();
             if instruction.action != Action::Restamp {
                 let recorded = cron_jobs_in(instruction);
                 self.cron_jobs.entry(cluster.clone()).or_default().extend(recorded.clone());
                 self.recorded_cron_jobs.insert(cluster.clone(), recorded);
             }
-            if let Action::Run(children) = &instruction.action {
-                let children = children.decode().unwrap();
-                let spec = &children.iter().find(|child| child["kind"] == "Deployment").unwrap()["spec"];
+            if let Action::Run(children) = &instruction.action
+                && let Some(deployment) =
+                    children.decode().unwrap().iter().find(|child| child["kind"] == "Deployment")
+            {
+                let spec = &deployment["spec"];
                 self.replicas.insert(cluster.clone(), spec["replicas"].as_u64().unwrap().try_into().unwrap());
                 self.images.insert(
                     cluster.clone(),

@@ -1,6 +1,7 @@
 //! Scenarios and properties, played on a model of the hub and its agents.
 
 mod capabilities;
+mod checks;
 mod cluster_gates;
 mod convergence;
 mod cron_job_faults;
@@ -9,6 +10,7 @@ mod data;
 mod deletion;
 mod failover;
 mod failure_detection;
+mod hooks;
 mod hub_model;
 mod invariants;
 mod moves;
@@ -24,6 +26,7 @@ mod selection;
 mod slicing;
 mod status;
 mod stored_forms;
+mod task_model;
 mod typos;
 mod whole_apps;
 mod write_types;

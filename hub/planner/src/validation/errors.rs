@@ -1,12 +1,18 @@
 //! The errors in a spec that can be found without looking at any cluster.
 
-use flotilla_crds::{CronJob, Override, Placement, WebAppSpec, Worker, blocks::RawObject, without_nulls};
+use std::collections::BTreeSet;
+
+use flotilla_crds::{
+    CronJob, Hooks, Override, Placement, WebAppSpec, Worker, blocks::RawObject, without_nulls,
+};
 use k8s_openapi::api::core::v1::PodSpec;
 use serde_json::json;
 
 use crate::{
     format,
     render::{check_object, describe},
+    revision::cron_jobs,
+    tasks::validate_checks,
 };
 
 const MAX_SPEC_BYTES: usize = 512 * 1024;
@@ -37,6 +43,10 @@ pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
         }
     }
     check_pod_specs("spec", &spec.pod_spec, &spec.workers, &spec.cron_jobs)?;
+    check_hooks(spec)?;
+    if let Some(checks) = spec.rollout.as_ref().and_then(|rollout| rollout.checks.as_ref()) {
+        validate_checks(checks).map_err(|error| format!("spec.rollout.{error}"))?;
+    }
     for (index, object) in spec.objects.iter().flatten().enumerate() {
         let object = without_nulls(json!(object));
         check_object(&object)
@@ -49,6 +59,31 @@ pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
             &entry.workers,
             &entry.cron_jobs,
         )?;
+    }
+    Ok(())
+}
+
+fn check_hooks(spec: &WebAppSpec) -> Result<(), String> {
+    // A process's name is a label of its pods, and so must tell them from those of every other process.
+    let workers = spec
+        .overrides
+        .iter()
+        .flatten()
+        .map(|entry| &entry.workers)
+        .chain([&spec.workers])
+        .flatten()
+        .flatten();
+    let mut names: BTreeSet<_> =
+        workers.map(|worker| &worker.name).chain(cron_jobs::entries(spec).map(|job| &job.name)).collect();
+    for (when, hook) in spec.hooks.iter().flat_map(Hooks::iter) {
+        let path = format!("spec.hooks.{}[{}]", when.to_string().to_lowercase(), hook.name);
+        if !names.insert(&hook.name) {
+            return Err(format!("{path}: another hook, a worker or a cron job has this name; rename one"));
+        }
+        if hook.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            return Err(format!("{path}.timeout must be at least 1s"));
+        }
+        check_pod_spec(&format!("{path}.podSpec"), &hook.pod_spec)?;
     }
     Ok(())
 }

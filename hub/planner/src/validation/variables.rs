@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{WebAppSpec, without_nulls};
+use flotilla_crds::{Rollout, WebAppSpec, without_nulls};
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,7 +13,13 @@ use crate::{
 /// Returns at most one warning for each field of the spec and of each override.
 pub(super) fn warnings(spec: &WebAppSpec) -> Vec<String> {
     let mut warnings = BTreeMap::new();
-    check_layer("spec", json!(WebAppSpec { overrides: None, ..spec.clone() }), &mut warnings);
+    // A mistake in a check's variables is an error, which `check_spec` reports.
+    let without_checks = spec.rollout.clone().map(|rollout| Rollout { checks: None, ..rollout });
+    check_layer(
+        "spec",
+        json!(WebAppSpec { overrides: None, rollout: without_checks, ..spec.clone() }),
+        &mut warnings,
+    );
     for (index, entry) in spec.overrides.iter().flatten().enumerate() {
         check_layer(&format!("spec.overrides[{index}]"), json!(entry), &mut warnings);
     }

@@ -5,7 +5,8 @@ use flotilla_crds::condition::Reason;
 use crate::rollout::{active::ActiveRollout, answer::ClusterWait, update_state::ClusterUpdate};
 
 pub(super) fn check(rollout: &ActiveRollout, update: &ClusterUpdate) -> Option<ClusterWait> {
-    let is_within_limit = |updating: usize| updating.saturating_sub(rollout.overdue) < update.max_concurrent;
+    let is_within_limit =
+        |updating: usize| updating.saturating_sub(rollout.overdue) + rollout.busy < update.max_concurrent;
     // A cluster that is still updating to a superseded revision already counts, so it may move on to the new one.
     let keeps_its_place = || {
         rollout.unready.contains_key(update.cluster)

@@ -1,8 +1,10 @@
-//! A stage does not start while a cluster of an earlier stage has stopped being Ready with the revision.
+//! A stage does not start while a cluster of an earlier stage has stopped being Ready with the revision, or passing
+//! its checks.
 
 use flotilla_crds::Gate;
 use flotilla_proto::ClusterName;
 
+use super::verification;
 use crate::{
     format::short_list,
     rollout::{
@@ -20,7 +22,7 @@ pub(super) fn check(rollout: &mut ActiveRollout, current: &CurrentStage) -> Answ
     let in_doubt: Vec<_> =
         clusters_of(current.earlier).filter(|cluster| is_in_doubt(rollout, cluster)).collect();
     if in_doubt.is_empty() {
-        return Answer::Open;
+        return verification::among(rollout, clusters_of(current.earlier));
     }
     Answer::wait(Gate::Clusters, None, format!("waits for {} to be Ready again", short_list(in_doubt)))
 }

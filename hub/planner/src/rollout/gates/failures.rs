@@ -30,5 +30,6 @@ pub(super) fn more_than<'a>(
     });
     let (clusters, causes): (Vec<_>, Vec<_>) = failed.unzip();
     let cause = causes.first().filter(|_| clusters.len() > allowed)?;
-    Some(StageFailure { message: format!("failed on {}: {cause}", short_list(&clusters)), clusters })
+    let message = format!("failed on {}: {cause}", short_list(&clusters));
+    Some(StageFailure::new(clusters, message))
 }

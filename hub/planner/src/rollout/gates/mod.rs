@@ -8,7 +8,10 @@
 //! 3. If it needs facts from outside, add them to `ReconcileInput` or to the agents' reports. A gate does no I/O.
 //! 4. If `flotilla plan` should announce it, add it to `StagePlan`.
 
+pub(super) mod ability;
+pub(super) mod after_hooks;
 pub(super) mod approval;
+pub(super) mod before_hooks;
 mod concurrency;
 mod connection;
 mod earlier_stages;
@@ -19,6 +22,7 @@ mod pause;
 mod scheduled;
 pub(super) mod soak;
 pub(super) mod some_ready;
+mod verification;
 mod window;
 
 use super::{
@@ -33,15 +37,35 @@ pub(super) type StageGate = fn(&mut ActiveRollout, &CurrentStage) -> Answer;
 pub(super) type ClusterGate = fn(&ActiveRollout, &ClusterUpdate) -> Option<ClusterWait>;
 
 /// These must be open before any cluster of a stage is updated.
-pub(super) const BEFORE_STAGE: &[StageGate] = &[failures::check, approval::check, earlier_stages::check];
+pub(super) const BEFORE_STAGE: &[StageGate] = &[
+    before_hooks::check_failures,
+    failures::check,
+    verification::check_errors,
+    approval::check,
+    earlier_stages::check,
+];
 
-/// These must be open before one cluster is updated.
-pub(super) const BEFORE_CLUSTER: &[ClusterGate] =
-    &[pause::check_cluster, connection::check, hold::check, window::check, concurrency::check];
+/// These must be open before one cluster is updated. Its `before` hooks then run, as the last gate.
+pub(super) const BEFORE_CLUSTER: &[ClusterGate] = &[
+    pause::check_cluster,
+    connection::check,
+    ability::check,
+    hold::check,
+    window::check,
+    concurrency::check,
+];
 
 /// These must be open before a stage has passed and the next may start.
-pub(super) const AFTER_STAGE: &[StageGate] =
-    &[failures::check, pause::check_stage, health::check, scheduled::check, some_ready::check, soak::check];
+pub(super) const AFTER_STAGE: &[StageGate] = &[
+    failures::check,
+    pause::check_stage,
+    health::check,
+    before_hooks::check_stage,
+    verification::check,
+    scheduled::check,
+    some_ready::check,
+    soak::check,
+];
 
 /// Returns the first answer that is not `Open`, if there is one.
 pub(super) fn ask(gates: &[StageGate], rollout: &mut ActiveRollout, current: &CurrentStage) -> Answer {

@@ -11,9 +11,14 @@ pub(in crate::rollout) fn duration(stage: &Stage, is_expedited: bool) -> Option<
     stage.soak.filter(|_| !is_expedited)
 }
 
-/// Resets the soak while a cluster of the stage is updating. An earlier gate is closed then, so `check` is not asked.
+/// Resets the soak while a cluster of the stage is updating or lacks a reading. An earlier gate is closed then, so
+/// `check` is not asked.
 pub(in crate::rollout) fn reset_while_updating(rollout: &mut ActiveRollout, current: &CurrentStage) {
-    if current.clusters.iter().any(|cluster| rollout.is_in_state(cluster, &UpdateState::Updating)) {
+    let restarts_soak = |cluster: &&_| match rollout.states.get(*cluster) {
+        Some(UpdateState::Verifying(verification)) => verification.restarts_soak(),
+        state => state == Some(&UpdateState::Updating),
+    };
+    if current.clusters.iter().any(restarts_soak) {
         rollout.progress.healthy_since = None;
     }
 }

@@ -1,0 +1,118 @@
+//! The user's requests to a rollout: which are on offer, and what a retry or a skip changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_crds::{
+    Gate, Request, SkippedGate, State,
+    condition::Reason,
+    decision::{RolloutHistory, RolloutProgress},
+};
+use flotilla_proto::ClusterName;
+
+use super::{
+    active::ActiveRollout,
+    context::RolloutContext,
+    gate_memory::{GateMemories, is_silent},
+    state::RolloutState,
+};
+use crate::{
+    model::{Approvals, Assignments, Explanation},
+    revision::hooks::hooks_of,
+};
+
+const ROLLOUT_REQUESTS: [Request; 4] = [Request::Promote, Request::Abort, Request::Retry, Request::Skip];
+
+/// Continues the stored rollout, unless the spec has a new revision, or a retry or a skip restarts a failed one.
+pub(super) fn resume_or_start(
+    context: &RolloutContext,
+    history: &mut RolloutHistory,
+    memories: &mut GateMemories,
+    assignments: &Assignments,
+    approvals: &mut Approvals,
+) -> RolloutProgress {
+    let revision = context.revision;
+    let (is_first, unready) = match history.progress.take() {
+        None => (true, Vec::new()),
+        // Clusters that are still updating to the superseded revision count against `maxConcurrent`.
+        Some(superseded) if superseded.revision != revision => (false, superseded.unready),
+        Some(progress) => {
+            let has_failed = history.failed.iter().any(|failure| failure.revision == revision);
+            if !(retry_or_skip(context, has_failed, memories, assignments, approvals) && has_failed) {
+                return progress;
+            }
+            history.failed.retain(|failure| failure.revision != revision);
+            (false, Vec::new())
+        }
+    };
+    ROLLOUT_REQUESTS.into_iter().for_each(|request| approvals.withdraw(request));
+    RolloutProgress {
+        revision,
+        started: context.input.now,
+        follows_unknown: true,
+        is_return: history.were_stable.contains(&revision),
+        changes_something: !is_first,
+        unready,
+        ..RolloutProgress::default()
+    }
+}
+
+/// Returns whether the user has asked for either.
+fn retry_or_skip(
+    context: &RolloutContext,
+    has_failed: bool,
+    memories: &mut GateMemories,
+    assignments: &Assignments,
+    approvals: &mut Approvals,
+) -> bool {
+    let is_retry = approvals.consume(Request::Retry);
+    let skipped = approvals.consume_skip(gates_in_spec(context));
+    if is_retry || (skipped.is_some() && has_failed) {
+        // The stable revision's hooks may have failed too, on a cluster that has gained the app since.
+        let has_hooks =
+            |number: &i64| context.revisions.get(*number).is_some_and(|content| content.spec.hooks.is_some());
+        let of_spec = gates_in_spec(context).next().map(|_| context.revision);
+        memories
+            .retry(BTreeSet::from_iter(of_spec.into_iter().chain(context.stable_revision.filter(has_hooks))));
+    }
+    let is_skipped = |hook: &String| matches!(&skipped, Some(SkippedGate::Hook(name)) if name == hook);
+    memories
+        .forget_runs(|run| (is_retry || is_skipped(&run.hook)) && is_silent(run, context.input, assignments));
+    let Some(gate) = skipped else { return is_retry };
+    memories.entry(context.revision).skipped.insert(gate);
+    true
+}
+
+fn gates_in_spec<'a>(context: &'a RolloutContext) -> impl Iterator<Item = SkippedGate> + 'a {
+    let checks = context.strategy.checks.iter().flatten().map(|check| SkippedGate::Check(check.name.clone()));
+    hooks_of(context.spec).map(|hook| SkippedGate::Hook(hook.name.into())).chain(checks)
+}
+
+/// Offers the requests that make sense in this state, and withdraws the others.
+pub(super) fn offer(
+    rollout: &mut ActiveRollout,
+    state: &RolloutState,
+    gate_states: &BTreeMap<ClusterName, (State, Explanation)>,
+) {
+    let mut offered = match state {
+        RolloutState::Progressing { wait, .. } if wait.gate == Gate::Approval => {
+            vec![Request::Promote, Request::Abort]
+        }
+        RolloutState::Progressing { .. } => vec![Request::Abort],
+        RolloutState::Complete { .. } => vec![],
+        RolloutState::Halted { can_roll_back: true, .. } => vec![Request::Retry, Request::Abort],
+        RolloutState::Halted { .. } | RolloutState::RolledBack { .. } => vec![Request::Retry],
+        RolloutState::Frozen => return,
+    };
+    let mut troubles = gate_states.values().map(|(_, why)| why).chain(&rollout.stall);
+    if troubles.any(|why| matches!(why.reason, Reason::HookFailed | Reason::HookOutcomeUnknown)) {
+        offered.push(Request::Retry);
+    }
+    offered.extend(gates_in_spec(rollout.context).next().map(|_| Request::Skip));
+    for request in ROLLOUT_REQUESTS {
+        if offered.contains(&request) {
+            rollout.approvals.offer(request)
+        } else {
+            rollout.approvals.withdraw(request)
+        }
+    }
+}
