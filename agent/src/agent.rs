@@ -7,7 +7,7 @@ use std::{
 };
 
 use flotilla_daemon::{admin::Readiness, lock, work_queue::WorkQueue};
-use flotilla_proto::{AppId, FleetId, Instruction, Refusal};
+use flotilla_proto::{AppId, FleetId, Instruction, Refusal, capability};
 use jiff::Timestamp;
 use kube::{Client, api::ApiResource};
 use tokio::sync::{Notify, watch};
@@ -19,8 +19,9 @@ use crate::{
     link::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership},
     metrics::AgentMetrics,
     options::{AgentCommand, AgentOptions},
+    prometheus::PrometheusClient,
     report::AgentUpdate,
-    state::{AgentState, PeerAgents},
+    state::{AgentState, CheckId, PeerAgents},
 };
 
 /// The longest that a failing app waits for its next reconcile. No watch event says that a conflict has ended.
@@ -30,6 +31,7 @@ pub struct Agent {
     pub options: AgentOptions,
     allowed_kinds: AllowedKinds,
     pub client: Client,
+    pub prometheus: Option<PrometheusClient>,
     pub fleet: FleetId,
     pub metrics: AgentMetrics,
     pub namespace_policy: NamespacePolicy,
@@ -38,6 +40,7 @@ pub struct Agent {
     /// Where each kind beyond the base ones is watched.
     pub discovered_kinds: Mutex<BTreeMap<ChildKind, ApiResource>>,
     pub reconcile_queue: WorkQueue<AppId>,
+    pub check_queue: WorkQueue<CheckId>,
     /// Signalled when the watches may have died unnoticed.
     pub restart_watches: Notify,
     /// Signalled when a child has been written whose CRD may have been missing before.
@@ -55,8 +58,9 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(
-        AgentCommand { options, allow_kinds }: AgentCommand,
+        AgentCommand { options, allow_kinds, .. }: AgentCommand,
         client: Client,
+        prometheus: Option<PrometheusClient>,
         membership: &Membership,
         readiness: Readiness,
         metrics: AgentMetrics,
@@ -69,10 +73,12 @@ impl Agent {
             discovered_kinds: Mutex::default(),
             used_kinds_changed: Notify::new(),
             client,
+            prometheus,
             fleet: membership.fleet,
             metrics,
             checked_namespaces: Mutex::default(),
             reconcile_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            check_queue: WorkQueue::new(MAX_RETRY_DELAY),
             restart_watches: Notify::new(),
             crd_found: Notify::new(),
             peers_changed: Notify::new(),
@@ -104,6 +110,9 @@ impl Agent {
     fn wake_tasks(&self, state: &mut AgentState) {
         for app_id in state.take_apps_to_reconcile() {
             self.reconcile_queue.add(app_id);
+        }
+        for check_id in state.take_checks_to_measure() {
+            self.check_queue.add(check_id);
         }
         if std::mem::take(&mut state.have_used_kinds_changed) {
             self.used_kinds_changed.notify_one();
@@ -165,7 +174,9 @@ impl LinkHost for Agent {
     }
 
     fn capabilities(&self) -> Vec<String> {
-        self.allowed_kinds.capabilities(|kind| self.supports(kind))
+        let mut capabilities = self.allowed_kinds.capabilities(|kind| self.supports(kind));
+        capabilities.extend(self.prometheus.is_some().then(|| capability::PROMETHEUS.into()));
+        capabilities
     }
 
     fn start_stream(&self) {

@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | 1 | [`link`] | Keeps a stream open to the hub, and receives the instruction |
 //! | 2 | [`record`] | Defines the Secret in which the instruction is stored, so that repair needs no hub |
-//! | 3 | [`apply`] | Stores the record, and then writes, repairs, prunes and removes the app's children |
+//! | 3 | [`apply`] | Stores the record, and then writes, repairs, prunes and removes the app's children, and runs its hooks |
 //! | 4 | [`report`] | Works out the app's health, which the link sends back |
 //!
 //! The steps share these:
@@ -15,9 +15,10 @@
 //! | [`children`] | One child, as the hub wants it and as it is on the member |
 //! | [`state`] | All that the agent holds in memory, and what follows from it |
 //! | `cluster` | The watches and calls to the member's API server |
+//! | [`prometheus`] | The queries for an app's checks |
 //!
-//! Only `link` and `cluster` do I/O. `run.rs` starts their tasks, which share the `Agent` of `agent.rs`. The public
-//! modules are there for the simulation and the benchmark.
+//! Only `link`, `cluster` and `prometheus` do I/O. `run.rs` starts their tasks, which share the `Agent` of `agent.rs`.
+//! The public modules are there for the simulation and the benchmark.
 
 mod agent;
 pub mod apply;
@@ -29,6 +30,7 @@ pub mod kinds;
 pub mod link;
 mod metrics;
 mod options;
+pub mod prometheus;
 mod quantity;
 pub mod record;
 pub mod report;

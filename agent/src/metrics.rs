@@ -1,11 +1,14 @@
 //! The agent's Prometheus metrics.
 
+use flotilla_proto::Sample;
 use prometheus_client::{
-    metrics::{counter::Counter, gauge::Gauge},
+    metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
 use crate::link::LinkMetrics;
+
+type LabelledCounter = Family<[(&'static str, &'static str); 1], Counter>;
 
 #[derive(Default)]
 pub struct AgentMetrics {
@@ -14,9 +17,24 @@ pub struct AgentMetrics {
     pub applies: Counter,
     pub repairs: Counter,
     pub failed_reconciles: Counter,
+    hook_runs: LabelledCounter,
+    queries: LabelledCounter,
 }
 
 impl AgentMetrics {
+    pub fn count_hook_outcome(&self, has_passed: bool) {
+        self.hook_runs.get_or_create(&[("outcome", if has_passed { "passed" } else { "failed" })]).inc();
+    }
+
+    pub fn count_query(&self, sample: &Sample) {
+        let result = match sample {
+            Sample::Value(_) => "value",
+            Sample::NoData => "no_data",
+            Sample::Error(_) => "error",
+        };
+        self.queries.get_or_create(&[("result", result)]).inc();
+    }
+
     /// Returns a registry that serves these metrics.
     pub fn registry(&self) -> Registry {
         let mut registry = flotilla_daemon::admin::registry("flotilla_agent");
@@ -38,6 +56,19 @@ impl AgentMetrics {
             "failed_passes",
             "Reconciles of an app that left it unfinished",
             self.failed_reconciles.clone(),
+        );
+        // Each series starts at zero, so that `increase` sees its first event.
+        for outcome in ["passed", "failed"] {
+            drop(self.hook_runs.get_or_create(&[("outcome", outcome)]));
+        }
+        for result in ["value", "no_data", "error"] {
+            drop(self.queries.get_or_create(&[("result", result)]));
+        }
+        registry.register("hook_runs", "Runs of hooks that have ended", self.hook_runs.clone());
+        registry.register(
+            "prometheus_queries",
+            "Queries sent to Prometheus for checks",
+            self.queries.clone(),
         );
         registry
     }

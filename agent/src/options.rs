@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 
-use crate::kinds::AllowedKinds;
+use crate::{kinds::AllowedKinds, prometheus::PrometheusOptions};
 
 // The released API fixes the fields of `AgentOptions`, so later flags go here. A doc comment would replace its help.
 #[derive(Debug, clap::Parser)]
@@ -17,11 +17,14 @@ pub struct AgentCommand {
     /// The kinds that apps may use besides the nine base ones; `default` stands for the usual ones
     #[arg(long, env = "FLOTILLA_ALLOW_KINDS", value_name = "Kind.group,...", default_value = "default")]
     pub allow_kinds: AllowedKinds,
+
+    #[command(flatten)]
+    pub prometheus: PrometheusOptions,
 }
 
 impl From<AgentOptions> for AgentCommand {
     fn from(options: AgentOptions) -> Self {
-        Self { options, allow_kinds: AllowedKinds::default() }
+        Self { options, allow_kinds: AllowedKinds::default(), prometheus: PrometheusOptions::default() }
     }
 }
 

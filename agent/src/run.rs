@@ -19,10 +19,12 @@ use crate::{
     link::{self, AgentIdentity},
     metrics::AgentMetrics,
     options::AgentCommand,
+    prometheus::PrometheusClient,
 };
 
 const DEFAULT_ADMIN_PORT: u16 = 7481;
 const CONCURRENT_RECONCILES: usize = 16;
+const CONCURRENT_QUERIES: usize = 8;
 
 /// Runs the agent until it is told to stop. It may stop in the middle of any step, because each instruction is
 /// recorded before it is carried out, and each step can be repeated.
@@ -36,6 +38,7 @@ pub async fn run(command: impl Into<AgentCommand>) -> anyhow::Result<()> {
 
 async fn serve(command: AgentCommand) -> anyhow::Result<()> {
     let options = &command.options;
+    let prometheus = PrometheusClient::new(&command.prometheus)?;
     let client = api::connect(&options.namespace).await?;
 
     // The admin endpoints are served while the agent joins, which is before there is an `Agent`.
@@ -73,8 +76,8 @@ async fn serve(command: AgentCommand) -> anyhow::Result<()> {
     let tracer = options
         .trace
         .start(&[("service.name", "flotilla-agent"), ("k8s.cluster.name", membership.cluster.as_str())]);
-    let agent =
-        started_agent.get_or_init(|| Arc::new(Agent::new(command, client, &membership, readiness, metrics)));
+    let agent = started_agent
+        .get_or_init(|| Arc::new(Agent::new(command, client, prometheus, &membership, readiness, metrics)));
     cluster::load_records(agent).await?;
     tokio::join!(
         cluster::run_watches(agent),
@@ -82,6 +85,9 @@ async fn serve(command: AgentCommand) -> anyhow::Result<()> {
         cluster::poll_member_facts(agent),
         cluster::coordinate_with_peers(agent),
         agent.reconcile_queue.run(CONCURRENT_RECONCILES, |app_id| traced_reconcile(agent, &tracer, app_id)),
+        agent
+            .check_queue
+            .run(CONCURRENT_QUERIES, |check_id| async move { apply::measure(&**agent, &check_id).await }),
         link::stay_connected(agent.clone(), identity, membership),
     );
     Ok(())

@@ -1,8 +1,8 @@
-//! All that a reconcile reaches outside itself: the agent's state, the clocks, and the member's API server.
+//! All that a reconcile reaches outside itself: the agent's state, the clocks, the member's API server and Prometheus.
 
 use std::time::{Duration, Instant};
 
-use flotilla_proto::{AppId, Cause, FleetId};
+use flotilla_proto::{AppId, Cause, FleetId, Sample};
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry};
 use kube::{
@@ -12,10 +12,15 @@ use kube::{
 use serde_json::Value;
 
 use crate::{
-    children::{ChildId, DesiredChild},
+    children::{ChildId, DesiredChild, HookJob},
     kinds::{ChildKind, PodQuery},
+    report::PodEvent,
     state::{AgentState, AppState, PendingWrite},
 };
+
+/// The error for each query to an agent that has no Prometheus.
+pub const NO_PROMETHEUS: &str =
+    "the agent has no Prometheus; set its --prometheus-url, which is prometheus.url in the chart";
 
 /// The surroundings of a reconcile. An implementation only carries out calls, and never decides whether an object is
 /// written or deleted.
@@ -76,6 +81,50 @@ pub trait AgentContext {
     ) -> kube::Result<Option<ConfigReferrers>> {
         Ok(None)
     }
+
+    // A context that is never given tasks, such as one of the released API, need not implement the rest.
+
+    /// Lists the Jobs with the app's labels and the label of a hook, from the API server.
+    async fn list_hook_jobs(&self, _app_id: &AppId) -> kube::Result<Vec<HookJob>> {
+        no_jobs()
+    }
+    async fn read_job(&self, _app_id: &AppId, _name: &str) -> kube::Result<Option<HookJob>> {
+        no_jobs()
+    }
+    async fn create_job(&self, _app_id: &AppId, _job: Value) -> kube::Result<HookJob> {
+        no_jobs()
+    }
+    /// Makes a JSON merge patch.
+    async fn patch_job(&self, _app_id: &AppId, _name: &str, _patch: Value) -> kube::Result<()> {
+        no_jobs()
+    }
+    /// Deletes a Job with its pods.
+    async fn delete_job(
+        &self,
+        _app_id: &AppId,
+        _name: &str,
+        _preconditions: Preconditions,
+    ) -> kube::Result<()> {
+        no_jobs()
+    }
+    /// Lists the pods of the Job that has or had this UID.
+    async fn list_job_pods(&self, _app_id: &AppId, _job_uid: &str) -> kube::Result<Vec<Value>> {
+        no_jobs()
+    }
+    /// Lists the Events about the Job or the pod with this UID.
+    async fn list_events(&self, _app_id: &AppId, _uid: &str) -> kube::Result<Vec<PodEvent>> {
+        no_jobs()
+    }
+    fn count_hook_outcome(&self, _has_passed: bool) {}
+
+    /// Evaluates a query at `time`, or else now.
+    async fn query_prometheus(&self, _query: &str, _time: Option<Timestamp>) -> Sample {
+        Sample::Error(NO_PROMETHEUS.into())
+    }
+}
+
+fn no_jobs<T>() -> kube::Result<T> {
+    Err(kube::Error::Service("this agent cannot run Jobs".into()))
 }
 
 /// The live objects that may refer to an app's ConfigMaps and Secrets.

@@ -6,7 +6,11 @@
 mod adoption;
 mod context;
 mod errors;
+mod hook_jobs;
+mod hook_polling;
+mod hooks;
 mod inventory;
+mod measure;
 mod namespace_policy;
 mod prune;
 mod reconcile;
@@ -16,8 +20,9 @@ mod sync;
 mod write;
 mod write_error;
 
-pub use context::{AgentContext, ConfigReferrers, ObjectApi};
+pub use context::{AgentContext, ConfigReferrers, NO_PROMETHEUS, ObjectApi};
 pub use errors::{api_failure, kind_failure};
+pub use measure::measure;
 pub(crate) use namespace_policy::NamespacePolicy;
 pub use reconcile::reconcile;
 pub use write::{WrittenChild, write_child};

@@ -9,6 +9,7 @@ use tracing::{debug, info, warn};
 use super::{
     context::AgentContext,
     errors::{Interruption, api_failure},
+    hooks::{advance_hooks, follow_hooks},
     record_store,
     remove::remove_app,
     sync::{SyncOutcome, sync_children},
@@ -76,7 +77,8 @@ async fn try_to_record(
     match context
         .with_app(app_id, |app| app.evaluate(instruction, context.fleet(), |kind| context.supports(kind)))
     {
-        InstructionOutcome::Record(record) => {
+        InstructionOutcome::Record(mut record) => {
+            record.note_tasks(|| context.wall_clock_now());
             info!(app = %app_id, %stamp, action = ?instruction.action, "recording an instruction");
             record_store::store_record(context, app_id, *record).await?;
         }
@@ -92,26 +94,36 @@ async fn carry_out_record(context: &impl AgentContext, app_id: &AppId) -> Result
     if context.with_state(|state| !state.is_synced() || state.is_standing_by()) {
         return Ok(Requeue::No);
     }
-    let Some(record) = context.with_app(app_id, |app| app.record.clone()) else {
+    if context.with_app(app_id, |app| app.record.is_none()) {
         // Children without a record are never deleted. Another agent may have recorded the app, so look for that.
         if context.with_app(app_id, |app| app.has_deletable_children()) {
             record_store::verify_record(context, app_id).await?;
         }
         return Ok(Requeue::No);
-    };
+    }
 
     if let Some(text) = context.with_app(app_id, |app| app.malformed_hold()) {
         warn!(app = %app_id, text, "{HOLD_UNTIL} holds nothing, because it is not a time such as 2027-01-05T12:00:00Z");
     }
-    if let Some(hold_left) = context.with_app(app_id, |app| app.refresh_hold(context.wall_clock_now())) {
+    let hold_left = context.with_app(app_id, |app| app.refresh_hold(context.wall_clock_now()));
+    follow_hooks(context, app_id, hold_left.is_some()).await?;
+    if let Some(hold_left) = hold_left {
         context.requeue_after(app_id, hold_left);
         return Ok(diagnose_unready_pods(context, app_id).await);
     }
 
-    if record.child_set.is_none() {
+    let removal = context
+        .with_app(app_id, |app| app.record.as_ref().filter(|record| record.child_set.is_none()).cloned());
+    if let Some(record) = removal {
         return remove_app(context, app_id, record).await;
     }
-    match sync_children(context, app_id).await? {
+    let slot = context.with_app(app_id, |app| app.slot());
+    let syncing = sync_children(context, app_id).await;
+    // A hook may be part of the fix for a copy that cannot be synced, so a failure does not hold it up.
+    if context.with_app(app_id, |app| app.slot()) == slot {
+        advance_hooks(context, app_id).await?;
+    }
+    match syncing? {
         SyncOutcome::MoreWritesMayBeDue => Ok(REQUEUE_NOW),
         SyncOutcome::Settled => Ok(diagnose_unready_pods(context, app_id).await),
     }
@@ -130,11 +142,14 @@ async fn diagnose_unready_pods(context: &impl AgentContext, app_id: &AppId) -> R
     next_read().map_or(Requeue::No, |read| Requeue::After(read.delay))
 }
 
-/// Stores how the reconcile ended, and marks the app's report as due. A failure is logged only when it changes.
+/// Stores how the reconcile ended, and marks the app's report and checks as due. A failure is logged only when it changes.
 fn queue_report(context: &impl AgentContext, app_id: &AppId, failure: Option<Cause>) {
     let previous_failure = context.with_state(|state| {
         state.queue_report(app_id);
-        std::mem::replace(&mut state.app(app_id).failure, failure.clone())
+        state.queue_checks(app_id);
+        let app = state.app(app_id);
+        app.track_readiness(|| context.monotonic_now());
+        std::mem::replace(&mut app.failure, failure.clone())
     });
     if failure != previous_failure
         && let Some(Cause { reason, message, .. }) = failure

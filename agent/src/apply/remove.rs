@@ -9,7 +9,8 @@ use super::{
     adoption::release_mark,
     context::AgentContext,
     errors::{Interruption, api_failure, kind_failure},
-    inventory::store_inventory,
+    hooks::{JobRemoval, remove_hook_jobs},
+    inventory::{store_inventory, update_inventory},
     prune::{delete_child, release_child},
     record_store::{self, RecordStatus},
 };
@@ -48,18 +49,42 @@ pub async fn remove_app(
         return Ok(Requeue::No);
     }
 
-    let found_no_children = remove_children(context, app_id, record.slot.intent).await?;
-    if !found_no_children {
+    let intent = record.slot.intent;
+    let jobs = if intent == Intent::Remove {
+        remove_hook_jobs(context, app_id).await
+    } else {
+        Ok(JobRemoval::NoneLeft)
+    };
+    match jobs {
+        Err(Interruption::RecordChanged) => return Err(Interruption::RecordChanged),
+        // A running hook may need any of the children, but for a CronJob, which another cluster may be waiting for.
+        Ok(JobRemoval::Waiting) => {
+            if context.with_app(app_id, |app| !app.possible_cron_jobs().is_empty()) {
+                remove_cron_jobs(context, app_id).await?;
+            }
+            return Ok(Requeue::No);
+        }
+        _ => {}
+    }
+    let found_no_children = remove_children(context, app_id, intent).await?;
+    if !matches!(jobs?, JobRemoval::NoneLeft) || !found_no_children {
         return Ok(Requeue::WithBackoff);
     }
     info!(app = %app_id, "no child is left");
     let now = context.wall_clock_now();
     // The app's kinds stay watched for as long as an apply may still land.
     let inventory = if unsettled.is_some() { record.inventory } else { Box::default() };
-    let finished_record = AppRecord { finished_at: Some(now), inventory, ..record };
+    let ledger = record.ledger.filter(|_| intent == Intent::Release);
+    let finished_record = AppRecord { finished_at: Some(now), inventory, ledger, ..record };
     let requeue = unsettled.or(finished_record.retention_left(now)).map_or(Requeue::No, Requeue::After);
     record_store::store_record(context, app_id, finished_record).await.map_err(update_failure)?;
     Ok(requeue)
+}
+
+/// Deletes the app's CronJobs, and takes them out of the inventory once they are gone, so that the hub is told.
+async fn remove_cron_jobs(context: &impl AgentContext, app_id: &AppId) -> Result<(), Cause> {
+    remove_kind(context, app_id, ChildKind::CRON_JOB, Intent::Remove).await?;
+    update_inventory(context, app_id).await
 }
 
 /// Deletes or releases all children: CronJobs first, and the rest in the reverse order of applying. Returns true only

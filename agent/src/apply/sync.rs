@@ -11,7 +11,11 @@ use super::{
     prune::{delete_child, prune_children, prune_unreferenced_config},
     record_store::verify_record,
 };
-use crate::{children::ChildId, kinds::ApplyOrder, state::PendingWrite};
+use crate::{
+    children::ChildId,
+    kinds::ApplyOrder,
+    state::{PendingWrite, WriteScope},
+};
 
 /// How often an optional child is tried again, while the member does not serve its version.
 const UNSERVED_RETRY_DELAY: Duration = Duration::from_secs(20);
@@ -41,18 +45,53 @@ pub async fn sync_children(context: &impl AgentContext, app_id: &AppId) -> Resul
 }
 
 async fn write_and_prune(context: &impl AgentContext, app_id: &AppId) -> Result<SyncOutcome, Interruption> {
+    let write_outcome = write_due(context, app_id, WriteScope::ChildSet).await?;
+    // This comes even after a failed write, which may have failed because obsolete config has filled a quota.
+    prune_unreferenced_config(context, app_id).await?;
+    let has_written = write_outcome?;
+    prune_children(context, app_id, context.with_app(app_id, |app| app.prunable_children())).await?;
+    Ok(outcome_of_writes(context, app_id, has_written))
+}
+
+/// Writes the objects that only the hooks need, as children are written.
+pub async fn write_prepared(context: &impl AgentContext, app_id: &AppId) -> Result<(), Interruption> {
+    if context.with_app(app_id, |app| app.prepared().is_empty()) {
+        return Ok(());
+    }
+    let has_written = write_due(context, app_id, WriteScope::Prepared).await??;
+    if matches!(outcome_of_writes(context, app_id, has_written), SyncOutcome::MoreWritesMayBeDue) {
+        context.requeue_after(app_id, Duration::ZERO);
+    }
+    Ok(())
+}
+
+fn outcome_of_writes(context: &impl AgentContext, app_id: &AppId, has_written: bool) -> SyncOutcome {
+    // After a deletion the responses to the writes were not stored, so their watch events must come first.
+    if !has_written || context.with_app(app_id, |app| app.saw_deletion_during_writes) {
+        return SyncOutcome::Settled;
+    }
+    SyncOutcome::MoreWritesMayBeDue
+}
+
+/// Makes the writes that are due. The outer error says that they could not begin, or that the record has changed.
+/// The inner result is the first failure of a write, or else whether any was due.
+async fn write_due(
+    context: &impl AgentContext,
+    app_id: &AppId,
+    scope: WriteScope,
+) -> Result<Result<bool, Cause>, Interruption> {
     let (slot, writes) = context.with_app(app_id, |app| {
         app.unserved.retain(|_, (_, retry_at)| context.monotonic_now() < *retry_at);
-        let mut writes = app.begin_writes();
+        let mut writes = app.begin_writes_in(scope);
         // A child whose kind cannot be used holds up the same writes as one that fails, but no repair.
         let last_allowed =
-            app.first_blocked_order().map_or(ApplyOrder::Dependents, last_allowed_after_failure);
+            app.first_blocked_order(scope).map_or(ApplyOrder::Dependents, last_allowed_after_failure);
         writes.retain(|write| write.is_repair || write.child_id.kind.row().order <= last_allowed);
         (app.slot(), writes)
     });
     let mut write_outcome = Ok(());
     if !writes.is_empty() {
-        rate_limit_repairs(context, app_id, &writes)?;
+        rate_limit_repairs(context, app_id, scope, &writes)?;
         verify_record(context, app_id).await?;
         context.ensure_namespace(&app_id.namespace).await?;
         write_outcome = write_children(context, app_id, &writes).await;
@@ -64,27 +103,20 @@ async fn write_and_prune(context: &impl AgentContext, app_id: &AppId) -> Result<
     if let Some(retry_at) = next_try {
         context.requeue_after(app_id, retry_at.saturating_duration_since(context.monotonic_now()));
     }
-    // This comes even after a failed write, which may have failed because obsolete config has filled a quota.
-    prune_unreferenced_config(context, app_id).await?;
-    write_outcome?;
-    prune_children(context, app_id, context.with_app(app_id, |app| app.prunable_children())).await?;
-
-    // After a deletion the responses to the writes were not stored, so their watch events must come first.
-    if writes.is_empty() || context.with_app(app_id, |app| app.saw_deletion_during_writes) {
-        return Ok(SyncOutcome::Settled);
-    }
-    Ok(SyncOutcome::MoreWritesMayBeDue)
+    Ok(write_outcome.map(|()| !writes.is_empty()))
 }
 
 /// Fails with `Fight` if all the writes are repairs, and the app has needed too many of those lately.
 fn rate_limit_repairs(
     context: &impl AgentContext,
     app_id: &AppId,
+    scope: WriteScope,
     writes: &[PendingWrite],
 ) -> Result<(), Cause> {
     if let Some(first) = writes.first()
         && writes.iter().all(|write| write.is_repair)
-        && let Err(delay) = context.with_app(app_id, |app| app.try_acquire_repair(context.monotonic_now()))
+        && let Err(delay) =
+            context.with_app(app_id, |app| app.try_acquire_repair(scope, context.monotonic_now()))
     {
         context.requeue_after(app_id, delay);
         let last_edit = first.observed.as_ref().and_then(|observed| observed.last_edit.as_deref());

@@ -5,7 +5,7 @@ use flotilla_proto::{AgentReason, Cause};
 use kube::{api::DynamicObject, core::Status};
 
 use super::errors::{api_failure, reason_for};
-use crate::children::{DesiredChild, RELEASED_ANNOTATION};
+use crate::children::{DesiredChild, RELEASED_ANNOTATION, secrets_not_accepted};
 
 pub enum WriteError {
     Api(kube::Error),
@@ -58,10 +58,7 @@ impl WriteError {
         let (child_id, row) = (&child.id, child.id.kind.row());
         let is_base_version = row.base.as_ref().is_some_and(|base| base.version == child.version());
         match self {
-            Self::UnsupportedKind => Cause::new(
-                AgentReason::Unsupported,
-                "this agent takes no Secrets; start it with --accept-secrets",
-            ),
+            Self::UnsupportedKind => secrets_not_accepted(),
             Self::Conflict => {
                 let advice = if child.may_adopt {
                     "another app or controller owns it"

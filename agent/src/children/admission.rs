@@ -1,8 +1,8 @@
-//! Checks a child set before it is recorded. The hub makes the same checks, but the member need not trust it.
+//! Checks a child set and its tasks before they are recorded. The hub makes the same checks, but the member need not trust it.
 
 use std::collections::BTreeSet;
 
-use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, FleetId, GroupKind, annotation, label, tenancy};
+use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, FleetId, TaskSet, annotation, label, tenancy};
 use serde_json::{Value, json};
 
 use crate::kinds::{ChildKind, runs_once};
@@ -20,7 +20,10 @@ pub fn admit(
         let Some(kind) = ChildKind::of(object) else { continue };
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let refusal = |problem: &str| Cause::new(AgentReason::Refused, format!("{kind} {name} {problem}"));
-        check_object(object, &kind.group_kind(), app_id, fleet).map_err(|problem| refusal(&problem))?;
+        check_object(object, app_id, fleet).map_err(|problem| refusal(&problem))?;
+        if runs_once(&kind.group_kind()) {
+            return Err(refusal("runs once, and repair would run it again; use a CronJob or a Deployment"));
+        }
         if !ids.insert((kind, name)) && !kind.row().holds_secrets {
             return Err(refusal("is in the app twice; rename one"));
         }
@@ -32,6 +35,33 @@ pub fn admit(
     Ok(())
 }
 
+/// Returns why the agent refuses tasks that it can decode.
+pub fn admit_tasks(
+    tasks: &TaskSet,
+    app_id: &AppId,
+    fleet: FleetId,
+    is_allowed: impl Fn(ChildKind) -> bool,
+) -> Result<(), Cause> {
+    let tasks = tasks.decode().unwrap_or_default();
+    for job in tasks.before.iter().chain(&tasks.after).map(|hook| &hook.job) {
+        let name = job["metadata"]["name"].as_str().unwrap_or_default();
+        check_object(job, app_id, fleet)
+            .map_err(|problem| Cause::new(AgentReason::Refused, format!("Job {name} {problem}")))?;
+    }
+    let has_secret = tasks.prepare.iter().any(|object| {
+        ChildKind::of(object) == Some(ChildKind::SECRET)
+            && object["metadata"]["annotations"][annotation::KEEP].is_null()
+    });
+    if has_secret && !is_allowed(ChildKind::SECRET) {
+        return Err(secrets_not_accepted());
+    }
+    admit(&ChildSet::new(tasks.prepare), app_id, fleet, is_allowed)
+}
+
+pub fn secrets_not_accepted() -> Cause {
+    Cause::new(AgentReason::Unsupported, "this agent takes no Secrets; start it with --accept-secrets")
+}
+
 pub fn not_allowed(kind: ChildKind) -> Cause {
     let message = format!(
         "the member does not allow {}; add it to the agent's --allow-kinds, which is allowKinds in the chart",
@@ -40,11 +70,8 @@ pub fn not_allowed(kind: ChildKind) -> Cause {
     Cause::new(AgentReason::KindNotAllowed, message)
 }
 
-fn check_object(object: &Value, kind: &GroupKind, app_id: &AppId, fleet: FleetId) -> Result<(), String> {
+fn check_object(object: &Value, app_id: &AppId, fleet: FleetId) -> Result<(), String> {
     tenancy::check_child(object, app_id)?;
-    if runs_once(kind) {
-        return Err("runs once, and repair would run it again; use a CronJob or a Deployment".into());
-    }
     let labels = &object["metadata"]["labels"];
     if labels.get(label::FLEET).is_some_and(|found| *found != json!(fleet)) {
         return Err(format!("has the label {} of another fleet; leave it out", label::FLEET));

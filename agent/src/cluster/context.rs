@@ -2,21 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use flotilla_proto::{AppId, Cause, FleetId};
+use flotilla_proto::{AppId, Cause, FleetId, Sample};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::core::ObjectMeta;
+use kube::{api::Preconditions, core::ObjectMeta};
+use serde_json::Value;
 
 use super::{
-    namespaces,
+    jobs, namespaces,
     objects::{self, LiveObject},
     pods, records, referrers, repair_events,
 };
 use crate::{
     agent::Agent,
-    apply::{self, AgentContext, ConfigReferrers, kind_failure},
-    children::{ChildId, DesiredChild},
+    apply::{self, AgentContext, ConfigReferrers, NO_PROMETHEUS, kind_failure},
+    children::{ChildId, DesiredChild, HookJob},
     kinds::{ChildKind, PodQuery},
+    report::PodEvent,
     state::{AgentState, PendingWrite},
 };
 
@@ -124,5 +126,45 @@ impl AgentContext for Agent {
         child_ids: &[ChildId],
     ) -> kube::Result<Option<ConfigReferrers>> {
         referrers::read_config_referrers(self, app_id, child_ids).await.map(Some)
+    }
+
+    async fn list_hook_jobs(&self, app_id: &AppId) -> kube::Result<Vec<HookJob>> {
+        jobs::list(self, app_id).await
+    }
+
+    async fn read_job(&self, app_id: &AppId, name: &str) -> kube::Result<Option<HookJob>> {
+        jobs::read(self, app_id, name).await
+    }
+
+    async fn create_job(&self, app_id: &AppId, job: Value) -> kube::Result<HookJob> {
+        // The namespace may have been deleted since it was last checked.
+        jobs::create(self, app_id, job).await.inspect_err(|_| namespaces::forget(self, &app_id.namespace))
+    }
+
+    async fn patch_job(&self, app_id: &AppId, name: &str, patch: Value) -> kube::Result<()> {
+        jobs::patch(self, app_id, name, patch).await
+    }
+
+    async fn delete_job(&self, app_id: &AppId, name: &str, preconditions: Preconditions) -> kube::Result<()> {
+        jobs::delete(self, app_id, name, preconditions).await
+    }
+
+    async fn list_job_pods(&self, app_id: &AppId, job_uid: &str) -> kube::Result<Vec<Value>> {
+        jobs::list_pods(self, app_id, job_uid).await
+    }
+
+    async fn list_events(&self, app_id: &AppId, uid: &str) -> kube::Result<Vec<PodEvent>> {
+        pods::list_events(&self.client, app_id, uid).await
+    }
+
+    fn count_hook_outcome(&self, has_passed: bool) {
+        self.metrics.count_hook_outcome(has_passed);
+    }
+
+    async fn query_prometheus(&self, query: &str, time: Option<Timestamp>) -> Sample {
+        let Some(prometheus) = &self.prometheus else { return Sample::Error(NO_PROMETHEUS.into()) };
+        let sample = prometheus.query(query, time).await;
+        self.metrics.count_query(&sample);
+        sample
     }
 }

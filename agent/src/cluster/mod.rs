@@ -3,6 +3,7 @@
 mod context;
 mod discovery;
 mod facts;
+mod jobs;
 mod kind_watches;
 mod namespaces;
 mod objects;

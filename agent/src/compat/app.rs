@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     children::{self, ObservedObject},
-    state::{AppState, AppliedChild, InstructionOutcome, PendingWrite, UnconfirmedWrite},
+    state::{AppState, AppliedChild, InstructionOutcome, PendingWrite, UnconfirmedWrite, WriteScope},
 };
 
 /// The public fields are copied into `state` before each call, and back after each call that may change them.
@@ -123,7 +123,7 @@ impl App {
     }
 
     pub fn take_repair_turn(&mut self, now: Instant) -> Result<(), Duration> {
-        self.update(|state| state.try_acquire_repair(now))
+        self.update(|state| state.try_acquire_repair(WriteScope::ChildSet, now))
     }
 
     pub fn prunes(&self) -> Vec<(ChildId, Seen)> {

@@ -55,6 +55,8 @@ impl Record {
         AppRecord {
             outline: Outline { main, autoscaled, ..Outline::default() }.into(),
             inventory: Box::default(),
+            tasks: None,
+            ledger: None,
             slot: self.slot,
             child_set: self.children.clone(),
             desired: self.wanted.iter().map(|(child_id, digest)| (child_id.to_current(), *digest)).collect(),

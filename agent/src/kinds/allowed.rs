@@ -28,7 +28,7 @@ impl AllowedKinds {
         let base = || ChildKind::base().filter(|&kind| supports(kind));
         let allowed = base().chain(self.0.iter().copied());
         (base().filter_map(ChildKind::base_capability))
-            .chain([capability::WHOLE_APPS.into()])
+            .chain([capability::WHOLE_APPS, capability::HOOKS, capability::CHECKS].map(String::from))
             .chain(allowed.map(|kind| capability::for_allowed_kind(&kind.group_kind())))
             .collect()
     }
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn the_longest_list_fits_in_what_a_hub_reads() {
         let list = |count| (0..count).map(|index| format!("K{index}.example.org,")).collect::<String>();
-        assert!(list(MAX_KINDS).parse::<AllowedKinds>().unwrap().capabilities(|_| true).len() <= 128);
+        assert!(list(MAX_KINDS).parse::<AllowedKinds>().unwrap().capabilities(|_| true).len() < 128);
         assert!(list(MAX_KINDS + 1).parse::<AllowedKinds>().is_err());
     }
 }

@@ -7,12 +7,18 @@ mod app_record;
 mod inventory;
 mod outline;
 mod retained_secrets;
+mod task_ledger;
+mod tasks;
 
 pub(crate) use app_record::secret_name;
 pub use app_record::{AppRecord, RECORD_LABEL_VALUE};
 pub use inventory::Inventory;
 pub use outline::Outline;
 pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};
+pub(crate) use task_ledger::one_line;
+pub use task_ledger::{HookRun, RunState, TaskLedger};
+pub(crate) use tasks::{MAX_ID_BYTES, bounded_duration};
+pub use tasks::{RecordedHook, RecordedTasks};
 
 #[doc(hidden)]
 pub use crate::compat::record::*;

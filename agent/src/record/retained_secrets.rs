@@ -37,7 +37,8 @@ pub fn secrets_to_retain<'a>(
     if names_to_find.is_empty() {
         return None;
     }
-    let mut free_bytes = MAX_RECORD_BYTES.saturating_sub(record.child_set.as_ref()?.json().len());
+    let mut free_bytes =
+        MAX_RECORD_BYTES.saturating_sub(record.child_set.as_ref()?.json().len() + record.task_bytes());
     let previous_objects =
         previous_sets.into_iter().flat_map(|child_set| child_set.decode().unwrap_or_default());
     let mut retained = Vec::new();

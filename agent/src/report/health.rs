@@ -12,7 +12,7 @@ use crate::{
     children::ChildId,
     kinds::{ChildProblem, PhaseWithCause, PodQuery, WorkloadStatus},
     record::AppRecord,
-    state::{AppState, PodDiagnosis},
+    state::{AppState, PodDiagnosis, Readiness, ReadinessInput},
 };
 
 /// When to read the pods of an app that is not ready, and which.
@@ -24,15 +24,7 @@ pub struct PodRead {
 
 impl AppState {
     pub(crate) fn build_report(&self, app_id: &AppId) -> Report {
-        let mut health = self.record.as_ref().map(|record| self.health(record)).unwrap_or_default();
-        // A lost Secret overrides any other cause. Running pods do not notice it, and new pods cannot say why it is
-        // not repaired.
-        if let Some(cause) =
-            self.retained_secrets.lost_secret(|child_id| self.observed.contains_key(child_id))
-        {
-            health.phase = Phase::Failed;
-            health.cause = Some(cause);
-        }
+        let health = self.record.as_ref().map(|record| self.health(record)).unwrap_or_default();
         Report { app: app_id.clone(), slot: self.slot(), health, refusal: self.refusal.clone() }
     }
 
@@ -40,22 +32,60 @@ impl AppState {
         let PhaseWithCause { phase, cause } = self.phase(record);
         let children = self.desired().iter().filter_map(|(child_id, _)| self.observed.get(child_id));
         let addresses: BTreeSet<_> = children.flat_map(|observed| observed.addresses.clone()).collect();
-        let main = self.workloads().find(|(child_id, _)| Some(*child_id) == self.main_workload());
-        let autoscaled_main = main.filter(|(child_id, _)| self.is_autoscaled(child_id));
+        let (ready_replicas, scaled_to) = self.main_replicas();
         Health {
             details: self.details(record),
             phase,
             cause,
-            ready_replicas: main.map_or(0, |(_, workload)| workload.ready_replicas),
+            ready_replicas,
             contents: self.contents.clone(),
             awaits_gateway: self.current_problems().any(|problem| *problem == ChildProblem::AwaitingGateway),
-            scaled_to: autoscaled_main.and_then(|(_, workload)| workload.desired_replicas.try_into().ok()),
+            scaled_to,
             addresses: addresses.into_iter().collect(),
             held_until: self.held_until,
         }
     }
 
+    /// Returns the main Deployment's ready replicas, and the count that an autoscaler has chosen if one owns it.
+    fn main_replicas(&self) -> (u32, Option<u32>) {
+        let main = self.workloads().find(|(child_id, _)| Some(*child_id) == self.main_workload());
+        let autoscaled_main = main.filter(|(child_id, _)| self.is_autoscaled(child_id));
+        (
+            main.map_or(0, |(_, workload)| workload.ready_replicas),
+            autoscaled_main.and_then(|(_, workload)| workload.desired_replicas.try_into().ok()),
+        )
+    }
+
+    /// Returns the phase of the child set, or `None` if the app is not to run.
+    fn running_phase(&self) -> Option<PhaseWithCause> {
+        self.record.as_ref().filter(|record| record.slot.intent.is_run()).map(|record| self.phase(record))
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.running_phase().is_some_and(|running| running.phase == Phase::Done)
+    }
+
+    /// Notes whether the child set has become ready, or has stopped being so.
+    pub(crate) fn track_readiness(&mut self, now: impl FnOnce() -> Instant) {
+        let readiness = self.running_phase().and_then(|PhaseWithCause { phase, cause }| {
+            let (ready_replicas, scaled_to) = self.main_replicas();
+            let input = ReadinessInput { is_done: phase == Phase::Done, cause, ready_replicas, scaled_to };
+            Readiness::next(self.readiness, &input, now)
+        });
+        self.set_readiness(readiness);
+    }
+
     fn phase(&self, record: &AppRecord) -> PhaseWithCause {
+        // A lost Secret overrides any other cause. Running pods do not notice it, and new pods cannot say why it is
+        // not repaired.
+        if let Some(cause) =
+            self.retained_secrets.lost_secret(|child_id| self.observed.contains_key(child_id))
+        {
+            return PhaseWithCause::new(Phase::Failed, cause);
+        }
+        if record.is_placeholder() {
+            return PhaseWithCause::working(AgentReason::Applying, "the app has not been sent here yet");
+        }
         let out_of_sync = self.out_of_sync_children().next();
         match record.slot.intent {
             Intent::Remove | Intent::Release if record.finished_at.is_some() => return PhaseWithCause::DONE,
@@ -63,13 +93,9 @@ impl AppState {
             Intent::Run(_) if out_of_sync.is_none() => return self.phase_when_in_sync(),
             _ => {}
         }
-        let blocked_child = || {
-            self.out_of_sync_children().find_map(|child_id| {
-                let Cause { reason, message, .. } = self.kind_status(child_id.kind).cause(child_id.kind)?;
-                Some(Cause::new(reason, format!("cannot apply {child_id}: {message}")))
-            })
-        };
-        if let Some(failure) = self.failure.clone().or_else(blocked_child) {
+        if let Some(failure) =
+            self.failure.clone().or_else(|| self.blocked_child(self.out_of_sync_children()))
+        {
             let may_pass = matches!(failure.reason, AgentReason::ApiError | AgentReason::KindUnavailable);
             return PhaseWithCause::new(if may_pass { Phase::Working } else { Phase::Failed }, failure);
         }
@@ -79,17 +105,36 @@ impl AppState {
                 format!("waiting for the old {child_id} to finish terminating"),
             ),
             Some(child_id) => PhaseWithCause::working(AgentReason::Applying, format!("applying {child_id}")),
-            None => PhaseWithCause::working(AgentReason::Removing, "waiting for the children to go"),
+            None => {
+                let for_job = self.wait_for_job_message().filter(|_| record.slot.intent == Intent::Remove);
+                let message = for_job.as_deref().unwrap_or("waiting for the children to go");
+                PhaseWithCause::working(AgentReason::Removing, message)
+            }
         }
+    }
+
+    /// Describes the first of these objects that cannot be applied because of its kind.
+    pub(super) fn blocked_child<'a>(&self, mut ids: impl Iterator<Item = &'a ChildId>) -> Option<Cause> {
+        ids.find_map(|child_id| {
+            let Cause { reason, message, .. } = self.kind_status(child_id.kind).cause(child_id.kind)?;
+            Some(Cause::new(reason, format!("cannot apply {child_id}: {message}")))
+        })
+    }
+
+    /// Returns the one of these objects that is furthest from ready, or `None` if all are ready.
+    pub(super) fn least_ready<'a>(
+        &self,
+        ids: impl Iterator<Item = &'a ChildId>,
+    ) -> Option<(&'a ChildId, PhaseWithCause)> {
+        let unready = ids.filter_map(|child_id| Some((child_id, self.unreadiness(child_id)?)));
+        unready
+            .min_by_key(|(child_id, phase)| (severity_rank(phase), Some(*child_id) != self.main_workload()))
     }
 
     /// Returns the phase of the child that is furthest from ready, so that a slow one does not hide one that has
     /// failed. If all are ready, the app is done, even with a fault in a route or an autoscaler.
     fn phase_when_in_sync(&self) -> PhaseWithCause {
-        let unready =
-            self.desired().iter().filter_map(|(child_id, _)| Some((child_id, self.unreadiness(child_id)?)));
-        let worst = unready
-            .min_by_key(|(child_id, phase)| (severity_rank(phase), Some(*child_id) != self.main_workload()));
+        let worst = self.least_ready(self.desired().iter().map(|(child_id, _)| child_id));
         worst.map(|(child_id, phase)| self.naming(child_id, phase)).unwrap_or_else(|| {
             let fault = self.current_problems().find_map(|problem| match problem {
                 ChildProblem::Fault(cause) => Some(cause.clone()),
@@ -144,7 +189,8 @@ impl AppState {
     pub(crate) fn schedule_pod_read(&mut self, now: Instant) -> Option<PodRead> {
         let mut previous = std::mem::take(&mut self.diagnoses);
         let unready = self
-            .workloads()
+            .wanted_ids()
+            .filter_map(|id| Some((id, self.observed.get(id)?.workload.as_ref()?)))
             .filter(|(id, workload)| workload.needs_diagnosis() && self.is_kind_synced(id.kind));
         let diagnoses = unready.map(|(child_id, workload)| {
             let generation = workload.generation;

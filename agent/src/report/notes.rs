@@ -1,4 +1,4 @@
-//! Lists a copy's cron jobs, and the facts about its objects that do not affect its phase.
+//! Lists a copy's cron jobs, hooks and checks, and the facts about its objects that do not affect its phase.
 
 use flotilla_proto::{AgentReason, Cause, CopyDetails};
 
@@ -16,8 +16,11 @@ impl AppState {
             let Cause { reason, message, .. } = self.skip_cause(child_id)?;
             Some(Cause::new(reason, format!("{child_id} is optional and is skipped: {message}")))
         });
-        let left_kinds =
-            record.inventory.kinds.keys().filter(|kind| !record.outline.kinds.contains_key(kind));
+        let left_kinds = record
+            .inventory
+            .kinds
+            .keys()
+            .filter(|kind| !record.outlines().any(|outline| outline.kinds.contains_key(kind)));
         let unpruned = left_kinds.filter(|_| record.slot.intent.is_run()).filter_map(|&kind| {
             let Cause { reason, message, .. } = self.kind_status(kind).cause(kind)?;
             Some(Cause::new(reason, format!("a {kind} that has left the app cannot be pruned: {message}")))
@@ -30,7 +33,8 @@ impl AppState {
                 .cloned()
                 .collect(),
             notes: unpruned.chain(kept).chain(skipped).take(CopyDetails::MAX_NOTES).collect(),
-            ..CopyDetails::default()
+            hooks: self.hook_reports(),
+            checks: self.check_reports(),
         }
         .if_any()
     }

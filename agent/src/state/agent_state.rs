@@ -10,6 +10,7 @@ use flotilla_proto::{AppId, Instruction, MemberFacts, Refusal};
 use super::{
     app_state::{AppState, ScaleTarget},
     kind_status::KindStatus,
+    readings::CheckId,
 };
 use crate::kinds::ChildKind;
 
@@ -32,6 +33,7 @@ pub struct AgentState {
     /// A description of each other agent on this member.
     pub(crate) other_agents: Vec<String>,
     pub(super) apps_to_reconcile: Vec<AppId>,
+    pub(super) checks_to_measure: BTreeSet<CheckId>,
     /// The apps whose report may have changed.
     pub(crate) apps_to_report: BTreeSet<AppId>,
     pub(crate) is_heartbeat_due: bool,

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use super::{
     applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis,
-    kind_status::KindStatus,
+    hook_progress::HookProgress, kind_status::KindStatus, readiness::Readiness, readings::Readings,
 };
 use crate::{
     children::{self, ChildId, DesiredChild, HoldAnnotation, ObservedObject},
@@ -62,6 +62,14 @@ pub struct AppState {
     pub(super) repair_limiter: Option<RateLimiter>,
     pub(crate) config_checks: ConfigCheckSchedule,
 
+    // How far the tasks have got.
+    /// `None` unless the app has hooks.
+    pub(crate) hook_progress: Option<Box<HookProgress>>,
+    /// `None` while the child set is not ready.
+    pub(crate) readiness: Option<Readiness>,
+    /// Those of each check, and then those of each query.
+    pub(super) readings: Vec<Readings>,
+
     // What the hub is told.
     /// Why the last instruction was not recorded.
     pub(crate) refusal: Option<Refusal>,
@@ -108,16 +116,35 @@ impl AppState {
         self.record.as_ref().map_or(&[], |record| &record.desired)
     }
 
+    /// Returns the objects that are written for the hooks alone. They are not part of the app's health.
+    pub(crate) fn prepared(&self) -> &[(ChildId, Digest)] {
+        self.record.as_ref().map_or(&[], AppRecord::prepared)
+    }
+
+    /// Returns the ids of the desired children, and of the prepared objects.
+    pub(crate) fn wanted_ids(&self) -> impl Iterator<Item = &ChildId> {
+        self.desired().iter().chain(self.prepared()).map(|(child_id, _)| child_id)
+    }
+
     pub(crate) fn is_desired(&self, child_id: &ChildId) -> bool {
         self.desired().iter().any(|(desired_id, _)| desired_id == child_id)
     }
 
-    /// Decodes the record's children, with the retained Secrets in place of their stubs.
+    /// Decodes the record's children, with the retained Secrets in place of their stubs, and its prepared objects.
     pub(crate) fn decode_children(&self, app_id: &AppId, fleet: FleetId) -> Result<Vec<DesiredChild>, Cause> {
         let Some(child_set) = self.record.as_ref().and_then(|record| record.child_set.as_ref()) else {
             return Ok(Vec::new());
         };
-        Ok(self.retained_secrets.replace_stubs(children::decode(child_set, app_id, fleet)?, app_id, fleet))
+        let children = children::decode(child_set, app_id, fleet)?;
+        let mut children = self.retained_secrets.replace_stubs(children, app_id, fleet);
+        if let Some(tasks) = self.tasks().filter(|tasks| !tasks.prepared.is_empty()) {
+            children.extend(tasks.decode_prepared(app_id, fleet)?);
+        }
+        Ok(children)
+    }
+
+    pub(crate) fn is_placeholder(&self) -> bool {
+        self.record.as_ref().is_some_and(AppRecord::is_placeholder)
     }
 
     pub(crate) fn main_workload(&self) -> Option<&ChildId> {
@@ -133,23 +160,32 @@ impl AppState {
         let Some(slot) = instruction.applied_to(self.slot()) else {
             return InstructionOutcome::StampMismatch;
         };
-        let child_set = match (&instruction.action, &self.record) {
-            (Action::Restamp, Some(record)) => {
-                return InstructionOutcome::Record(AppRecord { slot, ..record.clone() }.into());
+        self.next_record(instruction, slot, fleet, is_allowed)
+            .map_or_else(InstructionOutcome::Refuse, |record| InstructionOutcome::Record(record.into()))
+    }
+
+    fn next_record(
+        &self,
+        Instruction { app: app_id, action, tasks, .. }: &Instruction,
+        slot: Slot,
+        fleet: FleetId,
+        is_allowed: impl Fn(ChildKind) -> bool,
+    ) -> Result<AppRecord, Cause> {
+        let mut record = match (action, &self.record) {
+            (Action::Restamp, Some(record)) => AppRecord { slot, ..record.clone() },
+            (Action::Run(child_set), _) => {
+                let record = AppRecord::new(app_id, fleet, slot, Some(child_set.clone()))?;
+                children::admit(child_set, app_id, fleet, &is_allowed)?;
+                self.with_inherited_inventory(record)
             }
-            (Action::Run(child_set), _) => Some(child_set.clone()),
-            _ => None,
+            _ => self.with_inherited_inventory(AppRecord::new(app_id, fleet, slot, None)?),
         };
-        let admit = |record: AppRecord| {
-            record
-                .child_set
-                .iter()
-                .try_for_each(|set| children::admit(set, &instruction.app, fleet, &is_allowed))?;
-            Ok(self.with_inherited_inventory(record).into())
-        };
-        AppRecord::new(&instruction.app, fleet, slot, child_set)
-            .and_then(admit)
-            .map_or_else(InstructionOutcome::Refuse, InstructionOutcome::Record)
+        record.ledger = self.record.as_ref().and_then(|current| current.ledger.clone());
+        record.set_tasks(tasks.clone(), app_id, fleet)?;
+        if let Some(tasks) = tasks.as_ref().filter(|_| slot.intent.is_run()) {
+            children::admit_tasks(tasks, app_id, fleet, is_allowed)?;
+        }
+        Ok(record)
     }
 
     fn with_inherited_inventory(&self, mut next: AppRecord) -> AppRecord {
@@ -195,11 +231,16 @@ impl AppState {
         if record.as_ref().map(|record| record.slot.intent) != self.slot().map(|slot| slot.intent) {
             self.failure = None;
             self.unserved.clear();
+            self.set_readiness(None);
         }
-        let desired = record.as_ref().map_or(&[][..], |record| &record.desired);
-        self.applied
-            .retain(|child_id, applied| desired.contains(&(child_id.clone(), applied.desired_digest)));
+        self.applied.retain(|child_id, applied| {
+            let child = (child_id.clone(), applied.desired_digest);
+            record
+                .as_ref()
+                .is_some_and(|record| record.desired.contains(&child) || record.prepared().contains(&child))
+        });
         self.record = record;
+        self.align_readings();
         self.record_version = resource_version;
         self.unconfirmed_write = None;
     }

@@ -30,12 +30,31 @@ pub struct PendingWrite {
     pub is_repair: bool,
 }
 
+/// The objects that one round of writes is for. Trouble with one group never holds up the other.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WriteScope {
+    ChildSet,
+    /// The objects that are written for the hooks alone.
+    Prepared,
+}
+
 impl AppState {
+    pub(super) fn in_scope(&self, scope: WriteScope) -> &[(ChildId, Digest)] {
+        match scope {
+            WriteScope::ChildSet => self.desired(),
+            WriteScope::Prepared => self.prepared(),
+        }
+    }
+
+    pub(crate) fn begin_writes(&mut self) -> Vec<PendingWrite> {
+        self.begin_writes_in(WriteScope::ChildSet)
+    }
+
     /// Returns the writes that are due, in the order of applying. A child that is terminating must go before it is
     /// written again.
-    pub(crate) fn begin_writes(&mut self) -> Vec<PendingWrite> {
+    pub(crate) fn begin_writes_in(&mut self, scope: WriteScope) -> Vec<PendingWrite> {
         self.saw_deletion_during_writes = false;
-        self.out_of_sync_children()
+        self.out_of_sync(self.in_scope(scope))
             .filter(|child_id| !self.is_terminating(child_id) && self.can_write(child_id))
             .map(|child_id| self.pending_write(child_id))
             .collect()
@@ -58,13 +77,23 @@ impl AppState {
     }
 
     /// Counts one repair against the rate limit, or returns how long it must wait.
-    pub(crate) fn try_acquire_repair(&mut self, now: Instant) -> Result<(), Duration> {
-        self.repair_limiter.get_or_insert(RateLimiter::new(REPAIR_INTERVAL, REPAIR_BURST)).try_acquire(now)
+    pub(crate) fn try_acquire_repair(&mut self, scope: WriteScope, now: Instant) -> Result<(), Duration> {
+        let limiter = match scope {
+            WriteScope::ChildSet => &mut self.repair_limiter,
+            WriteScope::Prepared => &mut self.progress().prepare_limiter,
+        };
+        limiter.get_or_insert(RateLimiter::new(REPAIR_INTERVAL, REPAIR_BURST)).try_acquire(now)
     }
 
     pub(crate) fn out_of_sync_children(&self) -> impl Iterator<Item = &ChildId> {
-        let out_of_sync =
-            self.desired().iter().filter(|(child_id, digest)| !self.is_in_sync(child_id, *digest));
+        self.out_of_sync(self.desired())
+    }
+
+    pub(crate) fn out_of_sync<'a>(
+        &'a self,
+        wanted: &'a [(ChildId, Digest)],
+    ) -> impl Iterator<Item = &'a ChildId> {
+        let out_of_sync = wanted.iter().filter(|(child_id, digest)| !self.is_in_sync(child_id, *digest));
         out_of_sync.map(|(child_id, _)| child_id).filter(|child_id| self.skip_cause(child_id).is_none())
     }
 
@@ -125,13 +154,19 @@ impl AppState {
     /// Returns whether every desired workload is in sync, and runs only pods of its current template.
     fn has_rollout_ended(&self) -> bool {
         let mut desired_workloads = self.desired().iter().filter(|(child_id, _)| child_id.kind.is_workload());
-        desired_workloads.all(|(id, digest)| self.is_in_sync(id, *digest) || self.skip_cause(id).is_some())
+        !self.is_placeholder()
+            && desired_workloads
+                .all(|(id, digest)| self.is_in_sync(id, *digest) || self.skip_cause(id).is_some())
             && self.workloads().all(|(_, workload)| workload.is_rolled_out())
     }
 
     /// Returns whether a child's replica count is left to an autoscaler.
     pub(crate) fn is_autoscaled(&self, child_id: &ChildId) -> bool {
-        if self.record.as_ref().is_some_and(|record| record.outline.autoscaled.contains(child_id)) {
+        if self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.outlines().any(|outline| outline.autoscaled.contains(child_id)))
+        {
             // The app's own autoscaler does nothing at zero replicas, so the agent must set the count to start it.
             // Someone else's may have scaled to zero on purpose.
             return self.observed.get(child_id).is_none_or(|observed| observed.replicas != Some(0));

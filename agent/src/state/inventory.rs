@@ -19,7 +19,10 @@ impl AppState {
         let Some(record) = &self.record else { return Inventory::default() };
         let mut inventory = (*record.inventory).clone();
         // Nothing of a kind is applied until it is synced. One that never is holds up no removal.
-        let synced = record.outline.kinds.iter().filter(|(kind, _)| self.is_kind_synced(**kind));
+        let synced = record
+            .outlines()
+            .flat_map(|outline| &outline.kinds)
+            .filter(|(kind, _)| self.is_kind_synced(**kind));
         inventory.kinds.extend(synced.map(|(kind, version)| (*kind, version.clone())));
         if self.is_kind_synced(ChildKind::CRON_JOB) {
             inventory.cron_jobs.extend(self.desired_cron_jobs().cloned());
@@ -56,7 +59,7 @@ impl AppState {
             let is_desired = |name: &String| self.desired_cron_jobs().any(|desired| desired == name);
             inventory.cron_jobs.retain(|name| names.contains(name) || is_desired(name));
         }
-        if names.is_empty() && !self.desired().iter().any(|(child_id, _)| child_id.kind == kind) {
+        if names.is_empty() && !self.wanted_ids().any(|child_id| child_id.kind == kind) {
             inventory.kinds.remove(&kind);
         }
     }
@@ -82,7 +85,7 @@ impl AppState {
     }
 
     fn desired_cron_jobs(&self) -> impl Iterator<Item = &String> {
-        self.desired().iter().filter_map(|(child_id, _)| cron_job_name(child_id))
+        self.wanted_ids().filter_map(cron_job_name)
     }
 }
 

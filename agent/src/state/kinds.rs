@@ -8,7 +8,7 @@ use std::{
 
 use flotilla_proto::{AgentReason, Cause};
 
-use super::{agent_state::AgentState, app_state::AppState, kind_status::KindStatus};
+use super::{agent_state::AgentState, app_state::AppState, drift::WriteScope, kind_status::KindStatus};
 use crate::{
     children::ChildId,
     kinds::{ApplyOrder, ChildKind},
@@ -68,8 +68,9 @@ impl AgentState {
 impl AppState {
     /// Returns the kinds beyond the base ones that the app wants or may still have, each with a version.
     pub(crate) fn used_kinds(&self) -> impl Iterator<Item = (ChildKind, &str)> {
-        let kinds =
-            self.record.iter().flat_map(|record| record.inventory.kinds.iter().chain(&record.outline.kinds));
+        let kinds = self.record.iter().flat_map(|record| {
+            record.inventory.kinds.iter().chain(record.outlines().flat_map(|outline| &outline.kinds))
+        });
         kinds.map(|(kind, version)| (*kind, version.as_str()))
     }
 
@@ -94,7 +95,9 @@ impl AppState {
     }
 
     pub(crate) fn is_optional(&self, child_id: &ChildId) -> bool {
-        self.record.as_ref().is_some_and(|record| record.outline.optional.contains(child_id))
+        self.record
+            .as_ref()
+            .is_some_and(|record| record.outlines().any(|outline| outline.optional.contains(child_id)))
     }
 
     /// Returns why an optional child is skipped, if it is.
@@ -108,8 +111,8 @@ impl AppState {
     }
 
     /// Returns the order of the first child that has yet to be applied, and cannot be because of its kind.
-    pub(crate) fn first_blocked_order(&self) -> Option<ApplyOrder> {
-        let mut blocked = self.out_of_sync_children().filter(|child_id| !self.can_write(child_id));
+    pub(crate) fn first_blocked_order(&self, scope: WriteScope) -> Option<ApplyOrder> {
+        let mut blocked = self.out_of_sync(self.in_scope(scope)).filter(|child_id| !self.can_write(child_id));
         blocked
             .find(|child_id| !self.applied.contains_key(child_id))
             .map(|child_id| child_id.kind.row().order)

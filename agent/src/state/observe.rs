@@ -189,8 +189,7 @@ impl AgentState {
             let apps_in_namespace = self.apps.range(AppId::new(&id.namespace, "")..);
             for (app_id, app) in apps_in_namespace.take_while(|(app_id, _)| app_id.namespace == id.namespace)
             {
-                if app.desired().iter().any(|(child, _)| child.kind.name() == kind && child.name == *id.name)
-                {
+                if app.wanted_ids().any(|child| child.kind.name() == kind && child.name == *id.name) {
                     self.apps_to_reconcile.push(app_id.clone());
                 }
             }

@@ -1,4 +1,5 @@
-//! Decides which obsolete children may be deleted. A child is obsolete once it has left the app's child set.
+//! Decides which obsolete children may be deleted. A child is obsolete once it is in neither the app's child set nor
+//! its tasks.
 
 use super::{app_state::AppState, config_checks::ReferrerVersions, kind_status::KindStatus};
 use crate::{
@@ -88,6 +89,14 @@ impl AppState {
     pub(super) fn obsolete_children(&self) -> impl Iterator<Item = (ChildId, ObservedObject)> {
         let is_stub =
             |child_id: &ChildId| self.record.as_ref().is_some_and(|record| record.stubs.contains(child_id));
+        // An empty child set says nothing about what the app needs. A running hook may use anything that was there
+        // when it started, but for a CronJob, which another cluster may be waiting for.
+        let is_hook_running = self.ledger().running().is_some();
+        let may_be_needed = move |child_id: &ChildId| {
+            self.is_placeholder()
+                || (is_hook_running && child_id.kind.row().pruning != Pruning::First)
+                || self.tasks().is_some_and(|tasks| tasks.named.contains(child_id))
+        };
         self.observed
             .iter()
             .filter(move |(child_id, observed)| {
@@ -95,6 +104,7 @@ impl AppState {
                     && self.is_kind_synced(child_id.kind)
                     && !self.is_desired(child_id)
                     && !is_stub(child_id)
+                    && !may_be_needed(child_id)
             })
             .map(|(child_id, observed)| {
                 let is_kept = observed.is_kept || self.must_keep(child_id);

@@ -21,9 +21,8 @@ rules:
   {{- end }}
   # To find the ConfigMap and Secret copies that no pod needs any more.
   - {apiGroups: [apps], resources: [replicasets], verbs: [list]}
-  {{- if hasKey $kinds "CronJob.batch" }}
-  - {apiGroups: [batch], resources: [jobs], verbs: [list]}
-  {{- end }}
+  # To run hooks. The list also finds the config that a CronJob's Jobs still need.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, patch, delete]}
   # To say why an app is unhealthy, and what was repaired.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
