@@ -22,6 +22,25 @@ acceptSecrets: false
 # Labels for the namespaces that the agent makes.
 namespaceLabels: {}
 
+# The Prometheus that the agent asks for the readings of apps' checks. Secrets and ConfigMaps are in the agent's namespace.
+prometheus:
+  # As http[s]://HOST[:PORT][/PREFIX]. While it is empty, a rollout that has checks skips this cluster.
+  url: ""
+  # A bearer token: either a key of a Secret, or the token of the agent's own service account.
+  token:
+    existingSecret: ""
+    key: token
+    serviceAccount: false
+  # The CA certificates for an https URL, as a key of a Secret or of a ConfigMap. The agent's image has none.
+  ca:
+    existingSecret: ""
+    existingConfigMap: ""
+    key: ca.crt
+  # Headers to send, such as {X-Scope-OrgID: team-a}.
+  headers: {}
+  # Headers whose values are in Secrets, such as {Authorization: {name: prometheus-login, key: header}}.
+  secretHeaders: {}
+
 monitoring:
   # A PodMonitor for the Prometheus Operator, and extra labels for your Prometheus to select it by.
   podMonitor: false

@@ -29,6 +29,7 @@ mod runtime;
 pub mod sandbox;
 pub mod shell;
 pub mod simulated_agents;
+mod simulated_tasks;
 pub mod simulation;
 pub mod tools;
 pub mod upgrades;

@@ -1,10 +1,10 @@
 //! Feeds bytes to everything in Flotilla that parses. The fuzz target and the seeded property tests share it.
 
-use flotilla_agent::record::AppRecord;
+use flotilla_agent::{prometheus::parse_answer, record::AppRecord};
 use flotilla_crds::{Backup, Stored, WebApp, duration::HumanDuration};
 use flotilla_planner::{Revision, Tombstone, escape_variables, preview};
 use flotilla_proto::{
-    AppId, ClusterName, FleetId, HubAddress, Instruction, JoinToken, Report, Stamp, grpc::wire,
+    AppId, ClusterName, FleetId, HubAddress, Instruction, JoinToken, Report, Sample, Stamp, grpc::wire,
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use prost::Message;
@@ -29,6 +29,9 @@ pub fn feed(bytes: &[u8]) {
     feed_wire(bytes);
     feed_record(bytes);
     feed_variables(&text);
+    for status in [200, 400] {
+        assert!(!matches!(parse_answer(status, bytes), Sample::Error(message) if message.len() > 512));
+    }
 
     fn round_trips<T: serde::Serialize + serde::de::DeserializeOwned>(bytes: &[u8]) -> bool {
         serde_json::from_slice::<T>(bytes).ok().is_none_or(|read| {
@@ -58,9 +61,9 @@ fn feed_wire(bytes: &[u8]) {
     wire::LinkRequest::decode(bytes).ok();
 }
 
-/// Parses the bytes as an agent's record, with a zero byte between the slot and the children.
+/// Parses the bytes as an agent's record, with a zero byte after the slot, and another before any tasks.
 fn feed_record(bytes: &[u8]) {
-    let parts = ["slot", "children"].into_iter().zip(bytes.splitn(2, |&byte| byte == 0));
+    let parts = ["slot", "children", "tasks"].into_iter().zip(bytes.splitn(3, |&byte| byte == 0));
     let secret = Secret {
         data: Some(parts.map(|(key, part)| (key.into(), ByteString(part.into()))).collect()),
         ..Secret::default()
@@ -121,11 +124,12 @@ mod tests {
         };
         let report =
             Report { app, slot: instruction.applied_to(None), health: Health::default(), refusal: None };
-        let records: Vec<std::collections::BTreeMap<String, String>> =
-            serde_json::from_slice(&read("agent/fixtures/records-1.json")).unwrap();
-        let records = records
-            .iter()
-            .map(|fields| fields.values().rev().cloned().collect::<Vec<_>>().join("\0").into_bytes());
+        let records: [Vec<serde_json::Value>; 2] = ["records-1.json", "records-1-tasks.json"]
+            .map(|file| serde_json::from_slice(&read(&format!("agent/fixtures/{file}"))).unwrap());
+        let records = records.iter().flatten().map(|fields| {
+            let parts = ["slot", "children", "tasks"].into_iter().filter_map(|key| fields[key].as_str());
+            parts.collect::<Vec<_>>().join("\0").into_bytes()
+        });
         let files = [
             "proto/fixtures/token-1.txt",
             "crds/fixtures/backup-1.json",
@@ -135,6 +139,8 @@ mod tests {
         ];
         let texts = [
             "1h30m",
+            r#"{"status":"success","data":{"resultType":"vector","result":[{"metric":{},"value":[1.5,"0.25"]}]}}"#,
+            r#"{"status":"error","errorType":"execution","error":"duplicate series {a=1}"}"#,
             "[::1]:7443",
             "ab-12",
             "$(cluster.name) $$(cluster.x) $(cluster.labels.region)",

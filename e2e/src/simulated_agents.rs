@@ -23,7 +23,7 @@ use flotilla_crds::{
 use flotilla_daemon::lock;
 use flotilla_proto::{
     Action, AgentReason, AppId, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat, Instruction, Intent,
-    Phase, Refusal, Report, RunId, Slot, Stamp, grpc::PrivateKey,
+    Phase, Refusal, Report, RunId, Slot, Stamp, capability, grpc::PrivateKey,
 };
 use kube::Api;
 use serde_json::json;
@@ -33,11 +33,15 @@ use tokio::{
     task::JoinHandle,
 };
 
-use crate::{RUNTIME, cluster::Cluster, object_watcher::ObjectWatcher, wait};
+use crate::{
+    RUNTIME, cluster::Cluster, object_watcher::ObjectWatcher, simulated_tasks::SimulatedTasks, wait,
+};
 
 /// Further agents run on a separate runtime, so that their handshakes do not delay other tests' traffic.
 const MAX_AGENTS_ON_SHARED_RUNTIME: usize = 100;
 static OVERFLOW_RUNTIME: LazyLock<Runtime> = LazyLock::new(crate::runtime::new_runtime);
+
+static EMPTY_CHILD_SET: LazyLock<Intent> = LazyLock::new(|| Intent::Run(ChildSet::new(Vec::new()).digest()));
 
 /// How many agents are registered and connected at a time.
 const BATCH_SIZE: usize = 50;
@@ -87,6 +91,8 @@ struct InMemoryCopy {
 #[derive(Default)]
 struct InMemoryState {
     copies: BTreeMap<AppId, InMemoryCopy>,
+    /// Has an entry only for an app that has had tasks.
+    tasks: BTreeMap<AppId, SimulatedTasks>,
     unreported: BTreeSet<AppId>,
     heartbeat_due: bool,
     /// How many instructions have arrived.
@@ -112,7 +118,7 @@ impl InMemoryMember {
 
     /// Builds an app's report. An image tagged `bad` cannot be pulled. The message names the cluster, so that
     /// it differs between clusters, and for `wordy:bad` it is very long.
-    fn report(&self, state: &InMemoryState, app: AppId) -> Option<Report> {
+    fn report(&self, state: &mut InMemoryState, app: AppId) -> Option<Report> {
         let InMemoryCopy { slot, image, replicas } = state.copies.get(&app)?;
         let ready_replicas = state.capacity.map_or(*replicas, |capacity| capacity.min(*replicas));
         let (phase, cause) = if image.ends_with(":bad") {
@@ -121,10 +127,13 @@ impl InMemoryMember {
             (Phase::Failed, Some(Cause::new(AgentReason::ImagePullBackOff, message)))
         } else if ready_replicas < *replicas {
             (Phase::Working, Some(Cause::new(AgentReason::Unschedulable, "no room")))
+        } else if slot.intent == *EMPTY_CHILD_SET {
+            (Phase::Working, Some(Cause::new(AgentReason::Applying, "the app has not been sent here yet")))
         } else {
             (Phase::Done, None)
         };
-        let health = Health { phase, cause, ready_replicas, ..Health::default() };
+        let details = state.tasks.get_mut(&app).and_then(|tasks| tasks.carry_out(phase == Phase::Done));
+        let health = Health { phase, cause, ready_replicas, details, ..Health::default() };
         Some(Report { app, slot: Some(*slot), health, refusal: None })
     }
 
@@ -158,7 +167,9 @@ impl LinkHost for InMemoryMember {
     }
 
     fn capabilities(&self) -> Vec<String> {
-        AllowedKinds::default().capabilities(|kind| kind != ChildKind::SECRET)
+        let mut capabilities = AllowedKinds::default().capabilities(|kind| kind != ChildKind::SECRET);
+        capabilities.push(capability::PROMETHEUS.into());
+        capabilities
     }
 
     fn start_stream(&self) {
@@ -177,6 +188,10 @@ impl LinkHost for InMemoryMember {
                 (Action::Restamp, Some(copy)) => (copy.image, copy.replicas),
                 _ => Default::default(),
             };
+            if instruction.tasks.is_some() || state.tasks.contains_key(&instruction.app) {
+                let tasks = instruction.tasks.map(|set| set.decode().expect("the hub sends valid tasks"));
+                state.tasks.entry(instruction.app.clone()).or_default().tasks = tasks.unwrap_or_default();
+            }
             state.changes += usize::from(instruction.action != Action::Restamp);
             state.copies.insert(instruction.app.clone(), InMemoryCopy { slot, image, replicas });
             state.unreported.insert(instruction.app);
@@ -195,7 +210,7 @@ impl LinkHost for InMemoryMember {
             let heartbeat = Heartbeat { watching: true, ..Heartbeat::default() };
             return std::mem::take(&mut state.heartbeat_due).then_some(AgentUpdate::Heartbeat(heartbeat));
         }
-        Some(AgentUpdate::Reports(due.into_iter().filter_map(|app| self.report(&state, app)).collect()))
+        Some(AgentUpdate::Reports(due.into_iter().filter_map(|app| self.report(&mut state, app)).collect()))
     }
 }
 

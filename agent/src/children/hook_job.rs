@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, FleetId, HookTask, label, tenancy};
+use flotilla_proto::{AgentReason, AppId, Cause, ChildSet, FleetId, HookTask, annotation, label, tenancy};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -107,9 +107,10 @@ impl HookJob {
         self.metadata.annotations.get(HOOK_ID_ANNOTATION).map(String::as_str)
     }
 
-    /// Returns the name of the hook's own container. A webhook may put a sidecar before it in the pod, but not here.
+    /// Returns the name of the hook's own container. That is the first, unless an annotation names another.
     pub(crate) fn main_container(&self) -> &str {
-        self.spec.template.spec.containers.first().map_or("", |container| &container.name)
+        let first = self.spec.template.spec.containers.first().map(|container| &container.name);
+        self.metadata.annotations.get(annotation::MAIN_CONTAINER).or(first).map_or("", String::as_str)
     }
 
     /// Returns whether the Job has been suspended ever since it was created, and so has never had a pod.

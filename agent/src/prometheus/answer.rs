@@ -69,7 +69,7 @@ pub(super) fn describe_status(status: u16) -> String {
         200..300 => {
             return "the answer is not a Prometheus query result; check the agent's --prometheus-url".into();
         }
-        300..400 => "the agent follows no redirect, so set its --prometheus-url to the final address",
+        300..=399 => "the agent follows no redirect, so set its --prometheus-url to the final address",
         401 | 403 => "check the agent's --prometheus-token-file and --prometheus-header",
         404 | 405 => "check the path in the agent's --prometheus-url",
         _ => "check Prometheus, and any proxy in front of it",

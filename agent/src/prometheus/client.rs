@@ -28,7 +28,7 @@ const QUERY_PATH: &str = "/api/v1/query";
 pub struct PrometheusClient {
     client: Client,
     token_file: Option<PathBuf>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
 }
 
 impl PrometheusClient {

@@ -3,6 +3,8 @@
 mod answer;
 mod client;
 mod options;
+#[cfg(test)]
+mod tests;
 
 pub use answer::parse_answer;
 pub(crate) use client::PrometheusClient;

@@ -3,6 +3,7 @@
 {{- else if not (or .Values.token.value .Values.token.existingSecret (lookup "v1" "Secret" .Release.Namespace "flotilla-agent")) }}
 {{- fail "set one of token.value and token.existingSecret; `flotilla cluster invite NAME` makes a token" }}
 {{- end }}
+{{- $prometheus := include "flotilla.prometheus" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "flotilla.metadata" . | nindent 2 }}
@@ -50,8 +51,14 @@ spec:
             {{- range $key, $value := .Values.namespaceLabels }}
             - {{ printf "--namespace-labels=%s=%s" $key $value | quote }}
             {{- end }}
-          {{- if or .Values.httpsProxy .Values.extraEnv }}
+            {{- with $prometheus.args }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- if or .Values.httpsProxy .Values.extraEnv $prometheus.env }}
           env:
+            {{- with $prometheus.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
             {{- with .Values.httpsProxy }}
             - {name: HTTPS_PROXY, value: {{ quote . }}}
             {{- end }}
@@ -63,9 +70,15 @@ spec:
             - {name: admin, containerPort: 7481}
           volumeMounts:
             - {name: token, mountPath: /token, readOnly: true}
+            {{- with $prometheus.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: token
           secret:
             secretName: {{ .Values.token.existingSecret | default "flotilla-agent-token" | quote }}
             # The token's Secret may be deleted once the agent has joined.
             optional: true
+        {{- with $prometheus.volumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -8,19 +8,20 @@ use std::{
 };
 
 use flotilla_agent::{
-    apply::{self, AgentContext, ConfigReferrers, kind_failure, record_store},
-    children::{ChildId, DesiredChild, RELEASED_ANNOTATION},
+    apply::{self, AgentContext, ConfigReferrers, NO_PROMETHEUS, kind_failure, record_store},
+    children::{ChildId, DesiredChild, HookJob, RELEASED_ANNOTATION},
     kinds::{ChildKind, PodQuery},
     record::AppRecord,
-    state::{AgentState, KindStatus, PendingWrite},
+    report::PodEvent,
+    state::{AgentState, CheckId, KindStatus, PendingWrite},
 };
 use flotilla_daemon::watch::WatchEvent;
-use flotilla_proto::{AgentReason, AppId, Cause, FleetId};
+use flotilla_proto::{AgentReason, AppId, Cause, FleetId, Sample};
 use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{ResourceExt, core::ObjectMeta};
-use serde_json::json;
+use kube::{ResourceExt, api::Preconditions, core::ObjectMeta};
+use serde_json::{Value, json};
 
 use super::{
     api_server::api_error,
@@ -28,12 +29,14 @@ use super::{
     member_cluster::{FLEET, KINDS, KindAvailability, SimulatedCluster, image_of},
     object_api::{SimulatedObjectApi, check_child_write},
     queue::SimulatedQueue,
+    user::from_json,
 };
 
-/// An agent with its work queue. Dropping it is a crash.
+/// An agent with its work queues. Dropping it is a crash.
 pub struct AgentProcess {
     pub agent: Rc<ModelledAgent>,
     pub queue: SimulatedQueue<AppId>,
+    pub check_queue: SimulatedQueue<CheckId>,
 }
 
 pub struct ModelledAgent {
@@ -59,10 +62,10 @@ impl AgentProcess {
             .values()
             .for_each(|secret| record_store::load_record(&agent, secret.clone()));
         agent.restart_watches();
-        Self { agent: agent.into(), queue: SimulatedQueue::default() }
+        Self { agent: agent.into(), queue: SimulatedQueue::default(), check_queue: SimulatedQueue::default() }
     }
 
-    /// Lists one kind, or starts or continues one reconcile. Returns false if none is due.
+    /// Lists one kind, or starts or continues one reconcile or one query. Returns false if none is due.
     pub fn work(&mut self) -> bool {
         // The real agent lists while it reconciles, so a reconcile sometimes comes first.
         let env = self.agent.cluster.env.clone();
@@ -70,9 +73,18 @@ impl AgentProcess {
         if has_used_kinds && env.has_faults.get() && env.one_in(2) && self.reconcile() {
             return true;
         }
-        let Some(kind) = self.agent.update_kind_watch() else { return self.reconcile() };
+        let Some(kind) = self.agent.update_kind_watch() else { return self.reconcile() || self.measure() };
         self.agent.cluster.watch_events.borrow_mut().retain(|(of_kind, _)| *of_kind != kind);
         true
+    }
+
+    fn measure(&mut self) -> bool {
+        let (agent, env) = (self.agent.clone(), &self.agent.cluster.env);
+        for check_id in agent.with_state(AgentState::take_checks_to_measure) {
+            self.check_queue.add(check_id, env.elapsed.get());
+        }
+        self.check_queue
+            .step(env, |check_id| async move { apply::measure(&*agent, &check_id).await }.boxed_local())
     }
 
     fn reconcile(&mut self) -> bool {
@@ -327,5 +339,46 @@ impl AgentContext for ModelledAgent {
             }))
         };
         self.cluster.env.api_call(read).await
+    }
+
+    async fn list_hook_jobs(&self, app_id: &AppId) -> kube::Result<Vec<HookJob>> {
+        self.cluster.env.api_call(|| Ok(from_json(self.cluster.live_jobs(app_id).into()))).await
+    }
+
+    async fn read_job(&self, app_id: &AppId, name: &str) -> kube::Result<Option<HookJob>> {
+        let find = || self.cluster.live_jobs(app_id).into_iter().find(|job| job["metadata"]["name"] == name);
+        self.cluster.env.api_call(|| Ok(find().map(from_json))).await
+    }
+
+    async fn create_job(&self, app_id: &AppId, job: Value) -> kube::Result<HookJob> {
+        self.cluster.env.api_write(|| self.cluster.create_job(app_id, job).map(from_json)).await
+    }
+
+    async fn patch_job(&self, app_id: &AppId, name: &str, patch: Value) -> kube::Result<()> {
+        self.cluster.env.api_write(|| self.cluster.patch_job(app_id, name, &patch)).await
+    }
+
+    async fn delete_job(&self, app_id: &AppId, name: &str, unchanged: Preconditions) -> kube::Result<()> {
+        self.cluster.env.api_write(|| self.cluster.delete_job(app_id, name, &unchanged)).await
+    }
+
+    async fn list_job_pods(&self, _: &AppId, job_uid: &str) -> kube::Result<Vec<Value>> {
+        self.cluster.env.api_call(|| Ok(self.cluster.job_pods(job_uid))).await
+    }
+
+    async fn list_events(&self, _: &AppId, _: &str) -> kube::Result<Vec<PodEvent>> {
+        self.cluster.env.api_call(|| Ok(Vec::new())).await
+    }
+
+    async fn query_prometheus(&self, query: &str, time: Option<Timestamp>) -> Sample {
+        let answer = || match &*self.cluster.prometheus.borrow() {
+            Some(prometheus) => Ok(prometheus(&self.cluster, query, time)),
+            None => Ok(Sample::Error(NO_PROMETHEUS.into())),
+        };
+        self.cluster
+            .env
+            .api_call(answer)
+            .await
+            .unwrap_or_else(|_| Sample::Error("Prometheus did not answer".into()))
     }
 }

@@ -7,7 +7,7 @@ use flotilla_hub::{
     io::HubIo,
     state::{AgentInfo, LeaderState, Outgoing, StreamId},
 };
-use flotilla_proto::{ClusterName, Instruction};
+use flotilla_proto::{ClusterName, Instruction, capability};
 
 use super::{
     agent::{AgentProcess, ModelledAgent},
@@ -76,7 +76,8 @@ enum FleetStep {
 enum MemberStep {
     AgentReconcile,
     AgentWatchEvent,
-    DeploymentController,
+    /// The Deployment controller, or else the Job controller.
+    Controllers,
     /// An agent that has no stream connects instead.
     AgentSends,
     HubReceives,
@@ -88,7 +89,7 @@ impl MemberStep {
     const ALL: [Self; 7] = [
         Self::AgentReconcile,
         Self::AgentWatchEvent,
-        Self::DeploymentController,
+        Self::Controllers,
         Self::AgentSends,
         Self::HubReceives,
         Self::HubSends,
@@ -177,7 +178,9 @@ impl SimulatedFleet {
                 }
                 had_event
             }
-            (MemberStep::DeploymentController, _) => cluster.step_deployment_controller(),
+            (MemberStep::Controllers, _) => {
+                cluster.step_deployment_controller() || cluster.step_job_controller()
+            }
             (MemberStep::AgentSends, None) if !*is_partitioned => {
                 self.connect(member_index, self.hubs.len() - 1)
             }
@@ -223,7 +226,7 @@ impl SimulatedFleet {
         let cluster = &member.cluster.name;
         let open_stream = |state: &mut LeaderState| {
             let fingerprint = state.member_spec(cluster)?.identity.as_ref()?.fingerprint();
-            state.open_stream(cluster, fingerprint, agent_info(), hub.now())
+            state.open_stream(cluster, fingerprint, agent_info(&member.cluster), hub.now())
         };
         let Some((id, _)) = hub.with_state(open_stream) else { return false };
         self.env.trace(|| format!("{cluster} connects to {}", hub.name()));
@@ -307,14 +310,17 @@ impl SimulatedFleet {
 
     fn next_timer(&self) -> Option<Duration> {
         let hub_timers = self.hubs.iter().map(|process| process.queue.next_due_time());
-        let agent_timers = self.members.iter().map(|member| member.process.queue.next_due_time());
+        let agent_timers = self.members.iter().flat_map(|member| {
+            [member.process.queue.next_due_time(), member.process.check_queue.next_due_time()]
+        });
         hub_timers.chain(agent_timers).flatten().min()
     }
 }
 
-fn agent_info() -> AgentInfo {
+fn agent_info(cluster: &SimulatedCluster) -> AgentInfo {
     let allowed_kinds: AllowedKinds = "default,Widget.example.com".parse().expect("these are valid kinds");
-    let capabilities = allowed_kinds.capabilities(|kind| KINDS.contains(&kind));
+    let mut capabilities = allowed_kinds.capabilities(|kind| KINDS.contains(&kind));
+    capabilities.extend(cluster.prometheus.borrow().is_some().then(|| capability::PROMETHEUS.into()));
     AgentInfo {
         version: "simulated".into(),
         by_former_address: false,

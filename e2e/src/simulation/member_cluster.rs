@@ -12,12 +12,18 @@ use flotilla_agent::{
     record::AppRecord,
 };
 use flotilla_daemon::watch::WatchEvent;
-use flotilla_proto::{AppId, ClusterName, FleetId};
+use flotilla_proto::{AppId, ClusterName, FleetId, Number, Sample};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{api_server::api_error, environment::Environment, user::from_json};
+use super::{
+    api_server::api_error,
+    environment::Environment,
+    member_jobs::{JobBehavior, SimulatedJob},
+    user::from_json,
+};
 
 /// The base kinds that the simulated apps use.
 pub const KINDS: [ChildKind; 3] = [ChildKind::CONFIG_MAP, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
@@ -37,6 +43,11 @@ pub enum KindAvailability {
     Failing,
 }
 
+/// Answers a query about a cluster, at a time or else now.
+pub type PrometheusModel = Box<dyn Fn(&SimulatedCluster, &str, Option<Timestamp>) -> Sample>;
+/// Chooses what a Job will do, from the object that is created.
+pub type JobModel = Box<dyn Fn(&Value) -> JobBehavior>;
+
 pub struct SimulatedCluster {
     pub name: ClusterName,
     pub env: Rc<Environment>,
@@ -55,6 +66,11 @@ pub struct SimulatedCluster {
     pub watch_events: RefCell<VecDeque<(ChildKind, WatchEvent<ObservedChild>)>>,
     /// While this is true, no new pod becomes ready.
     pub blocks_new_pods: Cell<bool>,
+    /// Every Job that has ever been created, oldest first.
+    pub jobs: RefCell<Vec<SimulatedJob>>,
+    pub job_behavior: RefCell<JobModel>,
+    /// With `None` the agent has no Prometheus, which it tells the hub when it next connects.
+    pub prometheus: RefCell<Option<PrometheusModel>>,
     resource_version: Cell<u64>,
 }
 
@@ -75,6 +91,11 @@ impl SimulatedCluster {
             serving_templates: RefCell::default(),
             watch_events: RefCell::default(),
             blocks_new_pods: Cell::default(),
+            jobs: RefCell::default(),
+            job_behavior: RefCell::new(Box::new(JobBehavior::by_image)),
+            prometheus: RefCell::new(Some(Box::new(|_, _, _| {
+                Number::new(0.0).map_or(Sample::NoData, Sample::Value)
+            }))),
             // An apply names version 1 to say that no object may exist, so no object has that version.
             resource_version: Cell::new(1),
         })
@@ -147,6 +168,15 @@ impl SimulatedCluster {
     /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap can be
     /// unused. Any other object is in use for as long as the record wants it.
     pub fn is_in_use(&self, (app_id, child_id): &ObjectKey) -> bool {
+        // A prepared object is in use while the tasks name it, and anything may be while a hook runs.
+        let is_hook_running = self.jobs.borrow().iter().any(|job| job.app_id == *app_id && job.is_running());
+        let is_for_hooks = |record: AppRecord| {
+            record.prepared().iter().any(|(id, _)| id == child_id)
+                || (record.slot.intent.is_run() && is_hook_running && child_id.kind != ChildKind::CRON_JOB)
+        };
+        if self.stored_record(app_id).is_some_and(is_for_hooks) {
+            return true;
+        }
         if !child_id.kind.is_base() {
             let wants_child = |record: AppRecord| record.desired.iter().any(|(id, _)| id == child_id);
             return self.stored_record(app_id).is_some_and(wants_child);

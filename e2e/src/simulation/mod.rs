@@ -1,7 +1,7 @@
 //! Runs a whole fleet in one thread, on a virtual clock, from a seed.
 //!
 //! The hub's state, planner and reconciles are the real ones, and so are the agent's. The API servers, the Deployment
-//! controller, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
+//! and Job controllers, Prometheus, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
 //! The hub's planner may be delayed too, and a crash drops a reconcile wherever it is waiting.
 //!
 //! `fleet` chooses what happens next, `faults` and `user_actions` disturb it, `invariants` checks every write and
@@ -18,12 +18,15 @@ mod fleet;
 mod hub;
 mod invariants;
 mod member_cluster;
+mod member_jobs;
 mod member_kinds;
 mod object_api;
 mod queue;
 mod repeat;
 #[cfg(test)]
 mod scenarios;
+#[cfg(test)]
+mod task_scenarios;
 mod user;
 mod user_actions;
 

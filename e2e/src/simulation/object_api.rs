@@ -47,7 +47,11 @@ impl<'a> SimulatedObjectApi<'a> {
         check_child_write(self.cluster, ChildOperation::Apply, &self.key);
         let record = self.cluster.stored_record(app_id).expect("the checker has seen a record");
         assert!(
-            record.desired.contains(&(child_id.clone(), self.child.digest)),
+            record
+                .desired
+                .iter()
+                .chain(record.prepared())
+                .any(|wanted| *wanted == (child_id.clone(), self.child.digest)),
             "{} applies {child_id} from a record that has been replaced",
             self.cluster.name,
         );

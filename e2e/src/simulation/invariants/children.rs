@@ -68,8 +68,9 @@ pub fn check_record_covers<'a>(
 pub fn check_foreign_object_write(cluster: &ClusterName, object: &DynamicObject, record: &AppRecord) {
     let name = object.name_any();
     assert!(object.owner_references().is_empty(), "{cluster} writes to {name}, which a controller owns");
-    let children =
+    let mut children =
         record.child_set.as_ref().and_then(|child_set| child_set.decode().ok()).unwrap_or_default();
+    children.extend(record.tasks.iter().flat_map(|tasks| tasks.set.decode()).flat_map(|tasks| tasks.prepare));
     assert!(
         children.iter().any(|child| child["metadata"]["annotations"].get(annotation::ADOPT).is_some()),
         "{cluster} takes over {name}, though its app does not ask for that"

@@ -1,5 +1,9 @@
 //! Tests the agent's decisions about one app, on its state alone and with no API server.
 
+mod checks;
+mod job_causes;
+mod tasks;
+
 use flotilla_daemon::watch::WatchEvent;
 use flotilla_proto::{
     Action, AppId, Born, ChildSet, Digest, FleetId, Instruction, Phase, Report, RunId, Stamp,
@@ -51,9 +55,10 @@ fn instruction(sequence: u64, action: Action) -> Instruction {
 
 fn record(state: &mut AgentState, instruction: &Instruction) {
     let app = state.app(&instruction.app);
-    let InstructionOutcome::Record(record) = app.evaluate(instruction, FLEET, |_| true) else {
+    let InstructionOutcome::Record(mut record) = app.evaluate(instruction, FLEET, |_| true) else {
         panic!("refused")
     };
+    record.note_tasks(|| jiff::Timestamp::UNIX_EPOCH);
     app.set_record(Some(*record), Some("1".into()));
 }
 
