@@ -140,6 +140,7 @@ mod tests {
         let texts = [
             "1h30m",
             r#"{"status":"success","data":{"resultType":"vector","result":[{"metric":{},"value":[1.5,"0.25"]}]}}"#,
+            r#"{"status":"success","data":{"resultType":"scalar","result":[1.5,"NaN"]}}"#,
             r#"{"status":"error","errorType":"execution","error":"duplicate series {a=1}"}"#,
             "[::1]:7443",
             "ab-12",

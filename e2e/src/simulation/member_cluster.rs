@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use super::{
     api_server::api_error,
     environment::Environment,
-    member_jobs::{JobBehavior, SimulatedJob},
+    job::{JobBehavior, SimulatedJob},
     user::from_json,
 };
 

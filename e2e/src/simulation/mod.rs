@@ -17,6 +17,7 @@ mod faults;
 mod fleet;
 mod hub;
 mod invariants;
+mod job;
 mod member_cluster;
 mod member_jobs;
 mod member_kinds;

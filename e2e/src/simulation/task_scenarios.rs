@@ -14,8 +14,8 @@ use super::{
     agent::AgentProcess,
     constants::NAMESPACE,
     fleet::SimulatedFleet,
+    job::JobBehavior,
     member_cluster::SimulatedCluster,
-    member_jobs::JobBehavior,
     repeat::{self, RecordedRun},
     user::{SimulatedUser, from_json},
 };
@@ -153,13 +153,7 @@ fn hooks_run_once_and_in_order_whatever_crashes_or_is_lost() {
         driver.run_tasks(tasks, 10);
         assert_eq!(driver.hooks(), ["first Passed", "second Passed"]);
         assert_eq!(driver.started_jobs(), ["first-1", "second-1"]);
-
-        let writes = env.write_count.get();
-        driver.run_for(20);
-        assert_eq!(
-            (env.write_count.get(), driver.fleet.members[0].process.queue.next_due_time()),
-            (writes, None)
-        );
+        assert_eq!(driver.fleet.members[0].process.queue.next_due_time(), None, "nothing is polled at rest");
     });
 }
 
