@@ -6,8 +6,12 @@ use clap::Parser;
 use flotilla_proto::Sample;
 use jiff::Timestamp;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{ServerConfig, crypto::aws_lc_rs, pki_types::PrivatePkcs8KeyDer},
 };
 
 use super::PrometheusClient;
@@ -30,7 +34,10 @@ async fn listen() -> (TcpListener, String) {
 
 /// Answers one request, and returns its head.
 async fn serve(listener: &TcpListener, response: &str) -> String {
-    let (mut stream, _) = listener.accept().await.unwrap();
+    answer(listener.accept().await.unwrap().0, response).await
+}
+
+async fn answer(mut stream: impl AsyncRead + AsyncWrite + Unpin, response: &str) -> String {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         head.push(stream.read_u8().await.unwrap().into());
@@ -114,4 +121,32 @@ async fn a_redirect_a_huge_answer_silence_and_a_closed_port_are_errors_that_name
     client.timeout = usual_timeout;
     drop(listener);
     assert_error(client.query("q", None).await, "cannot reach Prometheus (Connection refused");
+}
+
+#[tokio::test]
+async fn only_a_server_that_the_ca_file_vouches_for_is_asked() {
+    let (listener, address) = listen().await;
+    let [server, stranger] =
+        [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    for (trusted, is_accepted) in [(&server, true), (&stranger, false)] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, trusted.cert.pem()).unwrap();
+        let client =
+            client(&[&format!("url=https://{address}"), &format!("ca-file={}", file.path().display())])
+                .unwrap();
+        let key = PrivatePkcs8KeyDer::from(server.signing_key.serialize_der()).into();
+        let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![server.cert.der().clone()], key);
+        let acceptor = TlsAcceptor::from(std::sync::Arc::new(config.unwrap()));
+        let serve_tls = async {
+            let stream = acceptor.accept(listener.accept().await.unwrap().0).await.ok()?;
+            Some(answer(stream, NO_DATA).await)
+        };
+        let (sample, head) = tokio::join!(client.query("q", None), serve_tls);
+        assert_eq!((sample == Sample::NoData, head.is_some()), (is_accepted, is_accepted), "{sample:?}");
+        assert!(is_accepted || format!("{sample:?}").contains("invalid peer certificate"), "{sample:?}");
+    }
 }
