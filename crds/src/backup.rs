@@ -25,6 +25,9 @@ pub struct Backup {
     pub namespaces: Vec<Value>,
     /// The Secrets that are labelled for delivery.
     pub secrets: Vec<Value>,
+    /// The values that the hub keeps for apps with `stageSecrets`. A backup that has any is of format 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_secrets: Vec<Value>,
     pub tombstones: Vec<Value>,
     pub clusters: Vec<Value>,
     pub apps: Vec<Value>,
@@ -43,9 +46,10 @@ impl Backup {
     }
 
     pub fn to_text(&self) -> String {
+        let format = if self.kept_secrets.is_empty() { 1 } else { 2 };
         // The kind comes first, so that a truncated file can still be recognized.
         format!(
-            "{{\"kind\":\"{KIND}\",\"format\":1,\"checksum\":\"{}\",\"content\":{}}}\n",
+            "{{\"kind\":\"{KIND}\",\"format\":{format},\"checksum\":\"{}\",\"content\":{}}}\n",
             self.checksum(),
             json!(self)
         )
@@ -73,7 +77,7 @@ impl Backup {
         if file.get("kind").is_none_or(|kind| kind != KIND) {
             return Err(not_a_backup());
         }
-        if file["format"].as_u64().ok_or_else(|| damaged("damaged"))? != 1 {
+        if !matches!(file["format"].as_u64().ok_or_else(|| damaged("damaged"))?, 1 | 2) {
             return Err("its format needs a later release of Flotilla".into());
         }
         if file["checksum"] != checksum(&file["content"]).to_string() {
@@ -101,6 +105,16 @@ mod tests {
     }
 
     #[test]
+    fn a_backup_of_format_2_parses_without_loss() {
+        let stored = include_str!("../fixtures/backup-2.json");
+        let backup = Backup::parse(stored.as_bytes()).unwrap();
+        assert_eq!(backup.kept_secrets.len(), 1);
+        let [written, stored] =
+            [&backup.to_text(), stored].map(|text| serde_json::from_str::<Value>(text).unwrap());
+        assert_eq!(written, stored);
+    }
+
+    #[test]
     fn the_error_says_whether_a_file_is_truncated_edited_too_new_or_not_a_backup() {
         let parse_error = |text: &str| Backup::parse(text.as_bytes()).err().unwrap();
         for length in (1..STORED.len() - 1).step_by(37) {
@@ -108,7 +122,7 @@ mod tests {
         }
         for (text, cause) in [
             (STORED.replace("shop:1", "shop:2"), "checksum is wrong"),
-            (STORED.replacen("\"format\":1", "\"format\":2", 1), "later release"),
+            (STORED.replacen("\"format\":1", "\"format\":3", 1), "later release"),
             (format!("{STORED}{STORED}"), "damaged"),
             ("kind: WebApp".into(), "not a Flotilla backup"),
             ("[]".into(), "not a Flotilla backup"),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hold, SkippedGate};
+use crate::{Hold, SecretPins, SkippedGate};
 
 #[doc(hidden)]
 pub use crate::compat::decision::*;
@@ -34,6 +34,9 @@ pub struct Decision {
     /// The short, keyed hash of each delivered Secret, so that its copies keep their names if it vanishes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
+    /// With `stageSecrets`, the values that the latest, the stable and each assigned revision has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<SecretPins>,
     /// The value of `spec.adopt` when this decision was made.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,

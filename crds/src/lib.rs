@@ -24,6 +24,7 @@ mod request;
 mod rollout;
 #[cfg(test)]
 mod schema_compatibility;
+mod secret_pins;
 mod selector;
 mod stored;
 mod taint;
@@ -50,6 +51,7 @@ pub use port::{Port, Protocol};
 pub use process::{CronJob, Hook, Per, Worker};
 pub use request::{DELETE_ORPHANS, Request, Requests, SkippedGate};
 pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
+pub use secret_pins::SecretPins;
 pub use selector::{Operator, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};

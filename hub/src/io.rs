@@ -7,7 +7,7 @@ use flotilla_proto::AppId;
 use k8s_openapi::{
     api::{
         apps::v1::ControllerRevision,
-        core::v1::{ConfigMap, ObjectReference},
+        core::v1::{ConfigMap, ObjectReference, Secret},
     },
     apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta},
 };
@@ -47,6 +47,9 @@ pub trait HubIo {
     async fn edit_app(&self, app: &Stored<WebApp>, edit: AppEdit) -> kube::Result<Stored<WebApp>>;
     async fn save_revision(&self, revision: ControllerRevision) -> kube::Result<ControllerRevision>;
     async fn delete_revision(&self, id: &AppId, name: &str) -> kube::Result<()>;
+    /// Stores a Secret in the hub's namespace. One that has this name already has the same data.
+    async fn save_kept_secret(&self, secret: Secret) -> kube::Result<()>;
+    async fn delete_kept_secret(&self, name: &str) -> kube::Result<()>;
     /// Creates the tombstone or, if it has a resource version, replaces that version.
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap>;
     async fn delete_tombstone(&self, name: &str, version: Option<String>) -> kube::Result<()>;

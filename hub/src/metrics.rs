@@ -1,6 +1,6 @@
 //! The hub's Prometheus metrics. Every label value comes from a closed set.
 
-use flotilla_crds::condition::Reason;
+use flotilla_crds::{CheckState, HookState, condition::Reason};
 use flotilla_planner::Event;
 use flotilla_proto::Action;
 use prometheus_client::{
@@ -36,6 +36,8 @@ pub struct HubMetrics {
     apps: Labelled<Gauge>,
     held_removals: Gauge,
     cron_jobs: Labelled<Gauge>,
+    hooks: Labelled<Gauge>,
+    checks: Labelled<Gauge>,
     unsupported_copies: Gauge,
     queue_depth: Labelled<Gauge>,
     change_applied: Histogram,
@@ -80,6 +82,9 @@ impl HubMetrics {
             apps: registrar.add("apps", "WebApps, by state"),
             held_removals: registrar.add("held_removals", "Copies whose removal waits for approval"),
             cron_jobs: registrar.add("cron_jobs", "Cron jobs that run on a chosen cluster, by state"),
+            hooks: registrar
+                .add("hooks", "Hooks of each app's latest rollout, once for each cluster, by state"),
+            checks: registrar.add("checks", "Checks of each app's latest rollout, by their worst state"),
             unsupported_copies: registrar
                 .add("unsupported_copies", "Copies with a kind that their cluster cannot take"),
             queue_depth: registrar
@@ -98,6 +103,8 @@ impl HubMetrics {
 
     pub fn set_gauges(&self, snapshot: &MetricsSnapshot, queue_depths: QueueDepths) {
         let MetricsSnapshot { clusters, apps, held_removals, cron_jobs, unsupported_copies, .. } = snapshot;
+        let hooks = |state| snapshot.hooks.get(&state).copied().unwrap_or(0);
+        let checks = |state| snapshot.checks.get(&state).copied().unwrap_or(0);
         for (family, label, count) in [
             (&self.clusters, ("state", "ready"), clusters.ready),
             (&self.clusters, ("state", "unreachable"), clusters.unreachable),
@@ -109,6 +116,19 @@ impl HubMetrics {
             (&self.cron_jobs, ("state", "unreachable"), cron_jobs.unreachable),
             (&self.cron_jobs, ("state", "waiting"), cron_jobs.waiting),
             (&self.cron_jobs, ("state", "unassigned"), cron_jobs.unassigned),
+            (&self.hooks, ("state", "failed"), hooks(HookState::Failed)),
+            (&self.hooks, ("state", "unknown"), hooks(HookState::Unknown)),
+            (&self.hooks, ("state", "running"), hooks(HookState::Running)),
+            (&self.hooks, ("state", "waiting"), hooks(HookState::Waiting)),
+            (&self.hooks, ("state", "passed"), hooks(HookState::Passed)),
+            (&self.hooks, ("state", "skipped"), hooks(HookState::Skipped)),
+            (&self.checks, ("state", "failed"), checks(CheckState::Failed)),
+            (&self.checks, ("state", "error"), checks(CheckState::Error)),
+            (&self.checks, ("state", "out_of_bounds"), checks(CheckState::OutOfBounds)),
+            (&self.checks, ("state", "no_data"), checks(CheckState::NoData)),
+            (&self.checks, ("state", "waiting"), checks(CheckState::Waiting)),
+            (&self.checks, ("state", "passed"), checks(CheckState::Passed)),
+            (&self.checks, ("state", "skipped"), checks(CheckState::Skipped)),
             (&self.queue_depth, ("queue", "apps"), queue_depths.apps),
             (&self.queue_depth, ("queue", "clusters"), queue_depths.clusters),
         ] {

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: Some cron jobs are not known to be scheduled on any cluster.
           runbook: docs/monitoring.md#flotillacronjobsnotscheduled
+      - alert: FlotillaChecksWithoutReadings
+        expr: max(flotilla_hub_checks{state=~"error|no_data"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A rollout waits for a check that gets no reading.
+          runbook: docs/monitoring.md#flotillacheckswithoutreadings
       - alert: FlotillaRolledBack
         expr: sum(increase(flotilla_hub_rollbacks_total[15m])) > 0
         labels: {severity: warning}

@@ -39,7 +39,7 @@ metadata: {{- include "flotilla.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [flotilla-hub], verbs: [get, update]}
-  # The fleet's keys and the tokens' hashes.
+  # The fleet's keys, the tokens' hashes, and the values that stageSecrets keeps.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
   # Tombstones, and the profile.
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}

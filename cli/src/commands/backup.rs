@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_crds::{Backup, MemberCluster, WebApp, condition, hub::NAME as HUB_NAME};
-use flotilla_planner::{StoredRevision, Tombstone};
+use flotilla_planner::{KeptSecret, StoredRevision, Tombstone};
 use flotilla_proto::{FleetId, Stamp, label};
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -54,11 +54,13 @@ struct BackupOutput {
 }
 
 #[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct BackupCounts {
     clusters: usize,
     apps: usize,
     deletions: usize,
     secrets: usize,
+    kept_secrets: usize,
 }
 
 pub async fn run(client: &ApiClient, args: BackupArgs) -> Result<()> {
@@ -80,9 +82,14 @@ pub async fn run(client: &ApiClient, args: BackupArgs) -> Result<()> {
         apps: backup.apps.len(),
         deletions: backup.tombstones.len(),
         secrets: backup.secrets.len(),
+        kept_secrets: backup.kept_secrets.len(),
+    };
+    let kept = match counts.kept_secrets {
+        0 => String::new(),
+        count => format!(", kept values of staged Secrets: {count}"),
     };
     let summary = format!(
-        "Backed up the fleet {fleet} (clusters: {}, apps: {}, deletions under way: {}, delivered Secrets: {}).",
+        "Backed up the fleet {fleet} (clusters: {}, apps: {}, deletions under way: {}, delivered Secrets: {}{kept}).",
         counts.clusters, counts.apps, counts.deletions, counts.secrets,
     );
 
@@ -133,11 +140,20 @@ async fn read_backup(client: &ApiClient) -> Result<Backup> {
     };
     let definitions = read_crd_metadata(client).await?;
 
-    // The apps are read first. Everything that an app depends on is stored before the app refers to it and is deleted
+    // A rollout that ends meanwhile deletes a kept value that the apps, as they were read, still need. So kept values
+    // are read both before and after the apps.
+    let kept_selector = KeptSecret::selector();
+    let list_kept_secrets = || client.list_portable::<Secret>(Some(&hub_namespace), &kept_selector);
+    let mut kept_secrets = list_kept_secrets().await?;
+
+    // The apps are read next. Everything that an app depends on is stored before the app refers to it and is deleted
     // after it, so the later lists cannot miss anything that these apps need.
     let mut apps = client.list_portable::<WebApp>(None, "").await?;
     let tombstones = client.list_portable::<ConfigMap>(Some(&hub_namespace), &Tombstone::selector()).await?;
     drop_tombstoned_apps(&mut apps, &tombstones);
+    kept_secrets.extend(list_kept_secrets().await?);
+    kept_secrets.sort_by(|a, b| NamespacedName::of(a).cmp(&NamespacedName::of(b)));
+    kept_secrets.dedup_by(|a, b| NamespacedName::of(a) == NamespacedName::of(b));
 
     let app_namespaces: BTreeSet<_> =
         apps.iter().filter_map(|app| NamespacedName::of(app).namespace).collect();
@@ -162,6 +178,7 @@ async fn read_backup(client: &ApiClient) -> Result<Backup> {
         definitions,
         ca,
         secrets,
+        kept_secrets,
         tombstones,
         apps,
     })

@@ -21,7 +21,7 @@ use flotilla_proto::{AppId, ClusterName};
 use futures::FutureExt;
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
-    core::v1::{ConfigMap, ObjectReference},
+    core::v1::{ConfigMap, ObjectReference, Secret},
 };
 use kube::{ResourceExt, core::ObjectMeta};
 
@@ -79,6 +79,7 @@ impl HubProcess {
         env.api_server.borrow_mut().lease_holder = id;
         let mut state = LeaderState::new(LOST_AFTER, FAILOVERS_PER_MINUTE);
         state.observe_deliverable_secrets(WatchEvent::Listed(Vec::new()));
+        state.observe_kept_secrets(WatchEvent::Listed(Vec::new()));
         state.observe_namespaces(WatchEvent::Listed(vec![(NAMESPACE.into(), [].into())]));
         let hub = SimulatedHub {
             id,
@@ -238,6 +239,14 @@ impl HubIo for SimulatedHub {
 
     async fn delete_revision(&self, _: &AppId, name: &str) -> kube::Result<()> {
         self.env.api_write(|| self.env.api_server.borrow_mut().revisions.remove(name).map(drop)).await
+    }
+
+    async fn save_kept_secret(&self, _: Secret) -> kube::Result<()> {
+        panic!("the hub keeps a Secret although none is delivered")
+    }
+
+    async fn delete_kept_secret(&self, _: &str) -> kube::Result<()> {
+        panic!("the hub deletes a Secret although it has kept none")
     }
 
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap> {

@@ -52,6 +52,7 @@ mod secret_copies;
 mod secret_delivery;
 mod slow_peers;
 mod staged_rollouts;
+mod staged_secrets;
 mod stale_hub;
 mod tenancy;
 mod whole_apps;

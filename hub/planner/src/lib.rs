@@ -11,6 +11,7 @@
 //! | `deletion` | Finalizes a deleted app, works off its tombstone and finds orphans |
 //! | `delivery` | Compares the decision with the copies, and makes the instructions |
 //! | `decision` | Builds the next decision from the previous one, and stamps it |
+//! | `staged_secrets` | Pins the values of delivered Secrets to revisions, and keeps those values |
 //! | `cron_jobs` | Chooses the cluster that runs each cron job with `per: Fleet` or `perLabel` |
 //! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
 //! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
@@ -33,6 +34,7 @@ mod render;
 mod revision;
 mod rollout;
 mod slicing;
+mod staged_secrets;
 mod status;
 mod tasks;
 #[cfg(test)]
@@ -45,7 +47,7 @@ pub use decision::ReconcileCache;
 pub use deletion::finalize_before_caches_sync;
 pub use model::{
     AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
-    DeliverableSecrets, Event, FleetAvailability, FleetState, JoinState, LiveRead, MemberState,
+    DeliverableSecrets, Event, FleetAvailability, FleetState, JoinState, KeptSecret, LiveRead, MemberState,
     NeedsLiveRead, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;

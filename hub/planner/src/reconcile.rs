@@ -8,7 +8,7 @@ use crate::{
     decision::{AppContext, NextDecision, ReconcileCache},
     deletion, delivery,
     model::{AppPlan, DeferrableWrite, NeedsLiveRead, ReconcileInput, RequiredWrite, Restriction},
-    revision, status,
+    revision, staged_secrets, status,
 };
 
 /// Plans what to write and what to send for one app.
@@ -29,6 +29,7 @@ pub(crate) fn plan_app(input: &ReconcileInput, cache: &mut ReconcileCache) -> Re
         Some(app) if app.has_finalizer() => deletion::finalize(input, app)?,
         _ => deletion::continue_pending_deletions(input),
     };
+    staged_secrets::delete_after_app(input, &mut plan);
     deletion::find_orphans(input, &mut plan);
     Ok(plan)
 }
@@ -49,9 +50,11 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
     let can_send_more = delivery::throttle(&mut next, &mut sync_states);
     delivery::confirm_removals(&mut next, &sync_states);
 
-    // 4. Plan the writes. The finalizer, the revision and the decision are each stored before anything depends on them.
+    // 4. Plan the writes. The finalizer, pinned values, the revision and the decision are each stored before anything
+    //    depends on them.
     let mut plan = AppPlan::default();
     plan.required_writes.extend((!app.has_finalizer()).then_some(RequiredWrite::AddFinalizer));
+    plan.required_writes.extend(staged_secrets::save_missing(input, &next.decision.pins));
     plan.required_writes.extend(next.revision_write());
     status::plan_write(&next, &sync_states, &mut plan);
     let expired = revision::expired(input.revisions, app, &next.decision.revisions);
@@ -62,6 +65,9 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
     delivery::mark_cron_job_moves(&next, &mut plan);
     next.add_triggers(&mut plan);
     sweep.add_with_progress(input.tombstone, &mut plan);
+
+    // 6. Delete the values that this decision no longer pins.
+    staged_secrets::delete_unneeded(input, &next.decision.pins, &mut plan);
     Ok(plan)
 }
 

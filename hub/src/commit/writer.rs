@@ -33,6 +33,11 @@ impl<Io: HubIo> AppWriter<'_, Io> {
             RequiredWrite::RemoveFinalizer => {
                 self.edit_app(AppEdit::Finalizers(self.other_finalizers())).await
             }
+            RequiredWrite::KeepSecret(kept) => {
+                self.io.save_kept_secret(kept.to_secret()).await?;
+                self.io.with_state(|state| state.add_kept_secret(*kept));
+                Ok(())
+            }
             RequiredWrite::SaveRevision { number, revision } => self.save_revision(number, &revision).await,
             RequiredWrite::CommitDecision { status, new_stamp } => {
                 self.edit_app(AppEdit::Status(status)).await?;
@@ -57,6 +62,11 @@ impl<Io: HubIo> AppWriter<'_, Io> {
                 self.edit_app(AppEdit::Conditions(conditions)).await
             }
             DeferrableWrite::DeleteRevision(name) => self.delete_revision(&name).await,
+            DeferrableWrite::DeleteKeptSecret(name) => {
+                api::ignore_not_found(self.io.delete_kept_secret(&name).await)?;
+                self.io.with_state(|state| state.forget_kept_secret(&self.id, &name));
+                Ok(())
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use flotilla_proto::{AppId, ClusterName};
 use k8s_openapi::{
     api::{
         apps::v1::ControllerRevision,
-        core::v1::{ConfigMap, ObjectReference},
+        core::v1::{ConfigMap, ObjectReference, Secret},
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -50,7 +50,8 @@ pub async fn pass_over_member(store: &impl Store, cluster: &ClusterName) -> kube
     reconcile_member(&StoreAdapter(store), cluster).await.map(Into::into)
 }
 
-/// A `Store` has no planner threads, so this plans on the caller's.
+/// A `Store` has no planner threads, so this plans on the caller's. It cannot store Secrets either, so the values
+/// of staged Secrets are kept only in the `World`.
 struct StoreAdapter<'a, S>(&'a S);
 
 impl<S: Store> HubIo for StoreAdapter<'_, S> {
@@ -98,6 +99,14 @@ impl<S: Store> HubIo for StoreAdapter<'_, S> {
 
     async fn delete_revision(&self, id: &AppId, name: &str) -> kube::Result<()> {
         self.0.drop_revision(id, name).await
+    }
+
+    async fn save_kept_secret(&self, _: Secret) -> kube::Result<()> {
+        Ok(())
+    }
+
+    async fn delete_kept_secret(&self, _: &str) -> kube::Result<()> {
+        Ok(())
     }
 
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap> {

@@ -14,7 +14,7 @@ use crate::{
     commit::CommittedInstructions,
     observe::ObservedSecret,
     plan::{AcceptedPlan, MemberPlan},
-    state::{ChangeMilestone, ChangeOutcome, FollowUp, MetricsSnapshot, StreamError},
+    state::{ChangeMilestone, ChangeOutcome, FollowUp, MetricsSnapshot, StreamError, WatchedKind},
 };
 
 pub const ENDED: &str = StreamError::Ended.message();
@@ -100,6 +100,11 @@ impl World {
     }
 
     pub fn observe_secrets(&mut self, change: Change<(String, String, Deliverable)>) {
+        // A released caller has no watch on kept Secrets to wait for. The list below then completes the sync.
+        if matches!(change, Change::Listed(_)) {
+            self.mark_unsynced(WatchedKind::Secrets);
+            self.mark_synced(WatchedKind::KeptSecrets);
+        }
         let convert = |(namespace, name, secret)| ObservedSecret { namespace, name, secret };
         self.observe_deliverable_secrets(match change {
             Change::Listed(secrets) => Change::Listed(secrets.into_iter().map(convert).collect()),

@@ -5,6 +5,7 @@
 
 mod agents;
 mod apps;
+mod kept_secrets;
 mod members;
 mod namespaces;
 mod secrets;

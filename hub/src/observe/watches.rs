@@ -7,12 +7,12 @@ use flotilla_daemon::{
     api,
     watch::{WatchEvent, WatchFilter, list_and_watch},
 };
-use flotilla_planner::{DeliverableSecret, StoredRevision, Tombstone};
+use flotilla_planner::{DeliverableSecret, KeptSecret, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, label};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, ResourceExt, api::ListParams, core::PartialObjectMeta};
 
-use super::secrets::ObservedSecret;
+use super::{kept_secrets::read_kept_secret, secrets::ObservedSecret};
 use crate::{
     context::NOT_SYNCED,
     leader::Leader,
@@ -25,15 +25,20 @@ pub async fn watch_api_server(leader: &Leader) {
     let revisions = WatchFilter::Labelled(StoredRevision::selector(None));
     let tombstones = WatchFilter::Labelled(Tombstone::selector());
     let hub_config_maps = Api::namespaced(client(), &leader.hub.options.namespace);
+    let kept = WatchFilter::Labelled(KeptSecret::selector());
+    let hub_secrets = Api::namespaced(client(), &leader.hub.options.namespace);
 
     let on_app = |event| update_cache(leader, |state| state.observe_apps(event));
     let on_revision = |event| update_cache(leader, |state| state.observe_revisions(event));
     let on_tombstone = |event| update_cache(leader, |state| state.observe_tombstones(event));
+    let on_kept = |event| update_cache(leader, |state| state.observe_kept_secrets(event));
     let on_member = |event| update_cache(leader, |state| state.observe_members(event, Now::read()));
     let on_namespace = |event| update_cache(leader, |state| state.observe_namespaces(event));
     tokio::join!(
         list_and_watch("namespaces", Api::all(client()), WatchFilter::All, namespace_labels, on_namespace),
         watch_deliverable_secrets(leader),
+        // This runs even while delivery is off, so that the values which were kept earlier still get deleted.
+        list_and_watch("kept Secrets", hub_secrets, kept, read_kept_secret, on_kept),
         list_and_watch("WebApps", Api::all(client()), WatchFilter::All, identity, on_app),
         list_and_watch("revisions", Api::all(client()), revisions, StoredRevision::read, on_revision),
         list_and_watch("tombstones", hub_config_maps, tombstones, StoredTombstone::read, on_tombstone),

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flotilla_crds::{Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{
-    AppCopies, AppPlan, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, NeedsLiveRead,
-    ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, finalize_before_caches_sync,
+    AppCopies, AppPlan, DeliverableSecrets, FleetAvailability, FleetState, KeptSecret, LiveRead,
+    NeedsLiveRead, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, finalize_before_caches_sync,
     reconcile_in_slices,
 };
 use flotilla_proto::{AppId, Stamp};
@@ -20,6 +20,7 @@ pub struct AppSnapshot {
     revisions: Arc<Vec<StoredRevision>>,
     tombstone: Option<Arc<StoredTombstone>>,
     secrets: Arc<DeliverableSecrets>,
+    kept_secrets: Option<Arc<Vec<KeptSecret>>>,
     namespace_labels: Option<Arc<StringMap>>,
     fleet: Arc<FleetState>,
     availability: FleetAvailability,
@@ -70,6 +71,7 @@ impl LeaderState {
             revisions: entry.revisions.clone(),
             tombstone: entry.tombstone.clone(),
             secrets: self.secrets.get(&*id.namespace).cloned().unwrap_or_default(),
+            kept_secrets: entry.kept_secrets.clone(),
             namespace_labels: self.namespace_labels.get(&*id.namespace).cloned(),
             fleet: self.fleet.clone(),
             availability: self.availability,
@@ -106,6 +108,7 @@ impl AppSnapshot {
             revisions: &self.revisions,
             tombstone: self.tombstone.as_ref().map(|stored| &stored.tombstone),
             secrets: &self.secrets,
+            kept_secrets: self.kept_secrets.as_deref().map_or(&[], Vec::as_slice),
             namespace_labels: self.namespace_labels.as_deref(),
             fleet: &self.fleet,
             availability: &self.availability,

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use flotilla_crds::{Stored, WebApp};
-use flotilla_planner::{AppCopies, ReconcileCache, StoredRevision, Tombstone};
+use flotilla_planner::{AppCopies, KeptSecret, ReconcileCache, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tracing::warn;
@@ -18,13 +18,15 @@ use super::{
 /// A reconcile spends about this many times as long on a cluster that the app watches as on any other.
 const WATCHED_CLUSTER_COST: usize = 8;
 
-/// An entry outlives its WebApp for as long as a revision, a tombstone or a copy is left.
+/// An entry outlives its WebApp for as long as a revision, a tombstone, a kept Secret or a copy is left.
 #[derive(Default)]
 pub(crate) struct AppEntry {
     // From the API server.
     pub app: Option<Arc<Stored<WebApp>>>,
     pub revisions: Arc<Vec<StoredRevision>>,
     pub tombstone: Option<Arc<StoredTombstone>>,
+    /// `None` if there are none, which is so for most apps.
+    pub kept_secrets: Option<Arc<Vec<KeptSecret>>>,
     /// The last spec for which the API server was asked about Secrets that are missing from the cache.
     pub secrets_checked_for: Option<SpecVersion>,
 
@@ -72,6 +74,7 @@ impl AppEntry {
     pub fn is_empty(&self) -> bool {
         self.app.is_none()
             && self.tombstone.is_none()
+            && self.kept_secrets.is_none()
             && self.revisions.is_empty()
             && self.copies.is_empty()
             && self.orphans.is_empty()

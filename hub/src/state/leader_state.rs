@@ -23,12 +23,20 @@ pub(crate) enum WatchedKind {
     Tombstones,
     Members,
     Secrets,
+    KeptSecrets,
     Namespaces,
 }
 
 impl WatchedKind {
-    const ALL: [Self; 6] =
-        [Self::Apps, Self::Revisions, Self::Tombstones, Self::Members, Self::Secrets, Self::Namespaces];
+    const ALL: [Self; 7] = [
+        Self::Apps,
+        Self::Revisions,
+        Self::Tombstones,
+        Self::Members,
+        Self::Secrets,
+        Self::KeptSecrets,
+        Self::Namespaces,
+    ];
 }
 
 /// All that the leader knows.

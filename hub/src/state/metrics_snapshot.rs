@@ -1,7 +1,9 @@
 //! Counts apps and clusters by state, when the metrics are scraped.
 
+use std::collections::BTreeMap;
+
 use flotilla_crds::{
-    CronJobState, WaitingFor, WebAppStatus,
+    CheckState, CronJobState, HookState, RolloutPhase, RolloutStatus, WaitingFor, WebAppStatus,
     condition::{self, Reason, Type},
 };
 use flotilla_planner::{ConnectionState, JoinState, UnreachableCause};
@@ -16,6 +18,10 @@ pub(crate) struct MetricsSnapshot {
     /// The copies whose removal waits for approval.
     pub held_removals: usize,
     pub cron_jobs: CronJobCounts,
+    /// Each hook of an app's latest rollout counts once for each of its clusters.
+    pub hooks: BTreeMap<HookState, usize>,
+    /// Each check of an app's latest rollout counts once, with its worst state.
+    pub checks: BTreeMap<CheckState, usize>,
     /// The copies that are held up by a kind which their cluster or its agent cannot take.
     pub unsupported_copies: usize,
     /// The apps whose reconcile or status write waits for the budget.
@@ -49,7 +55,22 @@ pub(crate) struct CronJobCounts {
 }
 
 impl MetricsSnapshot {
+    fn count_gates(&mut self, rollout: &RolloutStatus) {
+        for row in &rollout.hooks {
+            *self.hooks.entry(row.state).or_default() += usize::try_from(row.clusters).unwrap_or(0);
+        }
+        for row in &rollout.checks {
+            // The rows stay when a rollout ends, but one that had no outcome by then is no longer measured.
+            let has_outcome =
+                matches!(row.state, CheckState::Failed | CheckState::Passed | CheckState::Skipped);
+            if has_outcome || rollout.phase == RolloutPhase::Progressing {
+                *self.checks.entry(row.state).or_default() += 1;
+            }
+        }
+    }
+
     fn count_parts(&mut self, status: &WebAppStatus) {
+        status.rollout.iter().for_each(|rollout| self.count_gates(rollout));
         for row in &status.cron_jobs {
             match row.state {
                 CronJobState::Scheduled => self.cron_jobs.scheduled += 1,
@@ -107,5 +128,31 @@ impl LeaderState {
             }
         }
         snapshot
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn hooks_count_by_cluster_and_a_check_without_an_outcome_counts_only_during_its_rollout() {
+        let mut snapshot = MetricsSnapshot::default();
+        for phase in ["Progressing", "RolledBack"] {
+            let hook = |state, clusters| json!({"name": "smoke", "when": "After", "state": state, "clusters": clusters});
+            let rollout = json!({
+                "revision": 2, "phase": phase, "since": "2027-01-05T12:00:00Z", "message": "",
+                "hooks": [hook("Failed", 1), hook("Passed", 3), hook("Running", -1)],
+                "checks": [{"name": "errors", "state": "Failed"}, {"name": "latency", "state": "NoData"}],
+            });
+            snapshot.count_parts(&serde_json::from_value(json!({"rollout": rollout})).unwrap());
+        }
+        assert_eq!(
+            snapshot.hooks,
+            [(HookState::Failed, 2), (HookState::Running, 0), (HookState::Passed, 6)].into()
+        );
+        assert_eq!(snapshot.checks, [(CheckState::Failed, 2), (CheckState::NoData, 1)].into());
     }
 }

@@ -7,7 +7,7 @@ use flotilla_proto::AppId;
 use k8s_openapi::{
     api::{
         apps::v1::ControllerRevision,
-        core::v1::{ConfigMap, ObjectReference},
+        core::v1::{ConfigMap, ObjectReference, Secret},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -29,6 +29,10 @@ use crate::{
 impl Leader {
     fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.hub.client.clone(), namespace)
+    }
+
+    fn kept_secrets(&self) -> Api<Secret> {
+        self.api(&self.hub.options.namespace)
     }
 
     fn tombstones(&self) -> Api<ConfigMap> {
@@ -125,6 +129,21 @@ impl HubIo for Leader {
         api::call(self.api::<ControllerRevision>(&id.namespace).delete(name, &DeleteParams::default()))
             .await
             .map(drop)
+    }
+
+    async fn save_kept_secret(&self, secret: Secret) -> kube::Result<()> {
+        let (secrets, params) = (self.kept_secrets(), PostParams::default());
+        match api::call(secrets.create(&params, &secret)).await {
+            // Either the watch is behind, or someone has changed the label or the annotation, which this puts back.
+            Err(error) if api::status_code(&error) == Some(409) => {
+                api::call(secrets.replace(&secret.name_any(), &params, &secret)).await.map(drop)
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn delete_kept_secret(&self, name: &str) -> kube::Result<()> {
+        api::call(self.kept_secrets().delete(name, &DeleteParams::default())).await.map(drop)
     }
 
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap> {

@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use flotilla_crds::{Backup, FINALIZER, MemberCluster, Stored, WebApp, blocks::StringMap};
+use flotilla_planner::KeptSecret;
 use flotilla_proto::label;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
@@ -48,6 +49,14 @@ pub async fn restore_objects(client: &ApiClient, backup: &Backup, hub_namespace:
 
     write_each(&backup.tombstones, async |tombstone| {
         create_if_missing::<ConfigMap>(client, &with_namespace(tombstone, hub_namespace)).await
+    })
+    .await?;
+
+    write_each(&backup.kept_secrets, async |kept| {
+        let mut kept = with_namespace(kept, hub_namespace);
+        // Without this, a running hub would delete the value before its app is restored.
+        kept["metadata"]["annotations"][KeptSecret::RESTORED_ANNOTATION] = json!("true");
+        create_if_missing::<Secret>(client, &kept).await
     })
     .await?;
 

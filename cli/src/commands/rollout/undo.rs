@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_crds::{Assignment, Stored, WebApp, WebAppSpec, WebAppStatus, without_nulls};
-use flotilla_planner::{Revision, StoredRevision};
+use flotilla_planner::{Revision, StoredRevision, format::command};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -54,6 +54,14 @@ pub async fn run(client: &ApiClient, args: UndoArgs) -> Result<()> {
         .find(|stored| stored.number == target_number)
         .and_then(StoredRevision::revision)
         .ok_or_else(|| no_such_revision(&app.id(), target_number))?;
+    let has_pins = target.has_pins() || is_pinned(status);
+    ensure!(
+        !(has_pins && app.spec.as_ref().is_ok_and(|spec| target.has_spec(spec))),
+        "revision {target_number} of {name} has the same spec, and differs only in the values of its Secrets, which \
+         undo does not bring back; put the earlier value in the Secret, stop a rollout that is under way with {}, or \
+         name another revision with --to",
+        command("rollout abort", &app.id())
+    );
     let revert = |spec: &mut Value| {
         let current_spec = serde_json::from_value(spec.take())
             .map_err(|error| anyhow!("cannot read the spec of {name}: {error}"))?;
@@ -69,17 +77,34 @@ pub async fn run(client: &ApiClient, args: UndoArgs) -> Result<()> {
             "{tool} owns {name} and will put its own spec back; make the same change there"
         ));
     }
-    print_rollout(args.output, "Undid", &client.wait_until_edit_observed(name).await?)
+    let app = client.wait_until_edit_observed(name).await?;
+    let status = app.readable_status()?;
+    if let Some(number) = status.revision.filter(|&number| number != target_number)
+        && (has_pins || is_pinned(status))
+        && app.spec.as_ref().is_ok_and(|spec| revision_number_of(spec, status).is_some())
+    {
+        terminal::warn(&format!(
+            "undo does not bring back the values of Secrets, so this is revision {number}: the spec of revision \
+             {target_number} with today's values"
+        ));
+    }
+    print_rollout(args.output, "Undid", &app)
 }
 
 /// Returns the number of the spec's revision, or `None` if the spec is invalid. The hub makes no revision for an
 /// invalid spec, so `status.revision` then still names the revision of the last valid one.
 fn revision_number_of(spec: &WebAppSpec, status: &WebAppStatus) -> Option<i64> {
     let number = status.revision?;
-    let status_hash =
-        status.decision.as_ref()?.revisions.iter().find(|revision| revision.number == number)?.hash;
+    let decision = status.decision.as_ref()?;
+    let hash = decision.revisions.iter().find(|revision| revision.number == number)?.hash;
+    // The hash of a revision with staged Secrets also covers their values, which the spec does not have.
+    let status_hash = decision.pins.iter().find(|pins| pins.revision == hash).map_or(hash, |pins| pins.spec);
     let spec_hash = Revision::of(spec).or_with_earlier_renderer(|hash| hash == status_hash).hash();
     (spec_hash == status_hash).then_some(number)
+}
+
+fn is_pinned(status: &WebAppStatus) -> bool {
+    status.decision.as_ref().is_some_and(|decision| !decision.pins.is_empty())
 }
 
 fn last_stable_except(status: &WebAppStatus, excluded: Option<i64>) -> Option<i64> {

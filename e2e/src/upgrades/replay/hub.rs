@@ -118,6 +118,7 @@ impl ReplayedHub {
                 revisions: &app.revisions,
                 tombstone: app.tombstone.as_ref(),
                 secrets: self.secrets_by_namespace.get(&*id.namespace).unwrap_or(&no_secrets),
+                kept_secrets: &[],
                 namespace_labels: self.namespace_labels.get(&*id.namespace),
                 fleet: &self.fleet,
                 availability: &self.availability,
@@ -163,6 +164,7 @@ impl ReplayedApp {
             RequiredWrite::DeleteTombstone => self.tombstone = None,
             RequiredWrite::RemoveFinalizer => self.stored = None,
             RequiredWrite::SaveRevision { .. } => return Some(format!("makes a revision of {id}")),
+            RequiredWrite::KeepSecret(_) => return Some(format!("keeps a Secret for {id}")),
             RequiredWrite::AddFinalizer => return Some(format!("adds a finalizer to {id}")),
         }
         None

@@ -46,6 +46,7 @@ impl Input<'_> {
             revisions: self.revisions,
             tombstone: self.tombstone,
             secrets: self.secrets,
+            kept_secrets: &[],
             namespace_labels: self.namespace_labels,
             fleet: &to_fleet_state(self.fleet),
             availability: self.turnout,
@@ -92,7 +93,8 @@ impl Plan {
     }
 }
 
-/// Now [`RequiredWrite`] and [`DeferrableWrite`].
+/// Now [`RequiredWrite`] and [`DeferrableWrite`]. It has no way to keep a Secret's value, so once a staged Secret
+/// changes, the revisions that pinned the earlier value tell members to keep their copies.
 #[derive(Debug, PartialEq)]
 pub enum Write {
     AddFinalizer,
@@ -109,25 +111,29 @@ impl From<AppPlan> for Plan {
     fn from(plan: AppPlan) -> Self {
         let (mut events, mut commits) = (plan.events, None);
         let mut writes: Vec<_> = (plan.required_writes.into_iter())
-            .map(|write| match write {
-                RequiredWrite::AddFinalizer => Write::AddFinalizer,
-                RequiredWrite::SaveRevision { number, revision } => Write::SaveRevision { number, revision },
+            .filter_map(|write| match write {
+                RequiredWrite::AddFinalizer => Some(Write::AddFinalizer),
+                RequiredWrite::KeepSecret(_) => None,
+                RequiredWrite::SaveRevision { number, revision } => {
+                    Some(Write::SaveRevision { number, revision })
+                }
                 RequiredWrite::CommitDecision { status, new_stamp } => {
                     commits = new_stamp;
-                    Write::SaveStatus(status)
+                    Some(Write::SaveStatus(status))
                 }
-                RequiredWrite::SaveTombstone(tombstone) => Write::SaveTombstone(tombstone),
-                RequiredWrite::DeleteTombstone => Write::DropTombstone,
-                RequiredWrite::RemoveFinalizer => Write::DropFinalizer,
+                RequiredWrite::SaveTombstone(tombstone) => Some(Write::SaveTombstone(tombstone)),
+                RequiredWrite::DeleteTombstone => Some(Write::DropTombstone),
+                RequiredWrite::RemoveFinalizer => Some(Write::DropFinalizer),
             })
             .collect();
-        let deferrable = plan.deferrable_writes.into_iter().map(|write| match write {
+        let deferrable = plan.deferrable_writes.into_iter().filter_map(|write| match write {
             DeferrableWrite::UpdateStatus(update) => {
                 events.extend(update.events);
-                Write::SaveStatus(update.status)
+                Some(Write::SaveStatus(update.status))
             }
-            DeferrableWrite::SetConditions(conditions) => Write::SaveConditions(conditions),
-            DeferrableWrite::DeleteRevision(name) => Write::DropRevision(name),
+            DeferrableWrite::SetConditions(conditions) => Some(Write::SaveConditions(conditions)),
+            DeferrableWrite::DeleteRevision(name) => Some(Write::DropRevision(name)),
+            DeferrableWrite::DeleteKeptSecret(_) => None,
         });
         // In the released order, a live app's writes come before those of an earlier app's tombstone.
         let is_for_tombstone =

@@ -7,6 +7,7 @@ use crate::{
     model::ReconcileInput,
     render::RenderCache,
     revision::{self, Revision},
+    staged_secrets::PinnedSpec,
     validation::check_spec,
 };
 
@@ -21,8 +22,10 @@ pub struct ReconcileCache {
 struct CheckedSpec {
     uid: Option<String>,
     generation: Option<i64>,
-    /// The spec's revision, or why the spec is invalid. It is boxed because the hub keeps a cache for deleted apps too.
+    /// The spec's revision without pins, or why the spec is invalid. It is boxed because the hub keeps a cache for deleted apps too.
     revision: Result<Box<Revision>, String>,
+    /// This also depends on the Secrets and the status, so each reconcile replaces it.
+    pinned: Result<PinnedSpec, String>,
 }
 
 impl ReconcileCache {
@@ -39,10 +42,17 @@ impl ReconcileCache {
             uid: uid.clone(),
             generation,
             revision: check(input, app),
+            pinned: Ok(PinnedSpec::default()),
         });
-        let spec = match (&checked.revision, &app.spec) {
-            (Ok(revision), Ok(spec)) => Ok(ValidSpec { spec, revision }),
-            (Err(error), _) | (_, Err(error)) => Err(error.as_str()),
+        if let (Ok(unpinned), Ok(spec)) = (&checked.revision, &app.spec) {
+            let cached = checked.pinned.as_mut().ok().map(std::mem::take);
+            checked.pinned = PinnedSpec::new(input, previous, spec, unpinned, cached);
+        }
+        let spec = match (&checked.revision, &app.spec, &checked.pinned) {
+            (Ok(unpinned), Ok(spec), Ok(PinnedSpec { revision, pins })) => {
+                Ok(ValidSpec { spec, revision: revision.as_ref().unwrap_or(unpinned), pins })
+            }
+            (Err(error), ..) | (_, Err(error), _) | (.., Err(error)) => Err(error.as_str()),
         };
         AppContext { input, app, previous, spec, render_cache: &self.render_cache }
     }

@@ -1,6 +1,6 @@
 //! What every step of a decision reads.
 
-use flotilla_crds::{Stored, WebApp, WebAppSpec, WebAppStatus};
+use flotilla_crds::{SecretPins, Stored, WebApp, WebAppSpec, WebAppStatus};
 
 use crate::{model::ReconcileInput, render::RenderCache, revision::Revision};
 
@@ -20,4 +20,6 @@ pub(crate) struct AppContext<'a> {
 pub(crate) struct ValidSpec<'a> {
     pub spec: &'a WebAppSpec,
     pub revision: &'a Revision,
+    /// The next value of `Decision::pins`, before those of unused revisions are dropped.
+    pub pins: &'a [SecretPins],
 }

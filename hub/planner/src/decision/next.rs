@@ -163,6 +163,7 @@ fn first_decision(input: &ReconcileInput) -> Decision {
         last_revision: 0,
         content: None,
         secrets: StringMap::new(),
+        pins: Vec::new(),
         adopt: false,
         arriving: Vec::new(),
         unknown: BTreeMap::new(),

@@ -25,7 +25,7 @@ use crate::{
 
 impl<'a> NextDecision<'a> {
     /// Numbers the spec's revision, and copies the settings that must outlast an invalid edit. Returns the number.
-    pub fn record_spec(&mut self, ValidSpec { spec, revision }: ValidSpec<'a>) -> i64 {
+    pub fn record_spec(&mut self, ValidSpec { spec, revision, pins }: ValidSpec<'a>) -> i64 {
         let AppContext { input, app, .. } = self.context;
         let decision = &mut self.decision;
         let numbered = revision::number(input.revisions, app, decision, revision);
@@ -34,6 +34,7 @@ impl<'a> NextDecision<'a> {
             decision.revisions.push(reference);
         }
         decision.last_revision = decision.last_revision.max(numbered.number);
+        decision.pins = pins.to_vec();
         decision.adopt = spec.adopt == Some(true);
         let to_whole_seconds = |hold: &Hold| Hold { until: condition::time(hold.until.0), ..hold.clone() };
         decision.holds = spec.holds.iter().flatten().map(to_whole_seconds).collect();
@@ -132,15 +133,20 @@ impl<'a> NextDecision<'a> {
         }
     }
 
-    /// Drops the revisions that nothing refers to any more, which lets their ControllerRevisions expire.
+    /// Drops the revisions that nothing refers to any more, which lets their ControllerRevisions expire. A failed one
+    /// is remembered without its pins, since it runs again only as the spec's revision.
     pub fn forget_unused_revisions(&mut self) {
         let current = [self.latest_revision(), self.stable_revision];
         let (failed, shares) = (&self.decision.releases.failed, &self.assignments.shares);
-        self.decision.revisions.retain(|used| {
-            current.contains(&Some(used.number))
-                || failed.iter().any(|failure| failure.revision == used.number)
-                || shares.values().any(|share| share.revision == used.number)
+        let is_live =
+            |number| current.contains(&Some(number)) || shares.values().any(|share| share.revision == number);
+        let revisions = &mut self.decision.revisions;
+        revisions.retain(|used| {
+            is_live(used.number) || failed.iter().any(|failure| failure.revision == used.number)
         });
+        self.decision
+            .pins
+            .retain(|pins| revisions.iter().any(|used| used.hash == pins.revision && is_live(used.number)));
     }
 
     /// Renders each cluster's children, and hashes all that is to be sent. A change of a cluster's label or of a Secret

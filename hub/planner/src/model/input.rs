@@ -8,6 +8,7 @@ use super::{
     availability::FleetAvailability,
     connection::ConnectionState,
     copy::{AppCopies, AppCopy},
+    kept_secret::KeptSecret,
     member::{FleetState, MemberState},
     secrets::DeliverableSecrets,
     tombstone::Tombstone,
@@ -24,6 +25,8 @@ pub struct ReconcileInput<'a> {
     pub tombstone: Option<&'a Tombstone>,
     /// The Secrets in the app's namespace that are labelled for delivery.
     pub secrets: &'a DeliverableSecrets,
+    /// The values that the hub keeps for this app's revisions.
+    pub kept_secrets: &'a [KeptSecret],
     /// `None` if the hub has not seen the app's namespace.
     pub namespace_labels: Option<&'a StringMap>,
     pub fleet: &'a FleetState,

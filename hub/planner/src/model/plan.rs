@@ -6,7 +6,7 @@ use flotilla_crds::WebAppStatus;
 use flotilla_proto::{ClusterName, Instruction, Stamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use super::{event::Event, priority::StatusPriority, tombstone::Tombstone};
+use super::{event::Event, kept_secret::KeptSecret, priority::StatusPriority, tombstone::Tombstone};
 use crate::revision::Revision;
 
 /// What the hub is to do for one app. Every write to the WebApp is conditional on the version that was reconciled.
@@ -38,6 +38,8 @@ pub struct AppPlan {
 #[derive(Debug, PartialEq)]
 pub enum RequiredWrite {
     AddFinalizer,
+    /// Stores a value that a revision has pinned.
+    KeepSecret(Box<KeptSecret>),
     SaveRevision {
         number: i64,
         revision: Box<Revision>,
@@ -61,6 +63,8 @@ pub enum DeferrableWrite {
     SetConditions(Vec<Condition>),
     /// Deletes the ControllerRevision of this name.
     DeleteRevision(String),
+    /// Deletes the Secret of this name in the hub's namespace.
+    DeleteKeptSecret(String),
 }
 
 /// A status that has the same decision as the stored one, and newer observations.

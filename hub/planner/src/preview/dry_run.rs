@@ -241,6 +241,7 @@ impl PreviewInput<'_> {
             revisions,
             tombstone: None,
             secrets: &DeliverableSecrets::new(),
+            kept_secrets: &[],
             namespace_labels,
             fleet,
             // Only the leader knows how long a cluster has been in its state, so no failover or failback is foreseen.

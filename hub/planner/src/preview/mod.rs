@@ -13,15 +13,14 @@ use serde_json::Value;
 
 #[doc(hidden)]
 pub use crate::compat::preview::{Outlook, Part, Setting};
-use crate::{
-    model::DeliverableSecrets,
-    render::{RenderCache, RenderTarget, Renderer, VARIABLE_FIELDS, for_each_string},
-    revision::{Revision, escape_variables},
-    validation::check_spec,
-};
 pub use crate::{
     model::Share,
     rollout::{ClusterWait, StagePlan},
+};
+use crate::{
+    render::{RenderCache, RenderTarget, Renderer, SecretValues, VARIABLE_FIELDS, for_each_string},
+    revision::{Revision, escape_variables},
+    validation::check_spec,
 };
 
 /// Escapes every string of a spec in which cluster variables are expanded, so that it renders as typed.
@@ -72,8 +71,8 @@ fn render_alone<T>(
     render: impl FnOnce(&Renderer, RenderTarget) -> Result<T, String>,
 ) -> Result<T, String> {
     check_spec(spec)?;
-    let (secrets, cache) = (&DeliverableSecrets::new(), &RenderCache::default());
-    let renderer = Renderer { app, adopt: spec.adopt == Some(true), secrets, delivered, cache };
+    let (secrets, cache) = (SecretValues::without_values(delivered), &RenderCache::default());
+    let renderer = Renderer { app, adopt: spec.adopt == Some(true), secrets, cache };
     let (revision, share) =
         (&Revision::of(spec), Share::from_spec(spec, Share::NO_REVISION, cluster, labels));
     render(

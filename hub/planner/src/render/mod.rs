@@ -20,6 +20,7 @@ mod registry;
 mod rendered;
 mod renderer;
 mod revision_set;
+mod secret_values;
 mod secrets;
 mod workload;
 
@@ -32,4 +33,5 @@ pub(crate) use overrides::{VARIABLE_FIELDS, for_each_string, overrides_for};
 pub(crate) use rendered::Rendered;
 pub(crate) use renderer::{RenderTarget, Renderer};
 pub(crate) use revision_set::RevisionSet;
+pub(crate) use secret_values::SecretValues;
 pub use secrets::is_copy_of_secret;

@@ -11,11 +11,12 @@ use super::{
     hooks::HookObjects,
     overrides,
     rendered::{RenderResult, Rendered},
+    secret_values::{SecretValue, SecretValues},
     secrets::SecretDelivery,
 };
 use crate::{
     format,
-    model::{DeliverableSecrets, Share},
+    model::Share,
     revision::{Revision, variables},
 };
 
@@ -36,9 +37,7 @@ pub(crate) struct RenderTarget<'a> {
 pub(crate) struct Renderer<'a> {
     pub app: &'a AppId,
     pub adopt: bool,
-    pub secrets: &'a DeliverableSecrets,
-    /// The short hash of each Secret that has been delivered before.
-    pub delivered: StringMap,
+    pub secrets: SecretValues<'a>,
     pub cache: &'a RenderCache,
 }
 
@@ -87,10 +86,7 @@ impl Renderer<'_> {
         let value = |name: &String| variables::value(name, cluster, labels).map(str::to_owned);
         let hash = |name: &String| {
             let name = variables::expand(name, cluster, labels).ok()?;
-            self.secrets
-                .get(&name)
-                .map(|secret| secret.hash)
-                .or_else(|| self.delivered.get(&name).map(Digest::of))
+            self.secrets.get(revision.hash(), &name).map(SecretValue::cache_key)
         };
         RenderKey {
             revision: revision.hash(),
@@ -112,7 +108,7 @@ impl Renderer<'_> {
         self.cache.spend(revision.bytes);
         let (spec, registry) = overrides::apply(revision, overrides, cluster, labels)?;
         let builder = ChildBuilder { app: self.app, spec, registry, share, version: revision.renderer };
-        let mut delivery = SecretDelivery::new(self.secrets, &self.delivered);
+        let mut delivery = SecretDelivery::new(&self.secrets, revision.hash());
         let mut children = builder.children(&mut delivery)?;
 
         let capabilities = capabilities::required(&builder.spec, &children);

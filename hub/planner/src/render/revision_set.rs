@@ -10,6 +10,7 @@ use super::{
     hooks::HookObjects,
     rendered::RenderResult,
     renderer::{RenderTarget, Renderer},
+    secret_values::SecretValues,
 };
 use crate::{
     model::{AppCopy, JobClusters, ReconcileInput, Share},
@@ -56,8 +57,7 @@ impl<'a> RevisionSet<'a> {
         let renderer = Renderer {
             app: input.id,
             adopt: decision.adopt,
-            secrets: input.secrets,
-            delivered: decision.secrets.clone(),
+            secrets: SecretValues::new(input, decision),
             cache,
         };
         Self {

@@ -4,16 +4,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::blocks::StringMap;
-use flotilla_proto::{AppId, MAX_CHILD_SET_BYTES, annotation};
+use flotilla_proto::{AppId, Digest, MAX_CHILD_SET_BYTES, annotation};
 use serde_json::{Value, json};
 
-use super::{builder::ChildBuilder, registry::pod_spec_of};
-use crate::{
-    model::{DeliverableSecret, DeliverableSecrets},
-    revision::for_each_pod_secret_ref,
+use super::{
+    builder::ChildBuilder,
+    registry::pod_spec_of,
+    secret_values::{SecretValue, SecretValues},
 };
-
-const SHORT_HASH_LENGTH: usize = 8;
+use crate::{
+    model::DeliverableSecret,
+    revision::{for_each_pod_secret_ref, pin},
+};
 
 /// How a delivered Secret is named on the member.
 enum CopyName {
@@ -23,9 +25,8 @@ enum CopyName {
 }
 
 pub(super) struct SecretDelivery<'a> {
-    secrets: &'a DeliverableSecrets,
-    /// The short hash of each Secret that has been delivered before.
-    delivered: &'a StringMap,
+    secrets: &'a SecretValues<'a>,
+    revision: Digest,
     /// The short hash of each Secret in the child set that is being rendered.
     pub used: StringMap,
     /// The name of each copy, with that of its source.
@@ -33,8 +34,8 @@ pub(super) struct SecretDelivery<'a> {
 }
 
 impl<'a> SecretDelivery<'a> {
-    pub fn new(secrets: &'a DeliverableSecrets, delivered: &'a StringMap) -> Self {
-        Self { secrets, delivered, used: StringMap::new(), names: BTreeSet::new() }
+    pub fn new(secrets: &'a SecretValues<'a>, revision: Digest) -> Self {
+        Self { secrets, revision, used: StringMap::new(), names: BTreeSet::new() }
     }
 
     /// Points each reference in the generated children at the app's copy of that Secret, if it is delivered. Returns
@@ -83,18 +84,18 @@ impl<'a> SecretDelivery<'a> {
         copy_name: CopyName,
     ) -> Option<(String, Value)> {
         let source = reference.as_str()?.to_owned();
-        let secret = self.secrets.get(&source);
-        let hash = match secret {
-            Some(secret) => secret.hash.short(SHORT_HASH_LENGTH),
-            None => self.delivered.get(&source)?.clone(),
-        };
+        let secret = self.secrets.get(self.revision, &source)?;
+        let hash = secret.short_hash();
         let base_name = copy_base_name(builder.app, &source);
         let name = match copy_name {
             CopyName::WithHash => format!("{base_name}-{hash}"),
             CopyName::WithoutHash => base_name,
             CopyName::SameAsSource => source.clone(),
         };
-        let copy = secret.map_or_else(|| builder.kept_secret(&name), |secret| builder.secret(&name, secret));
+        let copy = match secret {
+            SecretValue::Known(secret) => builder.secret(&name, secret),
+            SecretValue::OnMember(_) => builder.kept_secret(&name),
+        };
         *reference = json!(name);
         self.names.insert((name.clone(), source.clone()));
         self.used.insert(source, hash);
@@ -106,8 +107,12 @@ impl<'a> SecretDelivery<'a> {
         let encoded_size = |secret: &DeliverableSecret| {
             secret.data.values().map(|value| value.0.len().div_ceil(3) * 4).sum::<usize>()
         };
-        let sizes =
-            || self.used.keys().filter_map(|name| Some((encoded_size(self.secrets.get(name)?), name)));
+        let sizes = || {
+            self.used.keys().filter_map(|name| match self.secrets.get(self.revision, name)? {
+                SecretValue::Known(secret) => Some((encoded_size(secret), name)),
+                SecretValue::OnMember(_) => None,
+            })
+        };
         let total: usize = sizes().map(|(size, _)| size).sum();
         let (size, name) = sizes().max().filter(|_| total * 2 > child_set_bytes)?;
         Some(format!(
@@ -142,7 +147,7 @@ fn copy_base_name(app: &AppId, source: &str) -> String {
 /// Returns whether `copy` is a name under which the Secret `source` is delivered for an app.
 pub fn is_copy_of_secret(copy: &str, app: &AppId, source: &str) -> bool {
     let is_hash =
-        |text: &str| text.len() == SHORT_HASH_LENGTH && text.bytes().all(|digit| digit.is_ascii_hexdigit());
+        |text: &str| text.len() == pin::SHORT_DIGITS && text.bytes().all(|digit| digit.is_ascii_hexdigit());
     copy == source
         || copy
             .strip_prefix(&copy_base_name(app, source))

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use flotilla_crds::{
     Override, WebAppSpec,
-    blocks::{Autoscaling, ServiceType},
+    blocks::{Autoscaling, ServiceType, StringMap},
     without_nulls,
 };
-use flotilla_proto::{AppId, Digest, FormatVersion, label};
+use flotilla_proto::{AppId, Digest, label};
 use k8s_openapi::{
     api::apps::v1::ControllerRevision,
     apimachinery::pkg::{
@@ -28,6 +28,8 @@ pub struct Revision {
     pub(crate) variables: BTreeSet<String>,
     /// The Secrets that the spec refers to, on any cluster.
     pub(crate) secrets: BTreeSet<String>,
+    /// With `stageSecrets`, the pin of each of them that was delivered when the revision was made.
+    pub(crate) pins: StringMap,
     /// Whether it has a cron job with `per: Fleet` or `perLabel`, on any cluster.
     pub(crate) has_singletons: bool,
     pub(crate) renderer: RendererVersion,
@@ -41,10 +43,13 @@ pub struct Revision {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RevisionData {
-    format: FormatVersion<1>,
+    /// 2 if there are pins, and otherwise 1.
+    format: u32,
     /// A renderer version's output never changes, so an upgrade of the hub restarts no pod.
     renderer: RendererVersion,
     spec: Value,
+    #[serde(default, skip_serializing_if = "StringMap::is_empty")]
+    pins: StringMap,
 }
 
 impl RevisionData {
@@ -55,13 +60,21 @@ impl RevisionData {
             fields.retain(|key, field| *field != json!({}) && (*field != json!([]) || key == "ports"));
         }
         spec.sort_all_objects();
-        Self { format: FormatVersion, renderer: RendererVersion::for_spec(&spec), spec }
+        Self { format: 1, renderer: RendererVersion::for_spec(&spec), spec, pins: StringMap::new() }
+    }
+
+    fn with_pins(self, pins: StringMap) -> Self {
+        Self { format: Self::format_for(&pins), pins, ..self }
+    }
+
+    fn format_for(pins: &StringMap) -> u32 {
+        if pins.is_empty() { 1 } else { 2 }
     }
 }
 
 impl From<Revision> for RevisionData {
     fn from(revision: Revision) -> Self {
-        Self { renderer: revision.renderer, ..Self::of(&revision.spec) }
+        Self { renderer: revision.renderer, ..Self::of(&revision.spec) }.with_pins(revision.pins)
     }
 }
 
@@ -69,7 +82,11 @@ impl TryFrom<RevisionData> for Revision {
     type Error = serde_json::Error;
 
     fn try_from(data: RevisionData) -> serde_json::Result<Self> {
-        serde_json::from_value(data.spec).map(|spec| Self::new(spec, Some(data.renderer)))
+        if data.format != RevisionData::format_for(&data.pins) {
+            let message = format!("format {} needs a later release of Flotilla", data.format);
+            return Err(serde::de::Error::custom(message));
+        }
+        serde_json::from_value(data.spec).map(|spec| Self::new(spec, Some(data.renderer), data.pins))
     }
 }
 
@@ -122,11 +139,15 @@ impl Revision {
             clear_default(&mut deployment.revision_history_limit, 10);
         }
         // The stored form has no empty blocks, and a revision must render the same before and after it is stored.
-        Self::new(serde_json::from_value(RevisionData::of(&spec).spec).unwrap_or(spec), None)
+        Self::new(
+            serde_json::from_value(RevisionData::of(&spec).spec).unwrap_or(spec),
+            None,
+            StringMap::new(),
+        )
     }
 
-    fn new(spec: WebAppSpec, renderer: Option<RendererVersion>) -> Self {
-        let mut data = RevisionData::of(&spec);
+    fn new(spec: WebAppSpec, renderer: Option<RendererVersion>, pins: StringMap) -> Self {
+        let mut data = RevisionData::of(&spec).with_pins(pins);
         data.renderer = renderer.unwrap_or(data.renderer);
         let text = json!(data).to_string();
         Self {
@@ -134,22 +155,46 @@ impl Revision {
             spec,
             variables: variables::named_in(&text),
             secrets: secret_refs::named_in_json(&data.spec),
+            pins: data.pins,
             renderer: data.renderer,
             bytes: text.len(),
             hash: Digest::of(text),
         }
     }
 
+    /// Returns the revision that has the same spec, and these pins instead of its own.
+    pub(crate) fn with_pins(&self, pins: StringMap) -> Self {
+        Self::new(self.spec.clone(), Some(self.renderer), pins)
+    }
+
+    /// Returns whether it was made with `stageSecrets`, and so includes the values of delivered Secrets.
+    pub fn has_pins(&self) -> bool {
+        !self.pins.is_empty()
+    }
+
+    /// Returns whether `spec` is this revision's, whichever values its Secrets have.
+    pub fn has_spec(&self, spec: &WebAppSpec) -> bool {
+        Self::of(spec).spec == self.spec
+    }
+
     /// Returns the revision that an earlier release made from the same spec, if `is_known` accepts its hash, and
     /// otherwise this one. That way an upgrade of the hub starts no rollout.
     pub fn or_with_earlier_renderer(self, is_known: impl Fn(Digest) -> bool) -> Self {
-        let mut earlier = self.renderer.earlier().map(|version| Self::new(self.spec.clone(), Some(version)));
+        let mut earlier = self
+            .renderer
+            .earlier()
+            .map(|version| Self::new(self.spec.clone(), Some(version), self.pins.clone()));
         earlier.find(|revision| is_known(revision.hash)).unwrap_or(self)
     }
 
-    /// Returns the part of the spec that this revision holds, with no empty or default field.
+    /// Returns the part of the spec that this revision holds, with no empty or default field. Any pins are under
+    /// `stagedSecrets`, so that two revisions which differ only in a Secret's value have different content.
     pub fn content(&self) -> Value {
-        RevisionData::of(&self.spec).spec
+        let mut content = RevisionData::of(&self.spec).spec;
+        if self.has_pins() {
+            content["stagedSecrets"] = json!(self.pins);
+        }
+        content
     }
 
     /// Returns a spec that has this revision. The fields that revisions leave out are taken from `current`.

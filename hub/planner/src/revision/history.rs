@@ -23,12 +23,13 @@ pub(crate) fn find(revisions: &[StoredRevision], hash: Digest) -> Option<&Revisi
     revisions.iter().filter_map(StoredRevision::revision).find(|revision| revision.hash() == hash)
 }
 
-/// Returns the spec's revision. If an earlier release already made one from this spec, that one is kept.
+/// Returns the spec's revision, without pins. If an earlier release already made one from this spec, that one is kept.
 pub(crate) fn for_spec(revisions: &[StoredRevision], app: &Stored<WebApp>, spec: &WebAppSpec) -> Revision {
-    let in_use =
-        || app.status.iter().flat_map(|status| &status.decision).flat_map(|decision| &decision.revisions);
+    let decision = app.status.as_ref().ok().and_then(|status| status.decision.as_ref());
+    let in_use = || decision.iter().flat_map(|decision| &decision.revisions);
     Revision::of(spec).or_with_earlier_renderer(|hash| {
         in_use().any(|used| used.hash == hash)
+            || decision.iter().flat_map(|decision| &decision.pins).any(|pins| pins.spec == hash)
             || revisions.iter().any(|stored| stored.belongs_to(app) && stored.hash() == Some(hash))
     })
 }

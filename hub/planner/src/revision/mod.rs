@@ -5,6 +5,7 @@ mod content;
 pub(crate) mod cron_jobs;
 mod history;
 pub(crate) mod hooks;
+pub(crate) mod pin;
 mod renderer_version;
 mod secret_refs;
 mod stored;

@@ -3,7 +3,7 @@
 use flotilla_crds::{ClusterRow, condition::Reason};
 use flotilla_proto::AgentReason;
 
-use crate::{decision::NextDecision, format::short_list, model::Explanation};
+use crate::{decision::NextDecision, format::short_list, model::Explanation, staged_secrets};
 
 /// Returns why the `SecretsDelivered` condition is false, if it is.
 pub(super) fn undelivered(next: &NextDecision, rows: &[ClusterRow]) -> Option<Explanation> {
@@ -20,6 +20,17 @@ pub(super) fn undelivered(next: &NextDecision, rows: &[ClusterRow]) -> Option<Ex
             short_list(withdrawn)
         );
         return Some(Explanation::new(Reason::SecretWithdrawn, message));
+    }
+
+    let lost = staged_secrets::lost_values(next.context.input, &next.decision.pins);
+    if !lost.is_empty() {
+        let message = format!(
+            "the hub does not have the value of the Secret {} that a revision in use has pinned, so members keep the \
+             value that they have, and a rollback may not bring it back; finish the rollout, or put that value back \
+             in the Secret",
+            short_list(lost)
+        );
+        return Some(Explanation::new(Reason::SecretNotDelivered, message));
     }
 
     let requested: Vec<_> = never_delivered

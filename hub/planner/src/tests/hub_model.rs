@@ -22,8 +22,9 @@ use super::{invariants, task_model::TaskModel};
 use crate::{
     AppCopies, AppPlan, ConnectionHistory,
     ConnectionState::{self, Connected, Reconnecting},
-    DeferrableWrite, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, MemberState, NeedsLiveRead,
-    ReconcileCache, ReconcileInput, RequiredWrite, StoredRevision, Tombstone, UnreachableCause,
+    DeferrableWrite, DeliverableSecrets, FleetAvailability, FleetState, KeptSecret, LiveRead, MemberState,
+    NeedsLiveRead, ReconcileCache, ReconcileInput, RequiredWrite, StoredRevision, Tombstone,
+    UnreachableCause,
     preview::{Preview, PreviewInput},
     reconcile_in_slices,
 };
@@ -38,6 +39,7 @@ pub struct HubModel {
     pub revisions: Vec<StoredRevision>,
     pub tombstone: Option<Tombstone>,
     pub secrets: DeliverableSecrets,
+    pub kept_secrets: Vec<KeptSecret>,
     pub fleet: FleetState,
     pub availability: FleetAvailability,
     pub namespace_labels: Option<StringMap>,
@@ -139,6 +141,7 @@ impl HubModel {
             replicas: BTreeMap::new(),
             scaled_to: BTreeMap::new(),
             secrets: [].into(),
+            kept_secrets: Vec::new(),
             copies: AppCopies::new(),
             last_committed: None,
             is_crd_deleted: false,
@@ -311,6 +314,7 @@ impl HubModel {
             revisions: &self.revisions,
             tombstone: self.tombstone.as_ref(),
             secrets: &self.secrets,
+            kept_secrets: &self.kept_secrets,
             namespace_labels: self.namespace_labels.as_ref(),
             fleet: &self.fleet,
             availability: &self.availability,
@@ -345,7 +349,7 @@ impl HubModel {
         PreviewInput { revisions: &[], ..self.preview_input() }.review()
     }
 
-    fn preview_input(&self) -> PreviewInput<'_> {
+    pub fn preview_input(&self) -> PreviewInput<'_> {
         let Self { id, revisions, fleet, now, .. } = self;
         let (app, namespace_labels) = (self.app.as_ref().unwrap(), self.namespace_labels.as_ref());
         PreviewInput { id, app, revisions, fleet, namespace_labels, now: *now }
@@ -394,6 +398,7 @@ impl HubModel {
                 self.write_status(&status);
                 self.last_committed = new_stamp.or(self.last_committed);
             }
+            RequiredWrite::KeepSecret(kept) => self.kept_secrets.push(*kept),
             RequiredWrite::SaveRevision { number, revision } => {
                 let uid = self.app.as_ref().unwrap().metadata.uid.clone().unwrap();
                 let owner = OwnerReference { uid, ..Default::default() };
@@ -414,6 +419,9 @@ impl HubModel {
                 self.events.extend(update.events.into_iter().map(|event| event.reason));
             }
             DeferrableWrite::DeleteRevision(name) => self.revisions.retain(|stored| stored.name != name),
+            DeferrableWrite::DeleteKeptSecret(name) => {
+                self.kept_secrets.retain(|kept| kept.object_name() != name)
+            }
             DeferrableWrite::SetConditions(_) => panic!("the model's status is always readable"),
         }
     }

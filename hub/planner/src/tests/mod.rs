@@ -24,6 +24,7 @@ mod restore;
 mod rollout;
 mod selection;
 mod slicing;
+mod staged_secrets;
 mod status;
 mod stored_forms;
 mod task_model;

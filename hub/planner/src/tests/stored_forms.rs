@@ -1,12 +1,13 @@
 //! What a release has stored or rendered must stay valid in every later one. Never edit these fixtures: add new ones.
 
-use flotilla_crds::WebAppStatus;
+use flotilla_crds::{SecretPins, WebAppStatus};
 use flotilla_proto::{AppId, ChildSet, ClusterName};
+use k8s_openapi::api::core::v1::Secret;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::hub_model::HubModel;
-use crate::{RequiredWrite, Revision, Tombstone, preview};
+use crate::{KeptSecret, RequiredWrite, Revision, Tombstone, preview};
 
 fn read_losslessly<T: DeserializeOwned + Serialize>(fixture: &str) -> T {
     let stored: Value = serde_json::from_str(fixture).unwrap();
@@ -110,4 +111,26 @@ fn a_revision_of_renderer_2_keeps_its_hash_and_renders_the_same_deployment() {
         [revision.hash().short(16), ChildSet::new(children).digest().short(16)],
         ["9707b1bbf43afbc5", "3549fed9ee4d1d54"]
     );
+}
+
+#[test]
+fn a_revision_of_format_2_keeps_its_hash_with_and_without_its_pins() {
+    let stored = include_str!("../../fixtures/revision-2.json");
+    let revision: Revision = read_losslessly(stored);
+    let pins: [SecretPins; 2] = read_losslessly(include_str!("../../fixtures/secret-pins-1.json"));
+    assert_eq!([revision.hash(), Revision::of(&revision.spec).hash()], [pins[1].revision, pins[1].spec]);
+
+    let later = serde_json::from_str::<Revision>(&stored.replace("\"format\": 2", "\"format\": 3"));
+    assert!(later.unwrap_err().to_string().contains("needs a later release"));
+}
+
+#[test]
+fn a_kept_secret_of_format_1_is_read_losslessly_and_only_under_its_own_name() {
+    let stored = include_str!("../../fixtures/kept-secret-1.json");
+    let secret: Secret = read_losslessly(stored);
+    assert_eq!(KeptSecret::from_secret(secret.clone()).unwrap().to_secret(), secret);
+
+    let read = |text: String| KeptSecret::from_secret(serde_json::from_str(&text).unwrap()).unwrap_err();
+    assert!(read(stored.replace("team", "other")).contains("its name does not fit"));
+    assert!(read(stored.replace(r#"format\":1"#, r#"format\":2"#)).contains("needs a later release"));
 }
