@@ -1,4 +1,4 @@
-//! `flotilla render`: prints an app's children for one cluster, using the hub's renderer. It never reads a Secret.
+//! `flotilla render`: prints an app's children and its hooks' Jobs for one cluster, using the hub's renderer. It never reads a Secret.
 
 use std::path::PathBuf;
 
@@ -76,6 +76,7 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
                 "The Secret {secret} is left out, because the hub is not known to deliver it."
             ));
         }
+        let hook_jobs = preview::hook_jobs(&id, spec, secret_hashes.clone(), cluster, &cluster_labels);
         let rendered = preview::children(&id, spec, secret_hashes, cluster, &cluster_labels);
 
         let chosen_for = app.cron_jobs_on(cluster);
@@ -98,6 +99,13 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
             }
             children.push(child);
         }
+        let hook_jobs = hook_jobs.map_err(|error| cannot_render(&error))?;
+        if !hook_jobs.is_empty() {
+            terminal::note(&format!(
+                "The Jobs of {name} are its hooks. Each goes only to the clusters that run it, with a suffix to its name."
+            ));
+        }
+        children.extend(hook_jobs);
     }
     terminal::print(&args.output.serialize_manifests(&children)?)
 }

@@ -21,6 +21,11 @@ pub fn unified(title: &str, old: &Value, new: &Value) -> Result<String> {
     Ok(diff.lines().map(format_line).collect())
 }
 
+/// Returns a diff without its context lines.
+pub fn changed_lines(diff: &str) -> String {
+    diff.split_inclusive('\n').filter(|line| !line.starts_with(' ')).collect()
+}
+
 fn to_yaml(object: &Value) -> Result<String> {
     if object.is_null() { Ok(String::new()) } else { OutputFormat::Yaml.serialize(object) }
 }

@@ -35,6 +35,7 @@ spec:
 "#;
 
 const RELEASE: &str = include_str!("../../../cli/fixtures/release.yaml");
+const RELEASE_WITH_HOOKS: &str = include_str!("../../../cli/fixtures/hooks.yaml");
 
 #[test]
 fn a_chart_is_imported_whole_and_the_api_server_takes_the_result() -> Result<()> {
@@ -46,14 +47,14 @@ fn a_chart_is_imported_whole_and_the_api_server_takes_the_result() -> Result<()>
     let release = RELEASE.replace("namespace: books", &format!("namespace: {}", fleet.namespace));
     let (secrets, rest) = (fleet.write_file("secrets.yaml", "")?, fleet.file_path("rest.yaml")?);
 
-    for manifests in [&stock, &release] {
+    for manifests in [&stock, &release, RELEASE_WITH_HOOKS] {
         let file = fleet.write_file("input.yaml", manifests)?;
         let import = ["import", "-f", &file, "--strict", "--secrets", &secrets, "--rest", &rest];
         let expected = fleet.cli_json(&import)?["items"][0]["spec"].take();
         // kubectl must read the YAML as the same spec, and the CRD must take that as it is.
         let stored = fleet.kubectl_with(&["apply", "--dry-run=server", "-o=json"], fleet.cli(&import)?)?;
         let mut stored = serde_json::from_str::<Value>(&stored)?["spec"].take();
-        stored["ports"][0]["protocol"].take();
+        stored.pointer_mut("/ports/0/protocol").map(Value::take);
         assert_eq!(flotilla_crds::without_nulls(stored), expected);
         assert!(!fleet.cli_output(&import)?.text.contains("secret-value"));
     }
@@ -62,12 +63,12 @@ fn a_chart_is_imported_whole_and_the_api_server_takes_the_result() -> Result<()>
         fleet.kubectl(&["apply", "--dry-run=server", "-f", file])?;
     }
 
-    let job = "\n---\n{apiVersion: batch/v1, kind: Job, metadata: {name: migrate}}";
-    let file = fleet.write_file("job.yaml", format!("{stock}{job}"))?;
+    let pod = "\n---\n{apiVersion: v1, kind: Pod, metadata: {name: migrate}}";
+    let file = fleet.write_file("pod.yaml", format!("{stock}{pod}"))?;
     assert_eq!(fleet.cli_output(&["import", "-f", &file])?.exit_code, 0);
     let quoted = fleet.write_file("quoted.yaml", release.replace("replicas: 2", "replicas: \"2\""))?;
     for (args, expected) in [
-        (&["-f", &file, "--strict"][..], "Job migrate is left out"),
+        (&["-f", &file, "--strict"][..], "Pod migrate is left out"),
         (&["-f", &file, "--secrets", &file], "--secrets would replace"),
         (&["-f", &file, "--secrets", "-"], "--secrets needs a plain file"),
         (&["-f", &quoted], "quoted.yaml: Deployment library-queue (object 7): spec.replicas"),
@@ -92,7 +93,7 @@ fn adopting_an_imported_release_restarts_no_pod() -> Result<()> {
         }
         let templates = "-o=jsonpath={.items[*].spec.template}";
         anyhow::Ok([
-            a.kubectl(&["get", "pods,replicasets", "-o=name"])?,
+            a.kubectl(&["get", "pods,replicasets", "-o=name", "--selector=role in (web, queue)"])?,
             a.kubectl(&["get", "deployments", templates])?,
         ])
     };
@@ -111,6 +112,7 @@ fn adopting_an_imported_release_restarts_no_pod() -> Result<()> {
         items(&imported["objects"]).iter().map(|object| &object["metadata"]["name"]).collect();
     assert_eq!(json!(objects), json!(["settings", "shop-queue"]));
     assert_eq!(imported["cronJobs"][0]["name"], "digest");
+    assert_eq!(imported["hooks"]["before"][0]["name"], "migrate");
     for default in
         ["dnsPolicy", "terminationMessagePath", "imagePullPolicy", "timeoutSeconds", "clusterIP", "uid"]
     {
@@ -124,7 +126,7 @@ fn adopting_an_imported_release_restarts_no_pod() -> Result<()> {
     Ok(())
 }
 
-/// Returns a release with a web process, a worker and a cron job, beside a ConfigMap that is not part of it.
+/// Returns a release with a web process, a worker, a cron job and a hook, beside a ConfigMap that is not part of it.
 fn running_release() -> Value {
     let labels = |role: &str| json!({"app.kubernetes.io/instance": "town", "app.kubernetes.io/managed-by": "Helm", "role": role});
     let object = |api_version: &str, kind: &str, name: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels("part")}, "spec": spec});
@@ -144,10 +146,13 @@ fn running_release() -> Value {
     };
     let mut job = template("digest", ["A", "C"]);
     job["spec"]["restartPolicy"] = json!("Never");
+    let mut hook = object("batch/v1", "Job", "shop-migrate-4", json!({"template": job}));
+    hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-upgrade"});
     let config_map = |name: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"MODE": "on"}});
     json!({"apiVersion": "v1", "kind": "List", "items": [
         config_map("settings"),
         config_map("unrelated"),
+        hook,
         deployment("shop", "web", ["A", "B"]),
         deployment("shop-queue", "queue", ["B", "A"]),
         object("batch/v1", "CronJob", "shop-digest", json!({"schedule": "0 6 1 1 *", "jobTemplate": {"spec": {"template": job}}})),

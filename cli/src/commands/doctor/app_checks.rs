@@ -15,10 +15,14 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Event, Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 
-use super::finding::{CheckFindings, Finding};
+use super::{
+    facts::FleetFacts,
+    finding::{CheckFindings, Finding},
+    gate_checks,
+};
 use crate::{app::WebAppExt, client::ApiClient, view::causes};
 
-pub async fn check_apps(client: &ApiClient, profile: &Profile, now: Timestamp) -> Vec<Finding> {
+pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFacts) -> Vec<Finding> {
     let apps = match client.list_all_apps().await {
         Ok(apps) => apps,
         Err(error) => {
@@ -27,10 +31,12 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, now: Timestamp) -
             return findings.into_findings();
         }
     };
-    let mut findings = check_commits(client, &apps, now).await;
+    let mut findings = check_commits(client, &apps, facts.now).await;
     findings.extend(check_secrets(client, &apps, profile).await);
     findings.extend(check_kinds(&apps));
     findings.extend(check_cron_jobs(&apps));
+    findings.extend(gate_checks::check_hooks(&apps));
+    findings.extend(gate_checks::check_checks(&apps, &facts.members));
     findings
 }
 

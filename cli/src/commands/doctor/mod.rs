@@ -7,6 +7,7 @@ mod app_checks;
 mod cluster_checks;
 mod facts;
 mod finding;
+mod gate_checks;
 mod hub_checks;
 #[cfg(test)]
 mod tests;
@@ -36,7 +37,7 @@ pub async fn run(client: &ApiClient, args: DoctorArgs) -> Result<()> {
     let facts = FleetFacts::read(client).await?;
     let mut findings = check_fleet(&facts);
     if let Some(Ok(profile)) = &facts.profile {
-        findings.extend(app_checks::check_apps(client, profile, facts.now).await);
+        findings.extend(app_checks::check_apps(client, profile, &facts).await);
     }
 
     let failures = findings.iter().filter(|finding| finding.level == CheckLevel::Fail).count();

@@ -9,6 +9,7 @@ use super::{
     app_checks, check_fleet,
     facts::{CrdFacts, FleetFacts},
     finding::CheckLevel,
+    gate_checks,
 };
 
 const NOW: &str = "2027-01-05T12:00:00.000000Z";
@@ -105,5 +106,49 @@ fn a_kind_that_a_cluster_lacks_and_a_cron_job_with_no_cluster_are_warnings() {
     assert_eq!(
         Vec::from_iter(findings.map(|finding| format!("{:?}: {}", finding.level, finding.found))),
         ["Warn: team/shop on a: why", "Warn: team/shop: the cron job digest is Unassigned: why"]
+    );
+}
+
+#[test]
+fn a_hook_that_has_not_passed_and_a_check_that_cannot_be_measured_are_warnings() {
+    let hook =
+        |state| json!({"name": "migrate", "when": "Before", "state": state, "clusters": 1, "cluster": "a"});
+    let app = |name: &str, hook: Value, check_state: &str, checks: Value| {
+        let rollout = json!({
+            "revision": 2, "phase": "Progressing", "since": NOW, "message": "", "hooks": [hook],
+            "checks": [{"name": "errors", "state": check_state, "cluster": "a", "message": "why"}],
+        });
+        let assignments = json!([{"revision": 1, "replicas": 1, "clusters": ["a", "b", "c", "new"]}]);
+        let app = json!({
+            "metadata": {"namespace": "team", "name": name}, "spec": {"image": "a", "rollout": {"checks": checks}},
+            "status": {"rollout": rollout, "assignments": assignments},
+        });
+        serde_json::from_value(app).unwrap()
+    };
+    let apps = [
+        app("blog", hook("Unknown"), "Passed", json!([])),
+        app("cart", hook("Passed"), "Passed", json!([])),
+        app("shop", hook("Failed"), "Error", json!([{"name": "errors", "query": "up", "max": 1}])),
+    ];
+    let members = [
+        ("a", json!(["checks", "prometheus"])),
+        ("b", json!(["checks"])),
+        ("c", json!(["whole-apps"])),
+        ("new", json!([])),
+        ("unused", json!(["checks"])),
+    ]
+    .map(|(name, capabilities)| member(name, "Connected", json!({"capabilities": capabilities})));
+    let findings =
+        gate_checks::check_hooks(&apps).into_iter().chain(gate_checks::check_checks(&apps, &members));
+    let expected = [
+        "Warn: team/shop: migrate (before): Failed on a",
+        "Warn: team/blog: migrate (before): Unknown on a",
+        "Warn: team/shop: errors: Error on a: why",
+        "Warn: team/shop on b: the agent has no Prometheus",
+        "Warn: team/shop on c: the agent is too old for checks",
+    ];
+    assert_eq!(
+        Vec::from_iter(findings.map(|finding| format!("{:?}: {}", finding.level, finding.found))),
+        expected
     );
 }

@@ -17,6 +17,7 @@ const MAX_CLIENT_SIDE_APPLY_BYTES: usize = 256 * 1024;
 pub fn add(apps: &[Value], notes: &mut ImportNotes) {
     for app in apps {
         notes.add_about(app, advice_for(&app["spec"]));
+        notes.add_about(app, advice_for_hooks(&app["spec"]["hooks"], apps.len() > 1));
     }
     let objects = apps.iter().flat_map(|app| items(&app["spec"]["objects"]));
     let base_kinds =
@@ -30,6 +31,38 @@ pub fn add(apps: &[Value], notes: &mut ImportNotes) {
             Vec::from_iter(kinds).join(",")
         ));
     }
+}
+
+fn advice_for_hooks(hooks: &Value, has_other_apps: bool) -> Vec<String> {
+    let names = |hooks: &[&Value]| short_list(hooks.iter().map(|hook| text(&hook["name"])));
+    let [before, after] = ["before", "after"].map(|when| Vec::from_iter(items(&hooks[when])));
+    let mut advice = Vec::new();
+    if !before.is_empty() {
+        advice.push(format!(
+            "its before hooks ({}) run on one cluster of the fleet; write per: Cluster for one that every cluster \
+             needs, as when each has its own database",
+            names(&before)
+        ));
+    }
+    if !before.is_empty() && has_other_apps {
+        advice
+            .push("its before hooks hold back only this app, and the other apps do not wait for them".into());
+    }
+    if !after.is_empty() {
+        advice.push(format!(
+            "its after hooks ({}) run on every cluster; write per: Fleet for one that must run only once",
+            names(&after)
+        ));
+    }
+    let unlimited: Vec<_> =
+        before.into_iter().chain(after).filter(|hook| hook["timeout"].is_null()).collect();
+    if !unlimited.is_empty() {
+        advice.push(format!(
+            "each try of {} may take 10m, where the Job had no deadline; set timeout if that is too short",
+            names(&unlimited)
+        ));
+    }
+    advice
 }
 
 fn advice_for(spec: &Value) -> Vec<String> {

@@ -12,7 +12,7 @@ use super::{
     app::{self, FittedApp, NamespaceContext},
     fields::{DEPLOYMENT, is_kind, kind_and_name, name, take_fields},
     grouping,
-    input::{self, InputNamespace, RestObject},
+    input::{self, InputNamespace, PreparedJobs, RestObject},
     notes::ImportNotes,
     references::{References, produced_secret},
     secrets, selectors,
@@ -90,7 +90,12 @@ fn explain_no_app(objects: &[Value], options: &ImportOptions) -> String {
 impl Importer<'_> {
     fn import_namespace(&mut self, namespace: &str, input: InputNamespace) -> Result<()> {
         let running_deployment = self.options.running_deployment;
-        let InputNamespace { is_explicit, objects: originals } = input;
+        let InputNamespace { is_explicit, objects: mut originals } = input;
+        let PreparedJobs { order: hooks, notes: job_notes, left_out } = input::prepare_jobs(&mut originals);
+        // Most Jobs of a running namespace have nothing to do with the app.
+        for (title, reason) in left_out.into_iter().filter(|_| running_deployment.is_none()) {
+            self.notes.add_loss(title, &format!("is left out: {reason}"));
+        }
         let mut cleaned = originals.clone();
         let changes = input::clean_namespace(&mut cleaned, running_deployment.is_some());
         let (mut secrets, objects): (Vec<_>, Vec<_>) =
@@ -104,6 +109,7 @@ impl Importer<'_> {
             references: &references,
             selectors: objects.iter().flat_map(selectors::of).collect(),
             delivered_secrets: secrets.iter().map(name).filter(|_| self.options.writes_secrets).collect(),
+            hooks: &hooks,
             is_running: running_deployment.is_some(),
         };
         let convert = |group| {
@@ -118,6 +124,9 @@ impl Importer<'_> {
             if running_deployment.is_none() || titles.contains(&title) {
                 self.notes.append(change);
             }
+        }
+        for (_, notes) in job_notes.into_iter().filter(|(title, _)| titles.contains(title)) {
+            self.notes.append(notes);
         }
         self.report_differences(&apps, &originals, &children);
         if running_deployment.is_some() {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::fields::{
-    AUTOSCALER, CRON_JOB, DEPLOYMENT, HTTP_ROUTE, INGRESS, STATEFUL_SET, for_each_at, group_kind, take,
+    AUTOSCALER, CRON_JOB, DEPLOYMENT, HTTP_ROUTE, INGRESS, JOB, STATEFUL_SET, for_each_at, group_kind, take,
     template_mut, text,
 };
 
@@ -49,6 +49,9 @@ const CRON_JOB_SPEC: Defaults = &[
     ("/successfulJobsHistoryLimit", "3"),
     ("/suspend", "false"),
 ];
+
+const JOB_SPEC: Defaults =
+    &[("/completionMode", r#""NonIndexed""#), ("/parallelism", "1"), ("/suspend", "false")];
 
 const SERVICE_SPEC: Defaults = &[
     ("/allocateLoadBalancerNodePorts", "true"),
@@ -142,6 +145,7 @@ pub fn remove(object: &mut Value) {
         STATEFUL_SET => STATEFUL_SET_SPEC,
         "DaemonSet.apps" => DAEMON_SET_SPEC,
         CRON_JOB => CRON_JOB_SPEC,
+        JOB => JOB_SPEC,
         "Service" => SERVICE_SPEC,
         AUTOSCALER => AUTOSCALER_SPEC,
         HTTP_ROUTE => HTTP_ROUTE_SPEC,
@@ -154,6 +158,10 @@ pub fn remove(object: &mut Value) {
     remove_empty_lists(object);
     remove_at(object, "/spec", spec_defaults);
     remove_at(object, "/spec/jobTemplate", METADATA);
+    // With several pods at once, one completion is not the default: a work queue has none.
+    if kind == JOB && object["spec"]["parallelism"].is_null() {
+        remove_at(object, "/spec", &[("/completions", "1")]);
+    }
     if kind == "Service" {
         for_each_at(object, "/spec/ports/*", &mut |port| {
             if port["targetPort"] == port["port"] {

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 pub const DEPLOYMENT: &str = "Deployment.apps";
 pub const CRON_JOB: &str = "CronJob.batch";
+pub const JOB: &str = "Job.batch";
 pub const STATEFUL_SET: &str = "StatefulSet.apps";
 pub const AUTOSCALER: &str = "HorizontalPodAutoscaler.autoscaling";
 pub const BUDGET: &str = "PodDisruptionBudget.policy";

@@ -4,7 +4,7 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | `input` | Reads and checks the objects, and removes what tools and servers added to them |
+//! | `input` | Reads and checks the objects, removes what tools and servers added, and orders the Jobs |
 //! | `grouping` | Decides which app each object belongs to |
 //! | `app` | Writes one app's spec, renders it, and patches what still differs |
 //! | `secrets` | Prepares the Secrets for delivery |

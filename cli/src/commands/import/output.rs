@@ -13,9 +13,10 @@ use crate::{manifest, view::output::OutputFormat};
 
 /// The fields that come first wherever they occur, in this order. Others follow by name, and then [`LAST_FIELDS`].
 #[rustfmt::skip]
-const FIRST_FIELDS: [&str; 63] = [
+const FIRST_FIELDS: [&str; 66] = [
     "apiVersion", "kind", "enabled", "create", "name", "fullName", "namespace", "metadata", "type",
-    "schedule", "timeZone", "per", "image", "imagePullPolicy", "imagePullSecrets", "containerName", "replicas",
+    "schedule", "timeZone", "per", "before", "timeout", "retries",
+    "image", "imagePullPolicy", "imagePullSecrets", "containerName", "replicas",
     "minReplicas", "maxReplicas", "command", "args", "className", "hosts", "host", "path", "key", "operator",
     "containerPort", "port", "targetPort", "selector", "podSelector", "policyTypes", "ports",
     "config", "env", "envFrom", "files", "resources", "requests", "httpGet", "tcpSocket", "grpc", "exec",
@@ -23,12 +24,13 @@ const FIRST_FIELDS: [&str; 63] = [
     "service", "extraServices", "ingress", "httpRoute", "autoscaling", "disruptionBudget", "deployment",
     "commonLabels", "labels", "annotations", "podLabels", "podAnnotations", "podSpec",
 ];
-const LAST_FIELDS: [&str; 9] = [
+const LAST_FIELDS: [&str; 10] = [
     "initContainers",
     "containers",
     "volumes",
     "workers",
     "cronJobs",
+    "hooks",
     "secrets",
     "patches",
     "objects",

@@ -14,6 +14,8 @@ use serde::Serialize;
 use super::{
     child_diff::{ChildrenDiff, LeftBehind, diff_children, left_behind},
     cron_moves::{CronJobMove, cron_job_moves},
+    gates::{GatePlan, hook_schedule},
+    hook_diff::{HookJobs, HooksDiff, diff_hooks},
 };
 use crate::view::{text, wait::WaitView};
 
@@ -44,6 +46,9 @@ pub struct AppChange {
     added_secrets: BTreeSet<String>,
     children: Vec<ChildrenDiff>,
     restarts_pods: bool,
+    hook_changes: Vec<HooksDiff>,
+    #[serde(flatten)]
+    gates: GatePlan,
     /// Empty unless some cluster would get a new revision.
     stages: Vec<StageView>,
     /// The clusters that would not get the revision at once, grouped by what they would wait for.
@@ -92,6 +97,7 @@ impl AppChange {
         proposed: &Stored<WebApp>,
         changed_fields: BTreeSet<String>,
         current: &BTreeMap<ClusterName, ClusterPreview>,
+        current_hooks: &HookJobs,
         preview: &Preview,
     ) -> Result<Self> {
         let current_clusters: BTreeSet<_> = current.keys().cloned().collect();
@@ -103,6 +109,11 @@ impl AppChange {
             let error = cluster.children.as_ref().err()?;
             Some(format!("cannot render for {name}: {error}"))
         });
+        // As with the children, a gained cluster gets what the others have.
+        let rendered =
+            preview.clusters.iter().filter(|(_, cluster)| cluster.children.is_ok()).map(|(name, _)| name);
+        let compared = rendered.filter(|name| current.is_empty() || current.contains_key(*name));
+        let schedules = [live.map(hook_schedule).unwrap_or_default(), hook_schedule(proposed)];
         let live_status = live.and_then(|live| live.status.as_ref().ok());
         let listed_secrets = |app: &Stored<WebApp>| -> BTreeSet<_> {
             app.spec.iter().flat_map(|spec| spec.secrets.iter().flatten().cloned()).collect()
@@ -127,6 +138,8 @@ impl AppChange {
             unable: preview.unable.clone(),
             restarts_pods: children.iter().any(|diff| diff.restarts_pods),
             children,
+            hook_changes: diff_hooks(compared, current_hooks, preview, schedules)?,
+            gates: GatePlan::new(proposed, current, preview),
             stages: if has_rollout { preview.stages.iter().map(StageView::of).collect() } else { Vec::new() },
             rollout_waits: group_waits(preview),
             warnings: preview.warnings.iter().cloned().chain(render_errors).collect(),
@@ -162,6 +175,10 @@ impl AppChange {
             text += &text::indent(&effects.to_text(), 4);
             text += &text::indent(diff, 6);
         }
+        for HooksDiff { clusters, diff } in &self.hook_changes {
+            text += &format!("  ~ hooks on {}:\n{}", short_list(clusters), text::indent(diff, 6));
+        }
+        text += &self.gates.to_text();
         let has_only_implicit_stage = matches!(&self.stages[..], [stage] if stage.name == IMPLICIT_STAGE);
         if !has_only_implicit_stage {
             text += &text::lines(self.stages.iter().zip(1..).map(|(stage, number)| stage.to_line(number)));
@@ -260,8 +277,16 @@ mod tests {
         let mut preview = Preview::default();
         preview.waits = ["a", "b"].map(|name| (ClusterName::new(name), paused.clone())).into();
         let app = serde_json::from_value(json!({"metadata": {}})).unwrap();
-        let change =
-            AppChange::new(&AppId::new("team", "shop"), None, &app, [].into(), &[].into(), &preview).unwrap();
+        let change = AppChange::new(
+            &AppId::new("team", "shop"),
+            None,
+            &app,
+            [].into(),
+            &[].into(),
+            &[].into(),
+            &preview,
+        )
+        .unwrap();
         assert!(change.to_text().ends_with("\n  deferred on a, b: the rollout is paused\n"));
         assert_eq!(
             json!(change)["rolloutWaits"],

@@ -38,8 +38,7 @@ pub fn diff_children(
     let mut diff_by_changed_lines = BTreeMap::<(String, ChildEffects), ChildrenDiff>::new();
     for pair in distinct_pairs(current, next) {
         let pair_diff = pair.into_diff(app)?;
-        let changed_lines: String =
-            pair_diff.diff.split_inclusive('\n').filter(|line| !line.starts_with(' ')).collect();
+        let changed_lines = diff::changed_lines(&pair_diff.diff);
         if changed_lines.is_empty() {
             continue;
         }

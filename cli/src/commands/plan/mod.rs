@@ -8,6 +8,8 @@ mod child_diff;
 mod child_effects;
 mod cron_moves;
 mod dry_run;
+mod gates;
+mod hook_diff;
 mod merge;
 
 use std::{
@@ -190,14 +192,14 @@ async fn plan_app(
 ) -> Result<Option<AppChange>> {
     let changed_fields = app.changed_fields();
     let mut revisions = Vec::new();
-    let mut current = BTreeMap::new();
+    let (mut current, mut current_hooks) = (BTreeMap::new(), BTreeMap::new());
     if let Some(live_app) = &app.live {
         // This check does without the revisions, to save a list for each app that a cluster's change does not affect.
         let final_state = |fleet: &ObservedFleet, app| {
             fleet
                 .preview_input(id, app, &[])
                 .preview()
-                .map(|preview| (preview.clusters, preview.held_removals, preview.unable))
+                .map(|preview| (preview.clusters, preview.held_removals, preview.unable, preview.hook_jobs))
         };
         if changed_fields.is_empty()
             && final_state(&fleet.live, live_app) == final_state(&fleet.proposed, &app.proposed)
@@ -205,11 +207,13 @@ async fn plan_app(
             return Ok(None);
         }
         revisions = client.list_revisions(id).await?;
-        current = fleet.live.preview_input(id, live_app, &revisions).current();
+        let input = fleet.live.preview_input(id, live_app, &revisions);
+        (current, current_hooks) = (input.current(), input.current_hook_jobs());
     }
     let input = fleet.proposed.preview_input(id, &app.proposed, &revisions);
     let preview = input.preview().map_err(|error| anyhow!("{id} is invalid: {error}"))?;
-    AppChange::new(id, app.live.as_ref(), &app.proposed, changed_fields, &current, &preview).map(Some)
+    AppChange::new(id, app.live.as_ref(), &app.proposed, changed_fields, &current, &current_hooks, &preview)
+        .map(Some)
 }
 
 impl AppVersions {

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use super::{
     context::NamespaceContext,
     diff::{DiffOptions, diff},
+    process::hook_timeout,
 };
 use crate::commands::import::{
     defaults,
-    fields::{DEPLOYMENT, is_kind, name, retain_entries, take, template_path},
+    fields::{DEPLOYMENT, JOB, is_kind, name, retain_entries, take, take_fields, template_path},
 };
 
 /// Returns the patch that would make `rendered` equivalent to `wanted`, or `None` if it is already.
@@ -42,6 +43,9 @@ pub fn difference(
         if is_kind(object, DEPLOYMENT) {
             spell_out_strategy(object);
         }
+    }
+    if is_kind(&wanted, JOB) {
+        align_hook(&mut actual, &mut wanted);
     }
     if is_autoscaled {
         // The agent leaves the app's own count to an autoscaler. A worker's count has to be patched away.
@@ -82,6 +86,23 @@ fn ignore_added_labels(actual: &mut Value, wanted: &Value, context: &NamespaceCo
     // No selector chooses Jobs, so they may have the labels that are common to the app.
     let job_labels = "/spec/jobTemplate/metadata/labels";
     retain_entries(actual, job_labels, |key, _| has_label(job_labels, key));
+}
+
+/// A hook's timeout is the deadline of its pod. Flotilla derives the Job's own from it, and decides the other two fields.
+fn align_hook(actual: &mut Value, wanted: &mut Value) {
+    let (timeout, rendered) =
+        (hook_timeout(wanted), &actual["spec"]["template"]["spec"]["activeDeadlineSeconds"]);
+    let pod_deadline = &mut wanted["spec"]["template"]["spec"]["activeDeadlineSeconds"];
+    if pod_deadline.is_null() {
+        *pod_deadline = timeout.map_or_else(|| rendered.clone(), Value::from);
+    }
+    for object in [actual, wanted] {
+        take_fields(
+            object,
+            "/spec",
+            &["activeDeadlineSeconds", "podReplacementPolicy", "ttlSecondsAfterFinished"],
+        );
+    }
 }
 
 /// Flotilla's default strategy is not Kubernetes', so a patch should name the values, not delete them.

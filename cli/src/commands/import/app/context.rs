@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use flotilla_crds::HookTime;
 use serde_json::Value;
 
 use crate::commands::import::{
@@ -19,6 +20,8 @@ pub struct NamespaceContext<'a> {
     pub selectors: Vec<Selector>,
     /// The names of the Secrets that will be delivered.
     pub delivered_secrets: BTreeSet<&'a str>,
+    /// Each Job's name and its time as a hook, in the order in which they run.
+    pub hooks: &'a [(String, HookTime)],
     /// Whether the pods run already, so that their templates must stay exactly as they are.
     pub is_running: bool,
 }

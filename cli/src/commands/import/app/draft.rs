@@ -11,7 +11,8 @@ use super::{
 };
 use crate::commands::import::{
     fields::{
-        AUTOSCALER, BUDGET, copy_fields, entries, is_kind, items, kind_and_name, name, or_null, take, unless,
+        AUTOSCALER, BUDGET, DEPLOYMENT, copy_fields, entries, is_kind, items, kind_and_name, name, or_null,
+        take, unless,
     },
     references::References,
     selectors,
@@ -48,10 +49,10 @@ impl<'a> Draft<'a> {
             if context.autoscaler_of(process).is_some() {
                 take(&mut entry, "/replicas");
             }
-            if process::spec_field(process) == "workers" {
+            if is_kind(process, DEPLOYMENT) {
                 entry["deployment"] = workload::deployment_settings(process, labels);
             }
-            let list = &mut spec[process::spec_field(process)];
+            let list = process::list_for(&mut spec, process, context);
             *list = items(list).cloned().chain([entry]).collect();
         }
         let mut draft = Self { spec, generated: workloads, objects, unconvertible, labels, context };

@@ -7,7 +7,10 @@ use flotilla_proto::{AppId, ClusterName};
 use serde_json::{Value, json};
 
 use super::{compare, config, context::NamespaceContext, draft::Draft, labels::CommonLabels, process};
-use crate::commands::import::fields::{is_same_object, items, kind_and_name, name, or_null, template, text};
+use crate::commands::import::{
+    fields::{JOB, is_kind, is_same_object, items, items_mut, kind_and_name, name, or_null, template, text},
+    grouping::MAX_PROCESSES,
+};
 
 const MAX_OBJECTS: usize = 100;
 pub const MAX_PATCHES: usize = 64;
@@ -42,13 +45,14 @@ pub fn fit(draft: Draft, labels: &CommonLabels, context: &NamespaceContext) -> R
             config::copy_generated_references(child, wanted, app);
         }
     }
-    for field in ["workers", "cronJobs"] {
-        let processes = generated[1..]
-            .iter()
-            .filter(|object| template(object).is_some() && process::spec_field(object) == field);
-        for (index, process) in processes.enumerate() {
-            let additions = difference(&children, process, false).unwrap_or_default();
-            process::add_pod_settings(&mut spec[field][index], process, additions);
+    for process in generated[1..].iter().filter(|object| template(object).is_some()) {
+        let mut entries = items_mut(process::list_for(&mut spec, process, context));
+        if let Some(entry) = entries.find(|entry| process::object_name(entry, app) == name(process)) {
+            process::add_pod_settings(
+                entry,
+                process,
+                difference(&children, process, false).unwrap_or_default(),
+            );
         }
     }
 
@@ -79,7 +83,7 @@ pub fn fit(draft: Draft, labels: &CommonLabels, context: &NamespaceContext) -> R
     }
 }
 
-/// Returns the spec as it would be printed, and the children that the hub would render from that.
+/// Returns the spec as it would be printed, and the children and hooks' Jobs that the hub would render from that.
 fn render(draft: &Value, app: &str, context: &NamespaceContext) -> Result<(Value, Vec<Value>)> {
     let mut spec = without_nulls(draft.clone());
     preview::escape_spec(&mut spec);
@@ -87,8 +91,14 @@ fn render(draft: &Value, app: &str, context: &NamespaceContext) -> Result<(Value
     let spec: WebAppSpec = serde_path_to_error::deserialize(spec)
         .map_err(|error| anyhow!("spec.{}: {}", error.path(), error.inner()))?;
     let (id, cluster) = (AppId::new(context.name, app), ClusterName::new("import"));
-    let children =
+    let mut children =
         preview::children(&id, &spec, [].into(), &cluster, &[].into()).map_err(|error| anyhow!(error))?;
+    if spec.hooks.is_some() {
+        children.extend(
+            preview::hook_jobs(&id, &spec, [].into(), &cluster, &[].into())
+                .map_err(|error| anyhow!(error))?,
+        );
+    }
     Ok((without_nulls(json!(spec)), children))
 }
 
@@ -96,7 +106,10 @@ fn split_at_limits(objects: Vec<Value>, mut bytes: usize, app: &str) -> (Vec<Val
     let (mut kept, mut overflow) = (Vec::new(), Vec::new());
     for object in objects {
         let size = object.to_string().len();
-        if kept.len() == MAX_OBJECTS {
+        if is_kind(&object, JOB) {
+            let limits = format!("{MAX_PROCESSES} hooks and {MAX_PATCHES} patches");
+            overflow.push((object, format!("does not fit in the app {app}, which may have {limits}")));
+        } else if kept.len() == MAX_OBJECTS {
             overflow.push((
                 object,
                 format!("does not fit in the app {app}, which may have {MAX_OBJECTS} objects"),

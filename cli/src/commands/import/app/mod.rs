@@ -20,7 +20,7 @@ use serde_json::Value;
 pub use self::{context::NamespaceContext, diff::changed_fields, fit::FittedApp};
 use self::{draft::Draft, fit::MAX_PATCHES, labels::CommonLabels};
 use super::{
-    fields::{entries, kind_and_name, template},
+    fields::{JOB, entries, is_kind, kind_and_name, name, template},
     grouping::{AppGroup, MAX_PROCESSES},
 };
 
@@ -57,6 +57,12 @@ fn attempt(
     let cron_jobs =
         objects.extract_if(.., |object| process::can_be_cron_job(object) && is_convertible(object));
     workloads.extend(cron_jobs.take(MAX_PROCESSES));
+    let position = |job: &Value| context.hooks.iter().position(|(hook, _)| hook == name(job));
+    let mut jobs: Vec<_> =
+        objects.extract_if(.., |object| is_kind(object, JOB) && is_convertible(object)).collect();
+    jobs.sort_by_cached_key(position);
+    objects.extend(jobs.split_off(jobs.len().min(MAX_PROCESSES)));
+    workloads.extend(jobs);
     let settings = config::extract(&mut workloads, &mut objects, context);
 
     let mut generated = Vec::new();
@@ -86,8 +92,10 @@ fn find_misfit(app: &FittedApp) -> Option<&Value> {
             .filter(|patch| patch["kind"] == object["kind"] && patch["name"] == object["metadata"]["name"]);
         own.map(|patch| patch["patch"].to_string().len()).sum()
     };
-    let still_differs =
-        |object: &&Value| app.differences.iter().any(|(title, _)| *title == kind_and_name(object));
+    // `objects` cannot hold a Job, so one that differs stays a hook, and the difference is reported.
+    let still_differs = |object: &&Value| {
+        !is_kind(object, JOB) && app.differences.iter().any(|(title, _)| *title == kind_and_name(object))
+    };
     // A process stays one at any price: only then does it follow the app's image, or run on one cluster.
     let saves_nothing =
         |object: &&Value| template(object).is_none() && patch_bytes(object) > object.to_string().len();

@@ -1,15 +1,20 @@
-//! Converts Deployments into `workers`, and CronJobs into `cronJobs`.
+//! Converts Deployments into `workers`, CronJobs into `cronJobs`, and Jobs into `hooks`.
 
+use std::time::Duration;
+
+use flotilla_crds::{HookTime, duration::HumanDuration};
 use serde_json::{Value, json};
 
-use super::workload::MAX_VARIABLES;
+use super::{context::NamespaceContext, workload::MAX_VARIABLES};
 use crate::commands::import::fields::{
-    CRON_JOB, copy_fields, entries, is_dns_label, is_kind, items, main_container, main_container_index, name,
-    or_null, take, take_fields, take_list, template_path, unless,
+    CRON_JOB, JOB, copy_fields, entries, is_dns_label, is_kind, items, main_container, main_container_index,
+    name, or_null, pod_spec, take, take_fields, take_list, template_path, text, unless,
 };
 
 /// A CronJob's Jobs add 11 characters to its name, and that must fit in a label.
 const MAX_CRON_JOB_NAME: usize = 52;
+/// The longest duration that a spec may have.
+const MAX_TIMEOUT_SECONDS: u64 = 87_600 * 3600;
 const CRON_JOB_FIELDS: [&str; 7] = [
     "schedule",
     "timeZone",
@@ -28,9 +33,26 @@ pub fn can_be_cron_job(object: &Value) -> bool {
     is_kind(object, CRON_JOB) && is_dns_label(name(object)) && name(object).len() <= MAX_CRON_JOB_NAME
 }
 
-/// Returns the field of the spec that lists a process of this kind.
-pub fn spec_field(workload: &Value) -> &'static str {
-    if is_kind(workload, CRON_JOB) { "cronJobs" } else { "workers" }
+/// Returns the list in the spec that a process belongs in.
+pub fn list_for<'a>(spec: &'a mut Value, process: &Value, context: &NamespaceContext) -> &'a mut Value {
+    if is_kind(process, JOB) {
+        let is_after = context.hooks.contains(&(name(process).into(), HookTime::After));
+        &mut spec["hooks"][if is_after { "after" } else { "before" }]
+    } else {
+        &mut spec[if is_kind(process, CRON_JOB) { "cronJobs" } else { "workers" }]
+    }
+}
+
+/// Returns the `timeout` of a Job's hook in seconds, if the Job or its pod has a deadline.
+pub fn hook_timeout(job: &Value) -> Option<u64> {
+    let deadline =
+        [&job["spec"], pod_spec(job)].iter().find_map(|spec| spec["activeDeadlineSeconds"].as_u64());
+    deadline.map(|seconds| seconds.clamp(1, MAX_TIMEOUT_SECONDS))
+}
+
+/// Returns the name that a process's entry gives its object.
+pub fn object_name(entry: &Value, app: &str) -> String {
+    entry["fullName"].as_str().map_or_else(|| format!("{app}-{}", text(&entry["name"])), str::to_owned)
 }
 
 /// Returns an entry for each process, with all but the settings of its pods. `add_pod_settings` adds those.
@@ -49,6 +71,10 @@ pub fn start_entries(processes: &[Value], main: &Value) -> Vec<Value> {
                 entry[field] = process["spec"]["jobTemplate"]["spec"][field].clone();
             }
             entry["per"] = json!("Fleet");
+        } else if is_kind(process, JOB) {
+            entry["retries"] = unless(&process["spec"]["backoffLimit"], 0);
+            entry["timeout"] =
+                json!(hook_timeout(process).map(|seconds| HumanDuration(Duration::from_secs(seconds))));
         } else {
             entry["replicas"] = unless(&process["spec"]["replicas"], 1);
         }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use self::links::Links;
 use super::{
     fields::{
-        CRON_JOB, DEPLOYMENT, entries, is_app_name, is_dns_label, is_kind, items, kind_and_name,
+        CRON_JOB, DEPLOYMENT, JOB, entries, is_app_name, is_dns_label, is_kind, items, kind_and_name,
         main_container, name, pod_labels, template, text,
     },
     notes::ImportNotes,
@@ -17,7 +17,7 @@ use super::{
     selectors,
 };
 
-/// The most workers, and the most cron jobs, that an app may have.
+/// The most workers, the most cron jobs, and the most hooks that an app may have.
 pub const MAX_PROCESSES: usize = 16;
 
 /// The labels that name the release which installed an object, the most telling first.
@@ -135,11 +135,12 @@ impl Grouper<'_> {
 
     fn assign_the_rest(&mut self) {
         let (objects, mut seeds) = (self.objects, Vec::new());
-        // A cron job runs an app's code, whatever else it is linked to. In a running namespace, the other workloads
+        // A cron job or a hook runs an app's code, whatever else it is linked to. In a running namespace, the other workloads
         // are placed first too, so that a link to a stranger's workload does not pull that in.
         for (index, object) in objects.iter().enumerate() {
-            let is_placed_first =
-                is_kind(object, CRON_JOB) || (self.is_running && template(object).is_some());
+            let is_placed_first = is_kind(object, CRON_JOB)
+                || is_kind(object, JOB)
+                || (self.is_running && template(object).is_some());
             if self.owners[index].is_none() && is_placed_first {
                 match self.closest_app(index, 0..self.apps.len()) {
                     Some(app) => self.assign(index, app),

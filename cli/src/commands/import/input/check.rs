@@ -8,20 +8,24 @@ use k8s_openapi::api::{apps, autoscaling, batch, core, networking, policy, rbac}
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::triage::{is_kustomization, runs_once};
+use super::{
+    hook_timing::why_no_hook,
+    triage::{is_helm_test, is_kustomization, is_made_by_cluster},
+};
 use crate::commands::import::fields::{
-    CRON_JOB, DEPLOYMENT, entries, group_kind, is_app_name, is_dns_label, items, name, pod_spec,
-    template_path, text,
+    CRON_JOB, DEPLOYMENT, JOB, entries, group_kind, is_app_name, is_dns_label, is_kind, items, name,
+    pod_spec, template_path, text,
 };
 
 /// The kinds whose misspelling would otherwise pass for a custom kind.
-const COMMON_KINDS: [&str; 10] = [
+const COMMON_KINDS: [&str; 11] = [
     "ConfigMap",
     "CronJob",
     "DaemonSet",
     "Deployment",
     "HTTPRoute",
     "Ingress",
+    "Job",
     "Secret",
     "Service",
     "ServiceAccount",
@@ -33,8 +37,11 @@ pub fn check_object(object: &Value) -> Result<()> {
         GroupKind::of(object).is_some(),
         "apiVersion and kind must be like apps/v1 and Deployment; check their spelling"
     );
-    if is_kustomization(object) || runs_once(object) {
+    if is_kustomization(object) || is_kind(object, "Pod") {
         return Ok(());
+    }
+    if is_kind(object, JOB) {
+        return check_job(object);
     }
     check_metadata(object)?;
     check_types(object)?;
@@ -50,6 +57,26 @@ pub fn check_object(object: &Value) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Checks only a Job that will become a hook, because nothing reads the others.
+fn check_job(job: &Value) -> Result<()> {
+    if is_helm_test(job) || is_made_by_cluster(job) || why_no_hook(job).is_some() {
+        return Ok(());
+    }
+    let mut job = job.clone();
+    if let Some(prefix) = job["metadata"]["generateName"].as_str() {
+        job["metadata"]["name"] = json!(format!("{prefix}x"));
+    }
+    check_metadata(&job)?;
+    parse_as::<batch::v1::Job>(&job)?;
+    for field in ["backoffLimit", "activeDeadlineSeconds"] {
+        ensure!(
+            job["spec"][field].as_i64().is_none_or(|number| number >= 0),
+            "spec.{field} must not be negative"
+        );
+    }
+    check_containers(&job)
 }
 
 fn check_metadata(object: &Value) -> Result<()> {

@@ -3,12 +3,16 @@
 use flotilla_proto::{annotation, label};
 use serde_json::{Value, json};
 
-use super::portable;
+use super::{
+    hook_timing::{ARGO_HOOK, ARGO_WAVE},
+    portable,
+};
 use crate::commands::import::{
     defaults,
     fields::{
-        AUTOSCALER, BUDGET, CRON_JOB, DEPLOYMENT, HTTP_ROUTE, INGRESS, copy_fields, entries, for_each_at,
-        group_kind, is_from_cluster, items, kind_and_name, name, retain_entries, take, template_mut, text,
+        AUTOSCALER, BUDGET, CRON_JOB, DEPLOYMENT, HTTP_ROUTE, INGRESS, JOB, copy_fields, entries,
+        for_each_at, group_kind, is_from_cluster, items, kind_and_name, name, retain_entries, take,
+        template_mut, text,
     },
     notes::ImportNotes,
     selectors::{self, Selector},
@@ -17,7 +21,8 @@ use crate::commands::import::{
 const CHART_LABEL: &str = "helm.sh/chart";
 
 /// Prefixes of the annotations that tools and controllers add, and that no user would declare.
-const GENERATED_ANNOTATIONS: [&str; 19] = [
+const GENERATED_ANNOTATIONS: [&str; 20] = [
+    ARGO_HOOK,
     "argocd.argoproj.io/tracking-id",
     "deployment.kubernetes.io/",
     "deprecated.daemonset.template.generation",
@@ -41,8 +46,8 @@ const GENERATED_ANNOTATIONS: [&str; 19] = [
 ];
 
 /// The kinds that have named fields. Other kinds stay as their author wrote them, defaults included.
-const CONVERTED_KINDS: [&str; 8] =
-    [DEPLOYMENT, CRON_JOB, "Service", "ServiceAccount", AUTOSCALER, BUDGET, INGRESS, HTTP_ROUTE];
+const CONVERTED_KINDS: [&str; 9] =
+    [DEPLOYMENT, CRON_JOB, JOB, "Service", "ServiceAccount", AUTOSCALER, BUDGET, INGRESS, HTTP_ROUTE];
 
 /// Cleans the objects of one namespace. `keeps_templates` leaves the bookkeeping in pod templates, where removing it
 /// would restart the pods. Returns each object's kind and name, with the notes on it.
@@ -184,6 +189,9 @@ fn clean_metadata(object: &mut Value, keeps_chart_label: bool, notes: &mut Impor
         _ => key != label::MANAGED_BY && !label::SET_BY_FLOTILLA.contains(&key),
     });
 
+    if object["metadata"]["annotations"].get(ARGO_HOOK).is_some() {
+        retain_entries(object, "/metadata/annotations", |key, _| key != ARGO_WAVE);
+    }
     let is_kept = entries(&object["metadata"]["annotations"])
         .any(|(key, value)| key == "helm.sh/resource-policy" && text(value).trim() == "keep");
     retain_entries(object, "/metadata/annotations", |key, _| {

@@ -22,11 +22,12 @@ use crate::{
 const PAGE_SIZE: u32 = 200;
 
 /// The API version, kind and plural of each kind that may belong to an app.
-const LISTED_KINDS: [(&str, &str, &str); 23] = [
+const LISTED_KINDS: [(&str, &str, &str); 24] = [
     ("apps/v1", "Deployment", "deployments"),
     ("apps/v1", "StatefulSet", "statefulsets"),
     ("apps/v1", "DaemonSet", "daemonsets"),
     ("batch/v1", "CronJob", "cronjobs"),
+    ("batch/v1", "Job", "jobs"),
     ("v1", "Service", "services"),
     ("v1", "ServiceAccount", "serviceaccounts"),
     ("v1", "ConfigMap", "configmaps"),

@@ -4,6 +4,8 @@ mod check;
 mod clean;
 mod cluster;
 mod env;
+mod hook_timing;
+mod jobs;
 mod portable;
 mod triage;
 
@@ -17,6 +19,7 @@ pub use self::check::check_object;
 pub use self::{
     clean::{clean_namespace, clean_rest},
     cluster::read_namespace,
+    jobs::{PreparedJobs, prepare_jobs},
     triage::{InputNamespace, RestObject, triage},
 };
 use super::fields::kind_and_name;

@@ -6,8 +6,11 @@ use flotilla_planner::format::short_list;
 use flotilla_proto::{GroupKind, tenancy};
 use serde_json::Value;
 
+use super::hook_timing::{ARGO_HOOK, HELM_HOOK, events_in};
 use crate::commands::import::{
-    fields::{DEPLOYMENT, group_kind, is_from_cluster, is_kind, items, kind_and_name, name, template, text},
+    fields::{
+        DEPLOYMENT, JOB, group_kind, is_from_cluster, is_kind, items, kind_and_name, name, template, text,
+    },
     notes::ImportNotes,
 };
 
@@ -39,7 +42,7 @@ pub fn triage(
     let (mut namespaces, mut rest) = (BTreeMap::<String, InputNamespace>::new(), Vec::new());
     let (mut positions, mut tests) = (BTreeMap::new(), Vec::new());
     for object in objects.into_iter().filter(|object| !is_made_by_cluster(object)) {
-        if helm_hooks(&object).next().is_some() && helm_hooks(&object).all(|hook| hook.starts_with("test")) {
+        if is_helm_test(&object) {
             tests.push(kind_and_name(&object));
         } else if let Some(reason) = why_left_out(&object) {
             notes.add_loss(kind_and_name(&object), &format!("is left out: {reason}"));
@@ -47,13 +50,19 @@ pub fn triage(
             rest.push(RestObject { object, reason: reason.into() });
         } else {
             let delete_policy = object["metadata"]["annotations"]["helm.sh/hook-delete-policy"].as_str();
-            if delete_policy.is_some_and(|policy| policy.contains("hook-succeeded")) {
+            if delete_policy.is_some_and(|policy| policy.contains("hook-succeeded")) && !is_kind(&object, JOB)
+            {
                 notes
                     .add_about(&object, ["Helm deletes it after its hook has run, but here it stays".into()]);
             }
             let namespace_name = explicit_namespace(&object).unwrap_or(&implied_namespace).to_owned();
             let namespace = namespaces.entry(namespace_name.clone()).or_default();
             namespace.is_explicit |= explicit_namespace(&object).is_some();
+            // Jobs with generateName have no name, and are never the same object.
+            if name(&object).is_empty() {
+                namespace.objects.push(object);
+                continue;
+            }
             let id = (namespace_name, group_kind(&object), name(&object).to_owned());
             let position = *positions.entry(id).or_insert(namespace.objects.len());
             match namespace.objects.get_mut(position) {
@@ -96,7 +105,7 @@ fn cluster_scoped_custom_kinds(objects: &[Value]) -> BTreeSet<String> {
 }
 
 /// Returns whether a cluster made the object, and so will make it again on each member.
-fn is_made_by_cluster(object: &Value) -> bool {
+pub(super) fn is_made_by_cluster(object: &Value) -> bool {
     let is_controlled =
         items(&object["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
     let is_standard = match group_kind(object).as_str() {
@@ -105,16 +114,16 @@ fn is_made_by_cluster(object: &Value) -> bool {
         "Secret" => object["type"] == "helm.sh/release.v1",
         _ => false,
     };
-    is_from_cluster(object) && (is_standard || (is_controlled && !is_kind(object, DEPLOYMENT)))
+    let is_run_of_cron_job = is_kind(object, JOB)
+        && items(&object["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == "CronJob");
+    is_run_of_cron_job
+        || (is_from_cluster(object) && (is_standard || (is_controlled && !is_kind(object, DEPLOYMENT))))
 }
 
-fn helm_hooks(object: &Value) -> impl Iterator<Item = &str> {
-    let hooks = text(&object["metadata"]["annotations"]["helm.sh/hook"]).split(',');
-    hooks.map(str::trim).filter(|hook| !hook.is_empty())
-}
-
-pub(super) fn runs_once(object: &Value) -> bool {
-    is_kind(object, "Job.batch") || is_kind(object, "Pod")
+pub(super) fn is_helm_test(object: &Value) -> bool {
+    let events = events_in(object, HELM_HOOK);
+    let is_argo_job = is_kind(object, JOB) && !events_in(object, ARGO_HOOK).is_empty();
+    !events.is_empty() && events.iter().all(|event| event.starts_with("test")) && !is_argo_job
 }
 
 pub(super) fn is_kustomization(object: &Value) -> bool {
@@ -122,13 +131,15 @@ pub(super) fn is_kustomization(object: &Value) -> bool {
 }
 
 fn why_left_out(object: &Value) -> Option<&'static str> {
-    if runs_once(object) {
-        Some("a WebApp cannot hold what runs only once; run it yourself")
+    let events = events_in(object, HELM_HOOK);
+    if is_kind(object, JOB) {
+        // `prepare_jobs` decides which of them can be hooks.
+        None
+    } else if is_kind(object, "Pod") {
+        Some("a WebApp cannot hold a bare Pod; make it a Job, or run it yourself")
     } else if is_kustomization(object) {
         Some("import reads finished manifests; pipe the output of `kustomize build` into it")
-    } else if helm_hooks(object).next().is_some()
-        && !helm_hooks(object).any(|hook| INSTALL_HOOKS.contains(&hook))
-    {
+    } else if !events.is_empty() && !events.iter().any(|event| INSTALL_HOOKS.contains(event)) {
         Some("Helm creates it only to delete or roll back a release")
     } else {
         None

@@ -15,7 +15,9 @@ pub fn render(apps: &[Value]) -> Vec<Value> {
     let render_one = |app: &Value| {
         let id = AppId::new("default", app["metadata"]["name"].as_str().unwrap());
         let spec = serde_json::from_value(app["spec"].clone()).unwrap();
-        preview::children(&id, &spec, [].into(), &ClusterName::new("a"), &[].into()).unwrap()
+        [preview::children, preview::hook_jobs]
+            .map(|render| render(&id, &spec, [].into(), &ClusterName::new("a"), &[].into()).unwrap())
+            .concat()
     };
     apps.iter().flat_map(render_one).collect()
 }
@@ -101,6 +103,14 @@ fn meaning(object: &Value, all: &[Value]) -> Value {
             entries
                 .retain(|key, _| !key.starts_with("flotilla.dev/") && key != "app.kubernetes.io/managed-by");
         }
+    }
+    if kind == "Job" {
+        // What counts is how long one pod may run.
+        let deadline = remove(&mut object, "/spec", "activeDeadlineSeconds");
+        set_default(&mut object["pod"]["spec"], "activeDeadlineSeconds", deadline.unwrap_or(json!(600)));
+        set_default(&mut object["spec"], "backoffLimit", json!(6));
+        remove(&mut object, "/spec", "podReplacementPolicy");
+        remove(&mut object, "/spec", "ttlSecondsAfterFinished");
     }
     let is_autoscaled =
         all.iter().any(|other| other["spec"]["scaleTargetRef"]["name"] == object["metadata"]["name"]);

@@ -49,11 +49,11 @@ fn a_helm_release_becomes_the_app_that_a_person_would_write() {
 #[test]
 fn what_is_neither_printed_nor_written_is_lost() {
     let mut objects = release();
-    objects.push(object("batch/v1", "Job", "migrate", Value::Null));
+    objects.push(object("v1", "Pod", "migrate", Value::Null));
     let (imported, notes) = import_with(&objects, ImportOptions::default());
     assert_eq!(
         notes.lost,
-        ["Job migrate", "Secret library-keys", "Secret cache-auth", "ClusterRole library-view"]
+        ["Pod migrate", "Secret library-keys", "Secret cache-auth", "ClusterRole library-view"]
     );
     // Nothing replaces this checksum while the Secret is not delivered.
     assert_eq!(imported.apps[0]["spec"]["podAnnotations"], json!({"checksum/secrets": "3d4e5f"}));

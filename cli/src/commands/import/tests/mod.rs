@@ -2,6 +2,7 @@
 
 mod equivalence;
 mod errors;
+mod hooks;
 mod manifests;
 mod round_trip;
 mod running;

@@ -131,7 +131,19 @@ fn other_objects() -> Vec<Value> {
     let mut job_pod = pod_template("digest");
     job_pod["spec"]["restartPolicy"] = json!({"1": ["Never", "OnFailure"]});
     let job = json!({"spec": {"backoffLimit": {"?": [0]}, "parallelism": {"?": [2]}, "template": job_pod}});
+    let hook = |name: Value, role: &str| {
+        let mut pod = pod_template(role);
+        pod["spec"]["restartPolicy"] = json!({"1": ["Never", "OnFailure"]});
+        pod["spec"]["activeDeadlineSeconds"] = json!({"?": [45]});
+        let spec = json!({
+            "backoffLimit": {"?": [0, 3]}, "activeDeadlineSeconds": {"?": [90]}, "completions": {"?": [2]},
+            "template": pod,
+        });
+        named("batch/v1", "Job", name, spec)
+    };
     vec![
+        hook(json!({"1": ["shop-migrate", "queue", "shop"]}), "migrate"),
+        hook(json!("shop-smoke"), "smoke"),
         deployment(json!({"1": ["shop-queue", "mailer", "queue.v2"]}), "queue"),
         named(
             "batch/v1",
