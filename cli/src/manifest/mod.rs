@@ -45,21 +45,23 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
 pub fn read_apps(path: &Path, name: Option<&str>, namespace: Option<&str>) -> Result<Vec<Stored<WebApp>>> {
     let is_wanted = |app: &Value| {
         let namespaces = app["metadata"]["namespace"].as_str().filter(|own| !own.is_empty()).zip(namespace);
-        name.is_none_or(|name| app["metadata"]["name"] == name)
+        app["kind"] == "WebApp"
+            && name.is_none_or(|name| app["metadata"]["name"] == name)
             && namespaces.is_none_or(|(own, wanted)| own == wanted)
     };
-    let apps = read(path)?.into_iter().filter(|object| object["kind"] == "WebApp");
-    let (wanted, others): (Vec<_>, Vec<_>) = apps.partition(is_wanted);
-    let title = |app: &Value| {
-        let parts = ["namespace", "name"].map(|field| app["metadata"][field].as_str());
-        Vec::from_iter(parts.into_iter().flatten()).join("/")
+    let (wanted, others): (Vec<_>, Vec<_>) = read(path)?.into_iter().partition(is_wanted);
+    let title = |object: &Value| {
+        let [kind, namespace, name] = ["/kind", "/metadata/namespace", "/metadata/name"]
+            .map(|field| object.pointer(field).and_then(Value::as_str));
+        let place = namespace.map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+        format!("{} {}{place}", kind.unwrap_or_default(), name.unwrap_or("with no name"))
     };
-    let hint = if others.is_empty() {
-        String::new()
-    } else {
-        format!(", only {}", short_list(others.iter().map(title)))
-    };
-    ensure!(!wanted.is_empty(), "{} holds no such WebApp{hint}", path.display());
+    ensure!(
+        !wanted.is_empty(),
+        "{} holds no such WebApp; it has {}",
+        path.display(),
+        if others.is_empty() { "no object".into() } else { short_list(others.iter().map(title)) }
+    );
     let parse = |object| serde_json::from_value(object).context("a WebApp's metadata is malformed");
     wanted.into_iter().map(parse).collect()
 }

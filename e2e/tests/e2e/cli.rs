@@ -1,10 +1,12 @@
-//! What all commands share: JSON output, use as a kubectl plugin, errors and shell completion.
+//! What all commands share: JSON output, use as a kubectl plugin, errors, shell completion, and showing hooks and checks.
 
 use anyhow::Result;
 use flotilla_e2e::shell::Shell;
 use serde_json::{Value, json};
 
-use crate::harness::{HUB_NAMESPACE, TestFleet, assert_contains, spec};
+use crate::harness::{
+    HUB_NAMESPACE, SpecBuilder, TestFleet, assert_contains, assert_contains_all, spec, web_app,
+};
 
 #[test]
 fn commands_print_json_run_as_a_kubectl_plugin_and_complete_in_bash() -> Result<()> {
@@ -60,5 +62,40 @@ fn commands_print_json_run_as_a_kubectl_plugin_and_complete_in_bash() -> Result<
 
     let complete = r#"eval "$(flotilla completion bash)"; COMP_WORDS=(flotilla rollout pr); COMP_CWORD=2; _flotilla flotilla pr rollout; echo $COMPREPLY"#;
     assert_eq!(shell.run(&format!("bash -c '{complete}'"))?, "promote\n");
+    Ok(())
+}
+
+#[test]
+fn plan_render_status_and_doctor_know_hooks_and_checks() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let _member = fleet.join("a")?;
+    let with_hook =
+        |command: &str| spec().set("hooks.before", json!([{"name": "migrate", "command": [command]}]));
+    let plan = |spec| {
+        let file = fleet.write_file("shop.json", web_app("shop", spec))?;
+        anyhow::Ok(fleet.cli_output(&["plan", "-f", &file])?.text)
+    };
+    fleet.deploy("shop", with_hook("one"))?;
+    assert_contains(fleet.cli(&["status", "shop"])?, "migrate (before): Passed on a, Job shop-migrate-r1-");
+    let rendered = fleet.cli_json(&["render", "shop", "--cluster=a"])?;
+    assert_eq!(rendered["items"].as_array().unwrap().last().unwrap()["metadata"]["name"], "shop-migrate");
+    assert_eq!(plan(with_hook("one"))?, "No changes.\n");
+
+    let with_check = |spec: SpecBuilder| spec.check("errors", "up", json!({"max": 1}));
+    let expected = [
+        "~ hooks on a:",
+        "@@ Job shop-migrate",
+        "runs the before hook migrate on one cluster",
+        "checks errors on each updated cluster: at most 1",
+        "No pod restarts",
+        "no Prometheus",
+    ];
+    assert_contains_all(plan(with_check(with_hook("two")))?, &expected);
+
+    fleet.roll_out("shop", with_hook("two"))?;
+    let going_back = plan(with_hook("one"))?;
+    assert!(going_back.contains("runs no hook") && !going_back.contains("runs the before"), "{going_back}");
+    fleet.patch_app("shop", with_check(spec()))?;
+    assert_contains(fleet.doctor()?.text, "shop on a: the agent has no Prometheus");
     Ok(())
 }

@@ -31,7 +31,7 @@ struct PlannedHook {
     /// `None` if it has `perLabel`.
     per: Option<Per>,
     per_label: Option<String>,
-    /// Where a hook with `per: Cluster` would run. For any other, the first cluster to get that far runs it.
+    /// Where it would run. It is empty if the first cluster to get that far would run it for the others.
     clusters: BTreeSet<ClusterName>,
 }
 
@@ -57,30 +57,29 @@ impl GatePlan {
         let has_gates = hooks_of(app).next().is_some() || !app.checks().is_empty();
         let is_new_revision = !preview.is_return && phase != Some(RolloutPhase::Complete);
 
+        let gained: BTreeSet<_> =
+            receivers.iter().filter(|cluster| !current.contains_key(*cluster)).cloned().collect();
+
         let mut hooks = Vec::new();
         for (when, hook) in hooks_of(app) {
             let rows = preview.rollout.iter().flat_map(|rollout| &rollout.hooks);
             let states: BTreeSet<_> = rows.filter(|row| row.name == hook.name).map(|row| row.state).collect();
             let mut planned = PlannedHook::of(when, hook);
-            let would_run = if planned.per == Some(Per::Cluster) {
-                let is_gained = |cluster: &&ClusterName| !current.contains_key(*cluster);
-                planned.clusters = receivers
-                    .iter()
-                    .filter(|cluster| !preview.is_return || is_gained(cluster))
-                    .cloned()
-                    .collect();
-                !planned.clusters.is_empty()
-            } else {
-                is_new_revision && (planned.per.is_none() || !states.contains(&HookState::Passed))
+            let would_run = match planned.per {
+                Some(Per::Fleet) => is_new_revision && !states.contains(&HookState::Passed),
+                None if is_new_revision => true,
+                None if when == HookTime::After => false,
+                _ => {
+                    planned.clusters.clone_from(if preview.is_return { &gained } else { &receivers });
+                    !planned.clusters.is_empty()
+                }
             };
             if would_run && !states.contains(&HookState::Skipped) {
                 hooks.push(planned);
             }
         }
         Self {
-            returns_without_gates: has_gates
-                && preview.is_return
-                && receivers.iter().any(|cluster| current.contains_key(cluster)),
+            returns_without_gates: has_gates && preview.is_return && receivers != gained,
             hooks,
             checks: if is_new_revision { app.checks().to_vec() } else { Vec::new() },
         }
@@ -131,7 +130,8 @@ impl PlannedHook {
 
     fn describe(&self) -> String {
         let place = match (&self.per_label, self.per) {
-            (Some(key), _) => format!("one cluster for each value of {key}"),
+            (Some(key), _) if self.clusters.is_empty() => format!("one cluster for each value of {key}"),
+            (Some(key), _) => format!("{}, once for each new value of {key}", short_list(&self.clusters)),
             (_, Some(Per::Fleet)) => "one cluster".into(),
             _ if self.clusters.is_empty() => "each cluster".into(),
             _ => short_list(&self.clusters),

@@ -39,15 +39,19 @@ impl CheckReport {
         run: CheckRun,
         timeout: Duration,
     ) -> Self {
-        let error = why_not_passed(&run, timeout);
         let listed: BTreeSet<_> = run.readings.iter().filter_map(|row| row.cluster.as_ref()).collect();
         let is_missing = |cluster: &&ClusterName| run.omitted == 0 && !listed.contains(cluster);
+        let missing_clusters: Vec<_> = asked.iter().filter(is_missing).cloned().collect();
+        let error = why_not_passed(&run, timeout).or_else(|| {
+            (!missing_clusters.is_empty())
+                .then(|| format!("no reading from {}", short_list(&missing_clusters)))
+        });
         let with_rise = checks.iter().filter(|check| check.max_rise.is_some());
         Self {
             app: app.to_string(),
             passed: error.is_none(),
             error,
-            missing_clusters: asked.iter().filter(is_missing).cloned().collect(),
+            missing_clusters,
             rise_not_judged: with_rise.map(|check| check.name.clone()).collect(),
             waiting: run.waiting,
             omitted: run.omitted,
@@ -137,7 +141,8 @@ mod tests {
     #[test]
     fn only_good_readings_with_none_to_come_pass() {
         for (states, waiting, expected) in [
-            (&["Passed", "Skipped"][..], 0, None),
+            (&["Passed", "Passed", "Skipped"][..], 0, None),
+            (&["Passed", "Passed"], 0, Some("no reading from c")),
             (&["OutOfBounds", "Error"], 0, Some("a bad reading for errors on a; an error for errors on b")),
             (&["NoData", "Passed"], 0, Some("no data for errors on a")),
             (&["Waiting", "Passed"], 1, Some("still waiting for errors on a after 1m")),
@@ -145,7 +150,7 @@ mod tests {
             (&["Skipped"], 0, Some("no cluster has taken a reading")),
         ] {
             let row = |(state, cluster)| json!({"name": "errors", "state": state, "cluster": cluster});
-            let report = report(states.iter().zip(["a", "b"]).map(row).collect(), waiting, 0);
+            let report = report(states.iter().zip(["a", "b", "c"]).map(row).collect(), waiting, 0);
             assert_eq!((report.error.as_deref(), report.passed), (expected, expected.is_none()));
         }
     }
