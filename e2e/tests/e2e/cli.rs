@@ -71,8 +71,8 @@ fn plan_render_status_and_doctor_know_hooks_and_checks() -> Result<()> {
     let _member = fleet.join("a")?;
     let with_hook =
         |command: &str| spec().set("hooks.before", json!([{"name": "migrate", "command": [command]}]));
-    let plan = |spec| {
-        let file = fleet.write_file("shop.json", web_app("shop", spec))?;
+    let plan = |spec: SpecBuilder| {
+        let file = fleet.write_file("shop.json", web_app("shop", spec.image("shop:1").on_all_clusters()))?;
         anyhow::Ok(fleet.cli_output(&["plan", "-f", &file])?.text)
     };
     fleet.deploy("shop", with_hook("one"))?;

@@ -65,10 +65,14 @@ fn check_job(job: &Value) -> Result<()> {
         return Ok(());
     }
     let mut job = job.clone();
-    if let Some(prefix) = job["metadata"]["generateName"].as_str() {
+    if let Some(prefix) = job["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty()) {
         job["metadata"]["name"] = json!(format!("{prefix}x"));
     }
     check_metadata(&job)?;
+    ensure!(
+        job["apiVersion"] == "batch/v1",
+        "Kubernetes serves a Job only as batch/v1; correct its apiVersion"
+    );
     parse_as::<batch::v1::Job>(&job)?;
     for field in ["backoffLimit", "activeDeadlineSeconds"] {
         ensure!(

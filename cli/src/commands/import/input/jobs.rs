@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::hook_timing::{self, ARGO_WAVE, Timing};
 use crate::commands::import::{
     fields::{
-        DEPLOYMENT, JOB, is_app_name, is_from_cluster, is_kind, kind_and_name, name, retain_entries, take,
-        template, text,
+        DEPLOYMENT, JOB, is_app_name, is_from_cluster, is_kind, kind_and_name, main_container, name,
+        retain_entries, take, template, text,
     },
     notes::ImportNotes,
     references::References,
@@ -89,31 +89,34 @@ struct NamedJob {
 
 /// Takes the suffix off each Job's name, unless that is all that tells two steps apart.
 fn name_jobs(jobs: Vec<Value>) -> Vec<NamedJob> {
-    let mut by_stem = BTreeMap::<_, Vec<_>>::new();
-    for job in &jobs {
-        by_stem.entry(stem(job)).or_default().push(job);
+    let (mut named, mut position_by_step) = (Vec::<NamedJob>::new(), BTreeMap::new());
+    for mut job in jobs {
+        // On a cluster, Jobs that differ in their suffix but run the same command are runs of one step.
+        let container = main_container(&job);
+        let step = (stem(&job), json!([container["command"], container["args"]]).to_string());
+        let position = is_from_cluster(&job).then(|| *position_by_step.entry(step).or_insert(named.len()));
+        let Some(latest) = position.and_then(|position| named.get_mut(position)) else {
+            named.push(NamedJob { base_name: stem(&job), job, earlier_runs: Vec::new() });
+            continue;
+        };
+        if text(&job["metadata"]["creationTimestamp"]) > text(&latest.job["metadata"]["creationTimestamp"]) {
+            std::mem::swap(&mut job, &mut latest.job);
+        }
+        latest.earlier_runs.push(name(&job).into());
     }
-    let name_one = |job: &Value| {
-        let namesakes = &by_stem[&stem(job)];
-        let created = |job: &&&Value| text(&job["metadata"]["creationTimestamp"]).to_owned();
-        // The Jobs that a cluster got at the same moment are steps of one release, not runs of one step.
-        let (latest_time, is_history) = (
-            namesakes.iter().map(|job| created(&job)).max(),
-            namesakes.iter().all(|job| is_from_cluster(job)),
-        );
-        let (latest, earlier): (Vec<&Value>, Vec<&Value>) =
-            namesakes.iter().partition(|job| !is_history || Some(created(job)) == latest_time);
-        latest.contains(&job).then(|| NamedJob {
-            job: job.clone(),
-            base_name: if latest.len() == 1 { stem(job) } else { as_label(&words_of(job)) },
-            earlier_runs: earlier.into_iter().map(|job| name(job).to_owned()).collect(),
-        })
-    };
-    jobs.iter().filter_map(name_one).collect()
+    let mut count_by_stem = BTreeMap::<_, usize>::new();
+    for NamedJob { base_name, .. } in &named {
+        *count_by_stem.entry(base_name.clone()).or_default() += 1;
+    }
+    for entry in named.iter_mut().filter(|entry| count_by_stem[&entry.base_name] > 1) {
+        entry.base_name = as_label(&words_of(&entry.job));
+    }
+    named
 }
 
 fn words_of(job: &Value) -> Vec<&str> {
-    let given = job["metadata"]["generateName"].as_str().unwrap_or(name(job));
+    let given =
+        job["metadata"]["generateName"].as_str().filter(|prefix| !prefix.is_empty()).unwrap_or(name(job));
     given.split(['-', '.']).filter(|word| !word.is_empty()).collect()
 }
 

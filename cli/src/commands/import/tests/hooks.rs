@@ -159,7 +159,7 @@ fn a_running_app_gets_the_latest_run_of_its_own_jobs() {
         job["spec"]["selector"] = json!({"matchLabels": labels});
         job["spec"]["template"]["metadata"] = json!({"labels": labels});
         job["spec"]["completions"] = json!(1);
-        pod_of(&mut job)["containers"][0]["args"] = json!([day.to_string()]);
+        pod_of(&mut job)["containers"][0]["workingDir"] = json!(format!("/{day}"));
         job
     };
     let objects = with_shop([
@@ -170,8 +170,9 @@ fn a_running_app_gets_the_latest_run_of_its_own_jobs() {
     ]);
     let options = ImportOptions { running_deployment: Some("shop"), ..ImportOptions::default() };
     let (imported, notes) = import_with(&objects, options);
-    let spec = &imported.apps[0]["spec"];
-    assert_eq!(spec["hooks"], json!({"before": [{"name": "migrate", "args": ["2"]}]}));
+    let (spec, pod) =
+        (&imported.apps[0]["spec"], json!({"containers": [{"name": "app", "workingDir": "/2"}]}));
+    assert_eq!(spec["hooks"], json!({"before": [{"name": "migrate", "podSpec": pod}]}));
     assert_eq!((&spec["patches"], notes.lost.len()), (&Value::Null, 0));
     assert_noted(&notes, "stands for shop-migrate-9 too");
 }
@@ -182,6 +183,7 @@ fn a_job_that_an_api_server_would_refuse_stops_the_import() {
         ("/spec", json!({}), "spec.template.spec.containers is missing or empty"),
         ("/spec/backoffLimit", json!("3"), "write it without quotes"),
         ("/spec/backoffLimit", json!(-1), "spec.backoffLimit must not be negative"),
+        ("/apiVersion", json!("batch/v2"), "only as batch/v1"),
         ("/metadata", json!({"generateName": "Ü-"}), "metadata.name must be"),
         ("/metadata/annotations", json!({"helm.sh/hook-weight": 5}), "put it in quotes"),
     ] {
