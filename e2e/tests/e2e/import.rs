@@ -47,7 +47,7 @@ fn a_chart_is_imported_whole_and_the_api_server_takes_the_result() -> Result<()>
     let release = RELEASE.replace("namespace: books", &format!("namespace: {}", fleet.namespace));
     let (secrets, rest) = (fleet.write_file("secrets.yaml", "")?, fleet.file_path("rest.yaml")?);
 
-    for manifests in [&stock, &release, RELEASE_WITH_HOOKS] {
+    for manifests in [RELEASE_WITH_HOOKS, &stock, &release] {
         let file = fleet.write_file("input.yaml", manifests)?;
         let import = ["import", "-f", &file, "--strict", "--secrets", &secrets, "--rest", &rest];
         let expected = fleet.cli_json(&import)?["items"][0]["spec"].take();
