@@ -12,6 +12,9 @@ pub const BUDGET: &str = "PodDisruptionBudget.policy";
 pub const INGRESS: &str = "Ingress.networking.k8s.io";
 pub const HTTP_ROUTE: &str = "HTTPRoute.gateway.networking.k8s.io";
 
+/// The longest duration that a spec may have.
+const MAX_TIMEOUT_SECONDS: u64 = 87_600 * 3600;
+
 /// Returns an object's type as `Kind.group`, or `Kind` alone in the core group.
 pub fn group_kind(object: &Value) -> String {
     GroupKind::of(object).map(|kind| kind.to_string()).unwrap_or_default()
@@ -73,6 +76,13 @@ pub fn main_container_index(workload: &Value) -> usize {
 
 pub fn main_container(workload: &Value) -> &Value {
     &pod_spec(workload)["containers"][main_container_index(workload)]
+}
+
+/// Returns the `timeout` of a Job's hook in seconds, if the Job or its pod has a deadline.
+pub fn hook_timeout(job: &Value) -> Option<u64> {
+    let deadline =
+        [&job["spec"], pod_spec(job)].iter().find_map(|spec| spec["activeDeadlineSeconds"].as_u64());
+    deadline.map(|seconds| seconds.clamp(1, MAX_TIMEOUT_SECONDS))
 }
 
 pub fn is_dns_label(name: &str) -> bool {

@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use super::{
     context::NamespaceContext,
     diff::{DiffOptions, diff},
-    process::hook_timeout,
 };
 use crate::commands::import::{
     defaults,
-    fields::{DEPLOYMENT, JOB, is_kind, name, retain_entries, take, take_fields, template_path},
+    fields::{
+        DEPLOYMENT, JOB, hook_timeout, is_kind, name, retain_entries, take, take_fields, template_path,
+    },
 };
 
 /// Returns the patch that would make `rendered` equivalent to `wanted`, or `None` if it is already.

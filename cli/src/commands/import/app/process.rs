@@ -7,14 +7,12 @@ use serde_json::{Value, json};
 
 use super::{context::NamespaceContext, workload::MAX_VARIABLES};
 use crate::commands::import::fields::{
-    CRON_JOB, JOB, copy_fields, entries, is_dns_label, is_kind, items, main_container, main_container_index,
-    name, or_null, pod_spec, take, take_fields, take_list, template_path, text, unless,
+    CRON_JOB, JOB, copy_fields, entries, hook_timeout, is_dns_label, is_kind, items, main_container,
+    main_container_index, name, or_null, take, take_fields, take_list, template_path, text, unless,
 };
 
 /// A CronJob's Jobs add 11 characters to its name, and that must fit in a label.
 const MAX_CRON_JOB_NAME: usize = 52;
-/// The longest duration that a spec may have.
-const MAX_TIMEOUT_SECONDS: u64 = 87_600 * 3600;
 const CRON_JOB_FIELDS: [&str; 7] = [
     "schedule",
     "timeZone",
@@ -41,13 +39,6 @@ pub fn list_for<'a>(spec: &'a mut Value, process: &Value, context: &NamespaceCon
     } else {
         &mut spec[if is_kind(process, CRON_JOB) { "cronJobs" } else { "workers" }]
     }
-}
-
-/// Returns the `timeout` of a Job's hook in seconds, if the Job or its pod has a deadline.
-pub fn hook_timeout(job: &Value) -> Option<u64> {
-    let deadline =
-        [&job["spec"], pod_spec(job)].iter().find_map(|spec| spec["activeDeadlineSeconds"].as_u64());
-    deadline.map(|seconds| seconds.clamp(1, MAX_TIMEOUT_SECONDS))
 }
 
 /// Returns the name that a process's entry gives its object.
