@@ -195,8 +195,8 @@ pub struct HookRun {
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: String,
     pub cluster: ClusterName,
-    /// It has the phase `NotStarted` until the hook has passed or failed.
-    pub outcome: HookReport,
+    /// The hook's id and Job. The phase changes only when the run ends, so it is `NotStarted` while the Job runs too.
+    pub report: HookReport,
 }
 
 /// The rollout of the spec's revision.

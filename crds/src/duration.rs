@@ -39,7 +39,8 @@ impl TryFrom<String> for HumanDuration {
         if text.parse::<SignedDuration>().is_ok_and(|duration| duration.is_zero()) {
             return Ok(Self(Duration::ZERO));
         }
-        parse(&text).map(Self)
+        let whole_seconds = parse(&text).map(|duration| Duration::from_secs(duration.as_secs()));
+        whole_seconds.map(Self)
     }
 }
 

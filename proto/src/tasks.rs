@@ -23,7 +23,8 @@ pub struct Tasks {
     /// These run in the same way, once the child set is ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<HookTask>,
-    /// The ids of hooks that must not start any more. The agent reports what became of each.
+    /// The ids of hooks that must not start any more. The agent reports what became of each, so the hub also lists
+    /// a finished hook here to keep seeing its outcome.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub withdrawn: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

@@ -44,6 +44,8 @@ pub(crate) struct NextDecision<'a> {
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
     pub desired: BTreeMap<ClusterName, DesiredSlot>,
     pub tasks: BTreeMap<ClusterName, DesiredTasks>,
+    /// The rollout has not run, so a cluster that is not in `tasks` may keep those that it has.
+    pub keeps_tasks: bool,
     /// The answer to `flotilla rollout check`.
     pub check_run: Option<Box<CheckRun>>,
     pub render_errors: BTreeMap<ClusterName, String>,
@@ -76,6 +78,7 @@ impl<'a> NextDecision<'a> {
             cron_jobs: CronJobOutcome::default(),
             desired: BTreeMap::new(),
             tasks: BTreeMap::new(),
+            keeps_tasks: false,
             check_run: None,
             render_errors: BTreeMap::new(),
             restriction: Restriction::default(),

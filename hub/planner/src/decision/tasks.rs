@@ -15,7 +15,8 @@ impl NextDecision<'_> {
     /// Settles each cluster's tasks, and adds them to the decision's `content`. The children must be rendered first.
     pub(super) fn add_tasks(&mut self, content: &mut Vec<u8>) {
         let AppContext { input, app, spec, .. } = self.context;
-        let mut plans = std::mem::take(&mut self.rollout.tasks);
+        self.keeps_tasks = self.rollout.tasks.is_none();
+        let mut plans = self.rollout.tasks.take().unwrap_or_default();
         let spec = spec.map(|valid| valid.spec);
         self.check_run =
             tasks::plan_check_run(input, &app.metadata, spec, &self.assignments, &mut plans).map(Box::new);
@@ -38,7 +39,7 @@ impl NextDecision<'_> {
         // A cluster that is given no children still gets its tasks, and loses those that have ended.
         for cluster in self.assignments.shares.keys() {
             let has_tasks = || input.live_copy(cluster).and_then(|copy| copy.slot?.tasks).is_some();
-            if self.tasks.contains_key(cluster) || has_tasks() {
+            if self.tasks.contains_key(cluster) || (!self.keeps_tasks && has_tasks()) {
                 self.desired.entry(cluster.clone()).or_insert(DesiredSlot::TasksOnly);
             }
         }
@@ -59,8 +60,8 @@ impl NextDecision<'_> {
         for memory in &mut self.decision.releases.gates {
             let count = memory.runs.len();
             memory.runs.retain(|run| {
-                run.outcome.phase != HookPhase::NotStarted
-                    || !is_confirmed(&run.cluster, &run.outcome.id, &run.outcome.job)
+                run.report.phase != HookPhase::NotStarted
+                    || !is_confirmed(&run.cluster, &run.report.id, &run.report.job)
             });
             if memory.runs.len() < count {
                 self.requeue.schedule(input.now.checked_add(Duration::from_millis(1)).unwrap_or(input.now));

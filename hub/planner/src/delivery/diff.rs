@@ -32,10 +32,23 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
         let tasks = sendable_tasks(next, cluster);
         // New `before` hooks go on their own. The current children may be ones that the agent refuses, and then only the
         // revision that waits for those hooks can mend that.
-        let has_new_hooks = tasks.is_some_and(|tasks| {
-            tasks.plan.before.is_some() && copy.slot.and_then(|slot| slot.tasks) != Some(tasks.id)
+        // Likewise, a cluster that may be given no children must still learn that its hook is withdrawn.
+        let goes_alone = tasks.is_some_and(|tasks| {
+            (tasks.plan.before.is_some() || next.placement.disqualified.contains(cluster))
+                && copy.slot.and_then(|slot| slot.tasks) != Some(tasks.id)
         });
-        let desired = if has_new_hooks { &DesiredSlot::TasksOnly } else { desired };
+        let desired = if goes_alone { &DesiredSlot::TasksOnly } else { desired };
+        if next.keeps_tasks && tasks.is_none() {
+            let state = issuer.compare(
+                desired,
+                held_until,
+                copy.in_flight.or(copy.slot).and_then(|slot| slot.tasks),
+                copy,
+            );
+            if matches!(state, SyncState::InSync | SyncState::InFlight) {
+                return Some(state);
+            }
+        }
         let state = issuer.compare(desired, held_until, tasks.map(|tasks| tasks.id), copy);
         if matches!(state, SyncState::InSync | SyncState::InFlight) {
             return Some(state);

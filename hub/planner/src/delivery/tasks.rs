@@ -14,11 +14,12 @@ use crate::{
 pub(super) fn sendable_tasks<'a>(next: &'a NextDecision, cluster: &ClusterName) -> Option<&'a DesiredTasks> {
     let (input, tasks) = (next.context.input, next.tasks.get(cluster)?);
     let member = input.member(cluster)?;
+    let may_start_tasks =
+        || !next.placement.disqualified.contains(cluster) && input.is_admitted_by(member) == Some(true);
     let may_send = TaskPlan::is_understood_by(member)
         && (next.restriction == Restriction::UnknownCopiesOnly
             || runs_known_copy(input, &next.decision, cluster))
-        && !next.placement.disqualified.contains(cluster)
-        && input.is_admitted_by(member) == Some(true);
+        && (tasks.plan.only_withdraws() || may_start_tasks());
     may_send.then_some(tasks)
 }
 

@@ -24,7 +24,7 @@ pub(crate) use explain::{explain_cluster, why_stuck};
 pub(crate) use failover::is_due as is_failover_due;
 pub use filter::placement_matches;
 use flotilla_crds::{Decision, Request};
-use flotilla_proto::ClusterName;
+use flotilla_proto::{ClusterName, HookPhase};
 use pick::PickMode;
 use selection::Selection;
 
@@ -83,7 +83,13 @@ pub(crate) fn place(
     );
     let leaving: Vec<_> = removals.approved.iter().chain(&removals.held).copied().collect();
     autoscaling::raise_minimums(context, memory, &leaving, &mut selection.wanted);
-    transition::step(context, &selection, &removals, memory, assignments);
+    // Removing a runner would lose its hook's outcome. One that cannot be reached has lost it already.
+    let runs = decision.releases.gates.iter().flat_map(|gates| &gates.runs);
+    let unfinished = runs.filter(|run| run.report.phase == HookPhase::NotStarted).map(|run| &run.cluster);
+    let hook_runners: Vec<_> = unfinished
+        .filter(|cluster| context.input.member(cluster).is_some_and(|member| !member.is_unavailable()))
+        .collect();
+    transition::step(context, &selection, &removals, &hook_runners, memory, assignments);
 
     let is_disqualified = |cluster: &&ClusterName| !context.may_keep_copy(cluster);
     PlacementOutcome {

@@ -8,11 +8,12 @@ use super::{
 };
 use crate::model::{Assignments, RemovalEvent, RemovalState, Share};
 
-/// `assignments` must start out equal to `context.previous`.
+/// `assignments` must start out equal to `context.previous`. A cluster among `hook_runners` is not removed yet.
 pub(super) fn step(
     context: &PlacementContext,
     selection: &Selection,
     removals: &ReviewedRemovals,
+    hook_runners: &[&ClusterName],
     memory: &mut PlacementMemory,
     assignments: &mut Assignments,
 ) {
@@ -34,7 +35,7 @@ pub(super) fn step(
         None => keep_copies(context, selection, &leaving, &lost_arrivals, assignments),
     };
     for cluster in leaving {
-        let is_replaced = !still_needed.contains(&cluster);
+        let is_replaced = !still_needed.contains(&cluster) && !hook_runners.contains(&cluster);
         assignments.step_removal(cluster, RemovalEvent::Unwanted { is_approved: true, is_replaced });
     }
 

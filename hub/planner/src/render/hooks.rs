@@ -4,7 +4,7 @@
 //! then taken out, because an agent must run each once and never repair it.
 
 use flotilla_crds::{Hook, HookTime, Hooks};
-use flotilla_proto::{Digest, GroupKind, label};
+use flotilla_proto::{Digest, GroupKind, annotation, label};
 use serde_json::{Value, json};
 
 use super::builder::ChildBuilder;
@@ -104,6 +104,11 @@ impl ChildBuilder<'_> {
         let mut job = self.object("batch/v1", "Job", &process.object_name, &None, &None);
         job["metadata"]["labels"][label::PROCESS] = json!(hook.name);
         job["metadata"]["labels"][label::HOOK] = when;
+        // The agent reports the first container's exit code, unless this names another.
+        let container_name = hook.container_name.as_deref().unwrap_or(self.spec.container_name());
+        if template["spec"]["containers"][0]["name"] != container_name {
+            job["metadata"]["annotations"][annotation::MAIN_CONTAINER] = json!(container_name);
+        }
         job["spec"] = json!({
             "backoffLimit": retries,
             // This ends a Job whose pod is never scheduled, and so never starts its own deadline.

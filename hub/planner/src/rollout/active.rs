@@ -39,6 +39,10 @@ pub(super) struct ActiveRollout<'a> {
     pub tasks: BTreeMap<ClusterName, TaskPlan>,
     /// For the id of a singleton hook: the groups in which a cluster has its revision. It is filled in when first needed.
     pub groups_with_revision: BTreeMap<String, BTreeSet<String>>,
+    /// Whether a cluster has yet to connect to this leader. It is filled in when first needed.
+    pub awaits_agents: Option<bool>,
+    /// The clusters on which a `before` hook of the revision has started and not ended. They are counted in `busy`.
+    pub running_hooks: BTreeSet<&'a ClusterName>,
     /// Set only while the rollout advances through its stages.
     pub check_rows: Option<Vec<CheckRow>>,
     pub stall: Option<Explanation>,
@@ -80,6 +84,8 @@ impl<'a> ActiveRollout<'a> {
             memories: GateMemories::default(),
             tasks: BTreeMap::new(),
             groups_with_revision: BTreeMap::new(),
+            awaits_agents: None,
+            running_hooks: BTreeSet::new(),
             check_rows: None,
             stall: None,
             restricted: wanted.keys().filter(is_restricted).collect(),

@@ -17,6 +17,8 @@ impl<'a> ActiveRollout<'a> {
     pub(super) fn advance(&mut self) -> (Answer, StageReport) {
         let RolloutContext { input, wanted, strategy, .. } = self.context;
         self.recognise_running_copies();
+        self.adopt_reported_runs();
+        gates::before_hooks::count_running(self);
         self.states = wanted.keys().map(|cluster| (cluster, self.evaluate(cluster))).collect();
         let stages = stages::assign(input, strategy, wanted, self.assignments, &mut self.progress);
 
@@ -27,7 +29,7 @@ impl<'a> ActiveRollout<'a> {
         // The clusters that the stages passed with may all have been replaced since.
         let (answer, mut reached) =
             stopped.unwrap_or_else(|| match gates::some_ready::among(self, &Vec::from_iter(wanted.keys())) {
-                Answer::Open => (gates::after_hooks::check(self), stages.len()),
+                Answer::Open => (gates::after_hooks::run_singletons(self), stages.len()),
                 answer => (answer, stages.len()),
             });
         self.check_rows = Some(self.read_checks());

@@ -1,7 +1,7 @@
 //! Works out the tasks of each cluster, once the rollout has taken its step.
 
 use flotilla_crds::{HookTime, decision::HookRun};
-use flotilla_proto::ClusterName;
+use flotilla_proto::{ClusterName, HookPhase};
 
 use super::{active::ActiveRollout, context::RolloutContext};
 use crate::tasks::{PlannedHook, PlannedHooks};
@@ -16,14 +16,14 @@ impl ActiveRollout<'_> {
                 !is_skipped && (stable_revision == Some(number) || (number == revision && is_progressing));
             let attempt =
                 self.gate_set.all_hooks(number).iter().find(|attempt| attempt.hook.name == run.hook);
-            let HookRun { cluster, outcome, .. } = run.clone();
-            match attempt.filter(|_| is_wanted) {
+            let HookRun { cluster, report, .. } = run.clone();
+            match attempt.filter(|_| is_wanted && wanted.contains_key(&cluster)) {
                 Some(attempt) => {
-                    let planned = PlannedHook { job_name: outcome.job, ..attempt.planned.clone() };
+                    let planned = PlannedHook { job_name: report.job, ..attempt.planned.clone() };
                     let list = if attempt.hook.when == HookTime::Before { &mut before } else { &mut after };
                     list.push((cluster, number, planned));
                 }
-                None => self.tasks.entry(cluster).or_default().withdrawn.push(outcome.id),
+                None => self.tasks.entry(cluster).or_default().withdrawn.push(report.id),
             }
         }
 
@@ -31,7 +31,12 @@ impl ActiveRollout<'_> {
             self.add_hooks(&cluster, number, HookTime::Before, vec![planned]);
         }
         if !self.gate_set.is_empty() {
-            wanted.keys().for_each(|cluster| self.add_tasks_of_assigned_revision(cluster));
+            for cluster in wanted.keys() {
+                self.add_tasks_of_assigned_revision(cluster);
+                if is_progressing && !self.is_updated(cluster) && !self.runs_before_hooks(cluster) {
+                    self.follow_started_hooks(cluster);
+                }
+            }
         }
         for (cluster, number, planned) in after {
             if self.assignments.revision_of(&cluster) == Some(number) && !self.runs_before_hooks(&cluster) {
@@ -42,6 +47,16 @@ impl ActiveRollout<'_> {
 
     pub(super) fn runs_before_hooks(&self, cluster: &ClusterName) -> bool {
         self.tasks.get(cluster).is_some_and(|tasks| tasks.before.is_some())
+    }
+
+    /// Keeps a cluster reporting on the `before` hooks that it started before another gate closed, such as a pause.
+    fn follow_started_hooks(&mut self, cluster: &ClusterName) {
+        let copy = self.context.input.live_copy(cluster);
+        for attempt in self.gate_set.cluster_hooks(self.context.revision, HookTime::Before) {
+            if attempt.report_on(copy).is_some_and(|report| report.phase != HookPhase::NotStarted) {
+                self.tasks.entry(cluster.clone()).or_default().withdrawn.push(attempt.planned.id.clone());
+            }
+        }
     }
 
     /// A cluster keeps these for as long as it has the revision. Its agent remembers which hooks have passed.
@@ -59,7 +74,7 @@ impl ActiveRollout<'_> {
             |when| self.gate_set.cluster_hooks(revision, when).map(|attempt| attempt.planned.clone());
         let (finished, after): (Vec<_>, Vec<_>) =
             (planned(HookTime::Before).map(|hook| hook.id).collect(), planned(HookTime::After).collect());
-        let is_measured = revision == self.context.revision && self.is_verified();
+        let is_measured = revision == self.context.revision && self.needs_verification();
         let checks = self.gate_set.checks.iter().filter(|_| is_measured);
         let checks: Vec<_> = checks.flat_map(|attempt| attempt.task(cluster, &member.labels)).collect();
 

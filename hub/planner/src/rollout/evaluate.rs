@@ -18,7 +18,15 @@ impl ActiveRollout<'_> {
     pub(super) fn evaluate(&mut self, cluster: &ClusterName) -> UpdateState {
         let RolloutContext { input, spec, requeue, .. } = self.context;
         let state = self.observe(cluster);
-        self.busy += usize::from(matches!(state, UpdateState::Verifying(_)));
+        // A cluster that is reconnecting may not have passed its hooks and checks yet.
+        let may_be_verifying = || {
+            state == UpdateState::Reconnecting
+                && !self.gate_set.is_empty()
+                && self.needs_verification()
+                && self.is_updated(cluster)
+                && !self.unready.contains_key(cluster)
+        };
+        self.busy += usize::from(matches!(state, UpdateState::Verifying(_)) || may_be_verifying());
         if state == UpdateState::Pending && self.is_still_updating(cluster) {
             return state;
         }
@@ -107,7 +115,7 @@ impl ActiveRollout<'_> {
             // An agent starts no hook during a hold, but goes on measuring.
             UpdateState::Pending
             | UpdateState::Updating
-            | UpdateState::Verifying(Verification { state: None, .. }) => {
+            | UpdateState::Verifying(Verification { check_state: None, .. }) => {
                 holds.active_until(input, cluster).map_or(state, UpdateState::Held)
             }
             _ => state,

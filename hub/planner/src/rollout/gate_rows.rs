@@ -10,7 +10,7 @@ use flotilla_proto::{ClusterName, HookPhase, HookReport};
 use super::{
     active::ActiveRollout,
     context::RolloutContext,
-    gate_memory::{is_silent, is_unfinished},
+    gate_memory::{has_unknown_outcome, is_unfinished},
     gates::ability,
     verify::Verdict,
 };
@@ -87,8 +87,12 @@ impl ActiveRollout<'_> {
         };
         for run in self.memories.runs_of(revision, attempt.hook.name) {
             let copy = input.live_copy(&run.cluster).filter(|_| is_unfinished(run));
-            let report = copy.and_then(|copy| copy.hook(&run.outcome.id, &run.outcome.job));
-            add(&run.cluster, report.unwrap_or(&run.outcome), is_silent(run, input, self.assignments));
+            let report = copy.and_then(|copy| copy.hook(&run.report.id, &run.report.job));
+            add(
+                &run.cluster,
+                report.unwrap_or(&run.report),
+                has_unknown_outcome(run, input, self.assignments),
+            );
         }
         for cluster in wanted.keys().filter(|_| !attempt.hook.scope.is_singleton()) {
             let never_runs = |report: &&HookReport| {
@@ -101,7 +105,7 @@ impl ActiveRollout<'_> {
                 add(cluster, report, false);
             }
         }
-        if rows.is_empty() && phase == RolloutPhase::Progressing && self.is_verified() {
+        if rows.is_empty() && phase == RolloutPhase::Progressing && self.needs_verification() {
             return vec![blank(HookState::Waiting)];
         }
         rows.into_values().collect()
@@ -109,7 +113,7 @@ impl ActiveRollout<'_> {
 
     /// Returns each check's worst reading. It must be called before a rollback takes the revision off the clusters.
     pub(super) fn read_checks(&self) -> Vec<CheckRow> {
-        let in_spec = self.context.strategy.checks.iter().flatten().filter(|_| self.is_verified());
+        let in_spec = self.context.strategy.checks.iter().flatten().filter(|_| self.needs_verification());
         let to_row =
             |name: &String| match self.gate_set.checks.iter().find(|attempt| attempt.check.name == *name) {
                 Some(attempt) => {
@@ -147,7 +151,7 @@ impl ActiveRollout<'_> {
             if let Some(wait) = self.waits.get(cluster).filter(|wait| wait.reason == Reason::HookFailed) {
                 return Some((State::Failed, Explanation::new(wait.reason, &wait.message)));
             }
-            if !self.is_updated(cluster) || !self.is_verified() {
+            if !self.is_updated(cluster) || !self.needs_verification() {
                 return Some((
                     State::Failed,
                     self.after_hook_failure(cluster, self.assignments.revision_of(cluster)?)?,

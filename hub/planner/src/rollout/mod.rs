@@ -58,8 +58,8 @@ pub(crate) struct RolloutOutcome {
     pub unready: Vec<(Timestamp, Vec<ClusterName>)>,
     /// Those of them whose deadline has not passed.
     pub within_deadline: BTreeSet<ClusterName>,
-    /// The hooks and checks that each cluster is to have.
-    pub tasks: BTreeMap<ClusterName, TaskPlan>,
+    /// The hooks and checks that each cluster is to have. `None` leaves every cluster with those that it has.
+    pub tasks: Option<BTreeMap<ClusterName, TaskPlan>>,
     /// The clusters that a hook or a check keeps from being Ready.
     pub gate_states: BTreeMap<ClusterName, (State, Explanation)>,
     /// Why a hook needs the user to act.
@@ -104,9 +104,8 @@ pub(crate) fn roll_out(
     }
 
     let ActiveRollout { progress, unready, waits, memories, tasks, stall, .. } = rollout;
-    let has_failed = |revision| decision.releases.failed.iter().any(|failure| failure.revision == revision);
-    decision.releases.gates =
-        memories.into_stored([Some(context.revision), context.stable_revision], has_failed, assignments);
+    let current = [Some(context.revision), context.stable_revision];
+    decision.releases.gates = memories.into_stored(current, &decision.releases.were_stable, assignments);
     decision.releases.progress = Some(RolloutProgress { unready: stored_timers, ..progress });
     let deadline = timeouts::deadline(context.spec);
     let within_deadline = unready.iter().filter(|(_, since)| context.input.now < deadline.after(**since));
@@ -115,7 +114,7 @@ pub(crate) fn roll_out(
         waits,
         within_deadline: within_deadline.map(|(cluster, _)| cluster.clone()).collect(),
         unready: group_by_value(&unready).collect(),
-        tasks,
+        tasks: (!is_frozen).then_some(tasks),
         gate_states,
         stall,
     }

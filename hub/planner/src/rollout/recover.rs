@@ -61,12 +61,12 @@ impl ActiveRollout<'_> {
     /// Gives a cluster a revision without asking any gate but the `before` hooks.
     fn assign_after_hooks(&mut self, cluster: &ClusterName, revision: i64) {
         if !self.context.wanted.contains_key(cluster)
-            && !before_hooks::owed(self, cluster, revision).is_empty()
+            && !before_hooks::required(self, cluster, revision).is_empty()
         {
             return;
         }
         let obstacle = ability::obstacle_to_hooks(self, cluster, revision).map(ClusterWait::because);
-        match obstacle.or_else(|| before_hooks::check_cluster(self, cluster, revision)) {
+        match obstacle.or_else(|| before_hooks::run_for_cluster(self, cluster, revision)) {
             Some(wait) => _ = self.waits.insert(cluster.clone(), wait),
             None => self.assign(cluster, revision),
         }
@@ -88,9 +88,9 @@ impl ActiveRollout<'_> {
             if allows_moves
                 && self.has_no_revision(cluster)
                 && self.assignments.arriving.contains(cluster)
-                && before_hooks::have_all_passed(self, cluster, revision)
+                && before_hooks::have_singletons_passed(self, cluster, revision)
             {
-                self.assign(cluster, revision);
+                self.assign_after_hooks(cluster, revision);
             } else if !self.is_updated(cluster) {
                 self.waits.insert(
                     cluster.clone(),

@@ -12,7 +12,7 @@ use flotilla_proto::ClusterName;
 use super::{
     active::ActiveRollout,
     context::RolloutContext,
-    gate_memory::{GateMemories, is_silent},
+    gate_memory::{GateMemories, has_unknown_outcome},
     state::RolloutState,
 };
 use crate::{
@@ -75,8 +75,9 @@ fn retry_or_skip(
             .retry(BTreeSet::from_iter(of_spec.into_iter().chain(context.stable_revision.filter(has_hooks))));
     }
     let is_skipped = |hook: &String| matches!(&skipped, Some(SkippedGate::Hook(name)) if name == hook);
-    memories
-        .forget_runs(|run| (is_retry || is_skipped(&run.hook)) && is_silent(run, context.input, assignments));
+    memories.forget_runs(|run| {
+        (is_retry || is_skipped(&run.hook)) && has_unknown_outcome(run, context.input, assignments)
+    });
     let Some(gate) = skipped else { return is_retry };
     memories.entry(context.revision).skipped.insert(gate);
     true

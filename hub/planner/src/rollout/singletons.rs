@@ -9,9 +9,14 @@ use flotilla_proto::{ClusterName, HookPhase, HookReport};
 use super::{
     active::ActiveRollout,
     answer::ClusterWait,
-    gate_memory::{MAX_RUNS, is_silent, is_unfinished},
+    context::RolloutContext,
+    gate_memory::{MAX_RUNS, has_unknown_outcome, is_unfinished},
 };
-use crate::{format::command, model::Explanation, tasks::HookAttempt};
+use crate::{
+    format::command,
+    model::{ConnectionState, Explanation, MemberState},
+    tasks::HookAttempt,
+};
 
 impl ActiveRollout<'_> {
     /// Returns the cluster's group for a hook, or `None` if it lacks the hook's label.
@@ -28,6 +33,47 @@ impl ActiveRollout<'_> {
         self.memories.runs_of(revision, attempt.hook.name).find(|run| run.group == group)
     }
 
+    /// Stores the runs that agents report and this hub has no record of, as after a restore.
+    pub(super) fn adopt_reported_runs(&mut self) {
+        let RolloutContext { input, revision, wanted, .. } = *self.context;
+        let hooks = self.gate_set.all_hooks(revision).iter();
+        for attempt in hooks.filter(|attempt| attempt.hook.scope.is_singleton() && !attempt.is_skipped) {
+            for cluster in wanted.keys() {
+                if let Some(report) = attempt.report_on(input.live_copy(cluster))
+                    && matches!(report.phase, HookPhase::Running | HookPhase::Passed)
+                    && input.member(cluster).is_some_and(MemberState::is_available)
+                    && let Some(group) = self.group_of(attempt, cluster)
+                    && self
+                        .memories
+                        .runs_of(revision, attempt.hook.name)
+                        .all(|run| run.group != group && run.cluster != *cluster)
+                    && self.memories.entry(revision).runs.len() < MAX_RUNS
+                {
+                    let phase = if report.phase == HookPhase::Passed {
+                        HookPhase::Passed
+                    } else {
+                        HookPhase::NotStarted
+                    };
+                    let report = HookReport { phase, message: String::new(), ..report.clone() };
+                    let run =
+                        HookRun { hook: attempt.hook.name.into(), group, cluster: cluster.clone(), report };
+                    self.memories.entry(revision).runs.push(run);
+                }
+            }
+        }
+    }
+
+    /// Returns whether a cluster of the app has yet to connect to this leader for the first time.
+    fn may_find_more_runs(&mut self) -> bool {
+        let RolloutContext { input, wanted, .. } = *self.context;
+        let is_expected = |member: &MemberState| {
+            !member.history.has_connected && member.connection == ConnectionState::Reconnecting
+        };
+        *self.awaits_agents.get_or_insert_with(|| {
+            wanted.keys().any(|cluster| input.member(cluster).is_some_and(is_expected))
+        })
+    }
+
     /// Makes the cluster the runner, unless its group has one. Returns what the group waits for, or `None` if the hook
     /// has passed.
     pub(super) fn run_once(
@@ -41,6 +87,13 @@ impl ActiveRollout<'_> {
             if let Some(wait) = self.wait_for_other_run(revision, |_| true) {
                 return Some(wait);
             }
+            if self.may_find_more_runs() {
+                let message = format!(
+                    "waits for the agents to connect, since one may have run the hook {}",
+                    attempt.hook.name
+                );
+                return Some(ClusterWait::new(Reason::AwaitingHook, message));
+            }
             let runs = &mut self.memories.entry(revision).runs;
             if runs.len() >= MAX_RUNS {
                 let message = format!(
@@ -50,7 +103,7 @@ impl ActiveRollout<'_> {
                 self.stall = Some(Explanation::new(Reason::InvalidSpec, &message));
                 return Some(ClusterWait::new(Reason::AwaitingHook, message));
             }
-            let outcome = HookReport {
+            let report = HookReport {
                 id: attempt.planned.id.clone(),
                 job: attempt.planned.job_name.clone(),
                 phase: HookPhase::NotStarted,
@@ -61,15 +114,15 @@ impl ActiveRollout<'_> {
                 hook: attempt.hook.name.into(),
                 group: group.clone(),
                 cluster: cluster.clone(),
-                outcome,
+                report,
             });
         }
         let run = self.run_of(revision, attempt, &group)?.clone();
         if is_unfinished(&run) {
             return Some(self.wait_for_run(&run, format!("the hook {}", run.hook)));
         }
-        (run.outcome.phase == HookPhase::Failed).then(|| {
-            let message = format!("on {}, {}", run.cluster, attempt.describe_failure(&run.outcome));
+        (run.report.phase == HookPhase::Failed).then(|| {
+            let message = format!("on {}, {}", run.cluster, attempt.describe_failure(&run.report));
             ClusterWait::new(Reason::HookFailed, message)
         })
     }
@@ -90,17 +143,21 @@ impl ActiveRollout<'_> {
 
     /// Stalls the app if the run's cluster has gone silent. `what` names the hook.
     pub(super) fn wait_for_run(&mut self, run: &HookRun, what: String) -> ClusterWait {
-        let (input, HookRun { cluster, outcome, .. }) = (self.context.input, run);
-        if !is_silent(run, input, self.assignments) {
-            let detail = self.hook_detail(cluster, &outcome.id, &outcome.job);
+        let (input, HookRun { cluster, report, .. }) = (self.context.input, run);
+        if !has_unknown_outcome(run, input, self.assignments) {
+            let detail = self.hook_detail(cluster, &report.id, &report.job);
             return ClusterWait::new(Reason::AwaitingHook, format!("waits for {what} on {cluster}{detail}"));
         }
+        // A skip is always for the spec's revision, so it must not be suggested for another's hook.
+        let mut hooks_of_spec = self.gate_set.all_hooks(self.context.revision).iter();
+        let is_of_spec = hooks_of_spec.any(|attempt| attempt.planned.id == report.id);
+        let or_skip =
+            if is_of_spec { format!(" or {}", command("rollout skip", input.id)) } else { String::new() };
         let message = format!(
             "the outcome of {what} is unknown, because {cluster} went silent or left while it had the Job {}; bring it \
-             back, or make sure that the Job has ended and run {} or {}",
-            outcome.job,
+             back, or make sure that the Job has ended and run {}{or_skip}",
+            report.job,
             command("rollout retry", input.id),
-            command("rollout skip", input.id),
         );
         self.stall = Some(Explanation::new(Reason::HookOutcomeUnknown, message));
         ClusterWait::new(

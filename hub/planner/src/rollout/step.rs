@@ -70,7 +70,7 @@ impl ActiveRollout<'_> {
         let has_recovered = |cluster| match self.observe(cluster) {
             _ if !wanted.contains_key(cluster) => true,
             // With `before` hooks, a cluster can fail to render before it is given the revision.
-            UpdateState::Pending => !before_hooks::owed(self, cluster, revision).is_empty(),
+            UpdateState::Pending => !before_hooks::required(self, cluster, revision).is_empty(),
             state => state == UpdateState::Ready,
         };
         let may_resume = failure.as_ref().is_some_and(|failure| {

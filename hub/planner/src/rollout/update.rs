@@ -12,7 +12,7 @@ impl ActiveRollout<'_> {
         let Some(member) = input.member(cluster) else { return false };
         let update = ClusterUpdate { cluster, member, revision, max_concurrent };
         let wait = gates::BEFORE_CLUSTER.iter().find_map(|gate| gate(self, &update));
-        if let Some(wait) = wait.or_else(|| gates::before_hooks::check_cluster(self, cluster, revision)) {
+        if let Some(wait) = wait.or_else(|| gates::before_hooks::run_for_cluster(self, cluster, revision)) {
             self.waits.insert(cluster.clone(), wait);
             return false;
         }

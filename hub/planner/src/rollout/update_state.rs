@@ -32,23 +32,23 @@ pub(super) struct Verification {
     /// Empty, or starts with a colon.
     pub detail: String,
     /// `None` for a hook.
-    pub state: Option<CheckState>,
+    pub check_state: Option<CheckState>,
     /// The check has had only errors for as long as the rollout's deadline.
     pub is_overdue: bool,
 }
 
 impl Verification {
     pub fn gate(&self) -> Gate {
-        if self.state.is_some() { Gate::Check } else { Gate::Hook }
+        if self.check_state.is_some() { Gate::Check } else { Gate::Hook }
     }
 
     /// A soak needs readings throughout, but goes on through the bad ones that `failureLimit` allows.
     pub fn restarts_soak(&self) -> bool {
-        self.state != Some(CheckState::OutOfBounds)
+        self.check_state != Some(CheckState::OutOfBounds)
     }
 
     pub fn explain(&self) -> Explanation {
-        let reason = if self.state.is_some() { Reason::AwaitingCheck } else { Reason::AwaitingHook };
+        let reason = if self.check_state.is_some() { Reason::AwaitingCheck } else { Reason::AwaitingHook };
         Explanation::new(reason, format!("waits for {}{}", self.subject, self.detail))
     }
 }

@@ -19,7 +19,7 @@ pub(super) enum Verdict {
 
 impl ActiveRollout<'_> {
     /// Returns whether the revision has to pass `after` hooks and checks. One that has been stable does not.
-    pub(super) fn is_verified(&self) -> bool {
+    pub(super) fn needs_verification(&self) -> bool {
         self.context.stable_revision != Some(self.context.revision)
             && !self.progress.is_return
             && self.progress.changes_something
@@ -31,7 +31,7 @@ impl ActiveRollout<'_> {
             return Verdict::Passed;
         };
         // A preview knows only the cluster's row, which is Ready only after this has passed.
-        if self.gate_set.is_empty() || !self.is_verified() || copy.is_from_status {
+        if self.gate_set.is_empty() || !self.needs_verification() || copy.is_from_status {
             return Verdict::Passed;
         }
         if let Some(failure) = self.after_hook_failure(cluster, revision) {
@@ -51,7 +51,7 @@ impl ActiveRollout<'_> {
                 waits.push(Verification {
                     subject: format!("the hook {}", attempt.hook.name),
                     detail: self.hook_detail(cluster, &attempt.planned.id, &attempt.planned.job_name),
-                    state: None,
+                    check_state: None,
                     is_overdue: false,
                 });
             }
@@ -71,12 +71,12 @@ impl ActiveRollout<'_> {
                 state => {
                     let is_overdue = state == CheckState::Error
                         && reading.error_seconds >= timeouts::deadline(spec).0.as_secs();
-                    waits.push(Verification { subject, detail, state: Some(state), is_overdue });
+                    waits.push(Verification { subject, detail, check_state: Some(state), is_overdue });
                 }
             }
         }
         // The wait that is reported must be one that restarts the soak, if there is such a one.
-        let rank = |wait: &Verification| (!wait.is_overdue, !wait.restarts_soak(), wait.state);
+        let rank = |wait: &Verification| (!wait.is_overdue, !wait.restarts_soak(), wait.check_state);
         waits.into_iter().min_by_key(rank).map_or(Verdict::Passed, Verdict::Waiting)
     }
 
@@ -87,8 +87,8 @@ impl ActiveRollout<'_> {
                 return attempt.failure_on(self.context.input.live_copy(cluster));
             }
             let mut runs = self.memories.runs_of(revision, attempt.hook.name);
-            let run = runs.find(|run| run.cluster == *cluster && run.outcome.phase == HookPhase::Failed)?;
-            Some(attempt.describe_failure(&run.outcome))
+            let run = runs.find(|run| run.cluster == *cluster && run.report.phase == HookPhase::Failed)?;
+            Some(attempt.describe_failure(&run.report))
         });
         failure.map(|message| Explanation::new(Reason::HookFailed, message))
     }

@@ -53,9 +53,10 @@ pub fn rollout_completion(spec: &WebAppSpec, status: &WebAppStatus) -> RolloutCo
     RolloutCompletion::Complete { skipped }
 }
 
-/// A cluster that waits for a window or a hold is not worth waiting for, but one that waits for its turn is.
+/// A cluster that waits for a window or a hold is not worth waiting for, but one that waits for its turn or a hook is.
 fn will_update_soon(row: &ClusterRow) -> bool {
-    let is_short_wait =
-        [Reason::AwaitingAgent, Reason::AwaitingTurn].iter().any(|reason| reason.as_ref() == row.reason);
+    let is_short_wait = [Reason::AwaitingAgent, Reason::AwaitingTurn, Reason::AwaitingHook]
+        .iter()
+        .any(|reason| reason.as_ref() == row.reason);
     row.state == State::Progressing || (row.state == State::Pending && is_short_wait)
 }

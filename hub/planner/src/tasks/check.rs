@@ -6,7 +6,7 @@ use flotilla_crds::{Check, blocks::StringMap, duration::HumanDuration};
 use flotilla_proto::{CheckReport, CheckTask, ClusterName, Digest};
 use serde_json::json;
 
-use super::{query, reading::Reading};
+use super::{check_result::CheckResult, query};
 use crate::{model::AppCopy, revision::variables};
 
 const DEFAULT_DELAY_SECONDS: u64 = 60;
@@ -50,10 +50,10 @@ impl<'a> CheckAttempt<'a> {
     }
 
     /// Judges what a copy has reported for this check.
-    pub fn read(&self, cluster: &ClusterName, labels: &StringMap, copy: &AppCopy) -> Reading {
+    pub fn read(&self, cluster: &ClusterName, labels: &StringMap, copy: &AppCopy) -> CheckResult {
         match self.task(cluster, labels) {
-            Ok(task) => Reading::judge(self.check, copy.check(&task.id), task),
-            Err(error) => Reading::unavailable(error),
+            Ok(task) => CheckResult::judge(self.check, copy.check(&task.id), task),
+            Err(error) => CheckResult::unavailable(error),
         }
     }
 }

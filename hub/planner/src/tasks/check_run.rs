@@ -1,6 +1,6 @@
 //! Runs an app's queries once on its clusters, for `flotilla rollout check`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{Check, CheckRequest, CheckRow, CheckRun, CheckState, WebAppSpec};
 use flotilla_proto::{ClusterName, QueryTask, capability, truncate_message};
@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::{
     check::{CheckAttempt, validate},
+    check_result::CheckResult,
     plan::TaskPlan,
-    reading::Reading,
 };
 use crate::{
     model::{Assignments, ReconcileInput},
@@ -48,7 +48,8 @@ pub(crate) fn plan(
     // Each has one reading, so the first bad one is reported as such rather than as a failure.
     let checks: Vec<_> = checks.iter().map(|check| Check { failure_limit: None, ..check.clone() }).collect();
     let attempts: Vec<_> = checks.iter().map(|check| CheckAttempt::new(check, &request.id, None)).collect();
-    let is_asked = |cluster: &&ClusterName| request.clusters.is_empty() || request.clusters.contains(cluster);
+    let named = BTreeSet::from_iter(&request.clusters);
+    let is_asked = |cluster: &&ClusterName| named.is_empty() || named.contains(cluster);
     let mut rows = Vec::new();
     for cluster in assignments.shares.keys().filter(is_asked) {
         let Some(member) = input.member(cluster) else { continue };
@@ -61,8 +62,8 @@ pub(crate) fn plan(
             .find(|name| !member.capabilities.contains(*name));
         for attempt in &attempts {
             let reading = match (input.live_copy(cluster), lacks) {
-                (None, _) => Reading::unavailable("the cluster is not connected".into()),
-                (_, Some(name)) => Reading::unavailable(explain_missing_capability(name).message),
+                (None, _) => CheckResult::unavailable("the cluster is not connected".into()),
+                (_, Some(name)) => CheckResult::unavailable(explain_missing_capability(name).message),
                 (Some(copy), None) => attempt.read(cluster, &member.labels, copy),
             };
             rows.push(reading.into_row(attempt.check, cluster));

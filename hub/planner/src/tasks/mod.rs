@@ -3,11 +3,11 @@
 //! `rollout` decides which cluster gets which task, and when.
 
 mod check;
+mod check_result;
 mod check_run;
 mod hook;
 mod plan;
 mod query;
-mod reading;
 
 pub(crate) use check::{CheckAttempt, validate as validate_checks};
 pub(crate) use check_run::plan as plan_check_run;

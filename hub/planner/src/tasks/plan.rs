@@ -43,6 +43,11 @@ impl TaskPlan {
         Digest::of(json!([before, self.is_install, after, self.withdrawn, ids]).to_string()).into()
     }
 
+    /// Returns whether the tasks would start nothing on the cluster.
+    pub fn only_withdraws(&self) -> bool {
+        self.before.is_none() && self.after.is_none() && self.checks.is_empty() && self.queries.is_empty()
+    }
+
     /// Returns whether the member's agent records tasks. One that does not would never echo their id.
     pub fn is_understood_by(member: &MemberState) -> bool {
         [capability::HOOKS, capability::CHECKS].iter().any(|name| member.capabilities.contains(*name))

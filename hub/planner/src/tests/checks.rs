@@ -127,6 +127,8 @@ fn a_cluster_that_waits_for_a_check_counts_against_max_concurrent() {
     model.settle();
     model.measure("b", 0.0);
     assert_eq!(model.tags(), "2 2 1");
+    model.set_connection("a", crate::ConnectionState::Reconnecting);
+    assert_eq!(after(&mut model, 1), "2 2 1");
 }
 
 #[test]

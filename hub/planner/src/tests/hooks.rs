@@ -4,7 +4,7 @@ use flotilla_crds::{Gate, HookState, Request, RolloutPhase, SkippedGate};
 use serde_json::{Value, json};
 
 use super::hub_model::{HubModel, NOTHING, UNREACHABLE, cluster_name};
-use crate::ConnectionState::Connected;
+use crate::ConnectionState::{Connected, Reconnecting};
 
 const FLEET: [&str; 3] = ["a", "b", "c"];
 
@@ -319,4 +319,90 @@ fn spelling_out_a_default_makes_no_revision_and_a_clash_of_names_is_refused() {
     assert_eq!(model.preview().revision, 2);
     model.apply(json!({"hooks": migrate(), "workers": [{"name": "migrate"}]}));
     assert!(model.review().unwrap_err().starts_with("spec.hooks.before[migrate]: another hook, a worker"));
+}
+
+#[test]
+fn a_restored_hub_finds_the_migration_that_is_running_and_starts_no_other() {
+    let mut model = HubModel::running(&FLEET, json!({}));
+    let backup = (model.app.clone(), model.revisions.clone());
+    model.apply(spec("2", migrate()));
+    model.settle();
+
+    (model.app, model.revisions) = backup;
+    model.restart_hub();
+    model.set_connection("b", Reconnecting);
+    model.member("b").history.has_connected = false;
+    model.apply(json!({"image": "shop:2", "hooks": migrate()}));
+    model.settle();
+    model.set_connection("b", Connected);
+    model.settle();
+    model.end_hook("b", 0);
+    assert_eq!((model.jobs(), model.tags()), (vec!["b shop-migrate-r2-1".into()], "2 2 2".into()));
+}
+
+#[test]
+fn a_passed_migration_is_remembered_while_other_revisions_come_and_go() {
+    let mut model = releasing(json!({"before": [{"name": "migrate"}], "after": [{"name": "smoke"}]}));
+    model.end_hook("b", 0);
+    model.end_hook("b", 1);
+    model.apply(json!({}));
+    model.settle();
+    model.apply(
+        json!({"image": "shop:2", "hooks": {"before": [{"name": "migrate"}], "after": [{"name": "smoke"}]}}),
+    );
+    model.settle();
+    retry(&mut model);
+    assert_eq!(model.tags(), "2 2 2");
+    assert_eq!(model.jobs().iter().filter(|job| job.contains("migrate")).count(), 1);
+}
+
+#[test]
+fn a_runner_leaves_the_app_only_once_its_hook_has_ended() {
+    let mut model = HubModel::running(&FLEET, json!({}));
+    model.apply(json!({"image": "shop:2", "hooks": migrate()}));
+    model.settle();
+    model.apply(json!({"image": "shop:2", "hooks": migrate(), "placement": {"clusters": ["b", "c"]}}));
+    model.settle();
+    assert_eq!(model.tags(), "1 1 1");
+    model.end_hook("a", 0);
+    assert_eq!((model.tags(), model.jobs().len(), model.reason()), ("2 2".into(), 1, "Ready"));
+}
+
+#[test]
+fn a_running_hook_keeps_its_turn_and_its_failure_is_seen_through_a_pause_or_an_invalid_spec() {
+    let one_by_one = |extra: Value| {
+        let mut spec = json!({"image": "shop:2", "hooks": {"before": [{"name": "migrate", "per": "Cluster"}]}, "rollout": {"maxConcurrent": 1}});
+        spec.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap());
+        spec
+    };
+    let mut model = HubModel::running(&FLEET, json!({}));
+    let hold = json!({"holds": [{"cluster": "a", "until": "2028-01-01T00:00:00Z"}]});
+    for extra in [hold, json!({})] {
+        model.apply(one_by_one(extra));
+        model.settle();
+    }
+    assert_eq!(model.jobs(), ["b shop-migrate-r2-1"]);
+    model.apply(one_by_one(json!({"workers": [{"name": "migrate"}]})));
+    assert_eq!((model.settle(), model.reason()), (vec![], "InvalidSpec"));
+    model.apply(one_by_one(json!({"rollout": {"paused": true}})));
+    model.settle();
+    model.end_hook("b", 1);
+    assert_eq!(model.reason(), "RolledBack");
+}
+
+#[test]
+fn a_cluster_that_moves_to_another_group_does_not_stand_in_for_its_migration() {
+    let mut model = HubModel::running(&FLEET, json!({}));
+    for (cluster, region) in [("a", "us"), ("b", "eu"), ("c", "us")] {
+        model.member(cluster).labels.insert("region".into(), region.into());
+    }
+    let mut soaking = spec("2", json!({"before": [{"name": "migrate", "perLabel": "region"}]}));
+    soaking["rollout"]["stages"][0]["soak"] = json!("1m");
+    model.apply(soaking);
+    model.settle();
+    model.end_hook("b", 0);
+    model.member("b").labels.insert("region".into(), "us".into());
+    model.wait(61);
+    model.settle();
+    assert_eq!((model.tags(), model.jobs().len()), ("1 2 1".into(), 2));
 }

@@ -1,6 +1,6 @@
 //! A model of what an agent does with its tasks. Hooks end, and readings arrive, only when a test says so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_proto::{CheckReport, HookPhase, HookReport, HookTask, Number, Sample, Tasks};
 
@@ -33,6 +33,8 @@ impl TaskModel {
             message: String::new(),
         };
         let hook_ids = before.iter().chain(&after).map(|hook| &hook.id).chain(&withdrawn);
+        let running = self.runs.values().filter(|run| run.phase == HookPhase::Running).map(|run| &run.id);
+        let hook_ids = BTreeSet::from_iter(hook_ids.chain(running)).into_iter();
         let hooks =
             hook_ids.map(|id| self.runs.get(id).cloned().unwrap_or_else(|| not_started(id))).collect();
 

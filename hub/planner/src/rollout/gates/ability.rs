@@ -39,7 +39,7 @@ pub(in crate::rollout) fn obstacle_to_hooks(
     revision: i64,
 ) -> Option<Explanation> {
     let context = rollout.context;
-    if before_hooks::owed(rollout, cluster, revision).is_empty() {
+    if before_hooks::required(rollout, cluster, revision).is_empty() {
         return None;
     }
     if rollout.restricted.contains(cluster) {
@@ -79,7 +79,7 @@ pub(in crate::rollout) fn missing_for_checks(
     {
         return None;
     }
-    let needed = [Some(capability::CHECKS), rollout.is_verified().then_some(capability::PROMETHEUS)];
+    let needed = [Some(capability::CHECKS), rollout.needs_verification().then_some(capability::PROMETHEUS)];
     needed.into_iter().flatten().find(|name| !member.capabilities.contains(*name))
 }
 

@@ -4,15 +4,19 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{Gate, HookTime, condition::Reason};
-use flotilla_proto::HookPhase;
 
-use crate::rollout::{active::ActiveRollout, answer::Answer, update_state::UpdateState};
+use crate::rollout::{
+    active::ActiveRollout,
+    answer::{Answer, StageFailure},
+    update_state::UpdateState,
+};
 
-pub(in crate::rollout) fn check(rollout: &mut ActiveRollout) -> Answer {
+/// Starts each such hook in turn. One failure fails the revision, since no other cluster's run could outweigh it.
+pub(in crate::rollout) fn run_singletons(rollout: &mut ActiveRollout) -> Answer {
     let revision = rollout.context.revision;
     let hooks = rollout.gate_set.hooks(revision, HookTime::After);
-    let is_verified = rollout.is_verified();
-    for attempt in hooks.filter(|attempt| is_verified && attempt.hook.scope.is_singleton()) {
+    let needs_verification = rollout.needs_verification();
+    for attempt in hooks.filter(|attempt| needs_verification && attempt.hook.scope.is_singleton()) {
         // A group whose runner is no longer Ready still waits for that run.
         let runs = rollout.memories.runs_of(revision, attempt.hook.name);
         let mut runners: BTreeMap<_, _> = runs.map(|run| (run.group.clone(), run.cluster.clone())).collect();
@@ -25,16 +29,12 @@ pub(in crate::rollout) fn check(rollout: &mut ActiveRollout) -> Answer {
             .into_iter()
             .filter_map(|(group, cluster)| rollout.run_once(revision, attempt, group, &cluster))
             .collect();
-        if let Some(wait) = waits.into_iter().find(|wait| wait.reason != Reason::HookFailed) {
-            return Answer::wait(Gate::Hook, None, wait.message);
-        }
-        // A failure has already counted against its cluster. If `maxFailures` allowed it, the later hooks do not run.
-        if rollout
-            .memories
-            .runs_of(revision, attempt.hook.name)
-            .any(|run| run.outcome.phase == HookPhase::Failed)
-        {
-            break;
+        match waits.into_iter().min_by_key(|wait| wait.reason != Reason::HookFailed) {
+            Some(wait) if wait.reason == Reason::HookFailed => {
+                return Answer::Fail(StageFailure::new(Vec::new(), format!("failed {}", wait.message)));
+            }
+            Some(wait) => return Answer::wait(Gate::Hook, None, wait.message),
+            None => {}
         }
     }
     Answer::Open

@@ -9,7 +9,7 @@ use crate::{
     rollout::{
         active::ActiveRollout,
         answer::{Answer, ClusterWait, StageFailure},
-        gate_memory::is_silent,
+        gate_memory::has_unknown_outcome,
         stages::CurrentStage,
     },
     tasks::HookAttempt,
@@ -19,7 +19,7 @@ use crate::{
 ///
 /// Going back to a revision that was stable runs none. A cluster that is new to such a revision runs all but those that
 /// ran for the whole fleet.
-pub(in crate::rollout) fn owed<'a>(
+pub(in crate::rollout) fn required<'a>(
     rollout: &ActiveRollout<'a>,
     cluster: &ClusterName,
     revision: i64,
@@ -34,14 +34,14 @@ pub(in crate::rollout) fn owed<'a>(
 }
 
 /// Unlike the other cluster gates, this one also starts what it waits for. So it is asked last.
-pub(in crate::rollout) fn check_cluster(
+pub(in crate::rollout) fn run_for_cluster(
     rollout: &mut ActiveRollout,
     cluster: &ClusterName,
     revision: i64,
 ) -> Option<ClusterWait> {
     let input = rollout.context.input;
     let (mut to_run, mut wait, mut has_own_hook_to_run) = (Vec::new(), None::<ClusterWait>, false);
-    for attempt in owed(rollout, cluster, revision) {
+    for attempt in required(rollout, cluster, revision) {
         let is_singleton = attempt.hook.scope.is_singleton();
         if is_singleton && has_passed_for_group(rollout, attempt, cluster, revision) {
             continue;
@@ -66,21 +66,36 @@ pub(in crate::rollout) fn check_cluster(
     }
     if wait.is_some() {
         rollout.add_hooks(cluster, revision, HookTime::Before, to_run);
-        // A cluster that only waits for another's hook leaves its turn to that one.
+        // A cluster counts against `maxConcurrent` while it runs a hook, but not while it waits for another cluster's.
         let is_runner = rollout.memories.unfinished().any(|(_, run, _)| run.cluster == *cluster);
-        rollout.busy += usize::from(is_runner || has_own_hook_to_run);
+        rollout.busy +=
+            usize::from((is_runner || has_own_hook_to_run) && !rollout.running_hooks.contains(cluster));
     }
     wait
 }
 
-/// Returns whether a cluster could have the revision without any further hook being run.
-pub(in crate::rollout) fn have_all_passed(
+/// Lets each cluster on which a hook is running keep its place within `maxConcurrent`.
+pub(in crate::rollout) fn count_running(rollout: &mut ActiveRollout) {
+    let context = rollout.context;
+    for attempt in rollout.gate_set.hooks(context.revision, HookTime::Before) {
+        let is_running = |cluster: &&ClusterName| {
+            attempt
+                .report_on(context.input.live_copy(cluster))
+                .is_some_and(|report| report.phase == HookPhase::Running)
+        };
+        rollout.running_hooks.extend(context.wanted.keys().filter(is_running));
+    }
+    rollout.busy += rollout.running_hooks.len();
+}
+
+/// Returns whether a cluster has only its own hooks left to run, if any.
+pub(in crate::rollout) fn have_singletons_passed(
     rollout: &mut ActiveRollout,
     cluster: &ClusterName,
     revision: i64,
 ) -> bool {
-    owed(rollout, cluster, revision).into_iter().all(|attempt| {
-        attempt.hook.scope.is_singleton() && has_passed_for_group(rollout, attempt, cluster, revision)
+    required(rollout, cluster, revision).into_iter().all(|attempt| {
+        !attempt.hook.scope.is_singleton() || has_passed_for_group(rollout, attempt, cluster, revision)
     })
 }
 
@@ -102,7 +117,7 @@ fn wait_for_own_run(
     })
 }
 
-/// A hub that was restored may have no record of the run. A cluster of the group that runs the revision is proof too.
+/// A hub that was restored may have no record of any run. Then a cluster of the group that has the revision is proof too.
 fn has_passed_for_group(
     rollout: &mut ActiveRollout,
     attempt: &HookAttempt,
@@ -111,9 +126,12 @@ fn has_passed_for_group(
 ) -> bool {
     let Some(group) = rollout.group_of(attempt, cluster) else { return true };
     if let Some(run) = rollout.run_of(revision, attempt, &group) {
-        return run.outcome.phase == HookPhase::Passed;
+        return run.report.phase == HookPhase::Passed;
     }
     if !rollout.groups_with_revision.contains_key(&attempt.planned.id) {
+        if rollout.memories.runs_of(revision, attempt.hook.name).next().is_some() {
+            return false;
+        }
         let has_revision = |(_, share): &(&ClusterName, &Share)| share.revision == revision;
         let clusters = rollout.assignments.shares.iter().filter(has_revision);
         let groups = clusters.filter_map(|(cluster, _)| rollout.group_of(attempt, cluster)).collect();
@@ -131,9 +149,9 @@ pub(super) fn check_failures(rollout: &mut ActiveRollout, current: &CurrentStage
             let failed = rollout
                 .memories
                 .runs_of(context.revision, attempt.hook.name)
-                .filter(|run| run.outcome.phase == HookPhase::Failed);
-            let run = failed.min_by_key(|run| run.outcome.message.is_empty())?;
-            return Some((run.cluster.clone(), attempt.describe_failure(&run.outcome)));
+                .filter(|run| run.report.phase == HookPhase::Failed);
+            let run = failed.min_by_key(|run| run.report.message.is_empty())?;
+            return Some((run.cluster.clone(), attempt.describe_failure(&run.report)));
         }
         let mut waiting = context.wanted.keys().filter(|cluster| !rollout.is_updated(cluster));
         waiting.find_map(|cluster| {
@@ -157,7 +175,9 @@ pub(super) fn check_stage(rollout: &mut ActiveRollout, current: &CurrentStage) -
         return Answer::Open;
     }
     let is_lost = |&(revision, run, is_skipped): &(_, _, bool)| {
-        revision == context.revision && !is_skipped && is_silent(run, context.input, rollout.assignments)
+        revision == context.revision
+            && !is_skipped
+            && has_unknown_outcome(run, context.input, rollout.assignments)
     };
     let lost = rollout.memories.unfinished().find(is_lost).map(|(_, run, _)| run.clone());
     let wait = lost.map(|run| rollout.wait_for_run(&run, format!("the hook {}", run.hook))).or_else(|| {

@@ -12,7 +12,9 @@ pub(super) fn check(rollout: &ActiveRollout, update: &ClusterUpdate) -> Option<C
         rollout.unready.contains_key(update.cluster)
             && is_within_limit(rollout.unready.keys().filter(|cluster| rollout.is_updated(cluster)).count())
     };
-    let is_open = is_within_limit(rollout.unready.len()) || keeps_its_place();
+    let is_open = is_within_limit(rollout.unready.len())
+        || keeps_its_place()
+        || rollout.running_hooks.contains(update.cluster);
     (!is_open).then(|| {
         ClusterWait::new(Reason::AwaitingTurn, "as many clusters are updating as maxConcurrent allows")
     })

@@ -32,11 +32,12 @@ pub(super) fn among<'a>(
     clusters: impl Iterator<Item = &'a ClusterName>,
 ) -> Answer {
     let waiting: Vec<_> = unverified(rollout, clusters).collect();
-    let Some(&(_, worst)) = waiting.iter().min_by_key(|(_, verification)| verification.state) else {
+    let Some(&(_, worst)) = waiting.iter().min_by_key(|(_, verification)| verification.check_state) else {
         return Answer::Open;
     };
-    let alike =
-        waiting.iter().filter(|(_, other)| (&other.subject, other.state) == (&worst.subject, worst.state));
+    let alike = waiting
+        .iter()
+        .filter(|(_, other)| (&other.subject, other.check_state) == (&worst.subject, worst.check_state));
     let (Verification { subject, detail, .. }, names) =
         (worst, short_list(alike.map(|(cluster, _)| cluster)));
     Answer::wait(worst.gate(), None, format!("waits for {subject} on {names}{detail}"))

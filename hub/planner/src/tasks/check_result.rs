@@ -5,8 +5,12 @@ use flotilla_proto::{CheckReport, CheckTask, ClusterName, Number, Sample, trunca
 
 use crate::format::plural;
 
+const NO_DATA: &str = "its result is empty or NaN";
+const NO_BASELINE: &str = "it had no data before the update, which maxRise compares with";
+
+/// How one check stands on one cluster, by all its readings so far.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Reading {
+pub(crate) struct CheckResult {
     pub state: CheckState,
     /// Says why, in words that can follow the check's name and a colon. It does not change while the reading is steady.
     pub message: String,
@@ -68,7 +72,7 @@ impl Bounds {
     }
 }
 
-impl Reading {
+impl CheckResult {
     pub(super) fn judge(check: &Check, report: Option<&CheckReport>, task: CheckTask) -> Self {
         let empty = CheckReport::default();
         let report = report.unwrap_or(&empty);
@@ -139,23 +143,25 @@ impl Reading {
 
 /// Returns the state of a check that has not failed.
 fn judge_latest(report: &CheckReport, bounds: Bounds, on_no_data: OnNoData) -> (CheckState, String) {
-    let no_data = |if_bad, message: &str| match on_no_data {
-        OnNoData::Wait => (CheckState::NoData, message.into()),
-        OnNoData::Pass => (CheckState::Passed, format!("{message}, and onNoData is Pass")),
-        OnNoData::Fail => (if_bad, format!("{message}, and onNoData is Fail")),
-    };
     match (&report.latest, &report.baseline) {
         (None, _) => (CheckState::Waiting, "it has no reading yet".into()),
         (Some(Sample::Error(error)), _) => (CheckState::Error, error.clone()),
-        (Some(Sample::NoData), _) => no_data(CheckState::OutOfBounds, "its result is empty or NaN"),
+        (Some(Sample::NoData), _) => match on_no_data {
+            OnNoData::Wait => (CheckState::NoData, NO_DATA.into()),
+            OnNoData::Pass => (CheckState::Passed, format!("{NO_DATA}, and onNoData is Pass")),
+            OnNoData::Fail => (CheckState::OutOfBounds, format!("{NO_DATA}, and onNoData is Fail")),
+        },
         (&Some(Sample::Value(value)), _) if bounds.is_too_high(value) || bounds.is_too_low(value) => {
             (CheckState::OutOfBounds, format!("it read {value}, and must be {}", bounds.describe()))
         }
         _ if bounds.rise.is_none() || bounds.baseline.is_some() => (CheckState::Passed, String::new()),
         (_, None) => (CheckState::Waiting, "its value before the update has not been read yet".into()),
         (_, Some(Sample::Error(error))) => (CheckState::Error, error.clone()),
-        // No later reading can change this, so there is no point in bearing some.
-        _ => no_data(CheckState::Failed, "it had no data before the update, which maxRise compares with"),
+        // The new revision is not to blame for that, so it fails nothing.
+        _ if on_no_data == OnNoData::Pass => {
+            (CheckState::Passed, format!("{NO_BASELINE}, and onNoData is Pass"))
+        }
+        _ => (CheckState::NoData, format!("{NO_BASELINE}; skip the check to go on")),
     }
 }
 
@@ -171,14 +177,14 @@ mod tests {
         Number::new(number).map_or(Sample::NoData, Sample::Value)
     }
 
-    fn judge(mut settings: Value, baseline: Option<Sample>, samples: &[Sample]) -> Reading {
+    fn judge(mut settings: Value, baseline: Option<Sample>, samples: &[Sample]) -> CheckResult {
         (settings["name"], settings["query"]) = (json!("errors"), json!("up"));
         let check: Check = serde_json::from_value(settings).unwrap();
         let task =
             CheckAttempt::new(&check, "1", Some("r1")).task(&ClusterName::new("a"), &[].into()).unwrap();
         let mut report = CheckReport { baseline, ..CheckReport::default() };
         samples.iter().for_each(|sample| report.record(sample.clone(), task.keep));
-        Reading::judge(&check, Some(&report), task)
+        CheckResult::judge(&check, Some(&report), task)
     }
 
     #[test]
