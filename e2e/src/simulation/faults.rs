@@ -8,10 +8,11 @@ use super::{
     api_server::HubApiServer,
     constants::{CLUSTERS, NAMESPACE},
     fleet::{HubBackup, SimulatedFleet, describe},
+    gate_outcomes::error_rate,
     hub::{HubProcess, HubWatch},
     invariants::HubTimeline,
 };
-use flotilla_proto::AppId;
+use flotilla_proto::{AppId, Sample};
 
 const MAX_CONCURRENT_HUBS: usize = 3;
 
@@ -23,7 +24,7 @@ impl SimulatedFleet {
         let member = &mut self.members[member_index];
         let cluster = member.cluster.name.clone();
         let trace = |fault: &str| env.trace(|| format!("FAULT {fault}"));
-        match env.random_below(33) {
+        match env.random_below(35) {
             0..3 => {
                 trace("the hub crashes");
                 self.replace_hubs();
@@ -97,7 +98,16 @@ impl SimulatedFleet {
                 trace(&format!("someone else creates the Service {} on {cluster}", app_id.name));
                 member.cluster.create_foreign_service(&app_id, env.one_in(3));
             }
-            31.. => member.cluster.change_widget_availability(),
+            31..33 => member.cluster.change_widget_availability(),
+            33.. => {
+                let answer =
+                    env.choose(&[None, None, Some(Sample::NoData), Some(Sample::Error("down".into()))]);
+                trace(&format!("the Prometheus of {cluster} answers {answer:?} in place of its readings"));
+                member.cluster.prometheus.replace(Some(match answer {
+                    Some(answer) => Box::new(move |_, _, _| answer.clone()),
+                    None => Box::new(error_rate),
+                }));
+            }
             _ => {}
         }
     }
@@ -140,6 +150,7 @@ impl SimulatedFleet {
         self.env.api_server.replace(api_server);
         self.env.checker.borrow_mut().on_hub_restored(timeline);
         self.env.checker.borrow_mut().excuse_forgotten_runners(self.user.app_names, &CLUSTERS);
+        self.env.checker.borrow_mut().gates.excuse_migrations(self.user.app_names, &self.user.images);
         self.replace_hubs();
         self.tell_checker_what_user_wants();
     }
@@ -162,6 +173,7 @@ impl SimulatedFleet {
             member.cluster.foreign_objects.borrow_mut().clear();
             member.cluster.blocks_new_pods.set(false);
             member.cluster.widgets.take();
+            member.cluster.prometheus.replace(Some(Box::new(error_rate)));
         }
     }
 }

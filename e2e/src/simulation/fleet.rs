@@ -14,6 +14,7 @@ use super::{
     api_server::HubApiServer,
     constants::CLUSTERS,
     environment::Environment,
+    gate_outcomes::{error_rate, job_behavior},
     hub::{HubProcess, HubWatch, SimulatedHub},
     invariants::HubTimeline,
     member_cluster::{KINDS, SimulatedCluster},
@@ -120,6 +121,8 @@ impl SimulatedStream {
 impl FleetMember {
     fn new(env: &Rc<Environment>, name: &str) -> Self {
         let cluster = SimulatedCluster::new(env, ClusterName::new(name));
+        *cluster.job_behavior.borrow_mut() = Box::new(job_behavior);
+        cluster.prometheus.replace(Some(Box::new(error_rate)));
         Self {
             process: AgentProcess::start(&cluster),
             cluster,
@@ -133,6 +136,7 @@ impl FleetMember {
 
 impl SimulatedFleet {
     pub fn new(env: Rc<Environment>, user: SimulatedUser) -> Self {
+        env.checker.borrow_mut().gates.settings = user.gates;
         for name in CLUSTERS {
             env.api_server.borrow_mut().members.put(member_cluster(name));
         }

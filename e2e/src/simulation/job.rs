@@ -5,6 +5,11 @@ use std::time::Duration;
 use flotilla_proto::AppId;
 use serde_json::{Value, json};
 
+/// Returns the image in a pod template.
+pub fn image_in(template: &Value) -> &str {
+    template["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
+}
+
 /// What a Job does once it has been resumed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobBehavior {
@@ -19,7 +24,7 @@ pub enum JobBehavior {
 impl JobBehavior {
     /// A Job passes quickly, unless it has an image that no simulated pod can pull.
     pub fn by_image(job: &Value) -> Self {
-        let image = job["spec"]["template"]["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
+        let image = image_in(&job["spec"]["template"]);
         if image.ends_with("bad") {
             Self::CannotPull
         } else {

@@ -12,7 +12,7 @@ use flotilla_agent::{
     record::AppRecord,
 };
 use flotilla_daemon::watch::WatchEvent;
-use flotilla_proto::{AppId, ClusterName, FleetId, Number, Sample};
+use flotilla_proto::{AppId, ClusterName, FleetId, Sample};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::DynamicObject;
@@ -93,9 +93,7 @@ impl SimulatedCluster {
             blocks_new_pods: Cell::default(),
             jobs: RefCell::default(),
             job_behavior: RefCell::new(Box::new(JobBehavior::by_image)),
-            prometheus: RefCell::new(Some(Box::new(|_, _, _| {
-                Number::new(0.0).map_or(Sample::NoData, Sample::Value)
-            }))),
+            prometheus: RefCell::default(),
             // An apply names version 1 to say that no object may exist, so no object has that version.
             resource_version: Cell::new(1),
         })

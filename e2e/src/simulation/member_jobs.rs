@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::{
     api_server::api_error,
-    job::{JobBehavior, SimulatedJob},
+    invariants::HookRun,
+    job::{JobBehavior, SimulatedJob, image_in},
     member_cluster::SimulatedCluster,
 };
 
@@ -78,6 +79,17 @@ impl SimulatedCluster {
             self.check_job_start(&job);
             self.env.trace(|| format!("{} starts the Job {name} of the hook {}", self.name, job.hook_id));
             job.started_at = Some(self.env.elapsed.get());
+            self.env.checker.borrow_mut().gates.on_job_started(HookRun {
+                app: app_id.name.to_string(),
+                cluster: self.name.clone(),
+                job: name.into(),
+                hook_id: job.hook_id.clone(),
+                image: image_in(&job.object["spec"]["template"]).into(),
+                has_passed: None,
+                is_of_former_copy: self
+                    .stored_record(app_id)
+                    .is_none_or(|record| !record.slot.intent.is_run()),
+            });
         }
         self.jobs.borrow_mut()[index] = job;
         Ok(())
@@ -116,6 +128,7 @@ impl SimulatedCluster {
         self.env.trace(|| format!("the Job {name} is deleted on {}", self.name));
         if job.is_running() {
             job.ended_at = Some(self.env.elapsed.get());
+            self.env.checker.borrow_mut().gates.on_job_ended(&self.name, name, false);
         }
         job.is_deleted = true;
         Ok(())
@@ -131,6 +144,7 @@ impl SimulatedCluster {
                 _ => continue,
             };
             job.ended_at = Some(now);
+            self.env.checker.borrow_mut().gates.on_job_ended(&self.name, &job.name, job.exit_code == Some(0));
             let condition = if job.exit_code == Some(0) { "Complete" } else { "Failed" };
             job.object["status"] = json!({"conditions": [{"type": condition, "status": "True"}]});
             job.object["metadata"]["resourceVersion"] = json!(self.next_version());

@@ -15,6 +15,8 @@ mod cron_jobs;
 mod environment;
 mod faults;
 mod fleet;
+mod gate_outcomes;
+mod gates;
 mod hub;
 mod invariants;
 mod job;

@@ -1,6 +1,6 @@
 //! Answers the calls by which an agent writes one object, and shows each write to the invariant checker.
 
-use flotilla_agent::{apply::ObjectApi, children::DesiredChild};
+use flotilla_agent::{apply::ObjectApi, children::DesiredChild, kinds::ChildKind};
 use flotilla_proto::AppId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::{
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     api_server::api_error,
     invariants::{ChildOperation, check_foreign_object_write},
-    member_cluster::{ObjectKey, SimulatedCluster},
+    member_cluster::{ObjectKey, SimulatedCluster, image_of},
     user::from_json,
 };
 
@@ -68,7 +68,17 @@ impl<'a> SimulatedObjectApi<'a> {
 
     fn apply_now(&self, object: Value) -> kube::Result<DynamicObject> {
         let mut object: DynamicObject = from_json(object);
-        let Some(mut live) = self.begin_write(object.uid(), object.resource_version())? else {
+        let live = self.begin_write(object.uid(), object.resource_version())?;
+        if self.key.1.kind == ChildKind::DEPLOYMENT {
+            let checker = self.cluster.env.checker.borrow();
+            checker.on_deployment_applied(
+                &self.key.0,
+                &self.cluster.name,
+                live.as_ref().map(image_of),
+                image_of(&object),
+            );
+        }
+        let Some(mut live) = live else {
             (object.metadata.uid, object.metadata.generation) = (self.cluster.next_version(), Some(1));
             object.metadata.managed_fields = Some(vec![agent_entry(&object)]);
             return Ok(self.cluster.put(self.key.clone(), object));

@@ -1,12 +1,13 @@
 //! The simulated user's apps, and the objects that the user writes.
 
-use flotilla_crds::{MemberCluster, Stored, WebAppSpec};
+use flotilla_crds::{MemberCluster, Per, Stored, WebAppSpec};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
     constants::{CANARY, CLUSTERS, SOAK, TYPO_PREFIX},
     environment::Environment,
+    gates::{ANSWERS_ERRORS, FAILS_MIGRATION, ReleaseGates},
 };
 
 const APP_NAMES: [&str; 2] = ["shop", "cart"];
@@ -21,6 +22,7 @@ pub struct SimulatedUser {
     pub has_objects: bool,
     /// Whether every app has a `per: Fleet` cron job.
     pub has_cron_job: bool,
+    pub gates: ReleaseGates,
     /// Every image that has been released so far.
     pub images: Vec<String>,
 }
@@ -33,6 +35,7 @@ impl SimulatedUser {
             adopts: false,
             has_objects: false,
             has_cron_job: false,
+            gates: ReleaseGates::default(),
             images: Vec::new(),
         }
     }
@@ -44,7 +47,13 @@ impl SimulatedUser {
             3 => json!({"stages": [canary_stage()], "onFailure": "Halt"}),
             _ => json!({"stages": [canary_stage(), {"name": "main", "approval": true}]}),
         };
+        let gates = env.one_in(2).then(|| ReleaseGates {
+            migration: env.choose(&[None, Some(Per::Fleet), Some(Per::Fleet), Some(Per::Cluster)]),
+            has_smoke_test: env.one_in(3),
+            has_check: env.one_in(2),
+        });
         Self {
+            gates: gates.unwrap_or_default(),
             adopts: env.one_in(2),
             has_objects: env.one_in(3),
             has_cron_job: env.one_in(2),
@@ -59,6 +68,16 @@ impl SimulatedUser {
     /// Returns an image whose pods never become ready.
     pub fn new_bad_image(&mut self) -> String {
         self.new_image("-bad")
+    }
+
+    /// Returns an image that is good three times in four, unless the app has gates for which it can be bad too.
+    pub fn new_random_image(&mut self, env: &Environment) -> String {
+        match env.random_below(8) {
+            0 | 1 => self.new_bad_image(),
+            2 if self.gates.migration.is_some() => self.new_image(FAILS_MIGRATION),
+            3 if self.gates.has_check => self.new_image(ANSWERS_ERRORS),
+            _ => self.new_good_image(),
+        }
     }
 
     fn new_image(&mut self, suffix: &str) -> String {

@@ -35,8 +35,7 @@ impl SimulatedFleet {
                 self.edit_spec(app, |spec| set_objects(spec, app, env.random_below(4)))
             }
             0..6 => {
-                let image =
-                    if env.one_in(4) { self.user.new_bad_image() } else { self.user.new_good_image() };
+                let image = self.user.new_random_image(&env);
                 self.edit_spec(app, |spec| set_image(spec, image));
             }
             6 => {
@@ -77,10 +76,12 @@ impl SimulatedFleet {
     }
 
     pub fn create_app(&mut self, name: &str, placement: Value, deletion_policy: DeletionPolicy) {
-        let mut spec = from_json(json!({
+        let mut spec = json!({
             "image": "", "placement": placement, "rollout": self.user.rollout, "deletionPolicy": deletion_policy,
             "adopt": self.user.adopts, "cronJobs": self.user.has_cron_job.then(fleet_job),
-        }));
+        });
+        self.user.gates.add_to(&mut spec, name);
+        let mut spec = from_json(spec);
         set_image(&mut spec, self.user.new_good_image());
         if self.user.has_objects {
             set_objects(&mut spec, name, self.env.random_below(4));
@@ -112,6 +113,7 @@ impl SimulatedFleet {
     pub fn delete_app(&mut self, name: &str) {
         self.env.trace(|| format!("USER deletes {name}"));
         self.env.checker.borrow_mut().excuse_forgotten_runners(&[name], &CLUSTERS);
+        self.env.checker.borrow_mut().gates.excuse_migrations(&[name], &self.user.images);
         let mut api_server = self.env.api_server.borrow_mut();
         let mut app = api_server.apps.objects[name].clone();
         app.metadata.deletion_timestamp.get_or_insert(Time(self.env.now().wall));
@@ -128,6 +130,9 @@ impl SimulatedFleet {
             None => return,
         };
         self.env.trace(|| format!("USER asks {name} for {request:?}"));
+        if request == Request::Retry {
+            self.env.checker.borrow_mut().gates.excuse_migrations(&[name], &self.user.images);
+        }
         if request == Request::Accept {
             self.env.checker.borrow_mut().accept_all_commits_of(name);
         }
@@ -157,6 +162,7 @@ impl SimulatedFleet {
         self.env.trace(|| format!("USER removes or registers {cluster}"));
         self.env.checker.borrow_mut().on_cluster_removed(cluster);
         self.env.checker.borrow_mut().excuse_forgotten_runners(self.user.app_names, &[cluster]);
+        self.env.checker.borrow_mut().gates.excuse_migrations(self.user.app_names, &self.user.images);
         let members = &mut self.env.api_server.borrow_mut().members;
         if members.remove(cluster).is_err() {
             members.put(member_cluster(cluster));

@@ -10,6 +10,7 @@ use flotilla_planner::StoredRevision;
 use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
+use super::gates::GateFacts;
 use crate::simulation::constants::CLUSTERS;
 
 /// Names one app on one cluster.
@@ -71,6 +72,8 @@ pub(super) struct AvailableCopy {
 #[derive(Default)]
 pub struct InvariantChecker {
     pub timeline: HubTimeline,
+    pub gates: GateFacts,
+    pub(super) was_restored: bool,
     /// The name of the app of each commit, by `CommitNumber`.
     apps_by_commit: Vec<String>,
     pub(super) sent_instructions: BTreeMap<(CopyId, Stamp), SentInstruction>,
@@ -95,6 +98,7 @@ pub struct InvariantChecker {
 impl InvariantChecker {
     pub fn on_hub_restored(&mut self, timeline: HubTimeline) {
         self.timeline = timeline;
+        self.was_restored = true;
         self.clusters_that_may_have_orphans = CLUSTERS.map(String::from).into();
     }
 
@@ -125,6 +129,28 @@ impl InvariantChecker {
         let available =
             AvailableCopy { copy: CopyId::new(&app.name, cluster), image: image.to_owned(), replicas };
         self.first_available.entry(available).or_insert(now);
+    }
+
+    pub fn on_good_reading(&mut self, app: &str, cluster: &ClusterName, image: &str) {
+        self.gates.record_good_reading(app, cluster, image);
+    }
+
+    /// Checks a write of a Deployment. `previous_image` is `None` if that creates it.
+    pub fn on_deployment_applied(
+        &self,
+        app: &AppId,
+        cluster: &ClusterName,
+        previous_image: Option<&str>,
+        image: &str,
+    ) {
+        // A Deployment that someone has deleted is created again from the same record.
+        let has_served =
+            || self.first_available.keys().any(|available| available.copy == CopyId::new(&app.name, cluster));
+        let is_going_back =
+            self.once_stable_images.contains(image) && (previous_image.is_some() || has_served());
+        if previous_image != Some(image) {
+            self.gates.check_pods_may_start(&app.name, cluster, image, is_going_back);
+        }
     }
 
     /// Lets the hub replace any copy of the app, including those from before a restore.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use flotilla_crds::WebAppStatus;
 
 use super::{checker::InvariantChecker, status_change::StatusChange};
+use crate::simulation::gates::{ANSWERS_ERRORS, FAILS_MIGRATION};
 
 /// How long pods may show a definite fault, such as an image that cannot be pulled.
 const FAULT_GRACE_PERIOD: Duration = Duration::from_secs(30);
@@ -29,6 +30,12 @@ impl InvariantChecker {
         let (None, Some(cause)) = (failure_in(previous), failure_in(next)) else { return };
         // Exception: the user may abort any revision, and an object that is in the way does not go away with time.
         if cause == "was aborted" || cause.contains("Conflict") {
+            return;
+        }
+        let fails_its_gate = |suffix, gate| image.ends_with(suffix) && cause.contains(gate);
+        if fails_its_gate(FAILS_MIGRATION, "exited with code 3")
+            || fails_its_gate(ANSWERS_ERRORS, "the check errors failed")
+        {
             return;
         }
         // A good image can still miss the deadline, on a cluster where no pod becomes ready.

@@ -69,6 +69,9 @@ impl InvariantChecker {
 
     /// Checks a slot that an agent has stored in its record.
     pub fn on_slot_recorded(&mut self, app: &AppId, cluster: &ClusterName, slot: Slot) {
+        if !slot.intent.is_run() {
+            self.gates.on_copy_removed(&app.name, cluster);
+        }
         let copy = CopyId::new(&app.name, cluster);
         let previous = self.slots.get(&copy).copied();
         if previous.is_some_and(|previous| previous.slot == slot) {

@@ -12,12 +12,14 @@
 //! | `failures` | A revision is not called failed too early |
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
 //! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
+//! | `gates` | Pods wait for their migration, a hook that has passed does not run again, and a stage needs a good reading |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
 
 mod checker;
 mod children;
 mod cron_jobs;
 mod failures;
+mod gates;
 mod instructions;
 mod removals;
 mod stages;
@@ -27,4 +29,5 @@ mod typos;
 
 pub use checker::{HubTimeline, InvariantChecker};
 pub use children::{ChildOperation, check_foreign_object_write, check_record_covers};
+pub use gates::HookRun;
 pub use status_change::summarise;

@@ -28,10 +28,20 @@ impl InvariantChecker {
             self.images_without_canary.insert(image.to_owned());
         }
         // Exception: going back to a revision that was stable skips the soak.
-        let needs_soak = spec.rollout.is_some()
+        let needs_soak = spec.rollout.as_ref().is_some_and(|rollout| rollout.stages.is_some())
             && !self.images_without_canary.contains(image)
             && !self.once_stable_images.contains(image);
         let is_halted = next.rollout.as_ref().is_some_and(|rollout| rollout.phase == RolloutPhase::Halted);
+
+        // Exception: a restored hub that finds the image everywhere has nothing to roll out, and so nothing to measure.
+        if next.stable_revision == next.revision
+            && !self.once_stable_images.contains(image)
+            && !self.was_restored
+        {
+            let is_verified =
+                next_shares.keys().any(|cluster| self.gates.is_verified_on(app, cluster, image));
+            assert!(is_verified, "{image} becomes stable, though no cluster has passed with it");
+        }
 
         for (cluster, share) in next_shares {
             let revision = share.revision;
@@ -58,6 +68,10 @@ impl InvariantChecker {
                 assert!(
                     since.is_some_and(|since| now >= since + SOAK),
                     "a stage opened early: {cluster} gets {image}, which has been available on the canary since {since:?}"
+                );
+                assert!(
+                    self.gates.is_verified_on(app, &canary, image),
+                    "{cluster} gets {image}, which the canary has not passed"
                 );
             }
         }
