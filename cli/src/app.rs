@@ -5,10 +5,14 @@ use std::collections::BTreeSet;
 use anyhow::{Result, anyhow};
 use flotilla_crds::{
     Check, CronJobRow, CronJobState, Decision, Request, RolloutStatus, Stored, WebApp, WebAppStatus,
+    blocks::StringMap,
     condition::{self, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
 use kube::ResourceExt;
+
+/// How many digits of a pin make the hash that a delivered Secret is known by.
+const SECRET_HASH_DIGITS: usize = 8;
 
 /// An app's Ready and Stalled conditions. Conditions that describe a previous spec are ignored.
 pub struct AppReadiness<'a> {
@@ -122,4 +126,35 @@ impl WebAppExt for Stored<WebApp> {
 pub fn cron_jobs_on(decision: &Decision, cluster: &ClusterName) -> BTreeSet<String> {
     let runners = decision.cron_jobs.runners.iter().filter(|group| group.clusters.contains(cluster));
     runners.flat_map(|group| group.jobs.iter().cloned()).collect()
+}
+
+/// Returns the short hash of each Secret that is delivered with a revision. With `stageSecrets`, revisions may differ.
+pub fn secret_hashes(decision: &Decision, revision: Option<i64>) -> StringMap {
+    let hash = decision.revisions.iter().find(|known| Some(known.number) == revision).map(|known| known.hash);
+    let Some(pins) = decision.pins.iter().find(|pins| Some(pins.revision) == hash) else {
+        return decision.secrets.clone();
+    };
+    pins.iter().map(|(name, pin)| (name.clone(), pin.chars().take(SECRET_HASH_DIGITS).collect())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_proto::{Digest, RunId, Stamp, StampHistory};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_revision_with_pins_has_its_own_secret_values() {
+        let (stamp, [first, second]) = (Stamp::first(RunId(1)), ["1", "2"].map(Digest::of));
+        let decision = json!({
+            "format": 1, "born": 0, "stamp": stamp, "fence": stamp, "history": StampHistory::default(),
+            "revisions": [{"number": 1, "hash": first}, {"number": 2, "hash": second}], "lastRevision": 2,
+            "secrets": {"db": "aaaaaaaa"},
+            "pins": [{"revision": second, "spec": first, "own": {"db": "bbbbbbbbcccccccc"}}],
+        });
+        let decision = serde_json::from_value(decision).unwrap();
+        let hashes = [1, 2].map(|revision| secret_hashes(&decision, Some(revision))["db"].clone());
+        assert_eq!(hashes, ["aaaaaaaa", "bbbbbbbb"]);
+    }
 }

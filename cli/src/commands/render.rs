@@ -10,7 +10,7 @@ use kube::ResourceExt;
 
 use super::app_arg::{self, AppReference};
 use crate::{
-    app::WebAppExt,
+    app::{WebAppExt, secret_hashes},
     client::{ApiClient, ConnectionArgs},
     manifest,
     view::{output::OutputFormat, terminal},
@@ -67,8 +67,10 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
         let name = app.name_any();
         let id =
             AppId::checked(&namespace, &name).with_context(|| format!("cannot render {namespace}/{name}"))?;
-        let decision = app.status.as_ref().ok().and_then(|status| status.decision.as_ref());
-        let secret_hashes = decision.map(|decision| decision.secrets.clone()).unwrap_or_default();
+        let status = app.status.as_ref().ok();
+        let secret_hashes = status
+            .and_then(|status| Some(secret_hashes(status.decision.as_ref()?, status.revision)))
+            .unwrap_or_default();
         let cannot_render = |error: &String| anyhow!("cannot render {id} for {cluster}: {error}");
         let spec = app.spec.as_ref().map_err(cannot_render)?;
         for secret in spec.secrets.iter().flatten().filter(|secret| !secret_hashes.contains_key(*secret)) {
