@@ -105,9 +105,12 @@ fn worst_blocking_row<'a>(
         State::Failed | State::Pending | State::Progressing => true,
     };
 
-    // A cluster that only waits at a gate says less about the app than one that is updating.
-    let is_at_gate =
-        |row: &ClusterRow| row.state == State::Pending && next.rollout.waits.contains_key(&row.name);
+    // A cluster that only waits at a gate says less about the app than one that is updating, or that lacks something.
+    let is_at_gate = |row: &ClusterRow| {
+        let lacks = [Reason::NoPrometheus, Reason::AgentTooOld, Reason::KindNotAllowed];
+        row.state == State::Pending
+            && next.rollout.waits.get(&row.name).is_some_and(|wait| !lacks.contains(&wait.reason))
+    };
     let blocking = || rows.iter().filter(is_blocking);
     blocking().find(|row| !is_at_gate(row)).or_else(|| blocking().next())
 }

@@ -144,6 +144,7 @@ fn a_cluster_with_no_prometheus_is_named_beforehand_proves_nothing_and_catches_u
         assert_eq!(after(&mut model, 1), tags);
         if lacking == "b" {
             assert!(model.rows().contains(&"b Pending NoPrometheus".into()));
+            assert!(model.status().conditions[0].message.ends_with("set prometheus.url in its chart"));
             continue;
         }
         model.measure("b", 0.0);
