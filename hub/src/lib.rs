@@ -36,5 +36,7 @@ mod webhook;
 
 #[doc(hidden)]
 pub use compat::{Options, world};
+#[doc(hidden)]
+pub use observe::ObservedSecret;
 pub use options::HubOptions;
 pub use run::run;

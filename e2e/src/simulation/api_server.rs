@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use flotilla_crds::{MemberCluster, Stored, WebApp};
 use flotilla_daemon::watch::WatchEvent;
-use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::ConfigMap};
+use k8s_openapi::api::{
+    apps::v1::ControllerRevision,
+    core::v1::{ConfigMap, Secret},
+};
 use kube::{Resource, ResourceExt, core::Status};
 
 /// How many events of one kind a watch has delivered, or `None` if it has yet to list.
@@ -20,6 +23,9 @@ pub struct HubApiServer {
     pub revisions: ObjectStore<ControllerRevision>,
     pub tombstones: ObjectStore<ConfigMap>,
     pub members: ObjectStore<Stored<MemberCluster>>,
+    /// The Secrets that are labelled for delivery.
+    pub source_secrets: ObjectStore<Secret>,
+    pub kept_secrets: ObjectStore<Secret>,
     /// The id of the hub process that holds the Lease.
     pub lease_holder: u64,
 }

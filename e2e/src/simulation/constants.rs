@@ -5,6 +5,8 @@ use std::time::Duration;
 pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
 /// The namespace of every app.
 pub const NAMESPACE: &str = "team";
+/// The only Secret that is labelled for delivery. The apps share it.
+pub const SECRET: &str = "db";
 
 /// The only cluster in the first stage of a staged rollout.
 pub const CANARY: &str = "a";

@@ -9,14 +9,16 @@ use flotilla_crds::{
 };
 use flotilla_proto::{AppId, ClusterName};
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::{
-    constants::{CLUSTERS, NAMESPACE, TYPO_PREFIX},
+    constants::{CLUSTERS, NAMESPACE, SECRET, TYPO_PREFIX},
     fleet::SimulatedFleet,
-    invariants::summarise,
+    invariants::{owner_of_kept, summarise},
     member_cluster::image_of,
     member_kinds::object_kinds,
-    user::{member_cluster, set_image},
+    secrets::{stages_secrets, value_in},
+    user::{from_json, member_cluster, set_image},
     user_actions::APPROVALS,
 };
 
@@ -27,7 +29,7 @@ const MAX_REPAIR_ROUNDS: usize = 12;
 struct ChildSummary {
     cluster: ClusterName,
     app: AppId,
-    /// The ready replicas and image of a Deployment, and the kind of anything else.
+    /// The ready replicas and image of a Deployment, the value of a Secret, and the kind of anything else.
     description: String,
 }
 
@@ -36,6 +38,7 @@ impl SimulatedFleet {
     pub fn repair_everything(&mut self) {
         self.stop_faults();
         self.reset_member_clusters();
+        self.deliver_new_value();
         for name in self.user.app_names {
             let image = self.user.new_good_image();
             self.edit_spec(name, |spec| {
@@ -82,12 +85,28 @@ impl SimulatedFleet {
         let (expected, actual) = (self.children_of_ready_apps(), self.children_on_members());
         assert!(actual.iter().eq(&expected), "the members hold {actual:?}, and should hold {expected:?}");
         assert!(self.env.api_server.borrow().tombstones.objects.is_empty(), "a tombstone has leaked");
+        self.check_kept_values();
 
         let previous_write_count = self.env.write_count.get();
         self.wait_seconds(7200);
         self.settle();
         let writes = self.env.write_count.get() - previous_write_count;
         assert!(writes == 0, "a fleet at rest made {writes} writes");
+    }
+
+    fn current_value(&self) -> Option<String> {
+        self.env.api_server.borrow().source_secrets.objects.get(SECRET).and_then(value_in)
+    }
+
+    /// Each app has only one revision in use by now. So the hub must keep its value if it is staged, and no other.
+    fn check_kept_values(&self) {
+        let api_server = self.env.api_server.borrow();
+        let staged =
+            api_server.apps.objects.iter().filter(|(_, app)| app.spec.as_ref().is_ok_and(stages_secrets));
+        let expected: BTreeSet<_> = staged.map(|(name, _)| (name.clone(), self.current_value())).collect();
+        let kept = api_server.kept_secrets.objects.values();
+        let kept: BTreeSet<_> = kept.map(|kept| (owner_of_kept(kept), value_in(kept))).collect();
+        assert!(kept == expected, "the hub keeps {kept:?}, and should keep {expected:?}");
     }
 
     /// Returns the children that the apps' assignments call for. Panics if an app has not converged.
@@ -121,10 +140,8 @@ impl SimulatedFleet {
                         app: id.clone(),
                         description: description.into(),
                     }));
-                    children.extend(object_kinds(spec).map(|description| ChildSummary {
-                        cluster: cluster.clone(),
-                        app: id.clone(),
-                        description,
+                    children.extend(object_kinds(spec).chain(self.current_value()).map(|description| {
+                        ChildSummary { cluster: cluster.clone(), app: id.clone(), description }
                     }));
                 }
             }
@@ -140,6 +157,9 @@ impl SimulatedFleet {
                 let description = match child.kind {
                     ChildKind::DEPLOYMENT => {
                         format!("{} of {}", object.data["status"]["readyReplicas"], image_of(object))
+                    }
+                    ChildKind::SECRET => {
+                        value_in(&from_json(json!({"data": object.data["data"]}))).unwrap_or_default()
                     }
                     kind => format!("{kind:?}"),
                 };

@@ -130,11 +130,14 @@ impl SimulatedFleet {
         }
     }
 
-    /// Returns what applying these objects to an empty cluster gives: new UIDs, and no status, revisions or tombstones.
+    /// Returns what applying these objects to an empty cluster gives: new UIDs, and nothing that a hub has written.
     fn reapply_to_empty_cluster(&self, source: &HubApiServer) -> HubBackup {
         let mut api_server = HubApiServer::default();
         for member in source.members.objects.values().cloned() {
             api_server.members.put(Stored { status: Ok(Default::default()), ..member });
+        }
+        for secret in source.source_secrets.objects.values().cloned() {
+            api_server.source_secrets.put(secret);
         }
         for mut app in
             source.apps.objects.values().filter(|app| app.metadata.deletion_timestamp.is_none()).cloned()

@@ -140,14 +140,16 @@ impl SimulatedFleet {
         for name in CLUSTERS {
             env.api_server.borrow_mut().members.put(member_cluster(name));
         }
-        Self {
+        let mut fleet = Self {
             members: CLUSTERS.map(|name| FleetMember::new(&env, name)).into(),
             hubs: vec![HubProcess::start(&env)],
             half_open_streams: Vec::new(),
             backup: None,
             user,
             env,
-        }
+        };
+        fleet.deliver_new_value();
+        fleet
     }
 
     /// Takes one step, chosen at random from those that are possible. Returns false if none is.

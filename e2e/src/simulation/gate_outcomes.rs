@@ -11,6 +11,7 @@ use super::{
     gates::{ANSWERS_ERRORS, FAILS_MIGRATION},
     job::{JobBehavior, image_in},
     member_cluster::SimulatedCluster,
+    release::Release,
 };
 
 /// Some migrations take long enough for much else to happen meanwhile.
@@ -29,10 +30,12 @@ pub fn job_behavior(job: &Value) -> JobBehavior {
 /// Answers with the error rate of the image that the app serves, and tells the invariant checker of a good one.
 pub fn error_rate(cluster: &SimulatedCluster, app: &str, _: Option<Timestamp>) -> Sample {
     let templates = cluster.serving_templates.borrow();
-    let Some(image) = templates.get(&AppId::new(NAMESPACE, app)).map(image_in) else { return Sample::NoData };
-    let is_good = !image.ends_with(ANSWERS_ERRORS);
+    let Some(release) = templates.get(&AppId::new(NAMESPACE, app)).map(Release::of_pods) else {
+        return Sample::NoData;
+    };
+    let is_good = !release.image.ends_with(ANSWERS_ERRORS);
     if is_good {
-        cluster.env.checker.borrow_mut().on_good_reading(app, &cluster.name, image);
+        cluster.env.checker.borrow_mut().on_good_reading(app, &cluster.name, &release);
     }
     Number::new(if is_good { 0.0 } else { 0.5 }).map_or(Sample::NoData, Sample::Value)
 }

@@ -16,7 +16,7 @@ use flotilla_hub::{
     reconcile::{reconcile_app, reconcile_member},
     state::{FollowUp, LeaderState, Now, StoredTombstone},
 };
-use flotilla_planner::{Event, StoredRevision};
+use flotilla_planner::{Event, KeptSecret, StoredRevision};
 use flotilla_proto::{AppId, ClusterName};
 use futures::FutureExt;
 use k8s_openapi::api::{
@@ -31,22 +31,32 @@ use super::{
     environment::{Environment, yield_to_fleet},
     invariants::summarise,
     queue::SimulatedQueue,
+    secrets::{observe_source, value_in},
 };
 
 const LOST_AFTER: Duration = Duration::from_secs(30);
 const FAILOVERS_PER_MINUTE: u32 = 600;
 
-/// The watches that are modelled. Secrets and namespaces are listed once, and never change.
+/// The watches that are modelled. Namespaces are listed once, and never change.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HubWatch {
     Apps,
     Revisions,
     Tombstones,
     Members,
+    SourceSecrets,
+    KeptSecrets,
 }
 
 impl HubWatch {
-    pub const ALL: [Self; 4] = [Self::Apps, Self::Revisions, Self::Tombstones, Self::Members];
+    pub const ALL: [Self; 6] = [
+        Self::Apps,
+        Self::Revisions,
+        Self::Tombstones,
+        Self::Members,
+        Self::SourceSecrets,
+        Self::KeptSecrets,
+    ];
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,8 +88,6 @@ impl HubProcess {
         let id = env.random();
         env.api_server.borrow_mut().lease_holder = id;
         let mut state = LeaderState::new(LOST_AFTER, FAILOVERS_PER_MINUTE);
-        state.observe_deliverable_secrets(WatchEvent::Listed(Vec::new()));
-        state.observe_kept_secrets(WatchEvent::Listed(Vec::new()));
         state.observe_namespaces(WatchEvent::Listed(vec![(NAMESPACE.into(), [].into())]));
         let hub = SimulatedHub {
             id,
@@ -134,6 +142,15 @@ impl SimulatedHub {
                 let event = api_server.members.next_event(position, identity);
                 event.map(|event| state.observe_members(event, self.now()))
             }
+            HubWatch::SourceSecrets => {
+                let event = api_server.source_secrets.next_event(position, observe_source);
+                event.map(|event| state.observe_deliverable_secrets(event))
+            }
+            HubWatch::KeptSecrets => {
+                let read = |secret| Some(KeptSecret::from_secret(secret).expect("a kept Secret can be read"));
+                let event = api_server.kept_secrets.next_event(position, read);
+                event.map(|event| state.observe_kept_secrets(event))
+            }
         });
         delivered.is_some()
     }
@@ -146,6 +163,8 @@ impl SimulatedHub {
             HubWatch::Revisions => state.observe_revisions(WatchEvent::Broken),
             HubWatch::Tombstones => state.observe_tombstones(WatchEvent::Broken),
             HubWatch::Members => state.observe_members(WatchEvent::Broken, self.now()),
+            HubWatch::SourceSecrets => state.observe_deliverable_secrets(WatchEvent::Broken),
+            HubWatch::KeptSecrets => state.observe_kept_secrets(WatchEvent::Broken),
         });
     }
 
@@ -241,12 +260,25 @@ impl HubIo for SimulatedHub {
         self.env.api_write(|| self.env.api_server.borrow_mut().revisions.remove(name).map(drop)).await
     }
 
-    async fn save_kept_secret(&self, _: Secret) -> kube::Result<()> {
-        panic!("the hub keeps a Secret although none is delivered")
+    async fn save_kept_secret(&self, secret: Secret) -> kube::Result<()> {
+        let write = || {
+            self.env
+                .trace(|| format!("{} keeps {:?} in {}", self.name(), value_in(&secret), secret.name_any()));
+            self.env.api_server.borrow_mut().kept_secrets.put(secret);
+            Ok(())
+        };
+        self.env.api_write(write).await
     }
 
-    async fn delete_kept_secret(&self, _: &str) -> kube::Result<()> {
-        panic!("the hub deletes a Secret although it has kept none")
+    async fn delete_kept_secret(&self, name: &str) -> kube::Result<()> {
+        let write = || {
+            let mut api_server = self.env.api_server.borrow_mut();
+            let kept = api_server.kept_secrets.remove(name)?;
+            self.env.trace(|| format!("{} deletes {:?} in {name}", self.name(), value_in(&kept)));
+            self.env.checker.borrow().on_kept_secret_deleted(&kept, self.id, &api_server);
+            Ok(())
+        };
+        self.env.api_write(write).await
     }
 
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap> {

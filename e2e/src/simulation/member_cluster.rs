@@ -22,11 +22,13 @@ use super::{
     api_server::api_error,
     environment::Environment,
     job::{JobBehavior, SimulatedJob},
+    release::Release,
     user::from_json,
 };
 
 /// The base kinds that the simulated apps use.
-pub const KINDS: [ChildKind; 3] = [ChildKind::CONFIG_MAP, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
+pub const KINDS: [ChildKind; 4] =
+    [ChildKind::CONFIG_MAP, ChildKind::SECRET, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
 pub const FLEET: FleetId = FleetId(1);
 
 /// An object's app, and its kind and name.
@@ -163,8 +165,8 @@ impl SimulatedCluster {
         self.records.borrow().values().map(read).find(|(owner, _)| owner == app_id).map(|(_, record)| record)
     }
 
-    /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap can be
-    /// unused. Any other object is in use for as long as the record wants it.
+    /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap or a
+    /// Secret can be unused. Any other object is in use for as long as the record wants it.
     pub fn is_in_use(&self, (app_id, child_id): &ObjectKey) -> bool {
         // A prepared object is in use while the tasks name it, and anything may be while a hook runs.
         let is_hook_running = self.jobs.borrow().iter().any(|job| job.app_id == *app_id && job.is_running());
@@ -175,12 +177,14 @@ impl SimulatedCluster {
         if self.stored_record(app_id).is_some_and(is_for_hooks) {
             return true;
         }
+        let wants_child = |record: AppRecord| record.desired.iter().any(|(id, _)| id == child_id);
+        let is_wanted = || self.stored_record(app_id).is_some_and(wants_child);
         if !child_id.kind.is_base() {
-            let wants_child = |record: AppRecord| record.desired.iter().any(|(id, _)| id == child_id);
-            return self.stored_record(app_id).is_some_and(wants_child);
+            return is_wanted();
         }
         let names_child = |template: &Value| template.to_string().contains(&format!("\"{}\"", child_id.name));
-        child_id.kind != ChildKind::CONFIG_MAP
+        ![ChildKind::CONFIG_MAP, ChildKind::SECRET].contains(&child_id.kind)
+            || (child_id.kind == ChildKind::SECRET && is_wanted())
             || self.serving_templates.borrow().get(app_id).is_some_and(names_child)
             || self.children.borrow().iter().any(|((owner, other), object)| {
                 owner == app_id
@@ -212,8 +216,8 @@ impl SimulatedCluster {
         };
         if updated == desired {
             self.serving_templates.borrow_mut().insert(app_id.clone(), spec["template"].clone());
-            let now = self.env.elapsed.get();
-            self.env.checker.borrow_mut().on_deployment_available(app_id, &self.name, image, desired, now);
+            let (release, now) = (Release::of_pods(&spec["template"]), self.env.elapsed.get());
+            self.env.checker.borrow_mut().on_deployment_available(app_id, &self.name, release, desired, now);
         }
         Some(json!({
             "observedGeneration": generation, "replicas": desired, "updatedReplicas": updated,

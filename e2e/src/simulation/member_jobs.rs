@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::{
     api_server::api_error,
     invariants::HookRun,
-    job::{JobBehavior, SimulatedJob, image_in},
+    job::{JobBehavior, SimulatedJob},
     member_cluster::SimulatedCluster,
+    release::Release,
 };
 
 impl SimulatedCluster {
@@ -84,7 +85,7 @@ impl SimulatedCluster {
                 cluster: self.name.clone(),
                 job: name.into(),
                 hook_id: job.hook_id.clone(),
-                image: image_in(&job.object["spec"]["template"]).into(),
+                release: Release::of_pods(&job.object["spec"]["template"]),
                 has_passed: None,
                 is_of_former_copy: self
                     .stored_record(app_id)

@@ -25,9 +25,11 @@ mod member_jobs;
 mod member_kinds;
 mod object_api;
 mod queue;
+mod release;
 mod repeat;
 #[cfg(test)]
 mod scenarios;
+mod secrets;
 #[cfg(test)]
 mod task_scenarios;
 mod user;

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use super::{
     api_server::api_error,
     invariants::{ChildOperation, check_foreign_object_write},
-    member_cluster::{ObjectKey, SimulatedCluster, image_of},
+    member_cluster::{ObjectKey, SimulatedCluster},
+    release::Release,
     user::from_json,
 };
 
@@ -70,12 +71,14 @@ impl<'a> SimulatedObjectApi<'a> {
         let mut object: DynamicObject = from_json(object);
         let live = self.begin_write(object.uid(), object.resource_version())?;
         if self.key.1.kind == ChildKind::DEPLOYMENT {
+            let release_of =
+                |deployment: &DynamicObject| Release::of_pods(&deployment.data["spec"]["template"]);
             let checker = self.cluster.env.checker.borrow();
             checker.on_deployment_applied(
                 &self.key.0,
                 &self.cluster.name,
-                live.as_ref().map(image_of),
-                image_of(&object),
+                live.as_ref().map(release_of),
+                &release_of(&object),
             );
         }
         let Some(mut live) = live else {

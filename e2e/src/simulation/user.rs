@@ -8,13 +8,14 @@ use super::{
     constants::{CANARY, CLUSTERS, SOAK, TYPO_PREFIX},
     environment::Environment,
     gates::{ANSWERS_ERRORS, FAILS_MIGRATION, ReleaseGates},
+    secrets::SecretUse,
 };
 
 const APP_NAMES: [&str; 2] = ["shop", "cart"];
 
 pub struct SimulatedUser {
     pub app_names: &'static [&'static str],
-    /// The `spec.rollout` of every app. It never changes, so that the invariant checker knows the stages.
+    /// The `spec.rollout` of every app. Its stages never change, so that the invariant checker knows them.
     pub rollout: Value,
     /// The `spec.adopt` of every app.
     pub adopts: bool,
@@ -25,6 +26,10 @@ pub struct SimulatedUser {
     pub gates: ReleaseGates,
     /// Every image that has been released so far.
     pub images: Vec<String>,
+    /// How every app refers to the staged Secret, if it does.
+    pub secret_use: Option<SecretUse>,
+    /// Every value that the Secret has had so far.
+    pub secret_values: Vec<String>,
 }
 
 impl SimulatedUser {
@@ -37,6 +42,8 @@ impl SimulatedUser {
             has_cron_job: false,
             gates: ReleaseGates::default(),
             images: Vec::new(),
+            secret_use: None,
+            secret_values: Vec::new(),
         }
     }
 
@@ -52,12 +59,17 @@ impl SimulatedUser {
             has_smoke_test: env.one_in(3),
             has_check: env.one_in(2),
         });
+        let app_count = if env.one_in(5) { 2 } else { 1 };
+        // Two apps cannot both own a Secret of the same name on a member.
+        let secret_use =
+            if app_count == 1 && env.one_in(2) { SecretUse::InPlace } else { SecretUse::Environment };
         Self {
             gates: gates.unwrap_or_default(),
+            secret_use: env.one_in(2).then_some(secret_use),
             adopts: env.one_in(2),
             has_objects: env.one_in(3),
             has_cron_job: env.one_in(2),
-            ..Self::new(if env.one_in(5) { 2 } else { 1 }, rollout)
+            ..Self::new(app_count, rollout)
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the user does to the fleet: edits of WebApps and MemberClusters on the hub's API server.
+//! What the user does to the fleet: edits of WebApps, MemberClusters and the Secret on the hub's API server.
 
 use std::time::Duration;
 
@@ -10,10 +10,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    constants::{CLUSTERS, NAMESPACE},
+    constants::{CLUSTERS, NAMESPACE, SECRET},
     cron_jobs::fleet_job,
     fleet::SimulatedFleet,
     member_kinds::set_objects,
+    secrets::{SecretUse, hash_of, source_secret, stages_secrets},
     user::{from_json, member_cluster, random_placement, set_image},
 };
 
@@ -26,7 +27,7 @@ impl SimulatedFleet {
         let (app, cluster) = (env.choose(self.user.app_names), env.choose(&CLUSTERS));
         self.tell_checker_what_user_wants();
         let app_exists = env.api_server.borrow().apps.objects.contains_key(app);
-        match env.random_below(30) {
+        match env.random_below(if self.user.secret_use.is_some() { 40 } else { 30 }) {
             _ if !app_exists => {
                 let policy = if env.one_in(6) { DeletionPolicy::Keep } else { DeletionPolicy::Delete };
                 self.create_app(app, random_placement(&env), policy);
@@ -58,7 +59,14 @@ impl SimulatedFleet {
             22..25 => {
                 self.make_request(app, env.choose(&[Request::Abort, Request::Retry, Request::Rebalance]))
             }
-            _ => APPROVALS.into_iter().for_each(|request| self.make_request(app, request)),
+            25..30 => APPROVALS.into_iter().for_each(|request| self.make_request(app, request)),
+            30..32 => self.deliver_value(&env.choose(&self.user.secret_values)),
+            32 => self.withdraw_secret(),
+            33..36 if self.user.secret_use == Some(SecretUse::InPlace) => self.edit_spec(app, |spec| {
+                let is_staged = stages_secrets(spec);
+                spec.rollout.get_or_insert_default().stage_secrets = Some(!is_staged);
+            }),
+            _ => self.deliver_new_value(),
         }
         self.tell_checker_what_user_wants();
     }
@@ -81,6 +89,9 @@ impl SimulatedFleet {
             "adopt": self.user.adopts, "cronJobs": self.user.has_cron_job.then(fleet_job),
         });
         self.user.gates.add_to(&mut spec, name);
+        if let Some(secret_use) = self.user.secret_use {
+            secret_use.add_to(&mut spec);
+        }
         let mut spec = from_json(spec);
         set_image(&mut spec, self.user.new_good_image());
         if self.user.has_objects {
@@ -103,6 +114,26 @@ impl SimulatedFleet {
             app.metadata.generation = app.metadata.generation.map(|generation| generation + 1);
             self.env.trace(|| format!("USER edits {name}: {}", without_nulls(json!(app.spec.as_ref().ok()))));
         });
+    }
+
+    /// Creates or rotates the Secret, if the apps use it.
+    pub fn deliver_new_value(&mut self) {
+        if self.user.secret_use.is_some() {
+            let value = format!("value-{}", self.user.secret_values.len());
+            self.deliver_value(&value);
+            self.user.secret_values.push(value);
+        }
+    }
+
+    pub fn deliver_value(&self, value: &str) {
+        self.env
+            .trace(|| format!("USER sets the Secret to {value}, whose hash is {}", hash_of(value).short(8)));
+        self.env.api_server.borrow_mut().source_secrets.put(source_secret(value));
+    }
+
+    fn withdraw_secret(&self) {
+        self.env.trace(|| "USER withdraws the Secret".into());
+        self.env.api_server.borrow_mut().source_secrets.remove(SECRET).ok();
     }
 
     pub fn hold_for_a_minute(&mut self, name: &str, cluster: &str) {

@@ -10,8 +10,11 @@ use flotilla_planner::StoredRevision;
 use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
-use super::gates::GateFacts;
-use crate::simulation::constants::CLUSTERS;
+use super::{gates::GateFacts, secrets::CommittedValues};
+use crate::simulation::{
+    constants::{CLUSTERS, SECRET},
+    release::Release,
+};
 
 /// Names one app on one cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +47,7 @@ pub struct HubTimeline {
     pub(super) known_commits: Rc<BTreeSet<CommitNumber>>,
     /// What each stamp asks of each cluster.
     pub(super) committed_intents: BTreeSet<(Stamp, ClusterName, CommittedIntent)>,
+    pub(super) committed_values: BTreeMap<Stamp, CommittedValues>,
     /// The copies that were added after their app's first placement, and so may be replacing another.
     pub(super) added_copies: BTreeSet<CopyId>,
     /// The copies that the user has ruled out, recently enough that some hub may still act on that.
@@ -61,11 +65,11 @@ pub(super) struct RecordedSlot {
     pub commit: CommitNumber,
 }
 
-/// A copy with this many ready replicas of this image.
+/// A copy with this many ready replicas of this release.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AvailableCopy {
     pub copy: CopyId,
-    pub image: String,
+    pub release: Release,
     pub replicas: u64,
 }
 
@@ -87,12 +91,14 @@ pub struct InvariantChecker {
     /// The ids of the orphans that the user has asked to delete.
     pub(super) orphans_to_delete: BTreeSet<String>,
 
-    pub(super) images_by_revision_hash: BTreeMap<Digest, String>,
+    pub(super) releases_by_revision_hash: BTreeMap<Digest, Release>,
+    /// The pins that are part of a stored revision.
+    pub(super) pins_by_revision_hash: BTreeMap<Digest, String>,
     pub(super) image_first_requested: BTreeMap<String, Duration>,
     pub(super) first_available: BTreeMap<AvailableCopy, Duration>,
-    pub(super) once_stable_images: BTreeSet<String>,
-    /// The images whose rollout had no canary at some time.
-    pub(super) images_without_canary: BTreeSet<String>,
+    pub(super) once_stable_releases: BTreeSet<Release>,
+    /// The releases whose rollout had no canary at some time.
+    pub(super) releases_without_canary: BTreeSet<Release>,
 }
 
 impl InvariantChecker {
@@ -114,42 +120,43 @@ impl InvariantChecker {
         let stored = StoredRevision::read(object.clone());
         let revision =
             stored.as_ref().and_then(|(_, stored)| stored.revision()).expect("a stored revision can be read");
-        let image = revision.content()["image"].as_str().unwrap_or_default().into();
-        self.images_by_revision_hash.insert(revision.hash(), image);
+        let (hash, content) = (revision.hash(), revision.content());
+        self.releases_by_revision_hash.insert(hash, Release::of_revision(&content));
+        self.pins_by_revision_hash
+            .extend(content["stagedSecrets"][SECRET].as_str().map(|pin| (hash, pin.into())));
     }
 
     pub fn on_deployment_available(
         &mut self,
         app: &AppId,
         cluster: &ClusterName,
-        image: &str,
+        release: Release,
         replicas: u64,
         now: Duration,
     ) {
-        let available =
-            AvailableCopy { copy: CopyId::new(&app.name, cluster), image: image.to_owned(), replicas };
+        let available = AvailableCopy { copy: CopyId::new(&app.name, cluster), release, replicas };
         self.first_available.entry(available).or_insert(now);
     }
 
-    pub fn on_good_reading(&mut self, app: &str, cluster: &ClusterName, image: &str) {
-        self.gates.record_good_reading(app, cluster, image);
+    pub fn on_good_reading(&mut self, app: &str, cluster: &ClusterName, release: &Release) {
+        self.gates.record_good_reading(app, cluster, release);
     }
 
-    /// Checks a write of a Deployment. `previous_image` is `None` if that creates it.
+    /// Checks a write of a Deployment. `previous` is `None` if that creates it.
     pub fn on_deployment_applied(
         &self,
         app: &AppId,
         cluster: &ClusterName,
-        previous_image: Option<&str>,
-        image: &str,
+        previous: Option<Release>,
+        release: &Release,
     ) {
         // A Deployment that someone has deleted is created again from the same record.
         let has_served =
             || self.first_available.keys().any(|available| available.copy == CopyId::new(&app.name, cluster));
         let is_going_back =
-            self.once_stable_images.contains(image) && (previous_image.is_some() || has_served());
-        if previous_image != Some(image) {
-            self.gates.check_pods_may_start(&app.name, cluster, image, is_going_back);
+            self.once_stable_releases.contains(release) && (previous.is_some() || has_served());
+        if previous.as_ref() != Some(release) {
+            self.gates.check_pods_may_start(&app.name, cluster, release, is_going_back);
         }
     }
 

@@ -6,15 +6,15 @@ use std::collections::BTreeSet;
 use flotilla_crds::Per;
 use flotilla_proto::ClusterName;
 
-use crate::simulation::gates::ReleaseGates;
+use crate::simulation::{gates::ReleaseGates, release::Release};
 
 #[derive(Default)]
 pub struct GateFacts {
     /// The gates that every app has.
     pub settings: ReleaseGates,
     runs: Vec<HookRun>,
-    /// The app, cluster and image of each good reading that Prometheus has given.
-    good_readings: BTreeSet<(String, ClusterName, String)>,
+    /// The app, cluster and release of each good reading that Prometheus has given.
+    good_readings: BTreeSet<(String, ClusterName, Release)>,
     /// The apps and images whose migration the hub may have lost track of.
     forgotten: BTreeSet<(String, String)>,
 }
@@ -26,7 +26,7 @@ pub struct HookRun {
     pub cluster: ClusterName,
     pub job: String,
     pub hook_id: String,
-    pub image: String,
+    pub release: Release,
     /// `None` while it runs.
     pub has_passed: Option<bool>,
     /// The copy has been removed or released since, and with it the agent's memory of this run.
@@ -41,7 +41,8 @@ impl HookRun {
 
 impl GateFacts {
     pub fn on_job_started(&mut self, run: HookRun) {
-        let is_tracked = |run: &HookRun| !self.forgotten.contains(&(run.app.clone(), run.image.clone()));
+        let is_tracked =
+            |run: &HookRun| !self.forgotten.contains(&(run.app.clone(), run.release.image.clone()));
         for earlier in self.runs.iter().filter(|earlier| earlier.app == run.app) {
             let is_repeat = earlier.hook_id == run.hook_id && earlier.has_passed == Some(true);
             if earlier.cluster == run.cluster {
@@ -77,40 +78,40 @@ impl GateFacts {
         }
     }
 
-    /// Checks a Deployment that is given a new image. `is_going_back` says that it replaces another with a stable one.
+    /// Checks a Deployment that is given a new release. `is_going_back` says that it replaces another with a stable one.
     pub(super) fn check_pods_may_start(
         &self,
         app: &str,
         cluster: &ClusterName,
-        image: &str,
+        release: &Release,
         is_going_back: bool,
     ) {
         let Some(per) = self.settings.migration else { return };
         let has_passed = self.runs.iter().any(|run| {
-            (run.app.as_str(), run.image.as_str(), run.has_passed) == (app, image, Some(true))
+            (run.app.as_str(), &run.release, run.has_passed) == (app, release, Some(true))
                 && run.is_migration()
                 && (per == Per::Fleet || run.cluster == *cluster)
         });
         // Exception: a rollback waits for no hook, even on a cluster that gained the app after that revision.
         assert!(
             has_passed || (per == Per::Cluster && is_going_back),
-            "{cluster} starts {image} of {app} before its migration"
+            "{cluster} starts {release} of {app} before its migration"
         );
     }
 
-    pub(super) fn record_good_reading(&mut self, app: &str, cluster: &ClusterName, image: &str) {
-        self.good_readings.insert((app.into(), cluster.clone(), image.into()));
+    pub(super) fn record_good_reading(&mut self, app: &str, cluster: &ClusterName, release: &Release) {
+        self.good_readings.insert((app.into(), cluster.clone(), release.clone()));
     }
 
-    /// Checks that an image has proved itself on a cluster, by whichever of the smoke test and the check the app has.
-    pub(super) fn is_verified_on(&self, app: &str, cluster: &ClusterName, image: &str) -> bool {
+    /// Checks that a release has proved itself on a cluster, by whichever of the smoke test and the check the app has.
+    pub(super) fn is_verified_on(&self, app: &str, cluster: &ClusterName, release: &Release) -> bool {
         let has_smoked = |run: &HookRun| {
-            (run.app.as_str(), &run.cluster, run.image.as_str(), run.has_passed)
-                == (app, cluster, image, Some(true))
+            (run.app.as_str(), &run.cluster, &run.release, run.has_passed)
+                == (app, cluster, release, Some(true))
                 && !run.is_migration()
         };
         (!self.settings.has_check
-            || self.good_readings.contains(&(app.into(), cluster.clone(), image.into())))
+            || self.good_readings.contains(&(app.into(), cluster.clone(), release.clone())))
             && (!self.settings.has_smoke_test || self.runs.iter().any(has_smoked))
     }
 }

@@ -60,6 +60,7 @@ impl InvariantChecker {
                 assert!(is_removal_committed, "{app} is removed from {cluster} by no decision or tombstone")
             }
         }
+        self.check_values_sent(cluster, instruction);
         let sent = SentInstruction {
             commit: self.timeline.commit_numbers[stamp],
             known_to_sender: self.timeline.known_commits.clone(),

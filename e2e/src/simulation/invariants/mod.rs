@@ -13,6 +13,7 @@
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
 //! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
 //! | `gates` | Pods wait for their migration, a hook that has passed does not run again, and a stage needs a good reading |
+//! | `secrets` | A cluster is sent only the value that its revision pins, and a value is kept while it is needed |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
 
 mod checker;
@@ -22,6 +23,7 @@ mod failures;
 mod gates;
 mod instructions;
 mod removals;
+mod secrets;
 mod stages;
 mod status_change;
 mod status_writes;
@@ -30,4 +32,5 @@ mod typos;
 pub use checker::{HubTimeline, InvariantChecker};
 pub use children::{ChildOperation, check_foreign_object_write, check_record_covers};
 pub use gates::HookRun;
+pub use secrets::owner_of_kept;
 pub use status_change::summarise;

@@ -9,38 +9,41 @@ use super::{
     checker::{CopyId, InvariantChecker},
     status_change::{StatusChange, leaving_in, shares_in},
 };
-use crate::simulation::constants::{CANARY, SOAK};
+use crate::simulation::{
+    constants::{CANARY, SOAK},
+    release::Release,
+};
 
 /// A cluster that gains an app has this in place of a revision while it waits for its stage.
 const NO_REVISION: i64 = 0;
 
 impl InvariantChecker {
-    /// Checks a write in which the spec's revision has this image.
+    /// Checks a write in which the spec's revision has this release.
     pub(super) fn check_stages(
         &mut self,
         StatusChange { app, spec, previous, next, now }: StatusChange,
-        image: &str,
+        release: &Release,
     ) {
         let (previous_shares, next_shares) = (shares_in(previous), shares_in(next));
         let canary = ClusterName::new(CANARY);
         // Exception: a stage with no cluster is skipped, so nothing can be asked of a canary that does not have the app.
         if !next_shares.contains_key(&canary) || leaving_in(next).contains(&canary) {
-            self.images_without_canary.insert(image.to_owned());
+            self.releases_without_canary.insert(release.clone());
         }
         // Exception: going back to a revision that was stable skips the soak.
         let needs_soak = spec.rollout.as_ref().is_some_and(|rollout| rollout.stages.is_some())
-            && !self.images_without_canary.contains(image)
-            && !self.once_stable_images.contains(image);
+            && !self.releases_without_canary.contains(release)
+            && !self.once_stable_releases.contains(release);
         let is_halted = next.rollout.as_ref().is_some_and(|rollout| rollout.phase == RolloutPhase::Halted);
 
-        // Exception: a restored hub that finds the image everywhere has nothing to roll out, and so nothing to measure.
+        // Exception: a restored hub that finds the release everywhere has nothing to roll out, and so nothing to measure.
         if next.stable_revision == next.revision
-            && !self.once_stable_images.contains(image)
+            && !self.once_stable_releases.contains(release)
             && !self.was_restored
         {
             let is_verified =
-                next_shares.keys().any(|cluster| self.gates.is_verified_on(app, cluster, image));
-            assert!(is_verified, "{image} becomes stable, though no cluster has passed with it");
+                next_shares.keys().any(|cluster| self.gates.is_verified_on(app, cluster, release));
+            assert!(is_verified, "{release} becomes stable, though no cluster has passed with it");
         }
 
         for (cluster, share) in next_shares {
@@ -60,30 +63,30 @@ impl InvariantChecker {
             let is_move_during_halt = is_halted
                 && previous.stable_revision.is_none()
                 && previous_revision.is_none_or(|revision| revision == NO_REVISION);
-            // Exception: a restored hub may find the image on a cluster already, and does not take it away again.
-            let has_run_image = self.available_since(app, cluster, image).is_some();
+            // Exception: a restored hub may find the release on a cluster already, and does not take it away again.
+            let has_run_release = self.available_since(app, cluster, release).is_some();
             let gets_new_revision = Some(revision) == next.revision && *cluster != canary;
-            if needs_soak && gets_new_revision && !is_move_during_halt && !has_run_image {
-                let since = self.available_since(app, &canary, image);
+            if needs_soak && gets_new_revision && !is_move_during_halt && !has_run_release {
+                let since = self.available_since(app, &canary, release);
                 assert!(
                     since.is_some_and(|since| now >= since + SOAK),
-                    "a stage opened early: {cluster} gets {image}, which has been available on the canary since {since:?}"
+                    "a stage opened early: {cluster} gets {release}, which has been available on the canary since {since:?}"
                 );
                 assert!(
-                    self.gates.is_verified_on(app, &canary, image),
-                    "{cluster} gets {image}, which the canary has not passed"
+                    self.gates.is_verified_on(app, &canary, release),
+                    "{cluster} gets {release}, which the canary has not passed"
                 );
             }
         }
     }
 
-    /// Returns when the image was first available on the cluster, with any number of replicas.
-    fn available_since(&self, app: &str, cluster: &ClusterName, image: &str) -> Option<Duration> {
+    /// Returns when the release was first available on the cluster, with any number of replicas.
+    fn available_since(&self, app: &str, cluster: &ClusterName, release: &Release) -> Option<Duration> {
         let copy = CopyId::new(app, cluster);
         let matching = self
             .first_available
             .iter()
-            .filter(|(available, _)| available.copy == copy && available.image == image);
+            .filter(|(available, _)| available.copy == copy && available.release == *release);
         matching.map(|(_, &since)| since).min()
     }
 }

@@ -13,6 +13,7 @@ use super::{
     status_change::{StatusChange, leaving_where, shares_in},
     typos::check_typo_removes_nothing,
 };
+use crate::simulation::release::Release;
 
 impl InvariantChecker {
     /// Checks the status `next`, which is about to replace the one that `app` has.
@@ -28,15 +29,17 @@ impl InvariantChecker {
         self.excuse_unreachable_runners(&name, spec, next);
 
         let change = StatusChange { app: &name, spec, previous, next, now };
-        let images = self.images_by_revision_number(decision);
-        self.check_ready_rows(change, &images);
+        let releases = self.releases_by_revision_number(decision);
+        self.check_ready_rows(change, &releases);
+        self.record_pins(change, decision);
         self.check_removals(change);
         check_typo_removes_nothing(change);
-        if let Some(image) = next.revision.and_then(|number| images.get(&number)) {
-            self.check_stages(change, image);
-            self.check_failure_is_not_early(change, image);
+        if let Some(release) = next.revision.and_then(|number| releases.get(&number)) {
+            self.check_stages(change, release);
+            self.check_failure_is_not_early(change, &release.image);
         }
-        self.once_stable_images.extend(next.stable_revision.and_then(|number| images.get(&number)).cloned());
+        self.once_stable_releases
+            .extend(next.stable_revision.and_then(|number| releases.get(&number)).cloned());
     }
 
     fn record_decision(&mut self, app: &str, decision: &Decision, status: &WebAppStatus) {
@@ -50,17 +53,21 @@ impl InvariantChecker {
         }
     }
 
-    fn images_by_revision_number(&self, decision: &Decision) -> BTreeMap<i64, String> {
+    fn releases_by_revision_number(&self, decision: &Decision) -> BTreeMap<i64, Release> {
         let revisions = decision.revisions.iter();
         revisions
             .filter_map(|revision| {
-                Some((revision.number, self.images_by_revision_hash.get(&revision.hash)?.clone()))
+                Some((revision.number, self.releases_by_revision_hash.get(&revision.hash)?.clone()))
             })
             .collect()
     }
 
-    /// Checks that each cluster that is shown as Ready has really run that image with that many replicas.
-    fn check_ready_rows(&self, StatusChange { app, next, .. }: StatusChange, images: &BTreeMap<i64, String>) {
+    /// Checks that each cluster that is shown as Ready has really run that release with that many replicas.
+    fn check_ready_rows(
+        &self,
+        StatusChange { app, next, .. }: StatusChange,
+        releases: &BTreeMap<i64, Release>,
+    ) {
         let is_app_ready = condition::is_true(&next.conditions, Type::Ready);
         for row in next.clusters.iter().filter(|row| row.state == State::Ready) {
             assert!(
@@ -70,7 +77,7 @@ impl InvariantChecker {
             );
             let claimed = AvailableCopy {
                 copy: CopyId::new(app, &row.name),
-                image: row.revision.and_then(|number| images.get(&number)).cloned().unwrap_or_default(),
+                release: row.revision.and_then(|number| releases.get(&number)).cloned().unwrap_or_default(),
                 replicas: row.replicas as u64,
             };
             // Exception: it need not be available at this moment, because the report of a crash may be on its way.

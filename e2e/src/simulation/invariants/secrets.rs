@@ -1,0 +1,133 @@
+//! Checks staged Secrets: a cluster is sent only the value that its revision pins, and the hub keeps each value for as
+//! long as its stored decision needs it.
+
+use std::collections::BTreeMap;
+
+use flotilla_crds::{Decision, WebAppStatus};
+use flotilla_proto::{Action, AppId, ClusterName, Instruction};
+use k8s_openapi::api::core::v1::Secret;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    checker::InvariantChecker,
+    status_change::{StatusChange, shares_in},
+};
+use crate::simulation::{
+    api_server::HubApiServer,
+    constants::SECRET,
+    secrets::{hash_of, stages_secrets, value_in},
+};
+
+/// What one commit lets the hub send.
+#[derive(Clone)]
+pub(super) struct CommittedValues {
+    is_staged: bool,
+    /// The start of the hash of the value that each revision pins, by the revision's number.
+    pins: BTreeMap<i64, String>,
+    assigned_revisions: BTreeMap<ClusterName, i64>,
+}
+
+/// Returns the name of the app that a kept Secret belongs to. It reads the stored form without the planner's code.
+pub fn owner_of_kept(kept: &Secret) -> String {
+    #[derive(Deserialize)]
+    struct Header {
+        app: AppId,
+    }
+    let mut annotations = kept.metadata.annotations.iter().flat_map(BTreeMap::values);
+    let header = annotations.find_map(|json| serde_json::from_str::<Header>(json).ok());
+    header.expect("a kept Secret names its app").app.name.to_string()
+}
+
+fn has_pin(value: &str, pin: &str) -> bool {
+    hash_of(value).to_string().starts_with(pin)
+}
+
+/// Returns the stable revision, the spec's, and those that clusters are assigned.
+fn live_revisions(status: &WebAppStatus) -> impl Iterator<Item = i64> {
+    let assigned = status.assignments.iter().map(|group| group.revision);
+    assigned.chain(status.revision).chain(status.stable_revision)
+}
+
+/// Reads the revision's number from a Job's name, which is `APP-HOOK-rREVISION-ATTEMPT-HASH`.
+fn revision_of_job(job: &Value) -> i64 {
+    let part = job["metadata"]["name"].as_str().and_then(|name| name.rsplit('-').nth(2));
+    part.and_then(|part| part.strip_prefix('r')?.parse().ok()).expect("a Job is named for its revision")
+}
+
+impl InvariantChecker {
+    /// Only a revision that was made without `stageSecrets` has its pin in the decision alone.
+    fn pins_in(&self, decision: &Decision) -> BTreeMap<i64, String> {
+        let pin_of = |hash| {
+            let added = || decision.pins.iter().find(|pins| pins.revision == hash)?.added.get(SECRET);
+            self.pins_by_revision_hash.get(&hash).or_else(added).cloned()
+        };
+        decision.revisions.iter().filter_map(|used| Some((used.number, pin_of(used.hash)?))).collect()
+    }
+
+    /// Records what the commit lets the hub send, and checks that it gives no revision another value.
+    pub(super) fn record_pins(&mut self, change: StatusChange, decision: &Decision) {
+        let StatusChange { app, spec, previous, next, .. } = change;
+        let (pins, is_staged) = (self.pins_in(decision), stages_secrets(spec));
+        let previous_pins = previous.decision.as_ref().map(|decision| self.pins_in(decision));
+        for (number, pin) in previous_pins.unwrap_or_default() {
+            let is_same = |next_pin: &String| next_pin.starts_with(&pin) || pin.starts_with(next_pin);
+            let must_keep_pin = is_staged && live_revisions(next).any(|live| live == number);
+            assert!(
+                !must_keep_pin || pins.get(&number).is_some_and(is_same),
+                "revision {number} of {app} loses its pin {pin}"
+            );
+        }
+        let assigned = shares_in(next).into_iter().map(|(cluster, share)| (cluster.clone(), share.revision));
+        let values = CommittedValues { is_staged, pins, assigned_revisions: assigned.collect() };
+        self.timeline.committed_values.insert(decision.stamp, values);
+    }
+
+    /// Checks each Secret in an instruction. With `stages`, this shows that no cluster gets a value before its stage.
+    pub(super) fn check_values_sent(&self, cluster: &ClusterName, instruction: &Instruction) {
+        let Instruction { app, stamp, action, tasks, .. } = instruction;
+        let check = |objects: Vec<Value>, revision_in: &dyn Fn(&CommittedValues) -> i64| {
+            let secrets = objects.into_iter().filter(|object| object["kind"] == "Secret");
+            let read = |object| value_in(&serde_json::from_value(object).expect("a Secret is valid"));
+            for value in secrets.filter_map(read) {
+                let committed = &self.timeline.committed_values[stamp];
+                let revision = revision_in(committed);
+                // Exception: without `stageSecrets`, a revision that has no pin gets each value at once.
+                let is_allowed =
+                    committed.pins.get(&revision).map_or(!committed.is_staged, |pin| has_pin(&value, pin));
+                assert!(
+                    is_allowed,
+                    "{cluster} is sent {value}, which revision {revision} of {app} does not pin"
+                );
+            }
+        };
+        if let Action::Run(children) = action {
+            let children = children.decode().expect("a child set can be read");
+            check(children, &|committed| committed.assigned_revisions[cluster]);
+        }
+        if let Some(tasks) = tasks {
+            let tasks = tasks.decode().expect("tasks can be read");
+            let first_hook = || tasks.before.first().expect("objects are prepared only for a hook");
+            check(tasks.prepare.clone(), &|_| revision_of_job(&first_hook().job));
+        }
+    }
+
+    /// Checks the deletion of a kept Secret by the hub that has this id.
+    pub fn on_kept_secret_deleted(&self, kept: &Secret, hub_id: u64, api_server: &HubApiServer) {
+        // Exception: a deposed hub cannot know what the leader has decided since.
+        if hub_id != api_server.lease_holder {
+            return;
+        }
+        let (name, value) = (owner_of_kept(kept), value_in(kept).expect("a kept Secret has a value"));
+        // Exception: nothing is rendered any more for an app that is being deleted.
+        let app = api_server.apps.objects.get(&name).filter(|app| app.metadata.deletion_timestamp.is_none());
+        let Some(status) = app.and_then(|app| app.status.as_ref().ok()) else { return };
+        let pins = status.decision.as_ref().map(|decision| self.pins_in(decision)).unwrap_or_default();
+        for revision in live_revisions(status) {
+            assert!(
+                !pins.get(&revision).is_some_and(|pin| has_pin(&value, pin)),
+                "the hub deletes {value}, which revision {revision} of {name} needs"
+            );
+        }
+    }
+}
