@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_daemon::work_queue::Requeue;
+use flotilla_daemon::{api, work_queue::Requeue};
 use flotilla_planner::{LiveRead, NeedsLiveRead};
 use flotilla_proto::{AppId, ClusterName};
 use kube::Resource;
@@ -47,19 +47,28 @@ async fn plan_app(
 /// Plans the app as the API server has it now. Returns `None` if it has changed again, or another replica leads.
 async fn plan_app_after_live_read(io: &impl HubIo, id: &AppId) -> kube::Result<Option<AcceptedPlan>> {
     // The WebApp is read first, because a CRD is marked for deletion before any of its objects is.
-    let app = Arc::new(io.read_app(id).await?);
+    let app = match io.read_app(id).await {
+        Err(error) if api::status_code(&error) == Some(404) => None,
+        outcome => Some(Arc::new(outcome?)),
+    };
     let (crd, is_leader) = futures::future::try_join(io.read_app_crd_metadata(), io.holds_lease()).await?;
     if !is_leader {
         return Ok(None);
     }
     // A WebApp that outlived its CRD reappears, still marked for deletion, when the CRD is installed again.
-    let deleted_with_crd =
-        crd.deletion_timestamp.is_some() || crd.creation_timestamp > app.metadata.deletion_timestamp;
+    let deleted_with_crd = crd.deletion_timestamp.is_some()
+        || app.as_ref().is_some_and(|app| crd.creation_timestamp > app.metadata.deletion_timestamp);
 
     let take_snapshot = |state: &mut LeaderState| {
-        state.refresh_app(app.clone());
+        if let Some(app) = &app {
+            state.refresh_app(app.clone());
+        }
         // The live read holds only for the version that was read.
-        state.cached_app(id).filter(|cached| cached.metadata == app.metadata)?;
+        if state.cached_app(id).as_ref().map(|cached| &cached.metadata)
+            != app.as_ref().map(|app| &app.metadata)
+        {
+            return None;
+        }
         state.snapshot_app(id, Some(LiveRead { deleted_with_crd }), io.random(), io.now())
     };
     Ok(plan_app(io, take_snapshot).await.and_then(Result::ok))

@@ -30,6 +30,7 @@ pub(crate) fn plan_app(input: &ReconcileInput, cache: &mut ReconcileCache) -> Re
         _ => deletion::continue_pending_deletions(input),
     };
     staged_secrets::delete_after_app(input, &mut plan);
+    staged_secrets::confirm_deletions(input, &plan)?;
     deletion::find_orphans(input, &mut plan);
     Ok(plan)
 }

@@ -48,7 +48,7 @@ pub struct ReconcileInput<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NeedsLiveRead;
 
-/// Confirms that the WebApp in the input is current and that this hub is still the leader.
+/// Confirms that the WebApp in the input, or its absence, is current and that this hub is still the leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LiveRead {
     /// Whether the WebApp is being deleted only because its CRD is, or was.

@@ -7,4 +7,4 @@ mod pins;
 mod storage;
 
 pub(crate) use pins::PinnedSpec;
-pub(crate) use storage::{delete_after_app, delete_unneeded, lost_values, save_missing};
+pub(crate) use storage::{confirm_deletions, delete_after_app, delete_unneeded, lost_values, save_missing};

@@ -6,7 +6,7 @@ use flotilla_crds::SecretPins;
 use jiff::SignedDuration;
 
 use crate::{
-    model::{AppPlan, DeferrableWrite, KeptSecret, ReconcileInput, RequiredWrite},
+    model::{AppPlan, DeferrableWrite, KeptSecret, NeedsLiveRead, ReconcileInput, RequiredWrite},
     revision::pin,
 };
 
@@ -55,6 +55,18 @@ pub(crate) fn delete_after_app(input: &ReconcileInput, plan: &mut AppPlan) {
         }
         Some(_) => {}
     }
+}
+
+/// Asks for a live read if the plan deletes a value, and nothing shows that the cached app is current.
+///
+/// Kept values and apps come by separate watches. So the cache may have a value, but not yet the decision that pins it.
+pub(crate) fn confirm_deletions(input: &ReconcileInput, plan: &AppPlan) -> Result<(), NeedsLiveRead> {
+    let deletes_value =
+        plan.deferrable_writes.iter().any(|write| matches!(write, DeferrableWrite::DeleteKeptSecret(_)));
+    // A commit is conditional on the cached version, and nothing is deleted if it fails.
+    let commits =
+        plan.required_writes.iter().any(|write| matches!(write, RequiredWrite::CommitDecision { .. }));
+    if deletes_value && !commits && input.live_read.is_none() { Err(NeedsLiveRead) } else { Ok(()) }
 }
 
 /// Returns the Secrets that are still delivered, but whose pinned value is neither in the source nor kept.

@@ -323,6 +323,23 @@ fn deleting_the_app_deletes_its_values_wherever_the_hub_crashes() {
 }
 
 #[test]
+fn a_value_is_deleted_only_after_a_commit_or_a_live_read() {
+    let mut fleet = staged();
+    let old = fleet.hub.kept_secrets[0].clone();
+    fleet.rotate("db", "new");
+    fleet.promote();
+    assert_eq!((fleet.kept(), fleet.hub.live_reads), (vec!["new"], 0));
+
+    // For all that the caches show, a later decision may pin this value, or a new app may have the name.
+    fleet.hub.kept_secrets.push(old);
+    fleet.settle();
+    assert_eq!((fleet.kept(), fleet.hub.live_reads), (vec!["new"], 1));
+    fleet.hub.app = None;
+    fleet.settle();
+    assert_eq!((fleet.kept().len(), fleet.hub.live_reads), (0, 2));
+}
+
+#[test]
 fn a_restored_value_waits_for_its_app_and_for_the_fleets_hash_key() {
     let mut fleet = staged();
     fleet.hub.kept_secrets[0].restored = Some(fleet.hub.now);
