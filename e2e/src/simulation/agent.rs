@@ -267,7 +267,7 @@ impl AgentContext for ModelledAgent {
         let key = (app_id.clone(), child_id.clone());
         let delete = || {
             self.cluster.check_served(child_id.kind)?;
-            if self.cluster.get(&key).is_some_and(|live| live.uid() != uid) {
+            if self.cluster.get(&key).ok_or_else(|| api_error(404))?.uid() != uid {
                 return Err(api_error(409));
             }
             let is_foreign = self.cluster.foreign_objects.borrow().contains_key(&key);

@@ -74,6 +74,8 @@ pub struct SimulatedHub {
     /// The reconciles that the state has asked for, each with its due time, until the queue takes them.
     requested_reconciles: RefCell<Vec<(ReconcileKey, Duration)>>,
     watch_positions: RefCell<BTreeMap<HubWatch, WatchPosition>>,
+    /// Each app as its current reconcile has last read it from the API server, or written it. `None` if it was not there.
+    confirmed_apps: RefCell<BTreeMap<String, Option<Stored<WebApp>>>>,
 }
 
 /// The queue is outside the hub, because the reconciles in it refer to the hub.
@@ -95,6 +97,7 @@ impl HubProcess {
             env: env.clone(),
             state: state.into(),
             requested_reconciles: RefCell::default(),
+            confirmed_apps: RefCell::default(),
             watch_positions: RefCell::new(HubWatch::ALL.map(|watch| (watch, None)).into()),
         };
         Self { hub: hub.into(), queue: SimulatedQueue::default() }
@@ -106,7 +109,10 @@ impl HubProcess {
         let hub = self.hub.clone();
         let reconcile = async move |key| {
             let outcome = match key {
-                ReconcileKey::App(id) => reconcile_app(&*hub, &id).await,
+                ReconcileKey::App(id) => {
+                    hub.confirmed_apps.borrow_mut().remove(&*id.name);
+                    reconcile_app(&*hub, &id).await
+                }
                 ReconcileKey::Member(cluster) => reconcile_member(&*hub, &cluster).await,
             };
             outcome.unwrap_or(Requeue::WithBackoff)
@@ -216,7 +222,12 @@ impl HubIo for SimulatedHub {
     }
 
     async fn read_app(&self, id: &AppId) -> kube::Result<Stored<WebApp>> {
-        self.env.api_call(|| self.env.api_server.borrow().apps.get(&id.name)).await
+        let read = || {
+            let app = self.env.api_server.borrow().apps.get(&id.name);
+            self.confirmed_apps.borrow_mut().insert(id.name.to_string(), app.as_ref().ok().cloned());
+            app
+        };
+        self.env.api_call(read).await
     }
 
     async fn read_app_crd_metadata(&self) -> kube::Result<ObjectMeta> {
@@ -240,6 +251,7 @@ impl HubIo for SimulatedHub {
                 AppEdit::Conditions(_) => panic!("the hub cannot read a status that it wrote"),
                 AppEdit::Finalizers(finalizers) => app.metadata.finalizers = Some(finalizers),
             }
+            self.confirmed_apps.borrow_mut().insert(name, Some(app.clone()));
             Ok(self.env.api_server.borrow_mut().put_app(app))
         };
         self.env.api_write(write).await
@@ -275,7 +287,8 @@ impl HubIo for SimulatedHub {
             let mut api_server = self.env.api_server.borrow_mut();
             let kept = api_server.kept_secrets.remove(name)?;
             self.env.trace(|| format!("{} deletes {:?} in {name}", self.name(), value_in(&kept)));
-            self.env.checker.borrow().on_kept_secret_deleted(&kept, self.id, &api_server);
+            let confirmed_apps = self.confirmed_apps.borrow();
+            self.env.checker.borrow().on_kept_secret_deleted(&kept, self.id, &confirmed_apps, &api_server);
             Ok(())
         };
         self.env.api_write(write).await

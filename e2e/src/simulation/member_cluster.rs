@@ -165,6 +165,17 @@ impl SimulatedCluster {
         self.records.borrow().values().map(read).find(|(owner, _)| owner == app_id).map(|(_, record)| record)
     }
 
+    /// Returns whether a stored record has kept the values of this Secret, which the hub no longer sends.
+    pub fn retains(&self, secret: &Value) -> bool {
+        let records = self.records.borrow();
+        let lists = records.values().filter_map(|record| record.data.as_ref()?.get("retained"));
+        let mut retained = lists
+            .flat_map(|json| serde_json::from_slice::<Vec<Value>>(&json.0).expect("a record can be read"));
+        retained.any(|other| {
+            other["metadata"]["name"] == secret["metadata"]["name"] && other["data"] == secret["data"]
+        })
+    }
+
     /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap or a
     /// Secret can be unused. Any other object is in use for as long as the record wants it.
     pub fn is_in_use(&self, (app_id, child_id): &ObjectKey) -> bool {
@@ -177,7 +188,9 @@ impl SimulatedCluster {
         if self.stored_record(app_id).is_some_and(is_for_hooks) {
             return true;
         }
-        let wants_child = |record: AppRecord| record.desired.iter().any(|(id, _)| id == child_id);
+        let wants_child = |record: AppRecord| {
+            record.desired.iter().any(|(id, _)| id == child_id) || record.stubs.contains(child_id)
+        };
         let is_wanted = || self.stored_record(app_id).is_some_and(wants_child);
         if !child_id.kind.is_base() {
             return is_wanted();

@@ -52,7 +52,8 @@ impl<'a> SimulatedObjectApi<'a> {
                 .desired
                 .iter()
                 .chain(record.prepared())
-                .any(|wanted| *wanted == (child_id.clone(), self.child.digest)),
+                .any(|wanted| *wanted == (child_id.clone(), self.child.digest))
+                || (record.stubs.contains(child_id) && self.cluster.retains(&self.child.object)),
             "{} applies {child_id} from a record that has been replaced",
             self.cluster.name,
         );

@@ -38,8 +38,11 @@ impl InvariantChecker {
         {
             return;
         }
+        // Exception: a cluster that lacks a CRD, or a Secret whose value nobody has, shows a definite fault with any image.
+        let has_fault = image.ends_with("bad")
+            || ["KindMissing", "MissingSecret"].iter().any(|reason| cause.contains(reason));
         // A good image can still miss the deadline, on a cluster where no pod becomes ready.
-        let minimum = if image.ends_with("bad") { FAULT_GRACE_PERIOD } else { PROGRESS_DEADLINE } - ROUNDING;
+        let minimum = if has_fault { FAULT_GRACE_PERIOD } else { PROGRESS_DEADLINE } - ROUNDING;
         let age = now - self.image_first_requested[image];
         assert!(age >= minimum, "{image} {cause}, only {age:?} after its release");
     }

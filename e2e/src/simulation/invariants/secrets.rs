@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{Decision, WebAppStatus};
+use flotilla_crds::{Decision, RevisionRef, Stored, WebApp, WebAppStatus};
 use flotilla_proto::{Action, AppId, ClusterName, Instruction};
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
@@ -26,6 +26,16 @@ pub(super) struct CommittedValues {
     /// The start of the hash of the value that each revision pins, by the revision's number.
     pins: BTreeMap<i64, String>,
     assigned_revisions: BTreeMap<ClusterName, i64>,
+    revisions: Vec<RevisionRef>,
+}
+
+impl CommittedValues {
+    /// A hook's id ends with the start of its revision's hash. Its Job's name may have a number from before a restore.
+    fn revision_of_hook(&self, id: &str) -> i64 {
+        let hash = id.rsplit('-').next().unwrap_or_default();
+        let revision = self.revisions.iter().find(|used| used.hash.to_string().starts_with(hash));
+        revision.expect("a hook belongs to a revision in the decision").number
+    }
 }
 
 /// Returns the name of the app that a kept Secret belongs to. It reads the stored form without the planner's code.
@@ -47,12 +57,6 @@ fn has_pin(value: &str, pin: &str) -> bool {
 fn live_revisions(status: &WebAppStatus) -> impl Iterator<Item = i64> {
     let assigned = status.assignments.iter().map(|group| group.revision);
     assigned.chain(status.revision).chain(status.stable_revision)
-}
-
-/// Reads the revision's number from a Job's name, which is `APP-HOOK-rREVISION-ATTEMPT-HASH`.
-fn revision_of_job(job: &Value) -> i64 {
-    let part = job["metadata"]["name"].as_str().and_then(|name| name.rsplit('-').nth(2));
-    part.and_then(|part| part.strip_prefix('r')?.parse().ok()).expect("a Job is named for its revision")
 }
 
 impl InvariantChecker {
@@ -79,7 +83,12 @@ impl InvariantChecker {
             );
         }
         let assigned = shares_in(next).into_iter().map(|(cluster, share)| (cluster.clone(), share.revision));
-        let values = CommittedValues { is_staged, pins, assigned_revisions: assigned.collect() };
+        let values = CommittedValues {
+            is_staged,
+            pins,
+            assigned_revisions: assigned.collect(),
+            revisions: decision.revisions.clone(),
+        };
         self.timeline.committed_values.insert(decision.stamp, values);
     }
 
@@ -108,26 +117,33 @@ impl InvariantChecker {
         if let Some(tasks) = tasks {
             let tasks = tasks.decode().expect("tasks can be read");
             let first_hook = || tasks.before.first().expect("objects are prepared only for a hook");
-            check(tasks.prepare.clone(), &|_| revision_of_job(&first_hook().job));
+            check(tasks.prepare.clone(), &|committed| committed.revision_of_hook(&first_hook().id));
         }
     }
 
-    /// Checks the deletion of a kept Secret by the hub that has this id.
-    pub fn on_kept_secret_deleted(&self, kept: &Secret, hub_id: u64, api_server: &HubApiServer) {
-        // Exception: a deposed hub cannot know what the leader has decided since.
-        if hub_id != api_server.lease_holder {
-            return;
-        }
+    /// Checks the deletion of a kept Secret by a hub, whose reconciles have just read or written `confirmed_apps`.
+    pub fn on_kept_secret_deleted(
+        &self,
+        kept: &Secret,
+        hub_id: u64,
+        confirmed_apps: &BTreeMap<String, Option<Stored<WebApp>>>,
+        api_server: &HubApiServer,
+    ) {
         let (name, value) = (owner_of_kept(kept), value_in(kept).expect("a kept Secret has a value"));
+        let is_needed = api_server.apps.objects.get(&name).is_some_and(|app| self.needs_value(app, &value));
+        // Exception: a deposed hub cannot know what the leader has decided since.
+        let is_deposed = hub_id != api_server.lease_holder;
+        // Exception: no write spans two objects, so a deposed hub may pin the value just after the leader has looked.
+        let was_unneeded = confirmed_apps
+            .get(&name)
+            .is_some_and(|app| !app.as_ref().is_some_and(|app| self.needs_value(app, &value)));
+        assert!(!is_needed || is_deposed || was_unneeded, "the hub deletes {value}, which {name} needs");
+    }
+
+    fn needs_value(&self, app: &Stored<WebApp>, value: &str) -> bool {
         // Exception: nothing is rendered any more for an app that is being deleted.
-        let app = api_server.apps.objects.get(&name).filter(|app| app.metadata.deletion_timestamp.is_none());
-        let Some(status) = app.and_then(|app| app.status.as_ref().ok()) else { return };
+        let (Ok(status), None) = (&app.status, &app.metadata.deletion_timestamp) else { return false };
         let pins = status.decision.as_ref().map(|decision| self.pins_in(decision)).unwrap_or_default();
-        for revision in live_revisions(status) {
-            assert!(
-                !pins.get(&revision).is_some_and(|pin| has_pin(&value, pin)),
-                "the hub deletes {value}, which revision {revision} of {name} needs"
-            );
-        }
+        live_revisions(status).any(|revision| pins.get(&revision).is_some_and(|pin| has_pin(value, pin)))
     }
 }
