@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     constants::NAMESPACE,
-    gates::{ANSWERS_ERRORS, FAILS_MIGRATION},
+    gates::{ANSWERS_ERRORS, BREAKS_QUERY, FAILS_MIGRATION, HAS_NO_METRICS},
     job::{JobBehavior, image_in},
     member_cluster::SimulatedCluster,
     release::Release,
@@ -33,6 +33,12 @@ pub fn error_rate(cluster: &SimulatedCluster, app: &str, _: Option<Timestamp>) -
     let Some(release) = templates.get(&AppId::new(NAMESPACE, app)).map(Release::of_pods) else {
         return Sample::NoData;
     };
+    if release.image.ends_with(HAS_NO_METRICS) {
+        return Sample::NoData;
+    }
+    if release.image.ends_with(BREAKS_QUERY) {
+        return Sample::Error("too many samples".into());
+    }
     let is_good = !release.image.ends_with(ANSWERS_ERRORS);
     if is_good {
         cluster.env.checker.borrow_mut().on_good_reading(app, &cluster.name, &release);

@@ -7,6 +7,10 @@ use serde_json::{Value, json};
 pub const FAILS_MIGRATION: &str = "-unmigratable";
 /// One with this suffix becomes Ready, and has an error rate above the check's bound.
 pub const ANSWERS_ERRORS: &str = "-500";
+/// One with this suffix becomes Ready, and exports no metrics.
+pub const HAS_NO_METRICS: &str = "-silent";
+/// One with this suffix exports so many series that the check's query fails.
+pub const BREAKS_QUERY: &str = "-unmeasurable";
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReleaseGates {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     constants::{CANARY, CLUSTERS, SOAK, TYPO_PREFIX},
     environment::Environment,
-    gates::{ANSWERS_ERRORS, FAILS_MIGRATION, ReleaseGates},
+    gates::{ANSWERS_ERRORS, BREAKS_QUERY, FAILS_MIGRATION, HAS_NO_METRICS, ReleaseGates},
     secrets::SecretUse,
 };
 
@@ -88,8 +88,22 @@ impl SimulatedUser {
             0 | 1 => self.new_bad_image(),
             2 if self.gates.migration.is_some() => self.new_image(FAILS_MIGRATION),
             3 if self.gates.has_check => self.new_image(ANSWERS_ERRORS),
+            4 | 5 if self.gates.has_check => self.new_unreadable_image(env),
             _ => self.new_good_image(),
         }
+    }
+
+    /// Returns the image of a new app. With a check it may give no reading, because few later rollouts get as far.
+    pub fn new_first_image(&mut self, env: &Environment) -> String {
+        if self.gates.has_check && env.one_in(3) {
+            self.new_unreadable_image(env)
+        } else {
+            self.new_good_image()
+        }
+    }
+
+    fn new_unreadable_image(&mut self, env: &Environment) -> String {
+        self.new_image(env.choose(&[HAS_NO_METRICS, BREAKS_QUERY]))
     }
 
     fn new_image(&mut self, suffix: &str) -> String {

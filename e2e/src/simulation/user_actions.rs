@@ -93,7 +93,7 @@ impl SimulatedFleet {
             secret_use.add_to(&mut spec);
         }
         let mut spec = from_json(spec);
-        set_image(&mut spec, self.user.new_good_image());
+        set_image(&mut spec, self.user.new_first_image(&self.env));
         if self.user.has_objects {
             set_objects(&mut spec, name, self.env.random_below(4));
         }
