@@ -88,11 +88,12 @@ impl ActiveRollout<'_> {
         for run in self.memories.runs_of(revision, attempt.hook.name) {
             let copy = input.live_copy(&run.cluster).filter(|_| is_unfinished(run));
             let report = copy.and_then(|copy| copy.hook(&run.report.id, &run.report.job));
-            add(
-                &run.cluster,
-                report.unwrap_or(&run.report),
-                has_unknown_outcome(run, input, self.assignments),
-            );
+            // The decision does not store that a run has started, and a cluster that is reconnecting cannot say.
+            let mut stored = run.report.clone();
+            if copy.is_none() && is_unfinished(run) && self.showed_as_running(&stored.job) {
+                stored.phase = HookPhase::Running;
+            }
+            add(&run.cluster, report.unwrap_or(&stored), has_unknown_outcome(run, input, self.assignments));
         }
         for cluster in wanted.keys().filter(|_| !attempt.hook.scope.is_singleton()) {
             let never_runs = |report: &&HookReport| {
@@ -109,6 +110,11 @@ impl ActiveRollout<'_> {
             return vec![blank(HookState::Waiting)];
         }
         rows.into_values().collect()
+    }
+
+    fn showed_as_running(&self, job: &str) -> bool {
+        let mut rows = self.context.previous_rollout().into_iter().flat_map(|previous| &previous.hooks);
+        rows.any(|row| row.state == HookState::Running && row.job == job)
     }
 
     /// Returns each check's worst reading. It must be called before a rollback takes the revision off the clusters.

@@ -141,6 +141,16 @@ fn a_silent_runner_stalls_the_app_until_it_is_back_or_the_user_retries() {
 }
 
 #[test]
+fn a_hook_still_shows_as_running_while_its_cluster_reconnects() {
+    let mut model = releasing(migrate());
+    let rows = model.rollout().hooks.clone();
+    assert_eq!(rows[0].state, HookState::Running);
+    model.set_connection("b", Reconnecting);
+    model.settle();
+    assert_eq!(model.rollout().hooks, rows);
+}
+
+#[test]
 fn an_edit_in_mid_run_waits_for_the_running_hook_even_on_another_cluster() {
     let mut model = releasing(migrate());
     model.apply(json!({"image": "shop:3", "hooks": migrate()}));
