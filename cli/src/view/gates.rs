@@ -40,7 +40,9 @@ pub fn describe_hook(row: &HookRow) -> String {
     if !row.job.is_empty() {
         text += &format!(", Job {}", row.job);
     }
-    if let Some(code) = row.exit_code {
+    if let Some(code) =
+        row.exit_code.filter(|code| !row.message.starts_with(&format!("it exited with code {code}")))
+    {
         text += &format!(", exit code {code}");
     }
     with_message(text, &row.message)
@@ -50,6 +52,10 @@ pub fn describe_check(row: &CheckRow) -> String {
     let mut text = format!("{}: {}", row.name, row.state);
     if let Some(cluster) = &row.cluster {
         text += &format!(" on {cluster}");
+    }
+    // The message for a bad reading has both, unless an earlier reading was worse.
+    if row.message.starts_with(&format!("it read {}, and must be {}", row.reading, row.bound)) {
+        return with_message(text, &row.message);
     }
     if !row.reading.is_empty() {
         text += &format!(", worst reading {}", row.reading);
@@ -176,6 +182,23 @@ Next:      `flotilla rollout skip shop -n team --check errors` passes the check 
         let data = json!(view);
         assert_eq!((&data["rollout"]["hooks"][1], &data["rollout"]["checks"][0]), (&smoke, &errors));
         assert_eq!(data["nextSteps"].as_array().unwrap().len(), 5);
+    }
+
+    #[test]
+    fn what_a_message_says_is_not_repeated_before_it() {
+        let mut failed = hook("Failed", "job");
+        (failed["exitCode"], failed["message"]) = (json!(3), json!("it exited with code 3: no table"));
+        assert_eq!(
+            describe_hook(&serde_json::from_value(failed).unwrap()),
+            "migrate (before): Failed on a, Job job: it exited with code 3: no table"
+        );
+        let with_worst = |reading: &str| {
+            let message = "it read 2, and must be at most 1";
+            let row = json!({"name": "c", "state": "OutOfBounds", "reading": reading, "bound": "at most 1", "message": message});
+            describe_check(&serde_json::from_value(row).unwrap())
+        };
+        assert_eq!(with_worst("2"), "c: OutOfBounds: it read 2, and must be at most 1");
+        assert!(with_worst("5").starts_with("c: OutOfBounds, worst reading 5 "));
     }
 
     #[test]
