@@ -47,10 +47,14 @@ fn kustomize_sets_the_image_and_argo_cd_maps_each_rollout_state_to_a_health_stat
     let untagged =
         spec().image("shop").override_on("x", spec().image("shop")).override_on("y", spec().replicas(2));
     let untagged = untagged.set("workers", json!([{"name": "queue", "image": "shop"}]));
+    let hook = |name| json!([{"name": name, "image": "shop"}]);
+    let untagged = untagged.set("hooks", json!({"before": hook("migrate"), "after": hook("smoke")}));
     let set_tag = json!({"images": [{"name": "shop", "newTag": "1"}]});
     let mut tagged = kustomize(&fleet, "kustomize", &web_app("shop", untagged), set_tag)?["spec"].take();
     assert_eq!(tagged["image"], "shop:1");
     assert_eq!(tagged.as_object_mut().unwrap().remove("workers").unwrap()[0]["image"], "shop:1");
+    let hooks = tagged.as_object_mut().unwrap().remove("hooks").unwrap();
+    assert_eq!([&hooks["before"][0]["image"], &hooks["after"][0]["image"]], ["shop:1"; 2]);
     assert_eq!(tagged["overrides"][0]["image"], "shop:1");
     assert_eq!(tagged["overrides"][1], json!({"clusters": ["y"], "replicas": 2}));
 
