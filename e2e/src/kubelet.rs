@@ -45,8 +45,14 @@ async fn start_pod(client: &Client, pod: &Pod) -> kube::Result<()> {
         return set_status(client, pod, json!({"containerStatuses": [container_status(container, &state)]}))
             .await;
     }
-    set_status(client, pod, running()).await?;
-    if pod.owner_references().iter().any(|owner| owner.kind == "Job") && !has_tag(KEEPS_RUNNING_TAG) {
+    let mut status = running();
+    let is_job = pod.owner_references().iter().any(|owner| owner.kind == "Job");
+    if is_job {
+        // A hook that has no container state counts as one that cannot start.
+        status["containerStatuses"] = container_statuses(pod, &json!({"running": {"startedAt": now()}}));
+    }
+    set_status(client, pod, status).await?;
+    if is_job && !has_tag(KEEPS_RUNNING_TAG) {
         let (client, pod) = (client.clone(), pod.clone());
         tokio::spawn(async move {
             tokio::time::sleep(JOB_RUN_TIME).await;
@@ -70,7 +76,7 @@ pub fn running() -> Value {
 pub fn ended(pod: &Pod, exit_code: i32, message: &str) -> Value {
     let (phase, reason) = if exit_code == 0 { ("Succeeded", "Completed") } else { ("Failed", "Error") };
     let state = json!({"terminated": {"exitCode": exit_code, "reason": reason, "message": message, "finishedAt": now()}});
-    let statuses: Value = containers(pod).map(|container| container_status(container, &state)).collect();
+    let statuses = container_statuses(pod, &state);
     json!({"phase": phase, "conditions": [ready_condition("False")], "containerStatuses": statuses})
 }
 
@@ -78,6 +84,10 @@ pub fn ended(pod: &Pod, exit_code: i32, message: &str) -> Value {
 fn containers(pod: &Pod) -> impl Iterator<Item = (&str, &str)> {
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     containers.map(|container| (container.name.as_str(), container.image.as_deref().unwrap_or_default()))
+}
+
+fn container_statuses(pod: &Pod, state: &Value) -> Value {
+    containers(pod).map(|container| container_status(container, state)).collect()
 }
 
 fn container_status((name, image): (&str, &str), state: &Value) -> Value {

@@ -189,14 +189,6 @@ fn an_unmanaged_namespace_or_object_is_left_untouched_and_reported() -> Result<(
     Ok(())
 }
 
-/// Returns the resource and name of each write to the management cluster, except those to Leases.
-fn hub_writes(fleet: &TestFleet) -> Result<Vec<Value>> {
-    let writes = fleet.cluster.audited_writes()?;
-    let objects =
-        writes.iter().map(|entry| &entry["objectRef"]).filter(|object| object["resource"] != "leases");
-    Ok(objects.map(|object| json!([object["resource"], object["name"]])).collect())
-}
-
 #[test]
 fn an_idle_fleet_writes_only_the_lease_even_across_restarts() -> Result<()> {
     let mut fleet = TestFleet::start()?;
@@ -205,7 +197,7 @@ fn an_idle_fleet_writes_only_the_lease_even_across_restarts() -> Result<()> {
     fleet.deploy("bare", spec())?;
     fleet.wait_for_member_status("a", "apps", 2)?;
     fleet.wait_for_lease_renewals(1)?;
-    let mut expected_hub_writes = hub_writes(&fleet)?;
+    let mut expected_hub_writes = fleet.hub_writes()?;
     let expected_agent_writes = a.writes()?;
 
     a.agent.restart()?;
@@ -216,7 +208,7 @@ fn an_idle_fleet_writes_only_the_lease_even_across_restarts() -> Result<()> {
 
     // A new leader publishes its profile once, which changes nothing.
     expected_hub_writes.push(json!(["configmaps", "flotilla-hub"]));
-    assert_eq!(hub_writes(&fleet)?, expected_hub_writes);
+    assert_eq!(fleet.hub_writes()?, expected_hub_writes);
     assert_eq!(a.writes()?, expected_agent_writes);
     assert_eq!(fleet.hub.metric("flotilla_hub_instructions_total")?, 0);
     Ok(())

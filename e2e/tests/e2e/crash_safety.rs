@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use flotilla_e2e::{api_proxy::ApiProxy, relay::NetworkCondition, wait};
+use flotilla_e2e::{relay::NetworkCondition, wait};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use rustix::process::Signal;
 
-use crate::harness::{HUB_LEASE_PATH, TestFleet, TestMember, condition, route_through_api_proxy, spec};
+use crate::harness::{CrashingFleet, CrashingMember, TestFleet, TestMember, condition, spec};
 
 /// What [`child_plurals`] returns for a running app with one replica.
 const RUNNING_APP: [&str; 4] = ["configmaps", "deployments", "pods", "services"];
@@ -17,127 +17,52 @@ fn child_plurals(member: &TestMember, app: &str) -> Result<Vec<String>> {
     Ok(member.uids(app)?.keys().filter_map(|key| key.split('/').next()).map(str::to_owned).collect())
 }
 
-/// A fleet in which each write is stored but never answered, after which the test kills the process that made it.
-struct CrashingFleet {
-    members: Vec<CrashingMember>,
-    hub_proxy: ApiProxy,
-    fleet: TestFleet,
-    hub_kills: usize,
-    agent_kills: usize,
-}
-
-struct CrashingMember {
-    name: &'static str,
-    member: TestMember,
-    proxy: ApiProxy,
-}
-
-impl CrashingFleet {
-    fn start() -> Result<Self> {
-        let mut fleet = TestFleet::unstarted()?;
-        let hub_proxy = route_through_api_proxy(&mut fleet.hub)?;
-        fleet.hub.start()?;
-        let mut members = Vec::new();
-        for name in ["a", "b"] {
-            let mut member = fleet.unstarted_member(name)?;
-            let proxy = route_through_api_proxy(&mut member.agent)?;
-            member.agent.start()?;
-            fleet.wait_until_connected(name)?;
-            proxy.drop_write_responses(&["secrets", "configmaps", "services", "deployments"]);
-            members.push(CrashingMember { name, member, proxy });
-        }
-        hub_proxy.drop_write_responses(&["webapps", "controllerrevisions", "configmaps"]);
-        Ok(Self { members, hub_proxy, fleet, hub_kills: 0, agent_kills: 0 })
-    }
-
-    /// Restarts each process after each of its writes, until the app runs on exactly these members.
-    fn crash_until_running_on(&mut self, expected_members: &[&str]) -> Result<()> {
-        // Each restart begins a new wait, with a new deadline.
-        loop {
-            let has_converged = wait::until("a write, or convergence", || {
-                if self.has_unanswered_write() {
-                    return Ok(false);
-                }
-                self.check_converged(expected_members).map(|()| true)
-            })?;
-            if has_converged {
-                return Ok(());
-            }
-            self.restart_writers()?;
-        }
-    }
-
-    fn has_unanswered_write(&self) -> bool {
-        self.hub_proxy.has_dropped_response()
-            || self.members.iter().any(|member| member.proxy.has_dropped_response())
-    }
-
-    fn check_converged(&self, expected_members: &[&str]) -> Result<()> {
-        for CrashingMember { name, member, .. } in &self.members {
+/// Restarts each process after each of its writes, until the app runs on exactly these members.
+fn crash_until_running_on(crashing: &mut CrashingFleet, expected_members: &[&str]) -> Result<()> {
+    crashing.crash_until("convergence", |CrashingFleet { fleet, members, .. }| {
+        for CrashingMember { name, member, .. } in members {
             let expected: &[&str] = if expected_members.contains(name) { &RUNNING_APP } else { &[] };
             let found = child_plurals(member, "shop")?;
             ensure!(found == expected, "{name} has {found:?}");
         }
-        let app = self.fleet.app("shop")?;
+        let app = fleet.app("shop")?;
         let ready = condition(&app["status"], "Ready");
         let is_settled = ready["status"] == "True"
             && ready["observedGeneration"] == app["metadata"]["generation"]
             && app["status"]["leaving"].is_null();
-        ensure!(
-            is_settled || (app.is_null() && self.fleet.tombstone_count()? == 0),
-            "the hub has not settled"
-        );
+        ensure!(is_settled || (app.is_null() && fleet.tombstone_count()? == 0), "the hub has not settled");
         Ok(())
-    }
+    })
+}
 
-    fn restart_writers(&mut self) -> Result<()> {
-        if self.hub_proxy.has_dropped_response() {
-            self.fleet.hub.kill();
-            self.hub_proxy.allow_next_write();
-            // This saves the next process from waiting for the Lease to expire.
-            self.fleet.cluster.delete(HUB_LEASE_PATH)?;
-            self.fleet.hub.launch()?;
-            self.hub_kills += 1;
-        }
-        for CrashingMember { member, proxy, .. } in &mut self.members {
-            if proxy.has_dropped_response() {
-                member.agent.kill();
-                proxy.allow_next_write();
-                member.agent.launch()?;
-                self.agent_kills += 1;
-            }
-        }
-        Ok(())
-    }
-
-    /// Counts how often the agents of `a` and `b` have deleted a Deployment.
-    fn deployment_deletions(&self) -> Result<Vec<usize>> {
-        let count = |member: &TestMember| {
-            Ok(member.deletions()?.iter().filter(|deletion| deletion.contains("deployments")).count())
-        };
-        self.members.iter().map(|crashing| count(&crashing.member)).collect()
-    }
+/// Counts how often the agents of `a` and `b` have deleted a Deployment.
+fn deployment_deletions(crashing: &CrashingFleet) -> Result<Vec<usize>> {
+    let count = |member: &TestMember| {
+        Ok(member.deletions()?.iter().filter(|deletion| deletion.contains("deployments")).count())
+    };
+    crashing.members.iter().map(|crashing| count(&crashing.member)).collect()
 }
 
 #[test]
 fn an_app_is_created_updated_moved_and_deleted_despite_a_crash_after_every_write() -> Result<()> {
     let mut crashing = CrashingFleet::start()?;
+    crashing.start_crashing();
 
     crashing.fleet.create_app("shop", spec().on_clusters(&["a"]))?;
-    crashing.crash_until_running_on(&["a"])?;
-    assert_eq!(crashing.deployment_deletions()?, [0, 0]);
+    crash_until_running_on(&mut crashing, &["a"])?;
+    assert_eq!(deployment_deletions(&crashing)?, [0, 0]);
 
     crashing.fleet.patch_app("shop", spec().image("shop:2").config("NEW", "1"))?;
-    crashing.crash_until_running_on(&["a"])?;
-    assert_eq!(crashing.deployment_deletions()?, [0, 0]);
+    crash_until_running_on(&mut crashing, &["a"])?;
+    assert_eq!(deployment_deletions(&crashing)?, [0, 0]);
 
     crashing.fleet.patch_app("shop", spec().on_clusters(&["b"]))?;
-    crashing.crash_until_running_on(&["b"])?;
-    assert_eq!(crashing.deployment_deletions()?, [1, 0]);
+    crash_until_running_on(&mut crashing, &["b"])?;
+    assert_eq!(deployment_deletions(&crashing)?, [1, 0]);
 
     crashing.fleet.cluster.delete(&crashing.fleet.app_path("shop"))?;
-    crashing.crash_until_running_on(&[])?;
-    assert_eq!(crashing.deployment_deletions()?, [1, 1]);
+    crash_until_running_on(&mut crashing, &[])?;
+    assert_eq!(deployment_deletions(&crashing)?, [1, 1]);
 
     println!("killed the hub {} times and the agents {} times", crashing.hub_kills, crashing.agent_kills);
     assert!(crashing.hub_kills >= 12 && crashing.agent_kills >= 12);

@@ -90,7 +90,7 @@ fn the_agents_flag_and_role_follow_from_allow_kinds() -> Result<()> {
     let (flag, rules) = flag_and_rules(&["--set=allowKinds={Gateway.example.com,Mouse.example.com/mice}"])?;
     assert_eq!(flag.as_deref(), Some("Gateway.example.com,Mouse.example.com"));
     assert!(
-        rules.contains(r#"["gateways"]"#) && rules.contains(r#"["mice"]"#) && !rules.contains("jobs"),
+        rules.contains(r#"["gateways"]"#) && rules.contains(r#"["mice"]"#) && !rules.contains("cronjobs"),
         "{rules}"
     );
     Ok(())

@@ -64,6 +64,16 @@ fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
     wait::until_equal("the agent's report", "RollingOut", || {
         let app = cluster.get("/apis/flotilla.dev/v1alpha1/namespaces/default/webapps/shop")?;
         Ok(app["status"]["clusters"][0]["reason"].clone())
+    })?;
+
+    // This version enforces the rules for checks, and keeps the newest field that a hook's Job has.
+    let gated = spec().image("cart:1").on_all_clusters().set("hooks.before", json!([{"name": "migrate"}]));
+    let apply = |spec| cluster.kubectl_with(&["apply"], &web_app("cart", spec).to_string());
+    assert_contains(apply(gated.clone().check("up", "up", json!({}))).unwrap_err(), "a check needs a bound");
+    apply(gated)?;
+    wait::until_equal("the hook's Job", "Failed", || {
+        Ok(cluster.get("/apis/batch/v1/namespaces/default/jobs")?["items"][0]["spec"]["podReplacementPolicy"]
+            .take())
     })
 }
 

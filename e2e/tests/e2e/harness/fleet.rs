@@ -149,6 +149,14 @@ impl TestFleet {
         wait::until_equal(series, expected, || self.hub.metric(series))
     }
 
+    /// Returns the resource and name of each write to the management cluster, except those to Leases.
+    pub fn hub_writes(&self) -> Result<Vec<Value>> {
+        let writes = self.cluster.audited_writes()?;
+        let objects =
+            writes.iter().map(|entry| &entry["objectRef"]).filter(|object| object["resource"] != "leases");
+        Ok(objects.map(|object| json!([object["resource"], object["name"]])).collect())
+    }
+
     pub fn lease_spec(&self) -> Result<Value> {
         Ok(self.cluster.get(HUB_LEASE_PATH)?["spec"].take())
     }

@@ -30,8 +30,18 @@ impl TestFleet {
         self.join_cluster(name, self.start_dedicated_cluster(name)?)
     }
 
+    /// Joins a shared cluster whose agent asks the Prometheus at this URL.
+    pub fn join_with_prometheus(&self, name: &str, url: &str) -> Result<TestMember> {
+        let mut member = self.unstarted_member(name)?;
+        member.agent.set_flag("--prometheus-url", url);
+        self.connect(name, member)
+    }
+
     pub fn join_cluster(&self, name: &str, cluster: Arc<Cluster>) -> Result<TestMember> {
-        let mut member = TestMember::new(self, name, cluster, &self.invite(name)?)?;
+        self.connect(name, TestMember::new(self, name, cluster, &self.invite(name)?)?)
+    }
+
+    fn connect(&self, name: &str, mut member: TestMember) -> Result<TestMember> {
         member.agent.start()?;
         self.wait_until_connected(name)?;
         Ok(member)

@@ -10,6 +10,7 @@ mod assertions;
 mod browser;
 mod cli;
 mod cluster_pool;
+mod crashing_fleet;
 mod daemons;
 mod fake_agent;
 mod fake_hub;
@@ -17,6 +18,7 @@ mod fleet;
 mod kinds;
 mod member;
 mod members;
+mod metrics_servers;
 mod objects;
 mod secrets;
 mod spec_builder;
@@ -25,15 +27,16 @@ pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait
 pub use browser::Browser;
 
 pub use cluster_pool::shared_cluster;
+pub use crashing_fleet::{CrashingFleet, CrashingMember};
 pub use daemons::{print_log, route_through_api_proxy};
 pub use fake_agent::FakeAgent;
 pub use fake_hub::FakeHub;
 pub use fleet::{LONG_TIMEOUTS, TestFleet, heavy_test_lock};
 pub use kinds::Widgets;
 pub use member::TestMember;
+pub use metrics_servers::{Exporter, FakePrometheus};
 pub use objects::{
-    HUB_LEASE_PATH, HUB_NAMESPACE, HUB_SECRET_PATH, condition, items, member_path, name_of, web_app,
-    web_apps_path,
+    HUB_NAMESPACE, HUB_SECRET_PATH, condition, items, member_path, name_of, web_app, web_apps_path,
 };
 pub use secrets::deliverable_secret;
 pub use spec_builder::{SpecBuilder, spec, stage};

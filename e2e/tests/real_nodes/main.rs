@@ -1,5 +1,7 @@
 //! Tests on real nodes, where pods run and Flotilla comes from its charts. They need root: `cargo real-nodes`.
 
+mod release_gates;
+
 use std::{
     fs,
     sync::{
@@ -220,10 +222,11 @@ fn install(sandbox: &Arc<Sandbox>, members: &[&str]) -> Result<(Vec<Node>, Shell
     shell.run(&format!(
         "helm install flotilla-hub ./charts/flotilla-hub -n hub --create-namespace --wait --set '{values}'"
     ))?;
-    for member in members {
+    for (member, node) in members.iter().zip(&nodes) {
         let invitation =
             shell.run(&format!("flotilla cluster invite {member} -l flotilla.dev/default=true"))?;
-        shell.install_from_invitation(&format!("{} --set acceptSecrets=true", invitation.trim()), member)?;
+        let values = format!("acceptSecrets=true,prometheus.url=http://{}", node.prometheus_address());
+        shell.install_from_invitation(&format!("{} --set {values}", invitation.trim()), member)?;
     }
     shell.run("kubectl wait --for=condition=Ready memberclusters --all --timeout=90s")?;
     Ok((nodes, shell))
@@ -251,10 +254,17 @@ fn apply_app(shell: &Shell, name: &str, mut spec: Value) -> Result<()> {
 }
 
 #[test]
-fn a_whole_app_runs_and_no_request_fails_during_a_drain_or_a_crashing_release() -> Result<()> {
-    let (nodes, shell) = install(&Arc::new(Sandbox::new()?), &["fra-1", "ams-1"])?;
-    the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(&shell, &nodes)?;
-    a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
+fn a_whole_app_runs_gates_judge_releases_and_no_request_fails_during_a_drain_or_a_crashing_release()
+-> Result<()> {
+    let sandbox = Arc::new(Sandbox::new()?);
+    let (nodes, shell) = install(&sandbox, &["fra-1", "ams-1"])?;
+    // The gates mostly wait for readings, so they run beside the other apps.
+    std::thread::scope(|scope| {
+        let gates = scope.spawn(|| release_gates::run(&sandbox, &shell, &nodes));
+        the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(&shell, &nodes)?;
+        a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
+        gates.join().ok().context("the test of the gates panicked")?
+    })?;
     a_drain_always_leaves_every_replica_serving_somewhere(&shell, &nodes)
 }
 
