@@ -73,7 +73,7 @@ fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
     apply(gated)?;
     wait::until_equal("the hook's Job", "Failed", || {
         Ok(cluster.get("/apis/batch/v1/namespaces/default/jobs")?["items"][0]["spec"]["podReplacementPolicy"]
-            .take())
+            .clone())
     })
 }
 
