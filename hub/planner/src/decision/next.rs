@@ -18,7 +18,7 @@ use crate::{
     placement::PlacementOutcome,
     render::RevisionSet,
     revision::NumberedRevision,
-    rollout::{RolloutOutcome, is_same_position},
+    rollout::{RolloutOutcome, differs_only_by_reports},
 };
 
 /// It starts out as the previous decision, and each step in `reconcile::decide` changes a part of it.
@@ -132,7 +132,7 @@ impl<'a> NextDecision<'a> {
         status.decision = Some(self.decision.clone());
         // A rollout's counts and message follow the reports, but reaching another phase, stage or gate is a decision.
         match (&status.rollout, &self.rollout.status) {
-            (Some(previous), Some(next)) if is_same_position(previous, next) => {}
+            (Some(previous), Some(next)) if differs_only_by_reports(previous, next) => {}
             (_, next) => status.rollout = next.clone(),
         }
     }

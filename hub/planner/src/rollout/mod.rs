@@ -38,7 +38,7 @@ use gate_memory::GateMemories;
 use gate_set::GateSet;
 use jiff::Timestamp;
 use state::RolloutState;
-pub(crate) use state::is_same_position;
+pub(crate) use state::differs_only_by_reports;
 
 use crate::{
     model::{

@@ -1,6 +1,6 @@
 //! The states of a rollout, with the status that each shows.
 
-use flotilla_crds::{RolloutPhase, RolloutStatus, StageStatus, condition, decision::FailedRevision};
+use flotilla_crds::{Gate, RolloutPhase, RolloutStatus, StageStatus, condition, decision::FailedRevision};
 use flotilla_proto::{ClusterName, truncate_message};
 
 use super::{answer::StageWait, context::RolloutContext};
@@ -97,6 +97,16 @@ impl RolloutState {
 }
 
 /// Returns whether two statuses are in the same phase, at the same stage and waiting at the same gate.
-pub(crate) fn is_same_position(a: &RolloutStatus, b: &RolloutStatus) -> bool {
+fn is_same_position(a: &RolloutStatus, b: &RolloutStatus) -> bool {
     (a.phase, &a.stage, a.waiting_for) == (b.phase, &b.stage, b.waiting_for)
+}
+
+/// Like [`is_same_position`], but waiting for clusters, hooks and checks is all one. Reports move a stage among those, as
+/// does each reconnection, and no instruction should wait for that to be written.
+pub(crate) fn differs_only_by_reports(a: &RolloutStatus, b: &RolloutStatus) -> bool {
+    let gate = |status: &RolloutStatus| match status.waiting_for {
+        Some(Gate::Hook | Gate::Check) => Some(Gate::Clusters),
+        other => other,
+    };
+    (a.phase, &a.stage, gate(a)) == (b.phase, &b.stage, gate(b))
 }

@@ -151,6 +151,19 @@ fn a_hook_still_shows_as_running_while_its_cluster_reconnects() {
 }
 
 #[test]
+fn a_claimed_hook_is_sent_to_a_runner_that_reconnects_without_another_commit() {
+    let mut model = HubModel::running(&FLEET, json!({}));
+    model.apply(spec("2", migrate()));
+    model.crash_after_writes(usize::MAX);
+    model.set_connection("b", Reconnecting);
+    model.settle();
+    model.set_connection("b", Connected);
+    let plan = model.plan();
+    assert!(plan.required_writes.is_empty());
+    assert!(plan.instructions.iter().any(|(_, instruction)| instruction.tasks.is_some()));
+}
+
+#[test]
 fn an_edit_in_mid_run_waits_for_the_running_hook_even_on_another_cluster() {
     let mut model = releasing(migrate());
     model.apply(json!({"image": "shop:3", "hooks": migrate()}));
