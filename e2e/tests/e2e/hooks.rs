@@ -5,7 +5,7 @@ use flotilla_e2e::{kubelet, wait};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    CrashingFleet, SpecBuilder, TestFleet, TestMember, assert_contains, assert_contains_all, condition,
+    CrashingFleet, SpecBuilder, TestFleet, TestMember, assert_contains, assert_contains_all,
     deliverable_secret, items, name_of, spec, stage,
 };
 
@@ -81,14 +81,13 @@ fn a_migration_runs_once_and_before_any_new_pod_despite_a_crash_after_every_writ
         hook_pods(&crashing.members[0].member, "Running")?.pop().context("none runs")
     };
     crashing.crash_until("the migration to run", |crashing| migration(crashing).map(drop))?;
-    let (pod, runner) = (migration(&crashing)?, &mut crashing.members[0].member);
-    runner.agent.kill();
+    let pod = migration(&crashing)?;
+    crashing.members[0].member.agent.kill();
     assert_eq!(workloads(&crashing)?, old_workloads);
 
     // It ends while its agent is down.
-    let runner = &mut crashing.members[0].member;
-    end_pod(runner, &pod, 0, "")?;
-    runner.agent.launch()?;
+    end_pod(&crashing.members[0].member, &pod, 0, "")?;
+    crashing.members[0].restart()?;
     crashing.crash_until("the canary to pass", |crashing| {
         let rollout = crashing.fleet.app_status("shop")?["rollout"].take();
         ensure!(rollout["waitingFor"] == "Approval", "{rollout}");
@@ -96,16 +95,18 @@ fn a_migration_runs_once_and_before_any_new_pod_despite_a_crash_after_every_writ
     })?;
 
     // Neither a restarted agent nor the next stage runs it again once its Job is gone.
-    let runner = &mut crashing.members[0].member;
-    runner.kubectl(&["delete", "job", job_of(&pod)])?;
-    runner.agent.kill();
-    runner.agent.launch()?;
-    crashing.fleet.cli(&["rollout", "promote", "shop"])?;
-    crashing.crash_until("the rollout to end", |crashing| {
-        let status = crashing.fleet.app_status("shop")?;
-        ensure!(status["stableRevision"] == 2 && condition(&status, "Ready")["status"] == "True", "{status}");
+    crashing.members[0].member.kubectl(&["delete", "job", job_of(&pod)])?;
+    crashing.members[0].restart()?;
+    let approval = crashing.fleet.app_status("shop")?["awaiting"]["promote"].take();
+    let promotion = json!({"metadata": {"annotations": {"flotilla.dev/promote": approval}}});
+    crashing.fleet.cluster.patch(&crashing.fleet.app_path("shop"), &promotion)?;
+    crashing.crash_until("the last cluster to be updated", |crashing| {
+        ensure!(crashing.members[1].member.image("shop")? == "shop:2", "it has not been");
         Ok(())
     })?;
+    // A rollout ends only once one hub has heard from both agents, and each connection causes a write.
+    crashing.stop_crashing()?;
+    crashing.fleet.wait_until_ready("shop")?;
 
     let CrashingFleet { fleet, members, hub_kills, agent_kills, .. } = &crashing;
     assert_eq!([jobs_created(fleet, &members[0].member)?, jobs_created(fleet, &members[1].member)?], [1, 0]);

@@ -49,6 +49,16 @@ impl CrashingFleet {
         self.hub_proxy.drop_write_responses(&["webapps", "controllerrevisions", "configmaps"]);
     }
 
+    /// Has writes answered again. Each process is restarted, because it may be waiting for an answer.
+    pub fn stop_crashing(&mut self) -> Result<()> {
+        self.hub_proxy.drop_write_responses(&[]);
+        self.restart_hub()?;
+        self.members.iter_mut().try_for_each(|member| {
+            member.proxy.drop_write_responses(&[]);
+            member.restart()
+        })
+    }
+
     /// Restarts each process after each of its writes, until `check` succeeds.
     pub fn crash_until(&mut self, what: &str, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
         // Each restart begins a new wait, with a new deadline.
@@ -77,21 +87,29 @@ impl CrashingFleet {
 
     fn restart_writers(&mut self) -> Result<()> {
         if self.hub_proxy.has_dropped_response() {
-            self.fleet.hub.kill();
-            self.hub_proxy.allow_next_write();
-            // This saves the next process from waiting for the Lease to expire.
-            self.fleet.cluster.delete(HUB_LEASE_PATH)?;
-            self.fleet.hub.launch()?;
-            self.hub_kills += 1;
+            self.restart_hub()?;
         }
-        for CrashingMember { member, proxy, .. } in &mut self.members {
-            if proxy.has_dropped_response() {
-                member.agent.kill();
-                proxy.allow_next_write();
-                member.agent.launch()?;
-                self.agent_kills += 1;
-            }
+        for member in self.members.iter_mut().filter(|member| member.proxy.has_dropped_response()) {
+            member.restart()?;
+            self.agent_kills += 1;
         }
         Ok(())
+    }
+
+    fn restart_hub(&mut self) -> Result<()> {
+        self.fleet.hub.kill();
+        self.hub_proxy.allow_next_write();
+        // This saves the next process from waiting for the Lease to expire.
+        self.fleet.cluster.request("DELETE", HUB_LEASE_PATH, None)?;
+        self.hub_kills += 1;
+        self.fleet.hub.launch().map(drop)
+    }
+}
+
+impl CrashingMember {
+    pub fn restart(&mut self) -> Result<()> {
+        self.member.agent.kill();
+        self.proxy.allow_next_write();
+        self.member.agent.launch().map(drop)
     }
 }
