@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .message_attribute(".flotilla.v1.Contents", "#[derive(Eq, Hash)]")
         .message_attribute(".flotilla.v1.Health", "#[derive(Eq, Hash)]")
         .message_attribute(".flotilla.v1.Report", "#[derive(Eq, Hash)]")
-        .skip_debug([".flotilla.v1.EnrolRequest", ".flotilla.v1.Instruction"])
-        .compile_fds(protox::compile(["flotilla/v1/fleet.proto"], ["."])?)?;
+        .skip_debug([".flotilla.v1.EnrolRequest", ".flotilla.v1.Instruction", ".flotilla.v1.OpenRequest"])
+        .compile_fds(protox::compile(["flotilla/v1/fleet.proto", "flotilla/v1/access.proto"], ["."])?)?;
     Ok(())
 }

@@ -7,13 +7,31 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{MemberCluster, WebApp, patterns::DNS_LABEL};
+use crate::{ExecRequest, LogRequest, MemberCluster, WebApp, patterns::DNS_LABEL};
 
 const MAX_DESCRIPTION_BYTES: usize = 240;
 
 /// On a CRD: the release that it comes from.
 pub const VERSION_ANNOTATION: &str = "flotilla.dev/version";
 
+/// Returns every definition that a hub uses.
+pub fn all_definitions() -> Vec<CustomResourceDefinition> {
+    let requests = [LogRequest::crd(), ExecRequest::crd()].map(|crd| {
+        customize(crd, |root| {
+            // What the audit log has recorded at the creation must be what the hub carries out.
+            if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+                spec.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
+                    rule: "self == oldSelf".into(),
+                    message: Some("a request cannot be changed; create another".into()),
+                    ..ValidationRule::default()
+                });
+            }
+        })
+    });
+    definitions().into_iter().chain(requests).collect()
+}
+
+/// Returns the definitions of MemberCluster and WebApp, which hold the fleet's state.
 pub fn definitions() -> [CustomResourceDefinition; 2] {
     let cluster = customize(MemberCluster::crd(), |root| {
         require_name(root, DNS_LABEL, "at most 63 lower-case letters, digits and inner hyphens");
@@ -32,9 +50,9 @@ pub fn definitions() -> [CustomResourceDefinition; 2] {
     [cluster, app]
 }
 
-/// Returns both definitions as one YAML stream.
+/// Returns all the definitions as one YAML stream.
 pub fn definitions_yaml() -> Result<String, serde_saphyr::ser::Error> {
-    definitions().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
+    all_definitions().iter().map(|crd| Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))).collect()
 }
 
 fn customize(
@@ -116,7 +134,7 @@ mod tests {
 
     #[test]
     fn each_definition_fits_the_annotation_of_a_client_side_apply() {
-        for crd in definitions() {
+        for crd in all_definitions() {
             assert!(json!(crd).to_string().len() < 262_144);
         }
     }

@@ -48,7 +48,22 @@ pub struct Profile {
     /// Whether the hub delivers Secrets. Older hubs do not publish this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivers_secrets: Option<bool>,
+    /// How the command line reaches the hub for logs and exec. Older hubs do not publish this, and offer neither.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<AccessRoute>,
 }
+
+/// Either way, the command line then speaks TLS with the hub, and trusts it by the profile's pin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AccessRoute {
+    /// Over a WebSocket, through the API server's proxy to [`TUNNEL_SERVICE`] in the hub's namespace.
+    ApiServer,
+    /// At the addresses in `advertise`. This is for a hub that is not in a pod, which the API server cannot proxy to.
+    Direct,
+}
+
+/// The Service and port that lead to the leader's tunnel, as an API path and a Role name them.
+pub const TUNNEL_SERVICE: &str = "flotilla-hub-tunnel:tunnel";
 
 impl Profile {
     pub fn to_config_map(&self) -> ConfigMap {

@@ -2,6 +2,7 @@
 //!
 //! Doc comments on the resources' fields are the descriptions that `kubectl explain` shows.
 
+mod access_request;
 mod backup;
 pub mod blocks;
 mod check;
@@ -32,12 +33,13 @@ mod web_app;
 mod web_app_status;
 mod window;
 
+pub use access_request::{ACCESS_REQUEST_LIFETIME, ExecRequest, ExecRequestSpec, LogRequest, LogRequestSpec};
 pub use backup::Backup;
 pub use check::{Check, CheckRequest, CheckRow, CheckRun, CheckState, OnNoData, Percentage};
 #[doc(hidden)]
 pub use compat::{Amount, Comparison};
 pub use decision::{Decision, RevisionRef};
-pub use definitions::{VERSION_ANNOTATION, definitions, definitions_yaml};
+pub use definitions::{VERSION_ANNOTATION, all_definitions, definitions, definitions_yaml};
 pub use hook::{HookRow, HookState, HookTime, Hooks};
 pub use int_or_percent::IntOrPercent;
 pub use member_cluster::{

@@ -22,7 +22,9 @@ pub fn page(notice: &str) -> String {
     let mut page = format!(
         "<!-- {notice} -->\n\n# Field reference\n\nFields marked *Kubernetes* have the shape that they have there.\n"
     );
-    for crd in flotilla_crds::definitions().iter().rev() {
+    let mut definitions = flotilla_crds::all_definitions();
+    definitions.sort_by_key(|crd| crd.spec.names.kind != "WebApp");
+    for crd in &definitions {
         let schema = &json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         page += &format!("\n## {}\n\n| Field | Type | Meaning |\n| --- | --- | --- |\n", crd.spec.names.kind);
         ["spec", "status"]

@@ -35,7 +35,7 @@ fn files() -> Result<Vec<(String, String)>> {
 /// from being deleted with the release.
 fn crd_template() -> Result<String> {
     let mut documents = String::new();
-    for mut crd in flotilla_crds::definitions() {
+    for mut crd in flotilla_crds::all_definitions() {
         crd.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
         crd.annotations_mut()
             .insert("argocd.argoproj.io/sync-options".into(), "Delete=false,Prune=false".into());

@@ -19,6 +19,13 @@ pub const CHECKS: &str = "checks";
 /// The agent has been given a Prometheus to ask.
 pub const PROMETHEUS: &str = "prometheus";
 
+/// The agent answers a Summons. The next three say what its member allows, by `--allow-access`.
+pub const ACCESS: &str = "access";
+/// This covers pods and Events too.
+pub const ACCESS_LOGS: &str = "access:logs";
+pub const ACCESS_EXEC: &str = "access:exec";
+pub const ACCESS_PORT_FORWARD: &str = "access:port-forward";
+
 /// Starts each capability that [`for_allowed_kind`] returns.
 pub const ALLOWED_KIND_PREFIX: &str = "allows:";
 

@@ -14,7 +14,7 @@ pub struct CrdsArgs {
 pub fn run(args: CrdsArgs) -> Result<()> {
     let manifests = match args.output {
         OutputFormat::Yaml => flotilla_crds::definitions_yaml()?,
-        OutputFormat::Json => args.output.serialize_manifests(&flotilla_crds::definitions())?,
+        OutputFormat::Json => args.output.serialize_manifests(&flotilla_crds::all_definitions())?,
     };
     terminal::print(&manifests)
 }

@@ -20,13 +20,13 @@ use tokio::{
 pub struct Activity(watch::Receiver<Instant>);
 
 /// A socket that keeps its [`Activity`] up to date.
-pub struct TrackedSocket {
-    socket: TcpStream,
+pub struct TrackedSocket<S = TcpStream> {
+    socket: S,
     last_read: watch::Sender<Instant>,
 }
 
 impl Activity {
-    pub fn track(socket: TcpStream) -> (TrackedSocket, Self) {
+    pub fn track<S>(socket: S) -> (TrackedSocket<S>, Self) {
         let (last_read, activity) = watch::channel(Instant::now());
         (TrackedSocket { socket, last_read }, Self(activity))
     }
@@ -47,7 +47,7 @@ impl Activity {
     }
 }
 
-impl AsyncRead for TrackedSocket {
+impl<S: AsyncRead + Unpin> AsyncRead for TrackedSocket<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -62,7 +62,7 @@ impl AsyncRead for TrackedSocket {
     }
 }
 
-impl AsyncWrite for TrackedSocket {
+impl<S: AsyncWrite + Unpin> AsyncWrite for TrackedSocket<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -8,8 +8,11 @@ use rustls::{
     CertificateError, ClientConfig,
     pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName},
 };
-use tokio::{net::TcpStream, task::JoinSet};
-use tokio_rustls::TlsConnector;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    task::JoinSet,
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 
@@ -59,11 +62,24 @@ pub async fn dial(
     credential: Option<&Credential>,
 ) -> Result<Connection, DialError> {
     let attempt = async {
-        let config = tls_config(fleet, pin, credential).map_err(io::Error::other)?;
         let tcp = tunnel::connect(address).await?;
         tcp.set_nodelay(true)?;
-        handshake(address, config, tcp).await
+        let (tcp, activity) = Activity::track(tcp);
+        let tls = connect_tls(tcp, address.host(), fleet, pin, credential).await?;
+        let binding = ChannelBinding::of(tls.get_ref().1).map_err(io::Error::other)?;
+        let (transport, driver) = start_http2(&http2::Builder::new(TokioExecutor::new()), tls).await?;
+        let origin = format!("https://{address}").parse().map_err(io::Error::other)?;
+        let client =
+            FleetServiceClient::with_origin(transport, origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Connection { client, address: address.clone(), binding, activity, _driver: driver })
     };
+    within_dial_timeout(address, attempt).await
+}
+
+pub(super) async fn within_dial_timeout<T>(
+    address: &HubAddress,
+    attempt: impl Future<Output = io::Result<T>>,
+) -> Result<T, DialError> {
     let result = tokio::time::timeout(DIAL_TIMEOUT, attempt).await;
     result.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
         match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -97,22 +113,26 @@ fn tls_config(
     Ok(config)
 }
 
-async fn handshake(address: &HubAddress, config: ClientConfig, tcp: TcpStream) -> io::Result<Connection> {
-    // The server name is sent only so that a proxy can route by SNI. The hub's certificate is not checked
-    // against it.
-    let name = ServerName::try_from(address.host().to_owned()).map_err(io::Error::other)?;
-    let (tcp, activity) = Activity::track(tcp);
-    let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await?;
-    let binding = ChannelBinding::of(tls.get_ref().1).map_err(io::Error::other)?;
+/// `host` is sent only so that a proxy can route by SNI. The hub's certificate is not checked against it.
+pub(super) async fn connect_tls<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    host: &str,
+    fleet: FleetId,
+    pin: Digest,
+    credential: Option<&Credential>,
+) -> io::Result<TlsStream<S>> {
+    let config = tls_config(fleet, pin, credential).map_err(io::Error::other)?;
+    let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+    TlsConnector::from(Arc::new(config)).connect(name, stream).await
+}
 
-    let (sender, connection) =
-        http2::handshake(TokioExecutor::new(), TokioIo::new(tls)).await.map_err(io::Error::other)?;
+/// Returns the transport for a gRPC client, and the task that drives the connection until it is dropped.
+pub(super) async fn start_http2(
+    settings: &http2::Builder<TokioExecutor>,
+    tls: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> io::Result<(Transport, JoinSet<hyper::Result<()>>)> {
+    let (sender, connection) = settings.handshake(TokioIo::new(tls)).await.map_err(io::Error::other)?;
     let mut driver = JoinSet::new();
     driver.spawn(connection);
-
-    let transport = Transport::new(tower::service_fn(move |request| sender.clone().send_request(request)));
-    let origin = format!("https://{address}").parse().map_err(io::Error::other)?;
-    let client =
-        FleetServiceClient::with_origin(transport, origin).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    Ok(Connection { client, address: address.clone(), binding, activity, _driver: driver })
+    Ok((Transport::new(tower::service_fn(move |request| sender.clone().send_request(request))), driver))
 }

@@ -1,4 +1,4 @@
-//! The code that is generated from `fleet.proto`, and a few additions to it.
+//! The code that is generated from the `.proto` files, and a few additions to it.
 
 tonic::include_proto!("flotilla.v1");
 
@@ -6,6 +6,13 @@ tonic::include_proto!("flotilla.v1");
 impl std::fmt::Debug for EnrolRequest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("EnrolRequest").finish_non_exhaustive()
+    }
+}
+
+/// Hides the request's secret.
+impl std::fmt::Debug for OpenRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OpenRequest").field("name", &self.name).finish_non_exhaustive()
     }
 }
 

@@ -43,6 +43,7 @@ fn problems_after(modify: impl FnOnce(&mut FleetFacts, &mut Profile)) -> Vec<Str
         ca_expires: "2040-01-01T00:00:00Z".parse().unwrap(),
         ca_secret: None,
         delivers_secrets: None,
+        access: None,
     };
     modify(&mut facts, &mut profile);
     facts.profile = Some(Ok(profile));

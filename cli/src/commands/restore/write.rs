@@ -89,7 +89,7 @@ pub async fn restore_keys(
 
 /// Creates the CRDs that are missing, with the labels and annotations from the backup, and waits until they are served.
 async fn restore_crds(client: &ApiClient, backup: &Backup) -> Result<()> {
-    for mut crd in flotilla_crds::definitions() {
+    for mut crd in flotilla_crds::all_definitions() {
         let name = crd.name_any();
         if let Some(metadata) = backup.definitions.iter().find(|metadata| metadata["name"] == name) {
             crd.labels_mut().extend(StringMap::deserialize(&metadata["labels"]).unwrap_or_default());
