@@ -70,6 +70,22 @@ fn approved_by_default() -> bool {
     true
 }
 
+impl MemberClusterSpec {
+    /// Returns whether `namespaces` admits a namespace of the hub's cluster.
+    ///
+    /// Returns `None` if that depends on labels that are not known. Assuming no labels would satisfy a `NotIn` selector.
+    pub fn admits(&self, namespace: &str, labels: Option<&crate::blocks::StringMap>) -> Option<bool> {
+        let Some(namespaces) = &self.namespaces else { return Some(true) };
+        if namespaces.names.iter().flatten().any(|name| name == namespace) {
+            return Some(true);
+        }
+        match namespaces.selector.as_ref().filter(|selector| !selector.is_empty()) {
+            Some(selector) => labels.map(|labels| selector.matches(labels)),
+            None => Some(false),
+        }
+    }
+}
+
 impl Default for MemberClusterSpec {
     fn default() -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! The parts of the hub that live as long as the process, whether or not it leads.
 
+use flotilla_crds::hub::AccessRoute;
 use flotilla_daemon::{admin::Readiness, trace::Tracer};
 use flotilla_proto::HubAddress;
 use kube::Client;
@@ -15,6 +16,7 @@ pub struct HubContext {
     pub options: HubOptions,
     /// The addresses at which agents reach the hub: `--advertise`, or else the address that it listens on.
     pub advertise: Vec<HubAddress>,
+    pub access_route: AccessRoute,
     pub client: Client,
     pub election: Election,
     pub planner_threads: DedicatedThreads,

@@ -55,16 +55,18 @@ impl EventPublisher {
     }
 
     /// Logs an Event about `object`, and queues it to be written.
-    pub fn publish(&self, object: &ObjectReference, Event { warning, reason, note }: Event) {
-        let ObjectReference { kind, namespace, name, .. } = object;
-        if warning {
-            warn!(kind, namespace, name, reason, note, "event");
+    pub fn publish(&self, object: &ObjectReference, event: Event) {
+        if event.warning || lock(&self.normal_event_limit).try_acquire(Instant::now()).is_ok() {
+            self.publish_regardless_of_rate(object, event);
         } else {
-            info!(kind, namespace, name, reason, note, "event");
-            if lock(&self.normal_event_limit).try_acquire(Instant::now()).is_err() {
-                return;
-            }
+            log(object, &event);
         }
+    }
+
+    /// Works like `publish`, for a normal Event that matters as much as a warning.
+    pub fn publish_regardless_of_rate(&self, object: &ObjectReference, event: Event) {
+        log(object, &event);
+        let (name, Event { warning, reason, note }) = (&object.name, event);
         let now = Timestamp::now();
         let event_name = format!("{}.{:x}", name.as_deref().unwrap_or_default(), now.as_nanosecond());
         let event = core::Event {
@@ -82,5 +84,16 @@ impl EventPublisher {
         if self.queue.try_send(QueuedEvent { publish_at: Instant::now() + PUBLISH_DELAY, event }).is_err() {
             debug!("dropped an Event, because too many are waiting");
         }
+    }
+}
+
+fn log(
+    ObjectReference { kind, namespace, name, .. }: &ObjectReference,
+    Event { warning, reason, note }: &Event,
+) {
+    if *warning {
+        warn!(kind, namespace, name, reason, note, "event");
+    } else {
+        info!(kind, namespace, name, reason, note, "event");
     }
 }

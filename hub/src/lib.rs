@@ -8,10 +8,11 @@
 //! 4. `deliver` sends the committed instructions to the agents.
 //!
 //! `run` starts the process, `election` makes it the leader, and `term` starts all of the above. `server` accepts the
-//! agents' connections, with certificates from `authority`.
+//! agents' connections, with certificates from `authority`, and those of users whom `access` lets look inside members.
 //!
 //! The public modules exist for the simulation, and are not a stable interface.
 
+mod access;
 mod authority;
 pub mod commit;
 mod compat;
@@ -38,5 +39,5 @@ mod webhook;
 pub use compat::{Options, world};
 #[doc(hidden)]
 pub use observe::ObservedSecret;
-pub use options::HubOptions;
-pub use run::run;
+pub use options::{HubCommand, HubOptions};
+pub use run::{run, run_command};

@@ -22,9 +22,31 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     }
 }
 
-/// Closes each connection as it arrives. A standby does this, so that agents move on to the leader at once.
-pub async fn reject_all(listener: &TcpListener) -> Infallible {
-    loop {
-        drop(accept(listener).await);
+/// The ports that only the leader serves.
+pub struct Listeners {
+    pub agents: TcpListener,
+    /// The same service inside a WebSocket, for the API server's proxy.
+    pub tunnel: Option<TcpListener>,
+}
+
+pub enum Accepted {
+    Direct(TcpStream),
+    Tunnel(TcpStream),
+}
+
+impl Listeners {
+    pub async fn accept(&self) -> Accepted {
+        let Some(tunnel) = &self.tunnel else { return Accepted::Direct(accept(&self.agents).await) };
+        tokio::select! {
+            tcp = accept(&self.agents) => Accepted::Direct(tcp),
+            tcp = accept(tunnel) => Accepted::Tunnel(tcp),
+        }
+    }
+
+    /// Closes each connection as it arrives. A standby does this, so that agents move on to the leader at once.
+    pub async fn reject_all(&self) -> Infallible {
+        loop {
+            drop(self.accept().await);
+        }
     }
 }

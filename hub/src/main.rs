@@ -4,7 +4,7 @@ use clap::Parser;
 
 #[tokio::main]
 async fn main() -> std::process::ExitCode {
-    let options = flotilla_hub::HubOptions::parse();
-    options.log.install();
-    flotilla_daemon::log::exit_code(flotilla_hub::run(options).await)
+    let command = flotilla_hub::HubCommand::parse();
+    command.options.log.install();
+    flotilla_daemon::log::exit_code(flotilla_hub::run_command(command).await)
 }

@@ -28,6 +28,8 @@ pub struct HubMetrics {
     pub leader: Gauge,
     pub agents: Gauge,
     pub connections_without_stream: Gauge,
+    pub access_sessions: Gauge,
+    pub access_relays: Gauge,
     pub failover_paused: Gauge,
     pub ca_expiry: Gauge,
     pub reconciles: Counter,
@@ -73,6 +75,9 @@ impl HubMetrics {
             agents: registrar.add("agents", "Agents with an open stream"),
             connections_without_stream: registrar
                 .add("strangers", "Connections that carry no member's stream"),
+            access_sessions: registrar.add("access_sessions", "Commands that are looking inside members"),
+            access_relays: registrar
+                .add("access_relays", "Queries of those commands that agents are answering"),
             failover_paused: registrar
                 .add("failover_paused", "1 while over half of the fleet is unreachable"),
             ca_expiry: registrar.add("ca_expiry_timestamp_seconds", "When the fleet's CA expires"),

@@ -5,6 +5,25 @@ use std::{net::SocketAddr, time::Duration};
 use flotilla_crds::{duration, hub::DEFAULT_NAMESPACE};
 use flotilla_proto::HubAddress;
 
+// The released API fixes the fields of `HubOptions`, so later flags go here. A doc comment would replace its help.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+pub struct HubCommand {
+    #[command(flatten)]
+    pub options: HubOptions,
+
+    /// Where to listen for users of `flotilla logs` and `exec`, who come through the API server and the Service
+    /// flotilla-hub-tunnel [default: nowhere, and they dial the --advertise addresses]
+    #[arg(long, env = "FLOTILLA_TUNNEL_LISTEN", value_name = "ADDR")]
+    pub(crate) tunnel_listen: Option<SocketAddr>,
+}
+
+impl From<HubOptions> for HubCommand {
+    fn from(options: HubOptions) -> Self {
+        Self { options, tunnel_listen: None }
+    }
+}
+
 /// Flotilla's hub: places WebApps on member clusters and streams them to the agents there.
 ///
 /// It reaches its own cluster through KUBECONFIG or its pod's account.

@@ -1,9 +1,9 @@
 //! The hub's process: it starts up, waits to be elected, leads until it loses the Lease, and waits again.
 
-use std::{pin::pin, sync::Arc};
+use std::{net::SocketAddr, pin::pin, sync::Arc};
 
 use anyhow::{Context, bail};
-use flotilla_crds::{MemberCluster, WebApp};
+use flotilla_crds::{MemberCluster, WebApp, hub::AccessRoute};
 use flotilla_daemon::{
     admin::{self, Readiness},
     api, shutdown,
@@ -18,25 +18,30 @@ use crate::{
     context::{HubContext, NOT_SYNCED},
     dedicated_threads::DedicatedThreads,
     election::Election,
-    listener::reject_all,
+    listener::Listeners,
     metrics::HubMetrics,
-    options::HubOptions,
+    options::{HubCommand, HubOptions},
     term::{self, CONCURRENT_RECONCILES, CurrentLeader},
     webhook,
 };
 
 const DEFAULT_ADMIN_PORT: u16 = 7480;
 
-/// Runs the hub until it is asked to stop, or meets an error that retrying cannot fix.
+/// Works like [`run_command`], with the default for each flag that [`HubOptions`] lacks.
 pub async fn run(options: HubOptions) -> anyhow::Result<()> {
+    run_command(options.into()).await
+}
+
+/// Runs the hub until it is asked to stop, or meets an error that retrying cannot fix.
+pub async fn run_command(command: HubCommand) -> anyhow::Result<()> {
     let mut stop_requested = pin!(shutdown::requested()?);
     let current_leader = CurrentLeader::default();
-    let (hub, listener) = tokio::select! {
-        started = start(options, current_leader.clone()) => started?,
+    let (hub, listeners) = tokio::select! {
+        started = start(command, current_leader.clone()) => started?,
         () = &mut stop_requested => return Ok(()),
     };
     let outcome = tokio::select! {
-        outcome = lead_whenever_elected(&hub, &listener, &current_leader) => outcome,
+        outcome = lead_whenever_elected(&hub, &listeners, &current_leader) => outcome,
         () = stop_requested => Ok(()),
     };
     // Dropping the term has closed the agents' streams, so the next leader never overlaps with this one.
@@ -44,17 +49,20 @@ pub async fn run(options: HubOptions) -> anyhow::Result<()> {
     outcome
 }
 
-/// Checks the cluster and starts what every replica serves. Returns the listener for agents too.
+/// Checks the cluster and starts what every replica serves. Returns the leader's listeners too.
 async fn start(
-    options: HubOptions,
+    HubCommand { options, tunnel_listen }: HubCommand,
     current_leader: CurrentLeader,
-) -> anyhow::Result<(Arc<HubContext>, TcpListener)> {
+) -> anyhow::Result<(Arc<HubContext>, Listeners)> {
     raise_open_file_limit();
     let client = api::connect(&options.namespace).await?;
     require_crds(&client).await?;
 
-    let listener = TcpListener::bind(options.listen).await;
-    let listener = listener.with_context(|| format!("cannot listen on {} (--listen)", options.listen))?;
+    let listener = bind(options.listen, "--listen").await?;
+    let tunnel = match tunnel_listen {
+        Some(address) => Some(bind(address, "--tunnel-listen").await?),
+        None => None,
+    };
     let address = listener.local_addr()?;
     let advertise = match &options.advertise[..] {
         [] if address.ip().is_unspecified() => {
@@ -65,9 +73,7 @@ async fn start(
     };
 
     if let Some(address) = options.webhook_listen {
-        let listener = TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address} (--webhook-listen)"))?;
+        let listener = bind(address, "--webhook-listen").await?;
         let review_thread = DedicatedThreads::start("webhook", 1)?;
         tokio::spawn(webhook::serve(client.clone(), options.namespace.clone(), listener, review_thread));
     }
@@ -84,6 +90,7 @@ async fn start(
         readiness: Readiness::default(),
         options,
         advertise,
+        access_route: if tunnel.is_some() { AccessRoute::ApiServer } else { AccessRoute::Direct },
         client,
         metrics,
     });
@@ -92,7 +99,11 @@ async fn start(
         move || current_leader.update_gauges(&hub.metrics)
     };
     admin::serve(admin_listener, hub.readiness.clone(), registry, update_gauges);
-    Ok((hub, listener))
+    Ok((hub, Listeners { agents: listener, tunnel }))
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }
 
 /// Raises the soft limit on open files, which is usually 1,024. Each agent takes one.
@@ -116,13 +127,13 @@ async fn require_crds(client: &Client) -> anyhow::Result<()> {
 
 async fn lead_whenever_elected(
     hub: &Arc<HubContext>,
-    listener: &TcpListener,
+    listeners: &Listeners,
     current_leader: &CurrentLeader,
 ) -> anyhow::Result<()> {
     loop {
         let mut leadership = tokio::select! {
             leadership = hub.election.win(&hub.readiness) => leadership,
-            never = reject_all(listener) => match never {},
+            never = listeners.reject_all() => match never {},
         };
         info!("leading");
         hub.readiness.set(Err(NOT_SYNCED));
@@ -131,7 +142,7 @@ async fn lead_whenever_elected(
             // The Lease is polled first, so that a process that was paused past its deadline does nothing more.
             biased;
             loss = leadership.lost() => warn!(why = %loss, "no longer leading"),
-            outcome = term::lead(hub.clone(), listener, current_leader) => return outcome,
+            outcome = term::lead(hub.clone(), listeners, current_leader) => return outcome,
         }
         hub.metrics.leader.set(0);
     }

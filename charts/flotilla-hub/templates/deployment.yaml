@@ -32,6 +32,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --listen={{ .Values.bindAddress }}:7443
             - --admin-listen={{ .Values.bindAddress }}:7480
+            - --tunnel-listen={{ .Values.bindAddress }}:7445
             - --advertise={{ join "," .Values.advertise }}
             - --failovers-per-minute={{ .Values.failoversPerMinute | int }}
             - --lost-after={{ .Values.lostAfter }}
@@ -58,6 +59,7 @@ spec:
           ports:
             - {name: agents, containerPort: 7443}
             - {name: webhook, containerPort: 7444}
+            - {name: tunnel, containerPort: 7445}
             - {name: admin, containerPort: 7480}
 ---
 apiVersion: policy/v1

@@ -9,6 +9,8 @@ rules:
   # MemberClusters have no namespace, so only a cluster-wide binding shows them.
   - {apiGroups: [flotilla.dev], resources: [webapps, memberclusters], verbs: [get, list, watch]}
   - {apiGroups: [flotilla.dev], resources: [webapps/status, webapps/scale], verbs: [get]}
+  # For `flotilla logs`, `pods` and `events`.
+  - {apiGroups: [flotilla.dev], resources: [logrequests], verbs: [create]}
 ---
 # Editors may not write the status, which holds the hub's decision, or MemberClusters, whose labels move everyone's apps.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -22,6 +24,17 @@ metadata:
 rules:
   - {apiGroups: [flotilla.dev], resources: [webapps], verbs: [create, update, patch, delete, deletecollection]}
   - {apiGroups: [flotilla.dev], resources: [webapps/scale], verbs: [update, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla-admin
+  labels:
+    {{- include "flotilla.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  # For `flotilla exec` and `port-forward`.
+  - {apiGroups: [flotilla.dev], resources: [execrequests], verbs: [create]}
 ---
 # Lets `flotilla status` warn any user when no hub is running.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -203,7 +203,7 @@ impl<'a> KeyManager<'a> {
             ca_expires: keys.ca.expires()?,
             ca_secret: self.hub.options.ca_secret.clone(),
             delivers_secrets: Some(self.hub.options.deliver_secrets),
-            access: None,
+            access: Some(self.hub.access_route),
         };
         let params = PatchParams::apply(NAME).force();
         let patch = Patch::Apply(profile.to_config_map());

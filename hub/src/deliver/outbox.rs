@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use flotilla_proto::ClusterName;
+
 use crate::{
     commit::CommittedInstructions,
     state::{LeaderState, Outgoing, StreamId},
@@ -29,6 +32,17 @@ impl LeaderState {
                 stream.push_outgoing(instruction);
             }
         }
+    }
+
+    /// Asks the cluster's agent to dial for a relay, if it is connected.
+    pub(crate) fn summon(&mut self, cluster: &ClusterName, ticket: Bytes) {
+        if let Some(stream) = self.connections.stream_of_mut(cluster) {
+            stream.push_summons(ticket);
+        }
+    }
+
+    pub(crate) fn next_summons(&mut self, stream_id: &StreamId) -> Option<Bytes> {
+        self.connections.current_stream_mut(stream_id).ok()?.pop_summons()
     }
 
     /// Takes the next instruction out of the stream's outbox.

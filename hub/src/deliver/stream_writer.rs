@@ -1,4 +1,4 @@
-//! The sending half of an agent's stream: instructions from its outbox, and pulses while there are none.
+//! The sending half of an agent's stream: instructions from its outbox, then summonses, and pulses while there are neither.
 
 use std::{sync::Arc, time::Duration};
 
@@ -45,6 +45,10 @@ impl StreamWriter {
                     return Err(self.final_status());
                 }
                 Outgoing::Nothing => {
+                    if let Some(ticket) = self.leader.with_state(|state| state.next_summons(&self.stream_id))
+                    {
+                        return Ok(Outbound::Summons(wire::Summons { ticket }));
+                    }
                     if timeout(self.pulse_interval, self.outbox_changed.notified()).await.is_err() {
                         return Ok(Outbound::Pulse(wire::Pulse {}));
                     }

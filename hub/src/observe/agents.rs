@@ -24,7 +24,7 @@ impl LeaderState {
         agent: AgentInfo,
         now: Now,
     ) -> Option<(StreamId, Arc<Notify>)> {
-        if self.members.get(cluster)?.approved_identity()?.fingerprint() != fingerprint {
+        if !self.is_approved_as(cluster, fingerprint) {
             return None;
         }
         self.end_stream(cluster, now);

@@ -1,7 +1,7 @@
 //! What the handlers of the gRPC calls know about the connection that a call came on.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicU8, Ordering},
 };
 
@@ -10,20 +10,35 @@ use tokio::sync::Notify;
 use tonic::Status;
 
 use super::invitations::Invitations;
-use crate::{authority::ClientCertificate, leader::Leader};
+use crate::{
+    access::{Access, Session},
+    authority::ClientCertificate,
+    leader::Leader,
+};
 
-/// An agent makes only one call on a connection.
+/// An agent makes only one call on a connection. The relays of a session are not counted.
 const MAX_CALLS: u8 = 4;
+
+/// What every connection of one term is served with.
+#[derive(Clone)]
+pub(super) struct Services {
+    pub leader: Arc<Leader>,
+    pub invitations: Arc<Invitations>,
+    pub access: Arc<Access>,
+}
 
 pub(super) struct Caller {
     pub leader: Arc<Leader>,
     pub invitations: Arc<Invitations>,
+    pub access: Arc<Access>,
+    /// Set once a user has redeemed a request on this connection.
+    pub session: OnceLock<Arc<Session>>,
     pub channel_binding: ChannelBinding,
     pub activity: Activity,
     /// `None` if the caller presented no certificate.
     pub certificate: Option<ClientCertificate>,
     pub call_count: AtomicU8,
-    /// Notified when a stream has opened, which shows that the certificate still belongs to a member.
+    /// Notified when a stream, a session or a relay has opened, which shows that the caller is no stranger.
     pub stream_opened: Arc<Notify>,
     /// Notify this to close the connection.
     pub close_connection: Arc<Notify>,

@@ -1,77 +1,120 @@
 //! Serves one connection: the TLS handshake, HTTP/2, the routing of calls, and the limits on how long it stays open.
 
 use std::{
-    sync::{Arc, atomic::AtomicU8},
+    convert::Infallible,
+    sync::{Arc, OnceLock, atomic::AtomicU8},
     time::Duration,
 };
 
 use flotilla_proto::grpc::{
-    Activity, ChannelBinding, MAX_MESSAGE_BYTES,
+    ACCESS_WINDOW_BYTES, Activity, ChannelBinding, MAX_ACCESS_MESSAGE_BYTES, MAX_MESSAGE_BYTES,
+    websocket_bytes,
     wire::{
         self,
+        access_service_server::{self, AccessServiceServer},
         fleet_service_server::{FleetService, FleetServiceServer},
     },
 };
 use hyper::{body::Incoming, server::conn::http2};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo},
-    service::TowerToHyperService,
-};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use jiff::Timestamp;
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::TcpStream,
     sync::Notify,
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
-use tonic::{Request, Response, Status, Streaming};
+use tokio_tungstenite::tungstenite::protocol::Role;
+use tonic::{Request, Response, Status, Streaming, body::Body};
 use tower::ServiceExt;
 
-use super::{caller::Caller, connection_limiter::ConnectionPermit, enrol, invitations::Invitations, stream};
-use crate::{authority::ClientCertificate, deliver::frames, leader::Leader, listener::HANDSHAKE_TIMEOUT};
+use super::{
+    caller::{Caller, Services},
+    connection_limiter::ConnectionPermit,
+    enrol, stream,
+};
+use crate::{
+    authority::ClientCertificate,
+    deliver::frames,
+    listener::{Accepted, HANDSHAKE_TIMEOUT},
+};
 
-/// A connection has this long to enrol, to get a certificate or to open a stream.
+/// A connection has this long to enrol, to get a certificate, or to open a stream, a session or a relay.
 const LIFETIME_WITHOUT_STREAM: Duration = Duration::from_secs(30);
 const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 4096;
 /// Lets the last status of a stream reach the agent before the connection closes.
 const CLOSE_DELAY: Duration = Duration::from_millis(500);
+/// One for `Open`, 128 relays, and room to refuse some more with the reason.
+const MAX_CALLS_AT_ONCE: u32 = 144;
+/// How much of one relay's output waits for a user who is not reading, besides what its agent has on the way.
+const USER_SEND_BUFFER_BYTES: usize = 64 * 1024;
 
 pub(super) async fn serve(
-    leader: Arc<Leader>,
-    invitations: Arc<Invitations>,
-    tcp: TcpStream,
+    services: Services,
+    accepted: Accepted,
     permit: ConnectionPermit,
 ) -> anyhow::Result<()> {
+    let (Accepted::Direct(tcp) | Accepted::Tunnel(tcp)) = &accepted;
     tcp.set_nodelay(true)?;
-    let (tcp, activity) = Activity::track(tcp);
-    let handshake = TlsAcceptor::from(leader.authority.tls.clone()).accept(tcp);
+    match accepted {
+        Accepted::Direct(tcp) => serve_tls(services, tcp, permit).await,
+        // It is boxed so that the thousands of direct connections do not each have room for it.
+        Accepted::Tunnel(tcp) => Box::pin(serve_websocket(services, tcp, permit)).await,
+    }
+}
+
+async fn serve_websocket(
+    services: Services,
+    mut tcp: TcpStream,
+    permit: ConnectionPermit,
+) -> anyhow::Result<()> {
+    // The client sends nothing before the upgrade is answered, so the handshake has read nothing beyond it.
+    timeout(HANDSHAKE_TIMEOUT, tokio_tungstenite::accept_async(&mut tcp)).await??;
+    serve_tls(services, websocket_bytes(tcp, Role::Server).await, permit).await
+}
+
+async fn serve_tls(
+    Services { leader, invitations, access }: Services,
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    permit: ConnectionPermit,
+) -> anyhow::Result<()> {
+    let (socket, activity) = Activity::track(socket);
+    let handshake = TlsAcceptor::from(leader.authority.tls.clone()).accept(socket);
     let tls = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let (_, session) = tls.get_ref();
     let certificate = session.peer_certificates().and_then(|chain| ClientCertificate::parse(chain.first()?));
     // TLS checks a certificate only during the handshake, so its expiry is enforced here.
-    let lifetime = certificate.as_ref().map_or(LIFETIME_WITHOUT_STREAM, |certificate| {
+    let lifetime = certificate.as_ref().map_or(Duration::MAX, |certificate| {
         certificate.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()
     });
-    let max_message_bytes =
-        if certificate.is_some() { MAX_MESSAGE_BYTES } else { MAX_ANONYMOUS_MESSAGE_BYTES };
+    let mut settings = http2::Builder::new(TokioExecutor::new());
+    settings.initial_stream_window_size(ACCESS_WINDOW_BYTES);
+    if certificate.is_some() {
+        settings.max_concurrent_streams(2);
+    } else {
+        settings
+            .max_concurrent_streams(MAX_CALLS_AT_ONCE)
+            .max_send_buf_size(USER_SEND_BUFFER_BYTES)
+            .initial_connection_window_size(16 * ACCESS_WINDOW_BYTES);
+    }
 
     let stream_opened = Arc::new(Notify::new());
     let close_connection = Arc::new(Notify::new());
-    let caller = Caller {
+    let caller = Arc::new(Caller {
         leader,
         invitations,
+        access,
+        session: OnceLock::new(),
         channel_binding: ChannelBinding::of(session)?,
         activity,
         certificate,
         call_count: AtomicU8::new(0),
         stream_opened: stream_opened.clone(),
         close_connection: close_connection.clone(),
-    };
-    let service = FleetServiceServer::new(caller).max_decoding_message_size(max_message_bytes);
-    let service = ServiceExt::<http::Request<Incoming>>::map_response(service, frames::fill_body);
-    let serving = http2::Builder::new(TokioExecutor::new())
-        .max_concurrent_streams(2)
-        .serve_connection(TokioIo::new(tls), TowerToHyperService::new(service));
+    });
+    let service = hyper::service::service_fn(move |request| route(caller.clone(), request));
+    let serving = settings.serve_connection(TokioIo::new(tls), service);
     let close_requested = async {
         close_connection.notified().await;
         sleep(CLOSE_DELAY).await;
@@ -89,6 +132,22 @@ pub(super) async fn serve(
         () = close_requested => {}
     }
     Ok(())
+}
+
+/// Hands a call to its service. A caller that has neither a certificate nor a session may send only small messages.
+async fn route(
+    caller: Arc<Caller>,
+    request: http::Request<Incoming>,
+) -> Result<http::Response<Body>, Infallible> {
+    let is_known = caller.certificate.is_some() || caller.session.get().is_some();
+    let limit = |bytes| if is_known { bytes } else { MAX_ANONYMOUS_MESSAGE_BYTES };
+    if request.uri().path().trim_start_matches('/').starts_with(access_service_server::SERVICE_NAME) {
+        let service =
+            AccessServiceServer::from_arc(caller).max_decoding_message_size(limit(MAX_ACCESS_MESSAGE_BYTES));
+        return service.oneshot(request).await;
+    }
+    let service = FleetServiceServer::from_arc(caller).max_decoding_message_size(limit(MAX_MESSAGE_BYTES));
+    service.oneshot(request).await.map(frames::fill_body)
 }
 
 #[tonic::async_trait]

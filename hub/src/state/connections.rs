@@ -1,14 +1,18 @@
 //! The agents' connections: each cluster's current stream, with its last heartbeat and its outbox.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use bytes::Bytes;
 use flotilla_planner::{ConnectionState, UnreachableCause};
 use flotilla_proto::{AppId, ClusterName, Heartbeat, Instruction};
 use tokio::sync::Notify;
+
+/// As many as a cluster may have relays. Any older ticket belongs to a relay that has stopped waiting.
+const MAX_SUMMONSES: usize = 64;
 
 /// Identifies one stream of a cluster, so that a stream that was replaced can no longer act for it.
 #[derive(Clone, Debug)]
@@ -61,6 +65,8 @@ pub(crate) struct AgentStream {
     pub running_apps: usize,
     /// Only the latest instruction for each app, so that a slow agent cannot make it grow.
     outbox: BTreeMap<AppId, Instruction>,
+    /// The tickets of the relays for which the agent is to dial.
+    summonses: VecDeque<Bytes>,
     /// Notified when there is something to send, and when the stream has ended.
     outbox_changed: Arc<Notify>,
 }
@@ -74,6 +80,18 @@ impl AgentStream {
     pub fn push_outgoing(&mut self, instruction: Instruction) {
         self.outbox.insert(instruction.app.clone(), instruction);
         self.outbox_changed.notify_one();
+    }
+
+    pub fn push_summons(&mut self, ticket: Bytes) {
+        if self.summonses.len() >= MAX_SUMMONSES {
+            self.summonses.pop_front();
+        }
+        self.summonses.push_back(ticket);
+        self.outbox_changed.notify_one();
+    }
+
+    pub fn pop_summons(&mut self) -> Option<Bytes> {
+        self.summonses.pop_front()
     }
 
     pub fn pop_outgoing(&mut self) -> Option<Instruction> {
@@ -126,6 +144,7 @@ impl Connections {
             apps: BTreeSet::new(),
             running_apps: 0,
             outbox: BTreeMap::new(),
+            summonses: VecDeque::new(),
             outbox_changed: outbox_changed.clone(),
         });
         Some((StreamId { cluster: cluster.clone(), number: self.streams_opened }, outbox_changed))

@@ -8,7 +8,7 @@ use std::{
 
 use flotilla_crds::{Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState};
-use flotilla_proto::{AppId, ClusterName, Stamp};
+use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
 
 use super::{
     app::AppEntry, budget::Budget, connections::Connections, failover_turns::FailoverTurns,
@@ -118,6 +118,12 @@ impl LeaderState {
 
     pub(crate) fn set_committed_stamp(&mut self, id: &AppId, stamp: Stamp) {
         self.apps.entry(id.clone()).or_default().committed_stamp = Some(stamp);
+    }
+
+    /// Returns whether this is the fingerprint of the cluster's approved identity.
+    pub(crate) fn is_approved_as(&self, cluster: &ClusterName, fingerprint: Digest) -> bool {
+        let identity = self.members.get(cluster).and_then(MemberEntry::approved_identity);
+        identity.is_some_and(|identity| identity.fingerprint() == fingerprint)
     }
 
     pub fn member_spec(&self, cluster: &ClusterName) -> Option<&MemberClusterSpec> {

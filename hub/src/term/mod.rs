@@ -8,13 +8,13 @@ mod workers;
 use std::sync::{Arc, Mutex, Weak};
 
 use flotilla_daemon::lock;
-use tokio::net::TcpListener;
 
 use crate::{
     authority::{CertificateAuthority, KeyManager},
     context::HubContext,
     events::EventPublisher,
     leader::Leader,
+    listener::Listeners,
     metrics::{HubMetrics, QueueDepths},
     observe, server,
     state::MetricsSnapshot,
@@ -50,7 +50,7 @@ impl CurrentLeader {
 /// Does the leader's work. Returns only on an error that retrying cannot fix.
 pub async fn lead(
     hub: Arc<HubContext>,
-    listener: &TcpListener,
+    listeners: &Listeners,
     current_leader: &CurrentLeader,
 ) -> anyhow::Result<()> {
     let mut key_manager = KeyManager::new(&hub);
@@ -59,7 +59,7 @@ pub async fn lead(
         loop {
             // A new CA restarts the work. That ends every stream, and each agent learns of the CA as it reconnects.
             authority = tokio::select! {
-                () = run_tasks(hub.clone(), authority, listener, current_leader) => return,
+                () = run_tasks(hub.clone(), authority, listeners, current_leader) => return,
                 next_authority = key_manager.wait_for_new_authority() => next_authority,
             };
         }
@@ -71,7 +71,7 @@ pub async fn lead(
 async fn run_tasks(
     hub: Arc<HubContext>,
     authority: CertificateAuthority,
-    listener: &TcpListener,
+    listeners: &Listeners,
     current_leader: &CurrentLeader,
 ) {
     hub.metrics.failover_paused.set(0);
@@ -83,7 +83,7 @@ async fn run_tasks(
         observe::watch_api_server(&leader),
         leader.app_queue.run(CONCURRENT_RECONCILES, |id| workers::process_app(&leader, &failing_commits, id)),
         leader.member_queue.run(CONCURRENT_RECONCILES, |cluster| workers::process_member(&leader, cluster)),
-        server::serve(&leader, listener),
+        server::serve(&leader, listeners),
         write_events,
     );
 }

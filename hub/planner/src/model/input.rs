@@ -72,18 +72,9 @@ impl<'a> ReconcileInput<'a> {
         Some(copy.runs() && (copy.health.phase == Phase::Done || copy.health.ready_replicas > 0))
     }
 
-    /// Returns whether the member's `spec.namespaces` admits the app's namespace.
-    ///
-    /// Returns `None` if that depends on labels that are not known. Assuming no labels would satisfy a `NotIn` selector.
+    /// Returns whether the member admits the app's namespace, or `None` if that depends on labels that are not known.
     pub(crate) fn is_admitted_by(&self, member: &MemberState) -> Option<bool> {
-        let Some(namespaces) = &member.spec.namespaces else { return Some(true) };
-        if namespaces.names.iter().flatten().any(|name| **name == *self.id.namespace) {
-            return Some(true);
-        }
-        match namespaces.selector.as_ref().filter(|selector| !selector.is_empty()) {
-            Some(selector) => self.namespace_labels.map(|labels| selector.matches(labels)),
-            None => Some(false),
-        }
+        member.spec.admits(&self.id.namespace, self.namespace_labels)
     }
 
     /// Returns the first stamp of a new, random run.

@@ -1,0 +1,99 @@
+//! The calls of `AccessService`, and how long they keep their connection open.
+
+use std::time::Duration;
+
+use flotilla_proto::grpc::{
+    ACCESS_IDLE_TIMEOUT,
+    wire::{self, access_service_server::AccessService},
+};
+use futures::{StreamExt, stream::BoxStream};
+use tokio::{
+    sync::oneshot,
+    time::{sleep, timeout},
+};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{caller::Caller, join_rules::not_a_member};
+use crate::{access::Session, authority::ClientCertificate, listener::HANDSHAKE_TIMEOUT};
+
+/// How often a relay checks that its cluster is still an approved member.
+const MEMBERSHIP_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+type Messages<T> = BoxStream<'static, Result<T, Status>>;
+
+impl Caller {
+    /// Keeps the connection until `until` completes, or until the other side stops sending its pings.
+    fn keep_connection(&self, until: impl Future + Send + 'static) {
+        let (activity, close_connection) = (self.activity.clone(), self.close_connection.clone());
+        self.stream_opened.notify_one();
+        tokio::spawn(async move {
+            activity.with_idle_timeout(ACCESS_IDLE_TIMEOUT, until).await;
+            close_connection.notify_one();
+        });
+    }
+}
+
+#[tonic::async_trait]
+impl AccessService for Caller {
+    type OpenStream = Messages<wire::OpenResponse>;
+    type RelayStream = Messages<wire::RelayResponse>;
+    type ServeStream = Messages<wire::ServeResponse>;
+
+    async fn open(&self, request: Request<wire::OpenRequest>) -> Result<Response<Self::OpenStream>, Status> {
+        self.admit_call()?;
+        let session = Session::open(self.leader.clone(), self.access.clone(), request.into_inner()).await?;
+        self.session
+            .set(session.clone())
+            .map_err(|_| Status::failed_precondition("a connection has one session"))?;
+
+        let (end_on_drop, call_ended) = oneshot::channel::<()>();
+        self.keep_connection(call_ended);
+        Ok(Response::new(session.cluster_updates().inspect(move |_| _ = &end_on_drop).boxed()))
+    }
+
+    async fn relay(
+        &self,
+        request: Request<Streaming<wire::RelayRequest>>,
+    ) -> Result<Response<Self::RelayStream>, Status> {
+        let Some(session) = self.session.get() else {
+            self.admit_call()?;
+            return Err(Status::unauthenticated("a relay needs a session; call Open first"));
+        };
+        session.relay(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn serve(
+        &self,
+        request: Request<Streaming<wire::ServeRequest>>,
+    ) -> Result<Response<Self::ServeStream>, Status> {
+        self.admit_call()?;
+        let Some(ClientCertificate { cluster, identity, .. }) = &self.certificate else {
+            return Err(Status::unauthenticated("only an agent may serve a relay"));
+        };
+        let is_member = {
+            let (leader, cluster, identity) = (self.leader.clone(), cluster.clone(), *identity);
+            move || leader.with_state(|state| state.is_approved_as(&cluster, identity))
+        };
+        if !is_member() {
+            return Err(Status::permission_denied(not_a_member(cluster)));
+        }
+
+        let mut output = request.into_inner();
+        let first_message = timeout(HANDSHAKE_TIMEOUT, output.message()).await.unwrap_or(Ok(None))?;
+        let waiting = first_message.and_then(|message| self.access.tickets.take(&message.ticket, cluster));
+        let (messages, ended) =
+            waiting.ok_or_else(|| Status::not_found("nobody is waiting for this ticket"))?.connect(output);
+        self.keep_connection(async move {
+            let is_removed = async {
+                while is_member() {
+                    sleep(MEMBERSHIP_POLL_INTERVAL).await;
+                }
+            };
+            tokio::select! {
+                _ = ended => {}
+                () = is_removed => {}
+            }
+        });
+        Ok(Response::new(messages))
+    }
+}
