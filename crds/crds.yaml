@@ -7384,3 +7384,229 @@ spec:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicasPerCluster
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    flotilla.dev/version: "0.1.0"
+  name: logrequests.flotilla.dev
+spec:
+  group: flotilla.dev
+  names:
+    kind: LogRequest
+    plural: logrequests
+    singular: logrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.app
+      name: App
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request to read a WebApp's pods, Events and logs. The flotilla command
+          creates it, and the hub deletes it once it is used, or after a minute.
+        properties:
+          spec:
+            description: Asks for the pods, Events and logs of a WebApp in the same namespace.
+            properties:
+              app:
+                description: The name of a WebApp in this namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              clusters:
+                description: Only these of the app's clusters.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 100
+                type: array
+              secretHash:
+                description: The SHA-256 of the one-time secret, in hexadecimal.
+                maxLength: 64
+                pattern: ^[0-9a-f]{64}$
+                type: string
+              selector:
+                description: Only those of the app's clusters that have these labels.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that its labels must all meet.
+                    items:
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 5000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                    maxItems: 32
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that it must have, with these values.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: keys must be label keys, such as env or example.com/tier
+                      rule: >-
+                        self.all(k,
+                        k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-validations:
+                - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                  rule: >-
+                    size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                    > 0
+            required:
+            - app
+            - secretHash
+            type: object
+            x-kubernetes-validations:
+            - message: a request cannot be changed; create another
+              rule: self == oldSelf
+        required:
+        - spec
+        title: LogRequest
+        type: object
+    served: true
+    storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    flotilla.dev/version: "0.1.0"
+  name: execrequests.flotilla.dev
+spec:
+  group: flotilla.dev
+  names:
+    kind: ExecRequest
+    plural: execrequests
+    singular: execrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.app
+      name: App
+      type: string
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .spec.user
+      name: User
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A request to run a command in a WebApp's pod, or to forward its ports. The
+          flotilla command creates it, and the hub deletes it once it is used, or after a
+          minute.
+        properties:
+          spec:
+            description: >-
+              Asks to run one command in a pod of a WebApp in the same namespace, or to
+              forward some of its ports.
+            properties:
+              app:
+                description: The name of a WebApp in this namespace.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              cluster:
+                description: One of the app's clusters.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              command:
+                description: The command to run once, with its arguments.
+                items:
+                  maxLength: 8192
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+              pod:
+                description: One of the app's pods. Any of them when absent.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                type: string
+              ports:
+                description: The pod's ports to connect to, any number of times.
+                items:
+                  format: uint16
+                  maximum: 65535.0
+                  minimum: 1.0
+                  type: integer
+                maxItems: 16
+                minItems: 1
+                type: array
+              secretHash:
+                description: The SHA-256 of the one-time secret, in hexadecimal.
+                maxLength: 64
+                pattern: ^[0-9a-f]{64}$
+                type: string
+              user:
+                description: >-
+                  Who asks, for the Event on the WebApp. The hub's chart refuses any name but the
+                  creator's.
+                maxLength: 512
+                minLength: 1
+                type: string
+            required:
+            - app
+            - cluster
+            - secretHash
+            - user
+            type: object
+            x-kubernetes-validations:
+            - message: give exactly one of command and ports
+              rule: has(self.command) != has(self.ports)
+            - message: a request cannot be changed; create another
+              rule: self == oldSelf
+        required:
+        - spec
+        title: ExecRequest
+        type: object
+    served: true
+    storage: true
