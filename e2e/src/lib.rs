@@ -31,6 +31,7 @@ pub mod shell;
 pub mod simulated_agents;
 mod simulated_tasks;
 pub mod simulation;
+pub mod terminal;
 pub mod tools;
 pub mod upgrades;
 pub mod wait;

@@ -63,7 +63,7 @@ pub fn cli(sandbox: &Sandbox, cluster: &Cluster) -> Result<Command> {
 
 pub fn install_crds(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
     cluster.kubectl_with(&["apply"], &sandbox::run(cli(sandbox, cluster)?.arg("crds"))?)?;
-    ["webapps", "memberclusters"].into_iter().try_for_each(|plural| {
+    ["webapps", "memberclusters", "logrequests", "execrequests"].into_iter().try_for_each(|plural| {
         let path = format!("/apis/flotilla.dev/v1alpha1/{plural}");
         crate::wait::until("the CRDs", || {
             cluster.request("GET", &path, None)?.map(drop).context("not served yet")
@@ -147,6 +147,13 @@ impl Daemon {
         chart::grant_roles(&self.sandbox, cluster, self.program, &self.namespace, &[&value]).map(drop)
     }
 
+    /// Gives an agent the flag and the role that the chart makes for this `allowAccess`, given as `logs,exec`.
+    pub fn allow_access(&mut self, cluster: &Cluster, access: &str) -> Result<()> {
+        self.set_flag("--allow-access", access);
+        let value = format!("--set=allowAccess={{{access}}}");
+        chart::grant_roles(&self.sandbox, cluster, self.program, &self.namespace, &[&value]).map(drop)
+    }
+
     pub fn unset_flag(&mut self, flag: &str) {
         self.args.retain(|arg| !arg.starts_with(&format!("{flag}=")));
     }
@@ -206,9 +213,7 @@ impl Daemon {
 
     /// Returns the peak resident memory of the current run.
     pub fn peak_mib(&self) -> Result<u64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process()?.id()))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(kib.context("/proc gives no memory")?.trim().parse::<u64>()? / 1024)
+        self.process()?.peak_mib()
     }
 
     pub fn get_admin_page(&self, path: &str) -> Result<String> {

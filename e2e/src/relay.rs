@@ -70,6 +70,11 @@ impl Relay {
         self.settings.send_modify(|settings| settings.condition = condition);
     }
 
+    pub fn open_connections(&self) -> usize {
+        // The listener holds one receiver, and each connection another.
+        self.settings.receiver_count() - 1
+    }
+
     pub fn redirect(&self, target: SocketAddr) {
         self.settings.send_modify(|settings| settings.target = target);
     }

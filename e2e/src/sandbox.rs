@@ -7,7 +7,7 @@ use std::{
     fs::{self, File},
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
+    process::{Child, ChildStdin, ChildStdout, Command, ExitStatus, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -90,10 +90,21 @@ impl Sandbox {
 
     /// Starts a command, and adds its output to `NAME.log`.
     pub fn spawn(&self, name: &str, command: &mut Command) -> Result<Process> {
+        self.spawn_with_stdout(name, command, None)
+    }
+
+    /// Works like `spawn`, but returns the command's standard output as a pipe, and logs only its standard error.
+    pub fn spawn_piped(&self, name: &str, command: &mut Command) -> Result<(Process, ChildStdout)> {
+        let mut process = self.spawn_with_stdout(name, command, Some(Stdio::piped()))?;
+        let stdout = process.child.stdout.take().context("there is no pipe")?;
+        Ok((process, stdout))
+    }
+
+    fn spawn_with_stdout(&self, name: &str, command: &mut Command, stdout: Option<Stdio>) -> Result<Process> {
         let path = self.path(&format!("{name}.log"));
         let log = File::options().create(true).append(true).open(&path)?;
         let log_start = log.metadata()?.len().try_into()?;
-        let child = command.stdout(log.try_clone()?).stderr(log).spawn();
+        let child = command.stdout(stdout.unwrap_or(log.try_clone()?.into())).stderr(log).spawn();
         let child = child.with_context(|| format!("cannot run {}", command.get_program().display()))?;
         Ok(Process { name: name.to_owned(), child, log: path, log_start })
     }
@@ -123,6 +134,18 @@ impl Process {
     pub fn log(&self) -> String {
         let log = fs::read(&self.log).unwrap_or_default();
         String::from_utf8_lossy(log.get(self.log_start..).unwrap_or_default()).into_owned()
+    }
+
+    /// Returns its peak resident memory.
+    pub fn peak_mib(&self) -> Result<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(kib.context("/proc gives no memory")?.trim().parse::<u64>()? / 1024)
+    }
+
+    /// Takes the pipe to its standard input, if its command asked for one.
+    pub fn take_stdin(&mut self) -> Result<ChildStdin> {
+        self.child.stdin.take().with_context(|| format!("{} has no pipe to its input", self.name))
     }
 
     pub fn wait_for_log(&self, text: &str) -> Result<()> {

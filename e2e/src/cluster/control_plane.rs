@@ -19,7 +19,8 @@ use super::{
     kubeconfig::{client, kubeconfig},
 };
 use crate::{
-    RUNTIME, kubelet,
+    RUNTIME,
+    kubelet::{self, StandInNode},
     sandbox::{Process, Sandbox},
     tools::Tool,
 };
@@ -31,6 +32,8 @@ pub struct Cluster {
     /// The path of the administrator's kubeconfig.
     pub kubeconfig: PathBuf,
     pub client: Client,
+    /// Serves pods' logs, on a cluster that has the fake kubelet.
+    pub stand_in_node: Arc<StandInNode>,
     pub(super) sandbox: Arc<Sandbox>,
     /// The random part of the users' bearer tokens.
     token_suffix: u128,
@@ -87,10 +90,12 @@ impl Cluster {
             &format!("https://{}", site.api_port),
             &format!("admin-{token_suffix:x}"),
         );
+        let client = client(config.clone())?;
         let cluster = Self {
             name: name.to_owned(),
             kubeconfig: write("admin.kubeconfig", &config.to_string())?,
-            client: client(config)?,
+            stand_in_node: StandInNode::new(client.clone()),
+            client,
             sandbox: sandbox.clone(),
             token_suffix,
             site,
@@ -152,7 +157,10 @@ impl Cluster {
             Tool::ControllerManager,
             &["--controllers", CONTROLLERS, "--kube-api-qps=200", "--kube-api-burst=400"],
         )?;
-        cluster.tasks.spawn_on(kubelet::run_fake(cluster.client.clone()), RUNTIME.handle());
+        let node = &cluster.stand_in_node;
+        cluster.tasks.spawn_on(RUNTIME.block_on(node.clone().register())?, RUNTIME.handle());
+        cluster.tasks.spawn_on(node.clone().stop_pods(), RUNTIME.handle());
+        cluster.tasks.spawn_on(kubelet::run_fake(cluster.client.clone(), node.clone()), RUNTIME.handle());
         Ok(cluster)
     }
 

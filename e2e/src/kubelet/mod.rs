@@ -1,6 +1,10 @@
 //! A fake kubelet. It runs nothing, and only marks each pod as running and ready, and a Job's pod as ended.
+//! [`StandInNode`] serves the logs of the pods that have been given one.
 
-use std::time::Duration;
+mod node;
+mod pod_log;
+
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
@@ -11,6 +15,11 @@ use kube::{
 use kube_runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
+pub use self::{
+    node::{PREVIOUS_LOG, StandInNode},
+    pod_log::PodLog,
+};
+
 /// A pod whose image has this tag is left pending.
 const NEVER_READY_TAG: &str = ":never-ready";
 /// A Job's pod whose image has this tag runs until a test sets its status to [`ended`]. Any other succeeds.
@@ -20,13 +29,13 @@ const JOB_RUN_TIME: Duration = Duration::from_millis(500);
 /// kubelet.
 pub const UNPULLABLE_REGISTRY: &str = "localhost:1";
 
-pub async fn run_fake(client: Client) {
+pub async fn run_fake(client: Client, node: Arc<StandInNode>) {
     // Each failure starts a new list, which brings back the pods that are still pending.
     loop {
         let pending = watcher::Config::default().fields("status.phase=Pending");
         let mut pods = watcher(Api::<Pod>::all(client.clone()), pending).applied_objects().boxed();
         while let Some(Ok(pod)) = pods.next().await {
-            if start_pod(&client, &pod).await.is_err() {
+            if start_pod(&client, &node, &pod).await.is_err() {
                 break;
             }
         }
@@ -34,7 +43,12 @@ pub async fn run_fake(client: Client) {
     }
 }
 
-async fn start_pod(client: &Client, pod: &Pod) -> kube::Result<()> {
+async fn start_pod(client: &Client, node: &StandInNode, pod: &Pod) -> kube::Result<()> {
+    let log = node.log_of(pod);
+    if log.is_some() && pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_none()) {
+        // The watch then brings the pod back.
+        return node.bind(pod).await;
+    }
     let has_tag = |tag| containers(pod).any(|(_, image)| image.ends_with(tag));
     if has_tag(NEVER_READY_TAG) {
         return Ok(());
@@ -50,6 +64,16 @@ async fn start_pod(client: &Client, pod: &Pod) -> kube::Result<()> {
     if is_job {
         // A hook that has no container state counts as one that cannot start.
         status["containerStatuses"] = container_statuses(pod, &json!({"running": {"startedAt": now()}}));
+    }
+    if let Some(log) = log {
+        node.start_run(pod, log);
+        let state = json!({"running": {"startedAt": now()}});
+        let ready_status = |container| {
+            let mut status = container_status(container, &state);
+            status["ready"] = json!(true);
+            status
+        };
+        status["containerStatuses"] = containers(pod).map(ready_status).collect();
     }
     set_status(client, pod, status).await?;
     if is_job && !has_tag(KEEPS_RUNNING_TAG) {
