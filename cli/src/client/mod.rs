@@ -1,7 +1,8 @@
 //! Reads, watches and changes objects on the API server.
 //!
 //! [`ConnectionArgs::connect`] makes an [`ApiClient`]. The files named for a kind of object (`apps`, `clusters`, `hub`,
-//! `revisions`, `raw_objects`) each add the client's methods for that kind.
+//! `revisions`, `raw_objects`) each add the client's methods for that kind. `session` reaches the hub itself, for logs
+//! and exec.
 
 mod api_client;
 mod apps;
@@ -12,6 +13,7 @@ pub mod hub;
 mod observed_fleet;
 pub mod raw_objects;
 mod revisions;
+pub mod session;
 mod watch_cache;
 
 pub use api_client::{ApiClient, patch_params, post_params};

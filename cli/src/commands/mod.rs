@@ -11,14 +11,20 @@ mod approve_removals;
 mod backup;
 mod ca;
 mod cluster;
+mod cluster_choice;
 mod completion;
 mod crds;
 mod dashboard;
 mod doctor;
+mod exec;
 mod explain;
 mod hold;
 mod import;
+mod listing;
+mod logs;
 mod plan;
+mod pod_choice;
+mod port_forward;
 mod rebalance;
 mod render;
 mod restore;
@@ -30,7 +36,13 @@ use std::{ffi::OsString, process::ExitCode};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
-use crate::{client::ConnectionArgs, view::text};
+use crate::{
+    client::ConnectionArgs,
+    view::{
+        pods::{EventRow, PodRow},
+        text,
+    },
+};
 
 /// Runs web apps on a fleet of Kubernetes clusters.
 #[derive(Parser)]
@@ -54,6 +66,27 @@ enum TopLevelCommand {
     /// Show the status of apps on each cluster, and their problems grouped by cause
     #[command(after_help = "Examples:\n  flotilla status -A\n  flotilla status shop -n team --watch")]
     Status(status::StatusArgs),
+    /// List an app's pods on its clusters
+    #[command(after_help = "Examples:\n  flotilla pods shop\n  flotilla pods shop -l region=eu -o json")]
+    Pods(listing::ListingArgs),
+    /// List the Events of an app's objects and pods on its clusters
+    #[command(after_help = "Examples:\n  flotilla events shop\n  flotilla events shop --cluster fra-1")]
+    Events(listing::ListingArgs),
+    /// Print the logs of an app's pods on its clusters
+    #[command(
+        after_help = "Examples:\n  flotilla logs shop -f\n  flotilla logs shop --cluster fra-1 --previous\n  flotilla logs shop -l region=eu --process mailer --since 10m"
+    )]
+    Logs(logs::LogsArgs),
+    /// Run a command in one of an app's pods, and exit with its code
+    #[command(
+        after_help = "Examples:\n  flotilla exec shop --cluster fra-1 -it -- sh\n  flotilla exec shop --cluster fra-1 --process mailer -- env"
+    )]
+    Exec(exec::ExecArgs),
+    /// Forward local ports to one of an app's pods
+    #[command(
+        after_help = "Examples:\n  flotilla port-forward shop --cluster fra-1 8080\n  flotilla port-forward shop --cluster fra-1 9000:8080 :9090"
+    )]
+    PortForward(port_forward::PortForwardArgs),
     /// Preview a change to WebApps or MemberClusters; exits 0 for no change, 1 for changes and 2 for an error
     #[command(
         after_help = "Examples:\n  flotilla plan -f shop.yaml\n  kustomize build prod | flotilla plan -f - -o json"
@@ -149,8 +182,17 @@ impl Cli {
             TopLevelCommand::Ca(command) => ca::run(&connection.connect().await?, command).await?,
             TopLevelCommand::Cluster(command) => cluster::run(&connection.connect().await?, command).await?,
             TopLevelCommand::Doctor(args) => doctor::run(&connection.connect().await?, args).await?,
+            TopLevelCommand::Events(args) => {
+                listing::run::<EventRow>(&connection.connect().await?, args).await?
+            }
+            TopLevelCommand::Exec(args) => return exec::run(&connection.connect().await?, args).await,
             TopLevelCommand::Explain(args) => explain::run(&connection.connect().await?, args).await?,
             TopLevelCommand::Hold(args) => hold::run(&connection.connect().await?, args).await?,
+            TopLevelCommand::Logs(args) => logs::run(&connection.connect().await?, args).await?,
+            TopLevelCommand::Pods(args) => listing::run::<PodRow>(&connection.connect().await?, args).await?,
+            TopLevelCommand::PortForward(args) => {
+                port_forward::run(&connection.connect().await?, args).await?
+            }
             TopLevelCommand::Rebalance(args) => rebalance::run(&connection.connect().await?, args).await?,
             TopLevelCommand::Rollout(command) => rollout::run(&connection.connect().await?, command).await?,
             TopLevelCommand::Status(args) => status::run(&connection.connect().await?, args).await?,
@@ -203,6 +245,9 @@ mod tests {
         let other_commands = [
             "status",
             "explain",
+            "pods",
+            "events",
+            "logs",
             "accept",
             "approve-removals",
             "rebalance",

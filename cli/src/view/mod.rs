@@ -9,12 +9,15 @@ pub mod copy_row;
 pub mod display_state;
 pub mod gates;
 pub mod history;
+pub mod pods;
 pub mod stage;
 pub mod wait;
 
 // How anything is formatted and printed.
 pub mod diff;
 pub mod output;
+pub mod printer;
 pub mod progress;
+pub mod safe_text;
 pub mod terminal;
 pub mod text;

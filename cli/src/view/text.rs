@@ -7,12 +7,16 @@ use comfy_table::{Table, presets::NOTHING};
 const MAX_NAMES_IN_CELL: usize = 3;
 const COLUMN_GAP: u16 = 3;
 
-/// Escapes the characters that could move the cursor, break a line or change the direction of the text.
+/// Returns whether the character could move the cursor, break a line or change the direction of the text.
+pub fn is_unsafe(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Escapes the unsafe characters.
 pub fn sanitize(text: &str) -> String {
     let mut sanitized = String::with_capacity(text.len());
     for character in text.chars() {
-        let is_separator_or_bidi = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || is_separator_or_bidi {
+        if is_unsafe(character) {
             sanitized.extend(character.escape_default());
         } else {
             sanitized.push(character);
