@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -11,12 +11,14 @@ use flotilla_proto::{AppId, FleetId, Instruction, Refusal, capability};
 use jiff::Timestamp;
 use kube::{Client, api::ApiResource};
 use tokio::sync::{Notify, watch};
+use tonic::Status;
 use tracing::warn;
 
 use crate::{
+    access::{AccessHost, AccessWorker, OwnObjects},
     apply::NamespacePolicy,
     kinds::{AllowedKinds, ChildKind},
-    link::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership},
+    link::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Membership, Summons},
     metrics::AgentMetrics,
     options::{AgentCommand, AgentOptions},
     prometheus::PrometheusClient,
@@ -30,6 +32,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 pub struct Agent {
     pub options: AgentOptions,
     allowed_kinds: AllowedKinds,
+    access: AccessWorker,
     pub client: Client,
     pub prometheus: Option<PrometheusClient>,
     pub fleet: FleetId,
@@ -58,7 +61,7 @@ pub struct Agent {
 
 impl Agent {
     pub fn new(
-        AgentCommand { options, allow_kinds, .. }: AgentCommand,
+        AgentCommand { options, allow_kinds, allow_access, .. }: AgentCommand,
         client: Client,
         prometheus: Option<PrometheusClient>,
         membership: &Membership,
@@ -70,6 +73,7 @@ impl Agent {
             namespace_policy: NamespacePolicy::new(&options, &membership.hub_namespace),
             options,
             allowed_kinds: allow_kinds,
+            access: AccessWorker::new(allow_access, metrics.open_queries.clone()),
             discovered_kinds: Mutex::default(),
             used_kinds_changed: Notify::new(),
             client,
@@ -176,6 +180,7 @@ impl LinkHost for Agent {
     fn capabilities(&self) -> Vec<String> {
         let mut capabilities = self.allowed_kinds.capabilities(|kind| self.supports(kind));
         capabilities.extend(self.prometheus.is_some().then(|| capability::PROMETHEUS.into()));
+        capabilities.extend(self.access.allowed.capabilities());
         capabilities
     }
 
@@ -201,5 +206,35 @@ impl LinkHost for Agent {
 
     fn on_stream_replaced(&self) {
         self.suspect_another_agent();
+    }
+
+    fn on_summons(self: Arc<Self>, summons: Summons) {
+        self.access.submit(self.clone(), summons);
+    }
+}
+
+impl AccessHost for Agent {
+    fn agent_namespace(&self) -> &str {
+        &self.options.namespace
+    }
+
+    fn fleet_id(&self) -> FleetId {
+        self.fleet
+    }
+
+    fn namespace_policy(&self) -> &NamespacePolicy {
+        &self.namespace_policy
+    }
+
+    fn own_objects(&self, app_id: &AppId) -> Result<OwnObjects, Status> {
+        let state = lock(&self.state);
+        let own = state.apps.get(app_id).and_then(OwnObjects::of);
+        let own =
+            own.ok_or_else(|| Status::not_found(format!("this cluster does not run the app {app_id}")))?;
+        // Until the first lists are in, an app would seem to have no pods.
+        if !own.has_main_workload() && !state.is_synced() {
+            return Err(Status::unavailable("the agent has not read its cluster yet; try again"));
+        }
+        Ok(own)
     }
 }

@@ -17,9 +17,12 @@
 //! | `cluster` | The watches and calls to the member's API server |
 //! | [`prometheus`] | The queries for an app's checks |
 //!
-//! Only `link`, `cluster` and `prometheus` do I/O. `run.rs` starts their tasks, which share the `Agent` of `agent.rs`.
-//! The public modules are there for the simulation and the benchmark.
+//! Apart from all this, `access` answers users' queries for pods, Events and logs, and runs their commands.
+//!
+//! Only `link`, `cluster`, `prometheus` and `access` do I/O. `run.rs` starts their tasks, which share the `Agent` of
+//! `agent.rs`. The public modules are there for the simulation and the benchmark.
 
+mod access;
 mod agent;
 pub mod apply;
 pub mod children;
@@ -39,6 +42,7 @@ pub mod state;
 #[cfg(test)]
 mod tests;
 
+pub use access::AllowedAccess;
 #[doc(hidden)]
 pub use compat::{Options, app, child, identity, ledger, member, seen, terms};
 pub use options::{AgentCommand, AgentOptions};

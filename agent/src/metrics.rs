@@ -14,6 +14,7 @@ type LabelledCounter = Family<[(&'static str, &'static str); 1], Counter>;
 pub struct AgentMetrics {
     pub link: LinkMetrics,
     pub queue_depth: Gauge,
+    pub open_queries: Gauge,
     pub applies: Counter,
     pub repairs: Counter,
     pub failed_reconciles: Counter,
@@ -50,6 +51,11 @@ impl AgentMetrics {
             self.link.certificate_expiry.clone(),
         );
         registry.register("queue_depth", "Apps that wait for a reconcile", self.queue_depth.clone());
+        registry.register(
+            "open_queries",
+            "Users' open queries for pods, Events, logs, exec and port-forward",
+            self.open_queries.clone(),
+        );
         registry.register("applies", "Children written", self.applies.clone());
         registry.register("repairs", "Children put back after a deletion or an edit", self.repairs.clone());
         registry.register(

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 
-use crate::{kinds::AllowedKinds, prometheus::PrometheusOptions};
+use crate::{access::AllowedAccess, kinds::AllowedKinds, prometheus::PrometheusOptions};
 
 // The released API fixes the fields of `AgentOptions`, so later flags go here. A doc comment would replace its help.
 #[derive(Debug, clap::Parser)]
@@ -18,13 +18,22 @@ pub struct AgentCommand {
     #[arg(long, env = "FLOTILLA_ALLOW_KINDS", value_name = "Kind.group,...", default_value = "default")]
     pub allow_kinds: AllowedKinds,
 
+    /// What the hub's users may do in their apps' pods: any of logs, exec and port-forward, or none
+    #[arg(long, env = "FLOTILLA_ALLOW_ACCESS", value_name = "ACCESS,...", default_value = "logs")]
+    pub allow_access: AllowedAccess,
+
     #[command(flatten)]
     pub prometheus: PrometheusOptions,
 }
 
 impl From<AgentOptions> for AgentCommand {
     fn from(options: AgentOptions) -> Self {
-        Self { options, allow_kinds: AllowedKinds::default(), prometheus: PrometheusOptions::default() }
+        Self {
+            options,
+            allow_kinds: AllowedKinds::default(),
+            allow_access: AllowedAccess::default(),
+            prometheus: PrometheusOptions::default(),
+        }
     }
 }
 

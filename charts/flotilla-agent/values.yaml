@@ -17,6 +17,9 @@ allowNamespaces: [default]
 # The kinds that apps may use besides the nine base ones, as Kind.group. The agent's role gets each of them. `default`
 # stands for the usual ones. Give an irregular plural after a slash: [default, Prometheus.monitoring.coreos.com/prometheuses].
 allowKinds: [default]
+# What the hub's users may do in their own apps' pods: any of logs (with pods and Events), exec and port-forward. The
+# agent's role gets only what is listed. [] or [none] allows nothing.
+allowAccess: [logs]
 # Accept the Secrets that the hub delivers. This lets the agent read and write Secrets in every namespace.
 acceptSecrets: false
 # Labels for the namespaces that the agent makes.

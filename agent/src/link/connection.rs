@@ -91,7 +91,8 @@ impl HubLink<'_> {
             // stream can tell the hub that the agent no longer depends on a former address.
             return Ok(());
         }
-        match timeout_at(certificate.renew_at, stream.receive_instructions(&**self.host)).await {
+        let receiving = stream.receive_instructions(self.host, &self.membership, &certificate.credential);
+        match timeout_at(certificate.renew_at, receiving).await {
             Ok(error) => Err(error),
             Err(_renewal_is_due) => Ok(()),
         }

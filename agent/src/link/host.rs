@@ -1,8 +1,9 @@
 //! What the link needs from the rest of the agent. The benchmark's simulated agents implement it too.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use flotilla_proto::{AppId, Instruction, Refusal};
+use bytes::Bytes;
+use flotilla_proto::{AppId, Digest, FleetId, HubAddress, Instruction, Refusal, grpc::Credential};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio::sync::{Notify, watch};
 
@@ -32,6 +33,17 @@ pub trait LinkHost: Send + Sync {
     }
     /// Notes that the hub has ended the stream because another agent of this cluster has opened one.
     fn on_stream_replaced(&self) {}
+    /// Starts to answer a user's query, and returns at once. Only a host with the capability `access` is asked to.
+    fn on_summons(self: Arc<Self>, _summons: Summons) {}
+}
+
+/// The hub's request for a second connection, with all that it takes to dial the hub that asked.
+pub struct Summons {
+    pub(crate) ticket: Bytes,
+    pub(crate) address: HubAddress,
+    pub(crate) fleet: FleetId,
+    pub(crate) pin: Digest,
+    pub(crate) credential: Credential,
 }
 
 #[derive(Default)]

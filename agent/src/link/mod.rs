@@ -10,7 +10,7 @@ mod stream;
 
 pub use connection::stay_connected;
 pub use enrol::join;
-pub use host::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics};
+pub use host::{DEFAULT_LOST_AFTER, LinkHost, LinkMetrics, Summons};
 pub use identity::{AgentIdentity, Membership};
 
 #[doc(hidden)]

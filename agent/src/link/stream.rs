@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use flotilla_proto::{
     AgentReason, AppId, Cause, HubAddress, Instruction, Refusal,
     grpc::{
-        Activity, Connection,
+        Activity, Connection, Credential,
         wire::{self, link_request::Message as Outbound, link_response::Message as Inbound},
     },
 };
@@ -16,7 +16,8 @@ use tracing::{info, warn};
 
 use super::{
     error::{CALL_TIMEOUT, LinkError, call_hub},
-    host::LinkHost,
+    host::{LinkHost, Summons},
+    identity::Membership,
 };
 use crate::report::AgentUpdate;
 
@@ -54,12 +55,24 @@ impl HubStream {
         &self.connection.address
     }
 
-    /// Passes instructions to the host until the stream fails.
-    pub async fn receive_instructions(mut self, host: &dyn LinkHost) -> LinkError {
+    /// Passes instructions and summonses to the host until the stream fails.
+    pub async fn receive_instructions(
+        mut self,
+        host: &Arc<dyn LinkHost>,
+        membership: &Membership,
+        credential: &Credential,
+    ) -> LinkError {
         let idle_timeout = *host.lost_after().borrow();
         loop {
             match next_message(&mut self.inbound, &self.connection.activity, idle_timeout).await {
-                Ok(Some(Inbound::Instruction(instruction))) => decode_and_receive(host, instruction),
+                Ok(Some(Inbound::Instruction(instruction))) => decode_and_receive(&**host, instruction),
+                Ok(Some(Inbound::Summons(wire::Summons { ticket }))) => host.clone().on_summons(Summons {
+                    ticket,
+                    address: self.address().clone(),
+                    fleet: membership.fleet,
+                    pin: membership.pin,
+                    credential: credential.clone(),
+                }),
                 // This is a keepalive, or a message from a later release.
                 Ok(_) => {}
                 Err(error) => return error,

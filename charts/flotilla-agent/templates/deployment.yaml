@@ -31,9 +31,12 @@ spec:
             - --token-file=/token/token
             - --admin-listen={{ .Values.bindAddress }}:7481
             - --allow-namespaces={{ join "," .Values.allowNamespaces }}
-            {{- /* Values reused from a chart without allowKinds may pin an image that does not know the flag. */}}
+            {{- /* Values reused from a chart without these two may pin an image that does not know their flags. */}}
             {{- if hasKey .Values "allowKinds" }}
             - --allow-kinds={{ include "flotilla.allowedKinds" . | fromJson | keys | sortAlpha | join "," }}
+            {{- end }}
+            {{- if hasKey .Values "allowAccess" }}
+            - --allow-access={{ include "flotilla.allowedAccess" . }}
             {{- end }}
             - --log-level={{ .Values.logLevel }}
             {{- with .Values.otlpEndpoint }}

@@ -26,6 +26,19 @@ rules:
   # To say why an app is unhealthy, and what was repaired.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
+  {{- $access := include "flotilla.allowedAccess" . | splitList "," }}
+  {{- if has "logs" $access }}
+  # For `flotilla logs`. The watch finds new pods to follow.
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- end }}
+  {{- /* A WebSocket is opened with GET, and newer API servers ask for `create` as well. */}}
+  {{- if has "exec" $access }}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  {{- end }}
+  {{- if has "port-forward" $access }}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  {{- end }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, create]}
   # For the MemberCluster's status.
   - {apiGroups: [""], resources: [nodes], verbs: [list]}
