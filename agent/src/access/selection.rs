@@ -78,7 +78,7 @@ impl Selection {
         }
     }
 
-    /// Picks the pod and the container for a command or a port. `process` must already be in the filter, by [`for_one_pod`].
+    /// Picks the pod and the container for a command or a port. The filter must come from [`for_one_pod`].
     pub fn pick_running(&self) -> Result<wire::Attached, Status> {
         self.check_named_pod()?;
         let first = self.pods.first().ok_or_else(|| Status::not_found(self.describe_mismatch()))?;

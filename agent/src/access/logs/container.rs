@@ -76,7 +76,8 @@ impl ContainerFollower {
                     if !std::mem::replace(&mut has_reported_wait, true) {
                         self.source.reply.notice(&reason).await?;
                     }
-                    // All that it will log is later than the query.
+                    // All that it will log is later than the query, even if its first run ends before it is seen.
+                    last_restarts.get_or_insert(0);
                     self.start.tail_lines = None;
                     true
                 }
