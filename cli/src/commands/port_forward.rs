@@ -18,7 +18,7 @@ use super::pod_choice::PodChoiceArgs;
 use crate::{
     client::{
         ApiClient,
-        session::{RelayInput, Relays, Session, SessionRequest, describe_status},
+        session::{RelayInput, Relays, Session, SessionRequest, describe_status, explain_loss},
     },
     view::{
         output::OutputArg,
@@ -138,7 +138,7 @@ async fn serve(
             },
             change = session.changed() => if let Err(status) = change {
                 connections.shutdown().await;
-                warn(format!("lost the hub ({}); trying again", describe_status(&status))).await;
+                printer.print(Plain::Note(explain_loss(&status)?)).await;
                 session = client.reopen_session(request).await?;
                 printer.print(Plain::Note("The hub is back, and new connections are forwarded.".into())).await;
             },

@@ -33,6 +33,7 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
     let copies = status.into_iter().flat_map(CopyRow::all).map(|row| NamedCopy {
         name: row.status.name.to_string(),
         link: cluster_link(&row.status.name),
+        app: app.id(),
         row,
     });
     html! {

@@ -60,7 +60,7 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
 fn copy_on_cluster(app: &Stored<WebApp>, cluster: &ClusterName) -> Option<NamedCopy> {
     let status = app.status.as_ref().ok()?;
     let row = CopyRow::new(status, status.row(cluster)?);
-    Some(NamedCopy { name: app.id().to_string(), link: app_link(app), row })
+    Some(NamedCopy { name: app.id().to_string(), link: app_link(app), app: app.id(), row })
 }
 
 fn member_summary(member: &Stored<MemberCluster>) -> Markup {

@@ -78,6 +78,12 @@ pub fn cluster_link(name: &ClusterName) -> Markup {
     html! { a href={ "/clusters/" (name) } { (name) } }
 }
 
+/// Renders the button that fetches an app's pods, Events and logs from a cluster. It posts, so that no link, prefetch
+/// or refresh can create a LogRequest.
+pub fn inspect_button(app: &AppId, cluster: &ClusterName, label: &str) -> Markup {
+    html! { form.inspect method="post" action={ (app_path(app)) "/clusters/" (cluster) } { button { (label) } } }
+}
+
 /// Renders the first few links, and how many more there are.
 pub fn first_links(links: impl ExactSizeIterator<Item = Markup>) -> Markup {
     let hidden_count = links.len().saturating_sub(MAX_LINKS_SHOWN);
@@ -140,6 +146,7 @@ pub struct NamedCopy {
     pub name: String,
     /// The name as a link to its page.
     pub link: Markup,
+    pub app: AppId,
     pub row: CopyRow,
 }
 
@@ -162,7 +169,7 @@ pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQue
             div.scroll { table.list {
                 (table_header(&["Name", "State", "Revision", "Ready replicas", "Detail"]))
                 tbody {
-                    @for NamedCopy { link, row, .. } in page.items {
+                    @for NamedCopy { link, app, row, .. } in page.items {
                         tr {
                             th scope="row" { (link) }
                             td { (state_badge(DisplayState::Is(row.status.state))) }
@@ -171,6 +178,9 @@ pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQue
                             td.wide {
                                 b { (safe_text(&row.status.reason)) } " " (hub_message(&row.detail()))
                                 @for note in &row.status.notes { div.muted { (hub_message(&note.message)) } }
+                                @if matches!(row.status.state, State::Failed | State::Progressing | State::Unreachable) {
+                                    (inspect_button(app, &row.status.name, "Pods and logs"))
+                                }
                             }
                         }
                     }

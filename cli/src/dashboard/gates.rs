@@ -13,14 +13,13 @@ use crate::{
 };
 
 pub fn render(app: &Stored<WebApp>) -> Markup {
-    let Some(rollout) = app.rollout() else { return html! {} };
     let next_steps = gates::next_steps(app);
     html! {
-        @if !rollout.hooks.is_empty() {
+        @if let Some(rollout) = app.rollout().filter(|rollout| !rollout.hooks.is_empty()) {
             h2 { "Hooks of revision " (rollout.revision) }
             ol.gates { @for row in &rollout.hooks { (hook_card(row)) } }
         }
-        @if !rollout.checks.is_empty() {
+        @if let Some(rollout) = app.rollout().filter(|rollout| !rollout.checks.is_empty()) {
             h2 { "Checks of revision " (rollout.revision) }
             ul.gates { @for row in &rollout.checks { (check_card(row)) } }
         }

@@ -2,6 +2,7 @@
 //!
 //! `watcher` keeps a `DashboardData` current. For each request, `server` has one of the `*_page` modules render HTML
 //! from it. In the browser, `assets/live.js` fetches the page again periodically and swaps in the new content.
+//! Only `inspection` reaches into a member, and only when the viewer presses a button.
 
 mod app_page;
 mod cluster_page;
@@ -10,6 +11,8 @@ mod data;
 mod fleet_page;
 mod fleet_selection;
 mod gates;
+mod inspection;
+mod inspection_page;
 mod layout;
 mod search;
 mod server;

@@ -6,19 +6,25 @@ use anyhow::{Context, Result};
 use axum::{
     Router,
     extract::{Path, Request, State},
-    http::{HeaderValue, StatusCode, Uri, header, uri::Authority},
+    http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header, uri::Authority},
     middleware::{self, Next},
     response::{Html, IntoResponse, Response},
     routing::get,
 };
 use flotilla_crds::{Stored, WebApp};
+use flotilla_proto::ClusterName;
+use jiff::Timestamp;
 use maud::Markup;
-use tokio::{net::TcpListener, sync::watch, time::timeout};
+use tokio::{
+    net::TcpListener,
+    sync::{Semaphore, watch},
+    time::timeout,
+};
 
 use super::{
     app_page, cluster_page,
     data::DashboardData,
-    fleet_page, layout,
+    fleet_page, inspection, inspection_page, layout,
     search::PageQuery,
     watcher::{API_TIMEOUT, DashboardWatcher},
 };
@@ -30,6 +36,9 @@ use crate::{
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                                        connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// Further inspections wait their turn, so that one dashboard cannot use up the hub's sessions.
+static INSPECTIONS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Clone)]
 struct DashboardState {
@@ -59,6 +68,7 @@ fn router(state: DashboardState) -> Router {
     Router::new()
         .route("/", get(get_fleet))
         .route("/apps/{namespace}/{name}", get(get_app))
+        .route("/apps/{namespace}/{name}/clusters/{cluster}", get(inspect).post(inspect))
         .route("/clusters/{name}", get(get_cluster))
         .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
         .route("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
@@ -92,6 +102,40 @@ async fn read_history(client: &ApiClient, app: &Stored<WebApp>) -> Result<Vec<Hi
     let response = timeout(API_TIMEOUT, client.revision_history(app)).await.ok();
     let revisions = response.context("the API server does not answer")??;
     history::entries(status, &revisions)
+}
+
+/// A GET gives only the button, and a POST fetches from the cluster.
+async fn inspect(
+    State(state): State<DashboardState>,
+    Path((namespace, name, cluster)): Path<(String, String, String)>,
+    method: Method,
+    headers: HeaderMap,
+    uri: Uri,
+) -> Response {
+    let is_asked = method == Method::POST;
+    if is_asked && !is_same_origin(&headers) {
+        return (StatusCode::FORBIDDEN, "Only the dashboard's own pages may ask for this.\n").into_response();
+    }
+    let data = state.current_data();
+    let content = match (data.app(&namespace, &name).map(WebAppExt::id), cluster.parse::<ClusterName>()) {
+        (Some(app), Ok(cluster)) => {
+            let mut inspection = None;
+            if is_asked {
+                let _turn = INSPECTIONS.acquire().await;
+                inspection = Some(inspection::inspect(&state.client, &app, &cluster).await);
+            }
+            Some(inspection_page::render(&app, &cluster, inspection, Timestamp::now()))
+        }
+        _ => None,
+    };
+    page_response(&data, &PageQuery::of(&uri), &format!("{namespace}/{name} on {cluster}"), content)
+}
+
+/// Any website can make a browser post a form here, but the browser then names that site as the Origin.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    let value_of = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let origin_host = value_of(header::ORIGIN).and_then(|origin| origin.strip_prefix("http://"));
+    origin_host.is_some() && origin_host == value_of(header::HOST)
 }
 
 async fn get_cluster(State(state): State<DashboardState>, Path(name): Path<String>, uri: Uri) -> Response {

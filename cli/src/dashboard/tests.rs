@@ -129,7 +129,8 @@ fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
         "revision": 2, "phase": "RolledBack", "since": "2027-01-05T12:00:00Z", "message": "",
         "hooks": [hook], "checks": [check],
     });
-    let status = json!({"rollout": rollout, "awaiting": {"skip": "1"}});
+    let assignments = json!([{"revision": 1, "replicas": 1, "clusters": ["a"]}]);
+    let status = json!({"rollout": rollout, "awaiting": {"skip": "1"}, "assignments": assignments});
     let app = json!({"metadata": {"namespace": "team", "name": "shop"}, "status": status});
     let app = serde_json::from_value(app).unwrap();
     let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
@@ -140,7 +141,7 @@ fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
         "Worst reading</dt><dd><bdi>0.5<",
         "at most 0.01",
         "up{a=&quot;&lt;b&gt;&quot;}",
-        "<code><bdi>kubectl logs job/shop-smoke-r2 -n team<",
+        "<code><bdi>flotilla logs shop -n team --cluster a --process smoke<",
         "<code><bdi>flotilla rollout skip shop -n team --check errors<",
     ] {
         assert!(page.contains(expected), "{expected} is not in {page}");

@@ -77,6 +77,15 @@ impl AppParts {
         }
     }
 
+    /// Returns the value of `--process` for the pods of one of the app's children, unless those are the web process.
+    pub fn process_of<'a>(&self, app_name: &str, kind: &str, name: &'a str) -> Option<&'a str> {
+        if self.objects.contains(&format!("{kind}/{name}")) {
+            return Some(name);
+        }
+        let process = name.strip_prefix(app_name)?.strip_prefix('-')?;
+        self.workers.iter().any(|worker| worker.name == process).then_some(process)
+    }
+
     /// Returns a label and a text for each line to show. An app that has none of these parts gets no line.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let mut lines = Vec::new();

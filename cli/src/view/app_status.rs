@@ -11,10 +11,12 @@ use super::{
     app_parts::AppParts,
     causes::{self, SharedCause},
     copy_row::CopyRow,
-    gates,
+    failing_pods, gates,
     text::{self, names_cell, or_dash},
 };
 use crate::app::WebAppExt;
+
+const MAX_STEPS_IN_OVERVIEW: usize = 3;
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,7 +36,7 @@ pub struct AppStatusView {
     /// Which Secret is not being delivered, and why.
     secrets: Option<String>,
     rollout: Option<RolloutStatus>,
-    /// What a user can do about the hooks and checks in `rollout`.
+    /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
     pub next_steps: Vec<String>,
     /// The ids that requests such as `rollout promote` must name.
     awaiting: Requests,
@@ -170,7 +172,10 @@ pub fn overview(apps: &[&Stored<WebApp>], show_namespace: bool) -> String {
     };
     let causes_table =
         text::table(&["STATE", "REASON", "APPS", "CLUSTERS", "MESSAGE"], causes.iter().map(cause_row));
-    format!("{apps_table}\n{causes_table}")
+    let steps = apps.iter().flat_map(|app| failing_pods::next_steps(app)).take(MAX_STEPS_IN_OVERVIEW);
+    let steps = text::lines(steps.map(|step| format!("Next: {step}")));
+    let gap = if steps.is_empty() { "" } else { "\n" };
+    format!("{apps_table}\n{causes_table}{gap}{steps}")
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use flotilla_crds::{
 use flotilla_planner::format::command;
 use flotilla_proto::AppId;
 
+use super::{failing_pods, text::is_safe_in_shell};
 use crate::app::WebAppExt;
 
 /// Returns a label and a text for each line to show. A line with no label continues the one before it.
@@ -73,15 +74,16 @@ fn with_message(text: String, message: &str) -> String {
     }
 }
 
-/// Returns a sentence for each thing that a user can do about the app's hooks and checks. Commands are in backticks,
-/// and a request is suggested only while the hub would accept it.
+/// Returns a sentence for each thing that a user can do about the app's failing pods, hooks and checks. Commands are
+/// in backticks, and a request is suggested only while the hub would accept it.
 pub fn next_steps(app: &Stored<WebApp>) -> Vec<String> {
-    let Some(rollout) = app.rollout() else { return Vec::new() };
+    let mut steps = failing_pods::next_steps(app);
+    let Some(rollout) = app.rollout() else { return steps };
     let id = app.id();
-    let (mut steps, mut blocking) = (Vec::new(), Vec::new());
+    let mut blocking = Vec::new();
     for row in &rollout.hooks {
         if matches!(row.state, HookState::Failed | HookState::Unknown | HookState::Running) {
-            steps.extend(logs_step(row, &id));
+            steps.extend(logs_step(row, app));
         }
         if matches!(row.state, HookState::Failed | HookState::Unknown) {
             blocking.push(SkippedGate::Hook(row.name.clone()));
@@ -107,12 +109,12 @@ pub fn next_steps(app: &Stored<WebApp>) -> Vec<String> {
     steps
 }
 
-fn logs_step(row: &HookRow, app: &AppId) -> Option<String> {
-    let cluster = row.cluster.as_ref().filter(|_| is_safe_in_shell(&row.job))?;
-    Some(format!(
-        "`kubectl logs job/{} -n {}` on {cluster} shows what the hook {} has printed",
-        row.job, app.namespace, row.name
-    ))
+/// A hook's pods outlast a rollback, but not the app's leaving their cluster.
+fn logs_step(row: &HookRow, app: &Stored<WebApp>) -> Option<String> {
+    let cluster = row.cluster.as_ref().filter(|_| !row.job.is_empty() && is_safe_in_shell(&row.name))?;
+    app.status.as_ref().ok()?.row(cluster)?;
+    let (logs, hook) = (failing_pods::command_on("logs", &app.id(), cluster), &row.name);
+    Some(format!("`{logs} --process {hook}` shows what the hook {hook} has printed"))
 }
 
 fn skip_step(gate: &SkippedGate, app: &AppId) -> Option<String> {
@@ -128,11 +130,6 @@ fn skip_step(gate: &SkippedGate, app: &AppId) -> Option<String> {
     })
 }
 
-/// A suggested command will be pasted into a shell, so a name from the status must be no more than a name.
-fn is_safe_in_shell(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -145,7 +142,8 @@ mod tests {
             "revision": 2, "phase": "RolledBack", "since": "2027-01-05T12:00:00Z", "message": "it failed",
             "hooks": hooks, "checks": checks,
         });
-        let status = json!({"rollout": rollout, "awaiting": awaiting});
+        let assignments = json!([{"revision": 1, "replicas": 1, "clusters": ["a", "b"]}]);
+        let status = json!({"rollout": rollout, "awaiting": awaiting, "assignments": assignments});
         serde_json::from_value(json!({"metadata": {"namespace": "team", "name": "shop"}, "status": status}))
             .unwrap()
     }
@@ -172,7 +170,7 @@ Hook:      smoke (after): Failed on b and 2 more, Job shop-smoke-r2, exit code 3
 Check:     errors: Failed on b, worst reading 0.5 (must be at most 0.01)
            query: sum(bad)
                   / sum(all\u{202e})
-Next:      `kubectl logs job/shop-smoke-r2 -n team` on b shows what the hook smoke has printed
+Next:      `flotilla logs shop -n team --cluster b --process smoke` shows what the hook smoke has printed
 Next:      `flotilla rollout check shop -n team` runs the queries now
 Next:      `flotilla rollout retry shop -n team` tries again
 Next:      `flotilla rollout skip shop -n team --hook smoke` passes the hook smoke for this revision
@@ -205,7 +203,11 @@ Next:      `flotilla rollout skip shop -n team --check errors` passes the check 
     fn only_what_the_hub_would_accept_and_a_shell_would_not_misread_is_suggested() {
         let steps = |hook: Value, awaiting: Value| next_steps(&app(json!([hook]), json!([]), awaiting));
         assert_eq!(steps(hook("Passed", "job"), json!({"retry": "1", "skip": "1"})), [""; 0]);
-        assert_eq!(steps(hook("Failed", "job; reboot"), json!({})), [""; 0]);
+        for (field, value) in [("name", "a; reboot"), ("cluster", "left")] {
+            let mut failed = hook("Failed", "job");
+            failed[field] = json!(value);
+            assert_eq!(steps(failed, json!({})), [""; 0]);
+        }
         assert_eq!(
             steps(hook("Unknown", ""), json!({"retry": "1"})),
             [

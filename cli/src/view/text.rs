@@ -25,6 +25,13 @@ pub fn sanitize(text: &str) -> String {
     sanitized
 }
 
+/// A suggested command will be pasted into a shell, so a name from the status must be no more than a name.
+pub fn is_safe_in_shell(name: &str) -> bool {
+    !name.is_empty()
+        && !name.starts_with('-')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
 /// Sanitizes each line, and ends it with a newline.
 pub fn lines(lines: impl IntoIterator<Item: AsRef<str>>) -> String {
     lines.into_iter().map(|line| sanitize(line.as_ref()) + "\n").collect()

@@ -9,7 +9,7 @@ mod route;
 
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use flotilla_proto::grpc::{
     AccessConnection,
     wire::{OpenRequest, OpenResponse, SessionCluster},
@@ -40,6 +40,8 @@ pub struct Session {
 enum OpenError {
     /// It is worth trying again.
     Unavailable(Error),
+    /// The hub has too many sessions. A new command fails at once, but one that was running waits its turn.
+    Busy(Error),
     Refused(Error),
 }
 
@@ -53,12 +55,14 @@ impl ApiClient {
             tokio::try_join!(self.create_request(request), async { Ok(self.connect_to_hub().await) });
         let (ticket, mut connection) = match first_steps {
             Ok(both) => both,
-            Err(OpenError::Unavailable(error) | OpenError::Refused(error)) => return Err(error),
+            Err(OpenError::Unavailable(error) | OpenError::Busy(error) | OpenError::Refused(error)) => {
+                return Err(error);
+            }
         };
         loop {
             match async { redeem(connection?, ticket.clone()).await }.await {
                 Ok(session) => return Ok(session),
-                Err(OpenError::Refused(error)) => return Err(error),
+                Err(OpenError::Busy(error) | OpenError::Refused(error)) => return Err(error),
                 Err(OpenError::Unavailable(_)) if Instant::now() < deadline => backoff.wait().await,
                 Err(OpenError::Unavailable(_)) if self.has_no_leader().await => {
                     return Err(anyhow!(
@@ -84,7 +88,7 @@ impl ApiClient {
             };
             match attempt.await {
                 Ok(session) => return Ok(session),
-                Err(OpenError::Unavailable(_)) => refusals = 0,
+                Err(OpenError::Unavailable(_) | OpenError::Busy(_)) => refusals = 0,
                 Err(OpenError::Refused(error)) if refusals + 1 == MAX_REFUSALS => return Err(error),
                 Err(OpenError::Refused(_)) => refusals += 1,
             }
@@ -127,6 +131,9 @@ async fn redeem(mut connection: AccessConnection, ticket: OpenRequest) -> Result
     let answer = timeout(STEP_TIMEOUT, open).await;
     match answer.unwrap_or_else(|_| Err(Status::unavailable("the hub did not answer; try again"))) {
         Ok((updates, clusters)) => Ok(Session { connection, updates, clusters }),
+        Err(status) if status.code() == Code::ResourceExhausted => {
+            Err(OpenError::Busy(anyhow!(describe_status(&status))))
+        }
         Err(status) if status.code() == Code::Unavailable || is_connection_lost(&status) => {
             Err(OpenError::Unavailable(anyhow!(describe_status(&status))))
         }
@@ -148,6 +155,13 @@ impl Session {
         self.clusters = self.updates.message().await?.ok_or_else(session_ended)?.clusters;
         Ok(())
     }
+}
+
+/// Returns the warning for a session that has ended and can be replaced, or an error if its app is gone.
+pub fn explain_loss(status: &Status) -> Result<String> {
+    let cause = describe_status(status);
+    ensure!(status.code() != Code::NotFound, cause);
+    Ok(format!("warning: lost the hub ({cause}); trying again"))
 }
 
 /// Delays that double up to a limit. They have jitter, so that the clients of a failed hub do not return together.

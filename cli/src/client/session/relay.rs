@@ -28,7 +28,6 @@ pub struct Relays(pub(super) AccessServiceClient<Transport>);
 
 /// One query under way. Dropping it ends the query.
 pub struct Relay {
-    /// The hub takes the end of the input as the end of the query, so this is held even if nothing is sent.
     pub input: RelayInput,
     answers: Streaming<RelayResponse>,
 }

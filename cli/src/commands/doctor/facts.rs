@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, VERSION_ANNOTATION, hub::Profile};
+use flotilla_crds::{
+    ExecRequest, LogRequest, MemberCluster, MemberClusterStatus, Stored, VERSION_ANNOTATION, hub::Profile,
+};
 use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, ResourceExt};
+use kube::{Api, CustomResourceExt, ResourceExt};
 
 use crate::client::ApiClient;
 
@@ -29,11 +31,18 @@ pub struct CrdFacts {
     pub version: Option<String>,
 }
 
+impl CrdFacts {
+    /// Returns whether only `logs`, `exec` and their like need it. Apps are delivered without it.
+    pub fn is_for_access(&self) -> bool {
+        [LogRequest::crd_name(), ExecRequest::crd_name()].contains(&self.name.as_str())
+    }
+}
+
 impl FleetFacts {
     pub async fn read(client: &ApiClient) -> Result<Self> {
         let crds = read_crds(client).await?;
-        let has_all_crds = crds.iter().all(|crd| crd.version.is_some());
-        let members = if has_all_crds { client.list_clusters().await? } else { Vec::new() };
+        let has_main_crds = crds.iter().all(|crd| crd.version.is_some() || crd.is_for_access());
+        let members = if has_main_crds { client.list_clusters().await? } else { Vec::new() };
         let lease = client.hub_lease().await?;
         // The time is taken before the wait for the profile, so that the Lease does not look older than it is.
         let now = Timestamp::now();
@@ -73,7 +82,7 @@ impl FleetFacts {
 async fn read_crds(client: &ApiClient) -> Result<Vec<CrdFacts>> {
     let api = Api::<CustomResourceDefinition>::all(client.kube());
     let mut crds = Vec::new();
-    for name in flotilla_crds::definitions().map(|crd| crd.name_any()) {
+    for name in flotilla_crds::all_definitions().iter().map(ResourceExt::name_any) {
         let installed = client.call("read the CRDs", api.get_metadata_opt(&name)).await?;
         let version = installed
             .filter(|crd| crd.metadata.deletion_timestamp.is_none())

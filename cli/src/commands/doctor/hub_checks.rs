@@ -1,6 +1,8 @@
 //! The checks on the hub's installation: its CRDs, its leader, its CA and the versions of all parts.
 
+use flotilla_crds::hub::AccessRoute;
 use flotilla_planner::format::short_list;
+use flotilla_proto::capability;
 use jiff::SignedDuration;
 use semver::Version;
 
@@ -17,12 +19,19 @@ const CA_EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 pub fn check_crds(facts: &FleetFacts) -> Vec<Finding> {
     let mut findings = CheckFindings::new("CRDs");
     for crd in facts.crds.iter().filter(|crd| crd.version.is_none()) {
+        if crd.is_for_access() {
+            findings.warn(
+                format!("{} is missing, so `flotilla logs` or `flotilla exec` cannot work", crd.name),
+                "Upgrade the hub's chart with its CRDs, or run `flotilla crds | kubectl apply -f -`.",
+            );
+            continue;
+        }
         findings.fail(
             format!("{} is missing, or is being deleted", crd.name),
             "Install the hub's chart. For a hub that runs without it, run `flotilla crds | kubectl apply -f -`.",
         );
     }
-    findings.or_ok("both are installed")
+    findings.or_ok("all are installed")
 }
 
 pub fn check_leader(facts: &FleetFacts) -> Vec<Finding> {
@@ -59,6 +68,33 @@ pub fn check_certificates(facts: &FleetFacts) -> Vec<Finding> {
         findings.warn(format!("the CA expires at {expires:.0}"), fix);
     }
     findings.or_ok(format!("the CA is valid until {expires:.0}"))
+}
+
+/// Checks that the hub and the agents are new enough for `logs`, `exec` and their like. What a member allows is its
+/// owner's choice, and so is not reported.
+pub fn check_access(facts: &FleetFacts) -> Vec<Finding> {
+    let Some(Ok(profile)) = &facts.profile else { return Vec::new() };
+    let mut findings = CheckFindings::new("access");
+    let Some(route) = profile.access else {
+        findings.warn("the hub is too old for logs and exec", "Upgrade the hub's chart.");
+        return findings.into_findings();
+    };
+    // A cluster has no agent version until its agent has connected.
+    let too_old: Vec<_> = (facts.member_statuses())
+        .filter(|(_, status)| status.agent_version.is_some())
+        .filter(|(_, status)| !status.capabilities.iter().any(|name| name == capability::ACCESS))
+        .map(|(name, _)| name)
+        .collect();
+    if !too_old.is_empty() {
+        findings.warn(
+            format!("the agent on {} is too old for logs and exec", short_list(too_old)),
+            "Upgrade the agent's chart there.",
+        );
+    }
+    findings.or_ok(match route {
+        AccessRoute::ApiServer => "the hub offers logs and exec through the API server",
+        AccessRoute::Direct => "the hub offers logs and exec at its advertised addresses",
+    })
 }
 
 /// Compares the versions of the CRDs, this program and the agents with the hub's. Any agent works with any hub, so

@@ -53,6 +53,7 @@ fn check_fleet(facts: &FleetFacts) -> Vec<Finding> {
         hub_checks::check_leader,
         hub_checks::check_certificates,
         hub_checks::check_versions,
+        hub_checks::check_access,
         cluster_checks::check_clocks,
         cluster_checks::check_clusters,
     ];

@@ -1,6 +1,9 @@
 //! Tests of the checks on the hub, its clusters and its apps.
 
-use flotilla_crds::{MemberCluster, Stored, hub::Profile};
+use flotilla_crds::{
+    MemberCluster, Stored,
+    hub::{AccessRoute, Profile},
+};
 use flotilla_proto::{Digest, FleetId, FormatVersion};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -31,7 +34,11 @@ fn problems_after(modify: impl FnOnce(&mut FleetFacts, &mut Profile)) -> Vec<Str
         crds: vec![CrdFacts { name: "webapps".into(), version: Some("0.10.0".into()) }],
         lease: Some(serde_json::from_value(lease).unwrap()),
         profile: None,
-        members: vec![member("a", "Connected", json!({"agentVersion": "0.10.0"}))],
+        members: vec![member(
+            "a",
+            "Connected",
+            json!({"agentVersion": "0.10.0", "capabilities": ["access"]}),
+        )],
         now: NOW.parse().unwrap(),
     };
     let mut profile = Profile {
@@ -43,7 +50,7 @@ fn problems_after(modify: impl FnOnce(&mut FleetFacts, &mut Profile)) -> Vec<Str
         ca_expires: "2040-01-01T00:00:00Z".parse().unwrap(),
         ca_secret: None,
         delivers_secrets: None,
-        access: None,
+        access: Some(AccessRoute::Direct),
     };
     modify(&mut facts, &mut profile);
     facts.profile = Some(Ok(profile));
@@ -66,6 +73,20 @@ fn versions_are_compared_as_numbers() {
     let expected = [
         "Fail: the CRD webapps is older than the hub, which is at 0.10.0",
         "Warn: the agent on a, b is at 0.9.0, and the hub at 0.10.0",
+        "Warn: the agent on a, b is too old for logs and exec",
+    ];
+    assert_eq!(problems, expected);
+}
+
+#[test]
+fn a_hub_without_logs_and_exec_is_only_a_warning() {
+    let problems = problems_after(|facts, profile| {
+        facts.crds.push(CrdFacts { name: "logrequests.flotilla.dev".into(), version: None });
+        profile.access = None;
+    });
+    let expected = [
+        "Warn: logrequests.flotilla.dev is missing, so `flotilla logs` or `flotilla exec` cannot work",
+        "Warn: the hub is too old for logs and exec",
     ];
     assert_eq!(problems, expected);
 }

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     client::{
         ApiClient,
-        session::{Session, SessionRequest, describe_status},
+        session::{Session, SessionRequest, explain_loss},
     },
     commands::cluster_choice::left_out_notice,
     view::printer::Printer,
@@ -85,7 +85,7 @@ impl FleetFollower {
                     self.hub.send_replace(None);
                     drop(session);
                     let lost_at = Instant::now();
-                    self.note(format!("warning: lost the hub ({}); trying again", describe_status(&status))).await;
+                    self.note(explain_loss(&status)?).await;
                     session = client.reopen_session(request).await?;
                     quiet_until = Instant::now() + RECONNECT_GRACE;
                     self.note(format!(

@@ -53,7 +53,7 @@ struct RolloutStatusOutput {
     error: Option<String>,
     skipped: Vec<SkippedCluster>,
     rollout: Option<RolloutStatus>,
-    /// What a user can do about the hooks and checks in `rollout`.
+    /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
     next_steps: Vec<String>,
 }
 

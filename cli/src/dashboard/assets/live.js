@@ -21,7 +21,7 @@ let latestRequestId = 0;
  */
 function elementsWithSameHref(container, element) {
   const href = element?.getAttribute("href");
-  return [...container.querySelectorAll("a, summary")].flatMap((candidate) =>
+  return [...container.querySelectorAll("a, summary, button")].flatMap((candidate) =>
     candidate instanceof HTMLElement && candidate.getAttribute("href") === href ? [candidate] : [],
   );
 }
@@ -56,6 +56,8 @@ function replaceContent(html) {
  * @returns {Promise<void>}
  */
 async function refresh() {
+  // A snapshot is fetched from a cluster, and only when the viewer asks.
+  if (document.querySelector("[data-snapshot]")) return;
   const requestId = ++latestRequestId;
   const html = await fetch(location.href, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) })
     .then((response) => response.text())
