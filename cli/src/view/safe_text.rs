@@ -53,7 +53,7 @@ pub fn escape(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -64,6 +64,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         #[test]
         fn the_result_is_safe_and_does_not_depend_on_the_chunks(
             bytes in prop::collection::vec(prop::sample::select(&b"a\r\n\x1b\xe2\x80\xae\xc2\x9b\xf0\x9f"[..]), 0..40),

@@ -3,7 +3,13 @@
 use anyhow::{Context, Result};
 use fantoccini::key::Key;
 use flotilla_e2e::{
-    chart, port::ReservedPort, programs, sandbox::Process, simulated_agents::SimulatedAgents, tools::Tool,
+    chart,
+    kubelet::{PREVIOUS_LOG, PodLog},
+    port::ReservedPort,
+    programs,
+    sandbox::Process,
+    simulated_agents::SimulatedAgents,
+    tools::Tool,
     wait,
 };
 use serde_json::{Value, json};
@@ -171,4 +177,55 @@ fn a_tenant_sees_only_its_namespace_with_markup_escaped_and_stale_data_flagged()
     assert_contains(browser.wait_for_text("Stale. The API server does not answer")?, "shop");
     drop(dashboard);
     browser.wait_for_text("has stopped").map(drop)
+}
+
+#[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
+fn a_failing_cluster_shows_its_pods_and_logs_only_on_request_and_with_the_viewers_rights() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let mut member = fleet.join("ams-1")?;
+    let log = PodLog::of("listening on :8080\n<img src=x> \u{1b}[2J\n");
+    member.cluster.stand_in_node.set_log(&format!("{}/shop", fleet.namespace), log);
+    fleet.deploy("shop", spec())?;
+    let container = json!({
+        "name": "app", "image": "shop:1", "imageID": "", "ready": false, "restartCount": 3,
+        "state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 3}},
+    });
+    let crashing =
+        json!({"conditions": [{"type": "Ready", "status": "False"}], "containerStatuses": [container]});
+    member.patch_pod_status(member.list("pods", "shop")?.first().context("there is no pod")?, &crashing)?;
+
+    let (port, tenant_port) = (ReservedPort::reserve()?, ReservedPort::reserve()?);
+    let dashboard = start_dashboard(&fleet, &port, fleet.cluster.admin_kubeconfig())?;
+    let browser = Browser::start(&fleet.sandbox)?;
+    let app_path = format!("/apps/{}/shop", fleet.namespace);
+    let press_button = || browser.eval("document.querySelector('.inspect button').click()");
+    browser.open(&format!("http://{port}{app_path}"))?;
+    browser
+        .wait_for_text(&format!("flotilla logs shop -n {} --cluster ams-1 --previous", fleet.namespace))?;
+    browser.save_screenshot("failing-app")?;
+    press_button()?;
+    let page = browser.wait_for_text(PREVIOUS_LOG.trim())?;
+    assert_contains_all(page, &["CrashLoopBackOff", "SuccessfulCreate", r"<img src=x> \u{1b}[2J"]);
+    browser.save_screenshot("pods-and-logs")?;
+
+    // A refresh would fetch the page without the logs.
+    browser.eval("refresh()")?;
+    assert_contains(browser.eval("document.body.innerText")?, PREVIOUS_LOG.trim());
+
+    let client = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
+    let url = format!("http://{port}{app_path}/clusters/ams-1");
+    assert_eq!(client.post(&url).header("Origin", "http://localhost:1").send("")?.status(), 403);
+    assert_eq!(client.post(&url).send("")?.status(), 403);
+    assert!(!client.get(&url).call()?.body_mut().read_to_string()?.contains("listening"));
+
+    member.agent.stop()?;
+    press_button()?;
+    browser.wait_for_text("Cannot be shown")?;
+
+    drop(dashboard);
+    let _dashboard = start_dashboard(&fleet, &tenant_port, create_tenant(&fleet)?)?;
+    browser.open(&format!("http://{tenant_port}{app_path}/clusters/ams-1"))?;
+    press_button()?;
+    browser.wait_for_text("takes the role `view`").map(drop)
 }

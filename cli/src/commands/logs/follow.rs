@@ -37,6 +37,8 @@ pub struct FleetFollower {
     hub: watch::Sender<Option<HubView>>,
     followers: JoinSet<(String, Ending)>,
     clusters: HashMap<String, ClusterState>,
+    /// When each cluster last left. If it comes back, what it printed until then is not read again.
+    left_at: HashMap<String, Instant>,
     most_left_out: usize,
     has_read: bool,
 }
@@ -63,6 +65,7 @@ impl FleetFollower {
             hub: watch::Sender::new(None),
             followers: JoinSet::new(),
             clusters: HashMap::new(),
+            left_at: HashMap::new(),
             most_left_out: 0,
             has_read: false,
         }
@@ -108,6 +111,7 @@ impl FleetFollower {
         self.has_read |= ending.has_log;
         if ending.has_left {
             self.clusters.remove(&cluster);
+            self.left_at.insert(cluster, Instant::now());
             return false;
         }
         self.clusters.insert(cluster, ClusterState::Done);
@@ -125,7 +129,13 @@ impl FleetFollower {
             let query = match *self.clusters.entry(name.clone()).or_insert(first_state) {
                 ClusterState::Followed | ClusterState::Done => continue,
                 ClusterState::Waiting => self.query.clone(),
-                ClusterState::Joined => query_since(&self.query, self.started.elapsed()),
+                ClusterState::Joined => match self.left_at.get(name) {
+                    Some(left_at) => query_since(
+                        &LogsQuery { tail_lines: Some(0), ..self.query.clone() },
+                        left_at.elapsed(),
+                    ),
+                    None => query_since(&self.query, self.started.elapsed()),
+                },
             };
             if !unavailable.is_empty() {
                 if is_new {

@@ -97,6 +97,7 @@ impl Position {
             (self.latest, self.lines_from_latest) = (Some(time), 0);
         }
         self.lines_from_latest += 1;
+        self.repeated = None;
     }
 }
 
@@ -238,7 +239,7 @@ fn leading_time(line: &[u8]) -> Option<(Timestamp, usize)> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
@@ -280,6 +281,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
         /// The log has lines that share a time, and lines that are out of order within a second.
         #[test]
         fn interruptions_neither_repeat_nor_lose_a_line(
