@@ -20,8 +20,9 @@ use crate::access::{
 
 /// How many containers one query reads.
 pub const MAX_CONTAINERS: usize = 20;
-/// Each query may always read one log. All queries together may read this many more, which bounds their buffers.
-pub const MAX_SHARED_READS: usize = 192;
+/// Each query may always read one log. All queries together may read this many more. That bounds the memory, since the
+/// HTTP client may buffer 400 KiB for each log whose reader has stalled.
+pub const MAX_SHARED_READS: usize = 96;
 /// A kubelet sends each line by itself. Waiting this long for more saves a message for each.
 const GATHER_TIME: Duration = Duration::from_millis(2);
 const MAX_RESUME_POSITIONS: usize = 1000;
