@@ -161,7 +161,8 @@ impl Session {
 pub fn explain_loss(status: &Status) -> Result<String> {
     let cause = describe_status(status);
     ensure!(status.code() != Code::NotFound, cause);
-    Ok(format!("warning: lost the hub ({cause}); trying again"))
+    let detail = if is_connection_lost(status) { String::new() } else { format!(" ({cause})") };
+    Ok(format!("warning: lost the hub{detail}; trying again"))
 }
 
 /// Delays that double up to a limit. They have jitter, so that the clients of a failed hub do not return together.

@@ -3,15 +3,12 @@
 use std::{error::Error, time::Duration};
 
 use bytes::Bytes;
-use flotilla_proto::{
-    grpc::{
-        Transport,
-        wire::{
-            Attached, Events, EventsQuery, Input, Pods, PodsQuery, Query, RelayRequest, RelayResponse,
-            access_service_client::AccessServiceClient, input, output::Output, query,
-        },
+use flotilla_proto::grpc::{
+    Transport,
+    wire::{
+        Attached, Events, EventsQuery, Input, Pods, PodsQuery, Query, RelayRequest, RelayResponse,
+        access_service_client::AccessServiceClient, input, output::Output, query,
     },
-    root_cause,
 };
 use futures::{StreamExt, stream};
 use tokio::{sync::mpsc, time::timeout};
@@ -143,7 +140,8 @@ pub fn is_connection_lost(status: &Status) -> bool {
 /// Returns the status as a message for the user. It may hold text from a member.
 pub fn describe_status(status: &Status) -> String {
     match status.message() {
-        _ if is_connection_lost(status) => format!("the connection to the hub broke: {}", root_cause(status)),
+        // The cause is in the words of the TLS or HTTP/2 library, and gives a user nothing to act on.
+        _ if is_connection_lost(status) => "the connection to the hub broke".into(),
         "" => status.code().description().to_lowercase(),
         message => message.into(),
     }
