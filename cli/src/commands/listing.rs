@@ -1,5 +1,6 @@
 //! `flotilla pods` and `flotilla events`: ask each cluster for a list, and print the lists as one table.
 
+use std::io::IsTerminal;
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Result, ensure};
@@ -155,7 +156,14 @@ async fn list<Row: Listed>(client: &ApiClient, args: ListingArgs, printer: Print
             "omitted": omitted_by_cluster,
             "clustersLeftOut": choice.left_out,
         });
-        printer.print(Plain::Text(format.serialize(&output)?)).await;
+        // JSON leaves some control characters as they are.
+        let text = format.serialize(&output)?;
+        let text = if std::io::stdout().is_terminal() {
+            crate::view::safe_text::escape(text.as_bytes())
+        } else {
+            text
+        };
+        printer.print(Plain::Text(text)).await;
     } else if has_answer && !has_rows {
         printer.print(Plain::Note(format!("No {} found for {app}.", Row::NAME))).await;
     } else {

@@ -29,8 +29,8 @@ use crate::{
 
 /// An ExecRequest holds no more.
 const MAX_PORTS: usize = 16;
-/// The hub allows no more relays to one cluster. Further connections wait to be accepted.
-const MAX_CONNECTIONS: usize = 64;
+/// The hub allows a namespace no more relays to one cluster. Further connections wait to be accepted.
+const MAX_CONNECTIONS: usize = 48;
 /// Accepting fails while the process is out of file descriptors, and would fail again at once.
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 

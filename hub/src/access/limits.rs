@@ -19,6 +19,8 @@ pub enum Quota {
     /// By the namespace and name of the session's request.
     RelaysOfSession(String, String),
     RelaysToCluster(String),
+    /// By namespace and cluster, so that one tenant cannot take all of a cluster's.
+    RelaysOfNamespaceToCluster(String, String),
 }
 
 impl Quota {
@@ -31,6 +33,7 @@ impl Quota {
             Self::RelaysOfNamespace(_) => (256, "queries in this namespace"),
             Self::RelaysOfSession(..) => (128, "queries of one command"),
             Self::RelaysToCluster(_) => (64, "queries to this cluster"),
+            Self::RelaysOfNamespaceToCluster(..) => (48, "queries from this namespace to this cluster"),
         }
     }
 }

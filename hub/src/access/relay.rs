@@ -58,7 +58,7 @@ impl Tickets {
         cluster: ClusterName,
         query: ServeResponse,
         input: Streaming<RelayRequest>,
-        permit: Permit,
+        permits: [Permit; 2],
         summon: impl FnOnce(Bytes),
     ) -> Result<Messages<RelayResponse>, Status> {
         let ticket = IssuedTicket(self, Bytes::copy_from_slice(&rand::random::<[u8; 16]>()));
@@ -72,7 +72,7 @@ impl Tickets {
                 "its agent did not dial the hub within {AGENT_TIMEOUT:?}; read the agent's log"
             )));
         };
-        let messages = stream::try_unfold((output, end_on_drop, permit), |mut relay| async {
+        let messages = stream::try_unfold((output, end_on_drop, permits), |mut relay| async {
             let next = next_output(&mut relay.0).await?;
             Ok(next.map(|response| (response, relay)))
         });

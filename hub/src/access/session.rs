@@ -115,6 +115,13 @@ impl Session {
 
     /// Reads a relay's query, checks it, and has the cluster's agent answer it.
     pub async fn relay(&self, mut input: Streaming<RelayRequest>) -> Result<Messages<RelayResponse>, Status> {
+        // This comes first, because reading the query takes memory too.
+        let namespace = self.app.namespace.to_string();
+        let permit = self.access.limits.acquire(vec![
+            Quota::RelaysOfSession(namespace.clone(), self.request_name.clone()),
+            Quota::RelaysOfNamespace(namespace.clone()),
+            Quota::Relays,
+        ])?;
         let first_message = timeout(HANDSHAKE_TIMEOUT, input.message()).await.unwrap_or(Ok(None))?;
         let Some(RelayRequest { cluster, query: Some(wire::Query { query: Some(query) }), .. }) =
             first_message
@@ -125,12 +132,9 @@ impl Session {
         let view = self.view()?;
         let cluster = self.check_cluster(&view, &cluster)?;
 
-        let namespace = self.app.namespace.to_string();
-        let permit = self.access.limits.acquire(vec![
-            Quota::RelaysOfSession(namespace.clone(), self.request_name.clone()),
+        let cluster_permit = self.access.limits.acquire(vec![
+            Quota::RelaysOfNamespaceToCluster(namespace, cluster.to_string()),
             Quota::RelaysToCluster(cluster.to_string()),
-            Quota::RelaysOfNamespace(namespace),
-            Quota::Relays,
         ])?;
         let is_first = !self.has_relayed.swap(true, Ordering::Relaxed);
         if !is_first && matches!(query, Query::Exec(_)) {
@@ -149,7 +153,7 @@ impl Session {
             input: None,
         };
         let summon = |ticket| self.leader.with_state(|state| state.summon(&cluster, ticket));
-        self.access.tickets.relay(cluster.clone(), query, input, permit, summon).await
+        self.access.tickets.relay(cluster.clone(), query, input, [permit, cluster_permit], summon).await
     }
 
     fn view(&self) -> Result<AppView, Status> {

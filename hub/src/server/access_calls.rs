@@ -1,6 +1,13 @@
 //! The calls of `AccessService`, and how long they keep their connection open.
 
-use std::time::Duration;
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use flotilla_proto::grpc::{
     ACCESS_IDLE_TIMEOUT,
@@ -22,12 +29,17 @@ const MEMBERSHIP_POLL_INTERVAL: Duration = Duration::from_secs(1);
 type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Caller {
-    /// Keeps the connection until `until` completes, or until the other side stops sending its pings.
-    fn keep_connection(&self, until: impl Future + Send + 'static) {
+    /// Keeps the connection until `until` completes, or until the other side falls silent.
+    ///
+    /// A client sends no pings while it is receiving, so its silence counts only if `was_sent_to` has stayed false.
+    fn keep_connection(&self, until: impl Future + Send + 'static, was_sent_to: Arc<AtomicBool>) {
         let (activity, close_connection) = (self.activity.clone(), self.close_connection.clone());
         self.stream_opened.notify_one();
         tokio::spawn(async move {
-            activity.with_idle_timeout(ACCESS_IDLE_TIMEOUT, until).await;
+            let mut until = pin!(until);
+            while activity.with_idle_timeout(ACCESS_IDLE_TIMEOUT, &mut until).await.is_none()
+                && was_sent_to.swap(false, Ordering::Relaxed)
+            {}
             close_connection.notify_one();
         });
     }
@@ -47,7 +59,7 @@ impl AccessService for Caller {
             .map_err(|_| Status::failed_precondition("a connection has one session"))?;
 
         let (end_on_drop, call_ended) = oneshot::channel::<()>();
-        self.keep_connection(call_ended);
+        self.keep_connection(call_ended, Arc::default());
         Ok(Response::new(session.cluster_updates().inspect(move |_| _ = &end_on_drop).boxed()))
     }
 
@@ -56,7 +68,6 @@ impl AccessService for Caller {
         request: Request<Streaming<wire::RelayRequest>>,
     ) -> Result<Response<Self::RelayStream>, Status> {
         let Some(session) = self.session.get() else {
-            self.admit_call()?;
             return Err(Status::unauthenticated("a relay needs a session; call Open first"));
         };
         session.relay(request.into_inner()).await.map(Response::new)
@@ -83,7 +94,7 @@ impl AccessService for Caller {
         let waiting = first_message.and_then(|message| self.access.tickets.take(&message.ticket, cluster));
         let (messages, ended) =
             waiting.ok_or_else(|| Status::not_found("nobody is waiting for this ticket"))?.connect(output);
-        self.keep_connection(async move {
+        let has_ended = async move {
             let is_removed = async {
                 while is_member() {
                     sleep(MEMBERSHIP_POLL_INTERVAL).await;
@@ -93,7 +104,9 @@ impl AccessService for Caller {
                 _ = ended => {}
                 () = is_removed => {}
             }
-        });
-        Ok(Response::new(messages))
+        };
+        let was_sent_to = Arc::new(AtomicBool::new(false));
+        self.keep_connection(has_ended, was_sent_to.clone());
+        Ok(Response::new(messages.inspect(move |_| was_sent_to.store(true, Ordering::Relaxed)).boxed()))
     }
 }

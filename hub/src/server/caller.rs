@@ -45,13 +45,18 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    /// Counts a call. Refuses it if the connection has made too many, or if the hub cannot answer yet.
-    pub fn admit_call(&self) -> Result<(), Status> {
+    /// Counts a call as it arrives. Refuses it, and closes the connection, if there have been too many.
+    pub fn count_call(&self) -> Result<(), Status> {
         let increment = |count| (count < MAX_CALLS).then_some(count + 1);
         if self.call_count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, increment).is_err() {
             self.close_connection.notify_one();
             return Err(Status::resource_exhausted("too many calls on one connection"));
         }
+        Ok(())
+    }
+
+    /// Refuses a call that the hub cannot answer yet.
+    pub fn admit_call(&self) -> Result<(), Status> {
         // A cluster that is missing from an unsynced cache must not be told that it was removed.
         if !self.leader.with_state(|state| state.is_synced()) {
             return Err(Status::unavailable("the hub is still reading its API server"));

@@ -16,7 +16,7 @@ use flotilla_proto::grpc::{
     },
 };
 use hyper::{body::Incoming, server::conn::http2};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use jiff::Timestamp;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
@@ -43,6 +43,10 @@ use crate::{
 /// A connection has this long to enrol, to get a certificate, or to open a stream, a session or a relay.
 const LIFETIME_WITHOUT_STREAM: Duration = Duration::from_secs(30);
 const MAX_ANONYMOUS_MESSAGE_BYTES: usize = 4096;
+/// Room for a long command, or for one piece of input.
+const MAX_RELAY_REQUEST_BYTES: usize = 128 * 1024;
+/// A user who is receiving output sends no pings, so the hub sends some, and the answers show that the user is there.
+const USER_PING_INTERVAL: Duration = Duration::from_secs(5);
 /// Lets the last status of a stream reach the agent before the connection closes.
 const CLOSE_DELAY: Duration = Duration::from_millis(500);
 /// One for `Open`, 128 relays, and room to refuse some more with the reason.
@@ -94,6 +98,8 @@ async fn serve_tls(
         settings.max_concurrent_streams(2);
     } else {
         settings
+            .timer(TokioTimer::new())
+            .keep_alive_interval(USER_PING_INTERVAL)
             .max_concurrent_streams(MAX_CALLS_AT_ONCE)
             .max_send_buf_size(USER_SEND_BUFFER_BYTES)
             .initial_connection_window_size(16 * ACCESS_WINDOW_BYTES);
@@ -134,19 +140,30 @@ async fn serve_tls(
     Ok(())
 }
 
-/// Hands a call to its service. A caller that has neither a certificate nor a session may send only small messages.
+/// Hands a call to its service. The limits apply here, because tonic buffers a message before any handler runs.
 async fn route(
     caller: Arc<Caller>,
     request: http::Request<Incoming>,
 ) -> Result<http::Response<Body>, Infallible> {
-    let is_known = caller.certificate.is_some() || caller.session.get().is_some();
-    let limit = |bytes| if is_known { bytes } else { MAX_ANONYMOUS_MESSAGE_BYTES };
-    if request.uri().path().trim_start_matches('/').starts_with(access_service_server::SERVICE_NAME) {
-        let service =
-            AccessServiceServer::from_arc(caller).max_decoding_message_size(limit(MAX_ACCESS_MESSAGE_BYTES));
-        return service.oneshot(request).await;
+    let path = request.uri().path().trim_start_matches('/');
+    let access_method = path.strip_prefix(access_service_server::SERVICE_NAME);
+    let is_relay = access_method == Some("/Relay") && caller.session.get().is_some();
+    if !is_relay && let Err(status) = caller.count_call() {
+        return Ok(status.into_http());
     }
-    let service = FleetServiceServer::from_arc(caller).max_decoding_message_size(limit(MAX_MESSAGE_BYTES));
+    let max_bytes = match (&caller.certificate, access_method) {
+        _ if is_relay => MAX_RELAY_REQUEST_BYTES,
+        (None, _) => MAX_ANONYMOUS_MESSAGE_BYTES,
+        (Some(_), Some(_)) => MAX_ACCESS_MESSAGE_BYTES,
+        (Some(_), None) => MAX_MESSAGE_BYTES,
+    };
+    if access_method.is_some() {
+        return AccessServiceServer::from_arc(caller)
+            .max_decoding_message_size(max_bytes)
+            .oneshot(request)
+            .await;
+    }
+    let service = FleetServiceServer::from_arc(caller).max_decoding_message_size(max_bytes);
     service.oneshot(request).await.map(frames::fill_body)
 }
 

@@ -129,7 +129,7 @@ impl ClusterFollower {
             },
             None => self.query.clone(),
         };
-        self.first_asked.get_or_insert_with(Instant::now);
+        let asked = Instant::now();
 
         let (mut hub, cluster) = (self.hub.clone(), self.reader.cluster.clone());
         let mut unreachable = std::pin::pin!(async {
@@ -139,6 +139,8 @@ impl ClusterFollower {
             relay = relays.start(&cluster, Query::Logs(query)) => relay?,
             () = &mut unreachable => return Ok(QueryEnd::Unreachable),
         };
+        // A query that no agent has received is sent again as it was, with its tail.
+        self.first_asked.get_or_insert(asked);
         let mut settled = std::pin::pin!(sleep(SETTLED_AFTER));
         let mut is_working = false;
         loop {
