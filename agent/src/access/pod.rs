@@ -77,6 +77,13 @@ pub struct Instance {
     pub is_running: bool,
 }
 
+/// The two runs of a container whose logs a kubelet serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Run {
+    Latest,
+    BeforeLatest,
+}
+
 impl Pod {
     /// Returns the pod if it is the app's, with its process named and its main container first.
     pub fn claim(mut self, owners: &Owners) -> Option<Self> {
@@ -189,18 +196,27 @@ impl Pod {
         }
     }
 
-    /// Returns a container's latest run, or a sentence on why it has had none.
-    pub fn instance(&self, container: &str) -> Result<Instance, String> {
-        let PodStatus {
-            container_statuses,
-            init_container_statuses,
-            ephemeral_container_statuses,
-            phase,
-            ..
-        } = &self.status;
+    fn status_of(&self, container: &str) -> Option<&ContainerStatus> {
+        let PodStatus { container_statuses, init_container_statuses, ephemeral_container_statuses, .. } =
+            &self.status;
         let mut statuses =
             container_statuses.iter().chain(init_container_statuses).chain(ephemeral_container_statuses);
-        match statuses.find(|status| status.name == container) {
+        statuses.find(|status| status.name == container)
+    }
+
+    /// Returns the run that `--previous` reads. For some seconds after a crash, the status still has that run as the
+    /// latest, and the kubelet has already removed the one before.
+    pub fn previous_run(&self, container: &str) -> Option<Run> {
+        let ContainerStatus { state, last_state, .. } = self.status_of(container)?;
+        match &state.terminated {
+            Some(ended) if ended.exit_code != 0 || !self.has_ended() => Some(Run::Latest),
+            _ => last_state.terminated.as_ref().map(|_| Run::BeforeLatest),
+        }
+    }
+
+    /// Returns a container's latest run, or a sentence on why it has had none.
+    pub fn instance(&self, container: &str) -> Result<Instance, String> {
+        match self.status_of(container) {
             Some(ContainerStatus { state, last_state, restart_count, .. })
                 if state.running.is_some()
                     || state.terminated.is_some()
@@ -209,7 +225,7 @@ impl Pod {
                 return Ok(Instance { restarts: *restart_count, is_running: state.running.is_some() });
             }
             // A virtual kubelet may report the phase alone.
-            None if phase == "Running" => return Ok(Instance { restarts: 0, is_running: true }),
+            None if self.status.phase == "Running" => return Ok(Instance { restarts: 0, is_running: true }),
             _ => {}
         }
         let mut sentence = format!("{}/{container} has not started ({})", self.name(), self.status_column());
@@ -271,6 +287,26 @@ mod tests {
             (terminating, ("Terminating", 0)),
         ] {
             assert_eq!((pod.status_column().as_str(), pod.restarts()), expected);
+        }
+    }
+
+    #[test]
+    fn the_previous_run_is_the_last_that_crashed_or_was_replaced() {
+        let restarted = |mut status: Value| {
+            status["lastState"] = json!({"terminated": {"exitCode": 1}});
+            status
+        };
+        for (phase, status, expected) in [
+            ("Running", running("app"), None),
+            ("Running", restarted(running("app")), Some(Run::BeforeLatest)),
+            ("Running", restarted(waiting("app", "CrashLoopBackOff")), Some(Run::BeforeLatest)),
+            ("Running", restarted(ended("app", 1, "Error")), Some(Run::Latest)),
+            ("Running", ended("app", 0, "Completed"), Some(Run::Latest)),
+            ("Failed", ended("app", 1, "Error"), Some(Run::Latest)),
+            ("Succeeded", ended("app", 0, "Completed"), None),
+        ] {
+            let pod = pod(json!({"phase": phase, "containerStatuses": [status]}));
+            assert_eq!(pod.previous_run("app"), expected, "{pod:?}");
         }
     }
 

@@ -4,22 +4,33 @@
 //! after another, so that each container's lines stay together.
 
 use futures::future::try_join_all;
+use kube::api::LogParams;
 use tokio::{sync::Mutex, time::timeout};
 use tonic::Status;
 
 use super::source::{ContainerId, LogSource, MAX_CONTAINERS};
-use crate::access::{member_api::CALL_TIMEOUT, selection::Selection};
+use crate::access::{member_api::CALL_TIMEOUT, pod::Run, selection::Selection};
 
 pub async fn read(source: &LogSource, selection: Selection) -> Result<(), Status> {
-    let left_out = selection.pods.len().saturating_sub(MAX_CONTAINERS) + selection.omitted;
+    let mut left_out = selection.omitted;
     let mut containers = Vec::new();
     let mut notices = Vec::new();
-    for pod in selection.pods.into_iter().take(MAX_CONTAINERS) {
+    let has_pods = !selection.pods.is_empty();
+    for pod in selection.pods {
         let Some(container) = pod.container(&selection.filter.container) else { continue };
-        match pod.instance(container) {
-            Ok(_) => containers.push(ContainerId { pod: pod.name().into(), container: container.into() }),
-            Err(reason) => notices.push(reason),
+        let run = if source.options.previous { pod.previous_run(container) } else { Some(Run::Latest) };
+        match (pod.instance(container), run) {
+            // Most pods have never restarted, and a notice for each would bury the crash.
+            (Ok(_), None) => {}
+            _ if containers.len() + notices.len() == MAX_CONTAINERS => left_out += 1,
+            (Ok(_), Some(run)) => {
+                containers.push((ContainerId { pod: pod.name().into(), container: container.into() }, run))
+            }
+            (Err(reason), _) => notices.push(reason),
         }
+    }
+    if has_pods && containers.is_empty() && notices.is_empty() {
+        notices.push("no container has crashed or restarted, so there is no previous log".into());
     }
     if left_out > 0 {
         source.report_left_out(left_out).await?;
@@ -28,12 +39,18 @@ pub async fn read(source: &LogSource, selection: Selection) -> Result<(), Status
         source.reply.notice(&notice).await?;
     }
     let turn = Mutex::new(());
-    try_join_all(containers.iter().map(|id| read_container(source, id, &turn))).await.map(drop)
+    try_join_all(containers.iter().map(|(id, run)| read_container(source, id, *run, &turn))).await.map(drop)
 }
 
-async fn read_container(source: &LogSource, id: &ContainerId, turn: &Mutex<()>) -> Result<(), Status> {
+async fn read_container(
+    source: &LogSource,
+    id: &ContainerId,
+    run: Run,
+    turn: &Mutex<()>,
+) -> Result<(), Status> {
     let _room = source.room().await;
-    let mut body = match source.open(id, source.options_for(id)).await {
+    let options = LogParams { previous: run == Run::BeforeLatest, ..source.options_for(id) };
+    let mut body = match source.open(id, options).await {
         Ok(body) => body,
         Err(status) => return source.report_failure(id, &status).await,
     };
