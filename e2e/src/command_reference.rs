@@ -36,7 +36,7 @@ fn add_commands(page: &mut String, command_line: &[&str]) -> Result<Option<Strin
             continue;
         };
         ensure!(help.contains("Example"), "the help of `{title}` has no example");
-        ensure!(help.contains("--output") || name == "completion", "`{title}` takes no -o");
+        ensure!(help.contains("--output") || ["completion", "exec"].contains(&name), "`{title}` takes no -o");
         let parts: Vec<_> =
             help.trim_end().split("\n\n").filter(|part| !part.starts_with("Connection:")).collect();
         *page += &format!("\n### {title}\n\n```text\n{}\n```\n", parts.join("\n\n"));
