@@ -43,7 +43,11 @@ pub(super) fn measure(&WorkloadSizes { rounds, log_mib, .. }: &WorkloadSizes) ->
             flotilla.args(["logs", &app_name(0), "--pod", pod, "--no-prefix", "-n", NAMESPACE, &tail]);
             times.push(pick(read(&hub.sandbox, &mut flotilla, expected)?));
             let mut kubectl = member.kubectl_command()?;
-            floors.push(pick(read(&hub.sandbox, kubectl.args(["logs", pod, "-n", NAMESPACE, &tail]), expected)?));
+            floors.push(pick(read(
+                &hub.sandbox,
+                kubectl.args(["logs", pod, "-n", NAMESPACE, &tail]),
+                expected,
+            )?));
         }
         anyhow::Ok((median(times), median(floors)))
     };

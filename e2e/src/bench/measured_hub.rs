@@ -20,7 +20,7 @@ use crate::{
     object_watcher::ObjectWatcher,
     port::ReservedPort,
     programs::{self, Daemon},
-    sandbox::Sandbox,
+    sandbox::{self, Sandbox},
     wait,
 };
 
@@ -88,6 +88,19 @@ impl MeasuredHub {
         daemon.start()?;
         let apps = ObjectWatcher::start(Api::all(cluster.client.clone()), AppReadiness::of)?;
         Ok(Self { daemon, apps, cluster, sandbox, _listen: listen })
+    }
+
+    /// Invites a cluster that has the agent's namespace, starts its agent, and waits until it is Ready.
+    pub fn join(&self, member: &Cluster) -> Result<Daemon> {
+        let name = &member.name;
+        let token = sandbox::run(
+            programs::cli(&self.sandbox, &self.cluster)?.args(["cluster", "invite", name, "-o", "token"]),
+        )?;
+        let mut agent = Daemon::agent(&self.sandbox, &format!("agent-{name}"), member, DEFAULT_NAMESPACE)?
+            .with_token(&token);
+        agent.start()?;
+        self.cluster.kubectl(&["wait", "--for=condition=Ready", &format!("membercluster/{name}")])?;
+        Ok(agent)
     }
 
     pub fn create(&self, numbers: Range<usize>, placement: impl Fn(usize) -> Value) -> Result<()> {

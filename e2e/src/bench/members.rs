@@ -28,8 +28,8 @@ use crate::{
     cluster::{self, CONCURRENT_REQUESTS, Cluster},
     json::text,
     object_watcher::ObjectWatcher,
-    programs::{self, Daemon},
-    sandbox, wait,
+    programs::Daemon,
+    wait,
 };
 
 /// The namespace that the direct writes go to.
@@ -160,13 +160,7 @@ impl MeasuredMember {
         [DEFAULT_NAMESPACE, FLOOR_NAMESPACE]
             .into_iter()
             .try_for_each(|name| cluster.create_namespace(name))?;
-        let token = sandbox::run(
-            programs::cli(&hub.sandbox, &hub.cluster)?.args(["cluster", "invite", name, "-o", "token"]),
-        )?;
-        let mut agent = Daemon::agent(&hub.sandbox, &format!("agent-{name}"), &cluster, DEFAULT_NAMESPACE)?
-            .with_token(&token);
-        agent.start()?;
-        hub.cluster.kubectl(&["wait", "--for=condition=Ready", &format!("membercluster/{name}")])?;
+        let agent = hub.join(&cluster)?;
         let floor_children = ChildWatchers::watch(&cluster.client, FLOOR_NAMESPACE)?;
         let app_children = ChildWatchers::watch(&cluster.client, NAMESPACE)?;
         Ok(Self {

@@ -5,6 +5,7 @@
 mod dashboard;
 mod growth;
 mod large_fleet;
+mod logs;
 mod measured_hub;
 mod members;
 mod progress;
@@ -46,6 +47,8 @@ pub enum BenchmarkPart {
     Apps,
     /// Rows M and O: a few apps on every cluster
     Clusters,
+    /// Row S: a pod's log through the hub
+    Logs,
 }
 
 pub fn run(options: &BenchmarkOptions) -> Result<Vec<Measurement>> {
@@ -62,6 +65,9 @@ pub fn run(options: &BenchmarkOptions) -> Result<Vec<Measurement>> {
     }
     if wants(BenchmarkPart::Clusters) {
         curves.push(large_fleet::many_clusters(sizes, &mut rows)?);
+    }
+    if wants(BenchmarkPart::Logs) {
+        rows.extend(logs::measure(sizes)?);
     }
     rows.extend(curves.iter().flat_map(growth::GrowthCurve::rows));
     rows.sort_by_key(|row| row.id);

@@ -15,6 +15,8 @@ pub struct WorkloadSizes {
     pub max_clusters: usize,
     /// How many apps run on all of those clusters, in row M.
     pub fleet_wide_apps: usize,
+    /// The size of the log in row S.
+    pub log_mib: usize,
 }
 
 pub const FULL: WorkloadSizes = WorkloadSizes {
@@ -24,6 +26,7 @@ pub const FULL: WorkloadSizes = WorkloadSizes {
     large_fleet_size: 1000,
     max_clusters: 5000,
     fleet_wide_apps: 50,
+    log_mib: 128,
 };
 
 pub const TINY: WorkloadSizes = WorkloadSizes {
@@ -33,4 +36,5 @@ pub const TINY: WorkloadSizes = WorkloadSizes {
     large_fleet_size: 20,
     max_clusters: 20,
     fleet_wide_apps: 2,
+    log_mib: 1,
 };

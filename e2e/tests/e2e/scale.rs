@@ -18,7 +18,7 @@ fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
         only: None,
     };
     let rows = bench::run(&options)?;
-    assert_eq!(rows.iter().map(|row| row.id).collect::<String>(), "ABCCDEFFGHHIJJKLLMMNNNNOOR");
+    assert_eq!(rows.iter().map(|row| row.id).collect::<String>(), "ABCCDEFFGHHIJJKLLMMNNNNOORSS");
     let counts: Vec<_> =
         rows.iter().filter(|row| row.unit.is_empty()).map(|row| (row.id, row.value)).collect();
     // With so few apps no Event is dropped, and each cluster's app count is written once or twice.
