@@ -8,6 +8,7 @@ use flotilla_crds::hub::DEFAULT_NAMESPACE;
 use super::narration::{Narrator, run_and_show};
 use crate::{
     cluster::Cluster,
+    kubelet::PodLog,
     nodes::{self, Node},
     port::ReservedPort,
     programs::{self, Daemon},
@@ -36,9 +37,12 @@ fn invitations() -> impl Iterator<Item = (&'static str, String)> {
 
 pub fn on_loopback(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<DemoFleet> {
     narrator.announce("Starting a hub cluster and three members: etcd, kube-apiserver and kube-controller-manager on loopback");
-    println!("       No container runs here. A stand-in for the kubelet marks each pod as running.");
+    println!(
+        "       No container runs here. A stand-in for the kubelet marks each pod as running, and makes up its log."
+    );
     let start = |name| {
         let cluster = Cluster::start_member(sandbox, name)?;
+        cluster.stand_in_node.set_log("", PodLog::Requests);
         cluster.create_namespace(DEFAULT_NAMESPACE)?;
         println!("       {name} is up");
         Ok(cluster)
@@ -85,7 +89,9 @@ pub fn on_real_nodes(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<Demo
         ),
     )?;
     for (name, invite) in invitations() {
-        shell.install_from_invitation(&shell.run(&invite)?, name)?;
+        let invitation = shell.run(&invite)?;
+        let access = "--set 'allowAccess={logs,exec,port-forward}'";
+        shell.install_from_invitation(&format!("{} {access}", invitation.trim()), name)?;
         println!("       {name} has its agent");
     }
     Ok(DemoFleet { shell, nodes, _running: Box::new(()) })

@@ -55,6 +55,10 @@ pub fn run(options: &DemoOptions) -> Result<()> {
         print!("\n       Its Service on {} answers: {}", node.cluster.name, node.fetch("default", "hello")?);
     }
 
+    narrator.announce("Looking inside the members, with only the hub's kubeconfig");
+    run_and_show(shell, "flotilla pods hello")?;
+    run_and_show(shell, "flotilla logs hello -l region=eu --tail=1")?;
+
     narrator.announce("Deleting its Deployment on one member");
     show_repair(shell)?;
 
@@ -110,6 +114,8 @@ fn stay_up(sandbox: &Sandbox, shell: &Shell, narrator: &Narrator) -> Result<()> 
     println!("\n  export KUBECONFIG={kubeconfig} PATH={path}:\"$PATH\"");
     println!("  kubectl scale webapp/hello --replicas=5");
     println!("  flotilla status --watch");
+    println!("  flotilla pods hello");
+    println!("  flotilla logs hello --follow");
     println!("  kubectl --context fra-1 get deployments,services,configmaps");
     println!("\nThe logs are beside the kubeconfig. Ctrl-C stops everything and deletes both.");
     RUNTIME.block_on(futures::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())));

@@ -72,7 +72,7 @@ fn write_images(sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
     let busybox = on_path("busybox").context("busybox is missing")?;
     let pause = Image::of_program(PAUSE_IMAGE, &busybox, &["sleep", "2147483647"])?;
     // As process 1, the server itself would ignore SIGTERM.
-    let serve = "trap exit TERM; /busybox httpd -f -p 8080 -h /www & wait";
+    let serve = "trap exit TERM; echo listening on :8080; /busybox httpd -f -p 8080 -h /www & wait";
     let mut web = Image::of_program(EXAMPLE_IMAGE, &busybox, &["sh", "-c", serve])?;
     web.files.insert("/www/index.html".into(), PAGE.into());
     // BusyBox is a shell under this name. The workers and cron jobs of the examples run one.

@@ -46,6 +46,7 @@ fn the_demo_stays_up_and_leaves_no_process_behind_even_when_killed() -> Result<(
     let expected_lines = [
         "A stand-in for the kubelet",
         "Ready on 3 clusters",
+        "\"GET /",
         "The agent has put it back",
         "rolled back to revision 1",
         "The dashboard is at http://127.0.0.1:",

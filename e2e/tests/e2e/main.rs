@@ -38,6 +38,7 @@ mod import;
 mod kubeconfig;
 mod leader_election;
 mod load;
+mod looking_inside;
 mod monitoring;
 mod objects;
 mod oldest_kubernetes;

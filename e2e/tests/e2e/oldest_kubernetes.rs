@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use flotilla_e2e::{
     chart::helm,
     cluster::Cluster,
@@ -22,6 +22,7 @@ fn the_charts_install_the_programs_run_and_counts_and_percentages_validate_as_re
     let oldest = Cluster::start_oldest(&sandbox, "oldest")?;
     install_the_charts(&sandbox, &oldest)?;
     place_an_app(&sandbox, &oldest)?;
+    an_exec_request_must_name_its_creator(&oldest)?;
     check_counts_and_percentages(&oldest, "flotilla.dev");
 
     let newest = TestFleet::unstarted()?;
@@ -75,6 +76,17 @@ fn place_an_app(sandbox: &Arc<Sandbox>, cluster: &Cluster) -> Result<()> {
         Ok(cluster.get("/apis/batch/v1/namespaces/default/jobs")?["items"][0]["spec"]["podReplacementPolicy"]
             .clone())
     })
+}
+
+fn an_exec_request_must_name_its_creator(cluster: &Cluster) -> Result<()> {
+    let create_for = |user: &str| {
+        let spec = json!({"app": "shop", "cluster": "own", "user": user, "command": ["sh"], "secretHash": "0".repeat(64)});
+        let request = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "ExecRequest", "metadata": {"name": "shop"}, "spec": spec});
+        cluster.create("/apis/flotilla.dev/v1alpha1/namespaces/default/execrequests?dryRun=All", &request)
+    };
+    let refusal = wait::until("the chart's policy", || create_for("alice").err().context("it is accepted"))?;
+    assert_contains(refusal, "spec.user");
+    create_for("admin").map(drop)
 }
 
 /// Installs the released WebApp CRD under another API group, so that it can coexist with the current one.

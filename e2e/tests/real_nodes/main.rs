@@ -1,5 +1,6 @@
 //! Tests on real nodes, where pods run and Flotilla comes from its charts. They need root: `cargo real-nodes`.
 
+mod looking_inside;
 mod release_gates;
 
 use std::{
@@ -36,6 +37,13 @@ fn shell_blocks(page: &str, heading: &str) -> Result<Vec<String>> {
         .filter_map(|rest| rest.split("```").next())
         .map(str::to_owned)
         .collect())
+}
+
+fn ensure_contains(text: &str, phrases: &[&str]) -> Result<()> {
+    phrases.iter().try_for_each(|phrase| {
+        ensure!(text.contains(phrase), "expected {phrase:?} in:\n{text}");
+        Ok(())
+    })
 }
 
 /// Returns each pod's UID and its container's id, both of which a restart changes.
@@ -225,8 +233,11 @@ fn install(sandbox: &Arc<Sandbox>, members: &[&str]) -> Result<(Vec<Node>, Shell
     for (member, node) in members.iter().zip(&nodes) {
         let invitation =
             shell.run(&format!("flotilla cluster invite {member} -l flotilla.dev/default=true"))?;
-        let values = format!("acceptSecrets=true,prometheus.url=http://{}", node.prometheus_address());
-        shell.install_from_invitation(&format!("{} --set {values}", invitation.trim()), member)?;
+        let values = format!(
+            "acceptSecrets=true,allowAccess={{logs,exec,port-forward}},prometheus.url=http://{}",
+            node.prometheus_address()
+        );
+        shell.install_from_invitation(&format!("{} --set '{values}'", invitation.trim()), member)?;
     }
     shell.run("kubectl wait --for=condition=Ready memberclusters --all --timeout=90s")?;
     Ok((nodes, shell))
@@ -261,6 +272,7 @@ fn a_whole_app_runs_gates_judge_releases_and_no_request_fails_during_a_drain_or_
     // The gates mostly wait for readings, so they run beside the other apps.
     std::thread::scope(|scope| {
         let gates = scope.spawn(|| release_gates::run(&sandbox, &shell, &nodes));
+        looking_inside::run(&sandbox, &shell, &nodes)?;
         the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(&shell, &nodes)?;
         a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
         gates.join().ok().context("the test of the gates panicked")?

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use flotilla_e2e::{nodes::Node, port::ReservedPort, programs, sandbox::Sandbox, shell::Shell, wait};
 use serde_json::{Value, json};
 
-use super::{apply_app, pods};
+use super::{apply_app, ensure_contains, pods};
 
 const EXAMPLE: &str = "examples/release-gates/tickets.yaml";
 
@@ -32,13 +32,6 @@ fn show(shell: &Shell, command: &str) -> Result<String> {
     let printed = shell.run(&format!("{command} 2>&1 || echo \"exit $?\""))?;
     println!("$ {command}\n{printed}");
     Ok(printed)
-}
-
-fn ensure_contains(text: &str, phrases: &[&str]) -> Result<()> {
-    phrases.iter().try_for_each(|phrase| {
-        ensure!(text.contains(phrase), "expected {phrase:?} in:\n{text}");
-        Ok(())
-    })
 }
 
 fn status(nodes: &[Node], app: &str) -> Result<Value> {

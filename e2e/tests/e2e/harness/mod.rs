@@ -5,6 +5,7 @@
 //!
 //! Start with [`TestFleet`]. Its methods are in `fleet`, `apps`, `members`, `cli` and `secrets`.
 
+mod access_session;
 mod apps;
 mod assertions;
 mod browser;
@@ -23,6 +24,7 @@ mod objects;
 mod secrets;
 mod spec_builder;
 
+pub use access_session::AccessSession;
 pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait_until_true};
 pub use browser::Browser;
 
