@@ -55,8 +55,14 @@ fn a_missing_or_mistyped_value_is_rejected_by_name() -> Result<()> {
 fn no_role_has_a_wildcard_or_access_to_secrets_outside_its_namespace() -> Result<()> {
     let sandbox = Sandbox::new()?;
     for chart in CHARTS {
-        let objects = render(&sandbox, Tool::Helm, chart, &[])?;
-        assert_eq!(objects, render(&sandbox, Tool::Helm3, chart, &[])?);
+        // Helm 3 and 4 put the admission kinds in different orders.
+        let sorted = |version| {
+            let mut objects = render(&sandbox, version, chart, &[])?;
+            objects.sort_by_key(|object| object["kind"].to_string());
+            anyhow::Ok(objects)
+        };
+        let objects = sorted(Tool::Helm)?;
+        assert_eq!(objects, sorted(Tool::Helm3)?);
         let rules_of =
             |kind| of_kind(&objects, kind).iter().map(|role| role["rules"].to_string()).collect::<String>();
 
