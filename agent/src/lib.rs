@@ -17,13 +17,15 @@
 //! | `cluster` | The watches and calls to the member's API server |
 //! | [`prometheus`] | The queries for an app's checks |
 //!
-//! Apart from all this, `access` answers users' queries for pods, Events and logs, and runs their commands.
+//! Apart from all this, `access` answers users' queries for pods, Events and logs, and runs their commands, as far as
+//! `allowed_access` lets it.
 //!
 //! Only `link`, `cluster`, `prometheus` and `access` do I/O. `run.rs` starts their tasks, which share the `Agent` of
 //! `agent.rs`. The public modules are there for the simulation and the benchmark.
 
 mod access;
 mod agent;
+mod allowed_access;
 pub mod apply;
 pub mod children;
 mod cluster;
@@ -42,7 +44,7 @@ pub mod state;
 #[cfg(test)]
 mod tests;
 
-pub use access::AllowedAccess;
+pub use allowed_access::AllowedAccess;
 #[doc(hidden)]
 pub use compat::{Options, app, child, identity, ledger, member, seen, terms};
 pub use options::{AgentCommand, AgentOptions};

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use anyhow::Context;
 use flotilla_proto::{ClusterName, HubAddress, JoinToken};
 
-use crate::{access::AllowedAccess, kinds::AllowedKinds, prometheus::PrometheusOptions};
+use crate::{allowed_access::AllowedAccess, kinds::AllowedKinds, prometheus::PrometheusOptions};
 
 // The released API fixes the fields of `AgentOptions`, so later flags go here. A doc comment would replace its help.
 #[derive(Debug, clap::Parser)]

@@ -22,7 +22,6 @@ use tonic::{Status, Streaming};
 use tracing::warn;
 
 use super::{
-    allowed::{AccessKind, AllowedAccess},
     app_reader::{AccessHost, AppReader, MAX_CONCURRENT_SCANS},
     events, exec, logs,
     member_api::MemberApi,
@@ -30,7 +29,10 @@ use super::{
     reply::{Inputs, Reply},
     selection,
 };
-use crate::link::Summons;
+use crate::{
+    allowed_access::{AccessKind, AllowedAccess},
+    link::Summons,
+};
 
 pub const MAX_QUERIES: usize = 64;
 /// The hub learns that a query has ended before the agent does, so its next one may be a moment early.

@@ -2,7 +2,6 @@
 //!
 //! | File | Job |
 //! | --- | --- |
-//! | `allowed` | What the member allows, by `--allow-access` |
 //! | `worker` | The thread on which queries run, which exists only while one is open |
 //! | `call` | One query's connection to the hub |
 //! | `app_reader` | Checks that the app may be looked into, and finds its pods |
@@ -11,7 +10,6 @@
 //! | `events`, `logs`, `exec`, `port` | The answers |
 //! | `member_api`, `channels`, `reply` | Requests and WebSockets to the API server, and output to the hub |
 
-mod allowed;
 mod app_reader;
 mod call;
 mod channels;
@@ -26,7 +24,6 @@ mod reply;
 mod selection;
 mod worker;
 
-pub use allowed::AllowedAccess;
 pub(crate) use app_reader::AccessHost;
 pub(crate) use ownership::OwnObjects;
 pub(crate) use worker::AccessWorker;

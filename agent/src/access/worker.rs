@@ -12,11 +12,10 @@ use tokio::{runtime, sync::mpsc, task::JoinSet};
 use tracing::warn;
 
 use super::{
-    allowed::AllowedAccess,
     app_reader::AccessHost,
     call::{self, MAX_QUERIES, Shared},
 };
-use crate::link::Summons;
+use crate::{allowed_access::AllowedAccess, link::Summons};
 
 /// A query past the limit still takes a call, to be refused with the reason. A summons past this limit gets no answer.
 const MAX_CALLS: usize = 2 * MAX_QUERIES;

@@ -6,7 +6,7 @@ use flotilla_proto::capability;
 use tonic::Status;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum AccessKind {
+pub(crate) enum AccessKind {
     /// This covers pods and Events too.
     Logs,
     Exec,
@@ -67,7 +67,7 @@ impl AllowedAccess {
         [capability::ACCESS].into_iter().chain(self.0.iter().map(|kind| kind.capability())).map(Into::into)
     }
 
-    pub(super) fn check(&self, kind: AccessKind) -> Result<(), Status> {
+    pub(crate) fn check(&self, kind: AccessKind) -> Result<(), Status> {
         if self.0.contains(&kind) {
             return Ok(());
         }
