@@ -3,6 +3,7 @@
 //! `request` creates the object that the hub's RBAC judges, `route` connects to the hub, and this file redeems the one
 //! over the other. `relay` then carries each query to a cluster.
 
+mod error;
 mod relay;
 mod request;
 mod route;
@@ -19,6 +20,7 @@ pub use request::{ExecTarget, SessionRequest};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status, Streaming};
 
+use self::error::OpenError;
 use super::ApiClient;
 
 /// How long to keep trying a hub that is starting or changing its leader.
@@ -35,14 +37,6 @@ pub struct Session {
     updates: Streaming<OpenResponse>,
     /// The app's clusters that the request selects, worst first.
     pub clusters: Vec<SessionCluster>,
-}
-
-enum OpenError {
-    /// It is worth trying again.
-    Unavailable(Error),
-    /// The hub has too many sessions. A new command fails at once, but one that was running waits its turn.
-    Busy(Error),
-    Refused(Error),
 }
 
 impl ApiClient {

@@ -12,7 +12,7 @@ use k8s_openapi::{NamespaceResourceScope, api::authentication::v1::SelfSubjectRe
 use kube::{Api, Resource, ResourceExt, core::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::OpenError;
+use super::error::OpenError;
 use crate::client::{ApiClient, post_params};
 
 /// What a session is for.

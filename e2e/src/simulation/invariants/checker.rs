@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
+use flotilla_crds::RevisionRef;
 use flotilla_planner::StoredRevision;
 use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
-use super::{gates::GateFacts, secrets::CommittedValues};
+use super::gates::GateFacts;
 use crate::simulation::{
     constants::{CLUSTERS, SECRET},
     release::Release,
@@ -52,6 +53,16 @@ pub struct HubTimeline {
     pub(super) added_copies: BTreeSet<CopyId>,
     /// The copies that the user has ruled out, recently enough that some hub may still act on that.
     pub(super) excluded_copies: BTreeSet<CopyId>,
+}
+
+/// What one commit lets the hub send.
+#[derive(Clone)]
+pub(super) struct CommittedValues {
+    pub is_staged: bool,
+    /// The start of the hash of the value that each revision pins, by the revision's number.
+    pub pins: BTreeMap<i64, String>,
+    pub assigned_revisions: BTreeMap<ClusterName, i64>,
+    pub revisions: Vec<RevisionRef>,
 }
 
 pub(super) struct SentInstruction {

@@ -3,14 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{Decision, RevisionRef, Stored, WebApp, WebAppStatus};
+use flotilla_crds::{Decision, Stored, WebApp, WebAppStatus};
 use flotilla_proto::{Action, AppId, ClusterName, Instruction};
 use k8s_openapi::api::core::v1::Secret;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    checker::InvariantChecker,
+    checker::{CommittedValues, InvariantChecker},
     status_change::{StatusChange, shares_in},
 };
 use crate::simulation::{
@@ -18,16 +18,6 @@ use crate::simulation::{
     constants::SECRET,
     secrets::{hash_of, stages_secrets, value_in},
 };
-
-/// What one commit lets the hub send.
-#[derive(Clone)]
-pub(super) struct CommittedValues {
-    is_staged: bool,
-    /// The start of the hash of the value that each revision pins, by the revision's number.
-    pins: BTreeMap<i64, String>,
-    assigned_revisions: BTreeMap<ClusterName, i64>,
-    revisions: Vec<RevisionRef>,
-}
 
 impl CommittedValues {
     /// A hook's id ends with the start of its revision's hash. Its Job's name may have a number from before a restore.
