@@ -15,7 +15,7 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, CustomResourceExt, Resource, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams},
 };
 use kube_runtime::wait::{await_condition, conditions::is_crd_established};
@@ -91,7 +91,9 @@ pub async fn restore_keys(
 async fn restore_crds(client: &ApiClient, backup: &Backup) -> Result<()> {
     for mut crd in flotilla_crds::all_definitions() {
         let name = crd.name_any();
-        if let Some(metadata) = backup.definitions.iter().find(|metadata| metadata["name"] == name) {
+        // A backup does not describe the requests' CRDs. Whatever manages the WebApp's CRD manages those too.
+        let in_backup = |name: &str| backup.definitions.iter().find(|metadata| metadata["name"] == name);
+        if let Some(metadata) = in_backup(&name).or_else(|| in_backup(WebApp::crd_name())) {
             crd.labels_mut().extend(StringMap::deserialize(&metadata["labels"]).unwrap_or_default());
             crd.annotations_mut()
                 .extend(StringMap::deserialize(&metadata["annotations"]).unwrap_or_default());
