@@ -59,7 +59,14 @@ pub(super) fn measure(
     apps: usize,
 ) -> Result<[Measurement; 2]> {
     log_step("R: replacing the apps with whole ones");
-    hub.cluster.delete(APPS_PATH)?;
+    // One call for all of them would outlast its timeout.
+    let list = hub.cluster.request("GET", APPS_PATH, None)?.unwrap_or_default();
+    let list: Value = serde_json::from_str(&list)?;
+    for name in
+        list["items"].as_array().into_iter().flatten().filter_map(|app| app["metadata"]["name"].as_str())
+    {
+        hub.cluster.delete(&format!("{APPS_PATH}/{name}"))?;
+    }
     hub.apps.until("the apps to be deleted", BTreeMap::is_empty)?;
     for member in members.iter_mut() {
         member.app_children.until_all_of(0)?;
