@@ -84,7 +84,7 @@ spec:
                 nullable: true
                 properties:
                   names:
-                    description: Namespaces that are admitted by name.
+                    description: Namespaces by name.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -93,7 +93,7 @@ spec:
                     nullable: true
                     type: array
                   selector:
-                    description: Namespaces that are admitted by their labels on the hub.
+                    description: Further namespaces, by their labels on the hub.
                     nullable: true
                     properties:
                       matchExpressions:
@@ -153,7 +153,7 @@ spec:
                         > 0
                 type: object
                 x-kubernetes-validations:
-                - message: "needs names or selector; names: [] admits no namespace"
+                - message: "needs names or selector; names: [] stands for no namespace"
                   rule: has(self.names) || has(self.selector)
               scheduling:
                 default: Open
@@ -1493,6 +1493,26 @@ spec:
                 - null
                 nullable: true
                 type: string
+              dependsOn:
+                description: |-
+                  Other apps of this namespace. On a cluster that has both, a new revision of this app waits until the other's
+                  newest is Ready there.
+                items:
+                  properties:
+                    name:
+                      description: The name of a WebApp in the same namespace.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               deployment:
                 description: Settings of the Deployment.
                 nullable: true
@@ -5007,7 +5027,7 @@ spec:
                 nullable: true
                 type: array
               placement:
-                description: "The clusters to run on. When absent: those labelled flotilla.dev/default=true."
+                description: "The clusters to run on. When absent: a FleetPolicy's default, or else those labelled flotilla.dev/default=true."
                 nullable: true
                 properties:
                   all:
@@ -6761,6 +6781,12 @@ spec:
                       to ID/hook/NAME or ID/check/NAME.
                     nullable: true
                     type: string
+                  unfreeze:
+                    description: >-
+                      For flotilla.dev/unfreeze, which lets one revision through the freezes. Set it
+                      to ID/REASON.
+                    nullable: true
+                    type: string
                 type: object
               checkRun:
                 description: |-
@@ -6913,8 +6939,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed and
-                  SecretsDelivered only while they are false.
+                  Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed,
+                  SecretsDelivered and DependenciesFound only while they are false.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -6999,6 +7025,35 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
+              fromPolicies:
+                description: >-
+                  The fields of the effective spec that come from a FleetPolicy. The WebApp's own
+                  spec is never changed.
+                items:
+                  description: One field of an app's effective spec that comes from a policy.
+                  properties:
+                    origin:
+                      description: "Default: the app leaves the field out. Enforced: it holds whatever the app says."
+                      enum:
+                      - Default
+                      - Enforced
+                      type: string
+                    path:
+                      description: Its path below spec, such as rollout.stages or rollout.checks[errors].
+                      type: string
+                    policy:
+                      description: The FleetPolicy's name.
+                      type: string
+                    value:
+                      description: The value as JSON, cut off after 512 bytes.
+                      type: string
+                  required:
+                  - origin
+                  - path
+                  - policy
+                  - value
+                  type: object
+                type: array
               handled:
                 description: The last id that the hub handled for each annotation. Each id works once.
                 properties:
@@ -7034,6 +7089,12 @@ spec:
                     description: >-
                       For flotilla.dev/skip, which passes a hook or a check for this revision. Set it
                       to ID/hook/NAME or ID/check/NAME.
+                    nullable: true
+                    type: string
+                  unfreeze:
+                    description: >-
+                      For flotilla.dev/unfreeze, which lets one revision through the freezes. Set it
+                      to ID/REASON.
                     nullable: true
                     type: string
                 type: object
@@ -7305,6 +7366,9 @@ spec:
                     - Hold
                     - Hook
                     - Check
+                    - Freeze
+                    - Dependency
+                    - Policy
                     - null
                     nullable: true
                     type: string
@@ -7377,12 +7441,1295 @@ spec:
           rule: >-
             size(self.metadata.name) <= 63 &&
             self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+        - message: spec.dependsOn cannot name the app itself
+          rule: self.spec.?dependsOn.orValue([]).all(other, other.name != self.metadata.name)
     served: true
     storage: true
     subresources:
       scale:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicasPerCluster
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    flotilla.dev/version: "0.1.0"
+  name: fleetpolicies.flotilla.dev
+spec:
+  group: flotilla.dev
+  names:
+    categories:
+    - flotilla
+    kind: FleetPolicy
+    plural: fleetpolicies
+    shortNames:
+    - fpol
+    singular: fleetpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.apps
+      name: Apps
+      type: integer
+    - jsonPath: .status.frozenUntil
+      name: Frozen until
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Defaults, enforced settings, freezes, quotas and notifications for the WebApps
+          of some namespaces.
+        properties:
+          spec:
+            description: The rules, and the namespaces that they apply to.
+            properties:
+              defaults:
+                description: >-
+                  Values for the fields that an app leaves out. Of several policies that give a
+                  field, the first by name wins.
+                nullable: true
+                properties:
+                  placement:
+                    description: >-
+                      As in a WebApp, but all, clusters and selector may be left out. They apply only
+                      to an app with no placement.
+                    nullable: true
+                    properties:
+                      all:
+                        description: Every cluster that has joined.
+                        nullable: true
+                        type: boolean
+                        x-kubernetes-validations:
+                        - message: must be true; to choose some clusters, give clusters or selector instead
+                          rule: self
+                      clusters:
+                        description: >-
+                          These clusters, by name. Without count, the app is not Ready while one of them
+                          cannot take it.
+                        items:
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        maxItems: 5000
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      count:
+                        description: >-
+                          Pick this many of the matching clusters, and stay on them. When too few
+                          qualify, the app runs on those.
+                        format: uint32
+                        maximum: 5000.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      failover:
+                        description: Move the app off a cluster that stays unreachable. Off when absent.
+                        nullable: true
+                        properties:
+                          after:
+                            description: How long a cluster must have been Unreachable.
+                            maxLength: 24
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s, 10m or 1h30m
+                              rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                          failback:
+                            description: |-
+                              Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
+                              the cluster's connection has been stable.
+                            enum:
+                            - Manual
+                            - Automatic
+                            - null
+                            nullable: true
+                            type: string
+                        required:
+                        - after
+                        type: object
+                      maxRemovals:
+                        description: |-
+                          How many clusters may lose the app within 10 minutes before all such removals wait for approval. When
+                          absent: 33% and at least 2, but none for an edit that adds a name or a label that no member has. Drain,
+                          failover and rebalance do not count.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      maxUnreachable:
+                        description: >-
+                          How many clusters may be unreachable while the app counts as Ready. 0 when
+                          absent.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      moveWithoutData:
+                        description: |-
+                          True lets failover, drain, spill and rebalance move an app that has a PersistentVolumeClaim or a StatefulSet. Its
+                          data does not move with it.
+                        nullable: true
+                        type: boolean
+                      selector:
+                        description: Every cluster that has joined and whose MemberCluster has these labels.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: Requirements that its labels must all meet.
+                            items:
+                              properties:
+                                key:
+                                  description: The label's key.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  type: string
+                                operator:
+                                  description: In, NotIn, Exists or DoesNotExist.
+                                  enum:
+                                  - In
+                                  - NotIn
+                                  - Exists
+                                  - DoesNotExist
+                                  type: string
+                                values:
+                                  description: The values for In and NotIn.
+                                  items:
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                    type: string
+                                  maxItems: 5000
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                              x-kubernetes-validations:
+                              - message: In and NotIn need values; Exists and DoesNotExist take none
+                                rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                            maxItems: 32
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              maxLength: 63
+                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                              type: string
+                            description: Labels that it must have, with these values.
+                            maxProperties: 32
+                            type: object
+                            x-kubernetes-validations:
+                            - message: keys must be label keys, such as env or example.com/tier
+                              rule: >-
+                                self.all(k,
+                                k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                        type: object
+                        x-kubernetes-map-type: atomic
+                        x-kubernetes-validations:
+                        - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                          rule: >-
+                            size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                            > 0
+                      split:
+                        description: Divide a total over the clusters, rather than run spec.replicas on each.
+                        nullable: true
+                        properties:
+                          spillAfter:
+                            description: >-
+                              Replicas that a cluster cannot schedule for this long move to the others. Off
+                              when absent.
+                            maxLength: 24
+                            nullable: true
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s, 10m or 1h30m
+                              rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                          totalReplicas:
+                            description: >-
+                              The replicas on all clusters together. While autoscaling is enabled, its bounds
+                              are divided instead.
+                            format: int32
+                            maximum: 2147483647.0
+                            minimum: 0.0
+                            type: integer
+                          weights:
+                            description: A cluster has the first weight that matches it, or else 1.
+                            items:
+                              properties:
+                                clusters:
+                                  description: The clusters that have this weight, by name.
+                                  items:
+                                    maxLength: 63
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  maxItems: 5000
+                                  minItems: 1
+                                  nullable: true
+                                  type: array
+                                selector:
+                                  description: The clusters that have this weight, by label.
+                                  nullable: true
+                                  properties:
+                                    matchExpressions:
+                                      description: Requirements that its labels must all meet.
+                                      items:
+                                        properties:
+                                          key:
+                                            description: The label's key.
+                                            maxLength: 317
+                                            pattern: >-
+                                              ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                            type: string
+                                          operator:
+                                            description: In, NotIn, Exists or DoesNotExist.
+                                            enum:
+                                            - In
+                                            - NotIn
+                                            - Exists
+                                            - DoesNotExist
+                                            type: string
+                                          values:
+                                            description: The values for In and NotIn.
+                                            items:
+                                              maxLength: 63
+                                              pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                              type: string
+                                            maxItems: 5000
+                                            type: array
+                                        required:
+                                        - key
+                                        - operator
+                                        type: object
+                                        x-kubernetes-validations:
+                                        - message: In and NotIn need values; Exists and DoesNotExist take none
+                                          rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                                      maxItems: 32
+                                      type: array
+                                    matchLabels:
+                                      additionalProperties:
+                                        maxLength: 63
+                                        pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                        type: string
+                                      description: Labels that it must have, with these values.
+                                      maxProperties: 32
+                                      type: object
+                                      x-kubernetes-validations:
+                                      - message: keys must be label keys, such as env or example.com/tier
+                                        rule: >-
+                                          self.all(k,
+                                          k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                  x-kubernetes-validations:
+                                  - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                                    rule: >-
+                                      size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                                      > 0
+                                weight:
+                                  description: Shares are in proportion to this. A cluster that weighs 0 is not used.
+                                  format: uint32
+                                  maximum: 1000000.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - weight
+                              type: object
+                              x-kubernetes-validations:
+                              - message: give exactly one of clusters and selector
+                                rule: has(self.clusters) != has(self.selector)
+                            maxItems: 64
+                            nullable: true
+                            type: array
+                        required:
+                        - totalReplicas
+                        type: object
+                      spreadBy:
+                        description: |-
+                          Label keys. The picked clusters are spread evenly over the first key's values, and within each over
+                          the next key's.
+                        items:
+                          maxLength: 317
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        maxItems: 4
+                        minItems: 1
+                        nullable: true
+                        type: array
+                      tolerations:
+                        description: The clusters' taints that the app tolerates.
+                        items:
+                          properties:
+                            effect:
+                              description: The taint's effect. Every effect when absent.
+                              enum:
+                              - PreferNoSchedule
+                              - NoSchedule
+                              - NoExecute
+                              - null
+                              nullable: true
+                              type: string
+                            key:
+                              description: The taint's key. Every key when absent.
+                              maxLength: 317
+                              nullable: true
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: Equal when absent. Exists tolerates any value.
+                              enum:
+                              - Equal
+                              - Exists
+                              - null
+                              nullable: true
+                              type: string
+                            value:
+                              description: The taint's value, for Equal.
+                              maxLength: 63
+                              nullable: true
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: Equal needs a key, and Exists takes no value
+                            rule: "self.?operator.orValue('Equal') == 'Exists' ? !has(self.value) : has(self.key)"
+                        maxItems: 32
+                        nullable: true
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give at most one of all, clusters and selector
+                      rule: "[has(self.all), has(self.clusters), has(self.selector)].filter(given, given).size() <= 1"
+                  rollout:
+                    description: As in a WebApp.
+                    nullable: true
+                    properties:
+                      checks:
+                        description: |-
+                          Prometheus queries that are measured on each updated cluster. A stage passes only when they have, and through
+                          its soak.
+                        items:
+                          properties:
+                            delay:
+                              description: The time from a cluster being Ready to its first reading. 1m when absent.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                            failureLimit:
+                              description: How many bad readings a cluster may have. The next one fails it. 2 when absent.
+                              format: uint8
+                              maximum: 15.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            interval:
+                              description: The time between two readings. 30s when absent.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                            max:
+                              description: A reading above this is bad.
+                              format: double
+                              nullable: true
+                              type: number
+                            maxRise:
+                              description: >-
+                                A reading is bad if it is more than this percentage, such as 20%, above the
+                                same cluster's just before its update.
+                              maxLength: 6
+                              nullable: true
+                              pattern: ^[0-9]{1,5}%$
+                              type: string
+                            min:
+                              description: A reading below this is bad.
+                              format: double
+                              nullable: true
+                              type: number
+                            name:
+                              description: The check's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            onNoData:
+                              description: |-
+                                What an empty or NaN result means. Wait when absent: the rollout waits for data. Pass counts it as a good
+                                reading, and Fail as a bad one.
+                              enum:
+                              - Wait
+                              - Pass
+                              - Fail
+                              - null
+                              nullable: true
+                              type: string
+                            query:
+                              description: >-
+                                A PromQL query that returns one number. Cluster variables work inside its
+                                quoted strings.
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "a check needs a bound: max, min or maxRise"
+                            rule: has(self.max) || has(self.min) || has(self.maxRise)
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      deadline:
+                        description: |-
+                          How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
+                          deployment.minReadySeconds if that is longer.
+                        maxLength: 24
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 10m or 1h30m
+                          rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                      maxConcurrent:
+                        description: >-
+                          How many clusters may be updating at a time, and never fewer than 1. All when
+                          absent.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      maxFailures:
+                        description: >-
+                          How many clusters may fail, or miss the deadline, before the rollout does. 0
+                          when absent.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      onFailure:
+                        description: "Rollback when absent: the updated clusters return to the stable revision. Halt leaves them as they are."
+                        enum:
+                        - Rollback
+                        - Halt
+                        - null
+                        nullable: true
+                        type: string
+                      paused:
+                        description: Refused in a policy. A freeze stops rollouts.
+                        nullable: true
+                        type: boolean
+                      stageSecrets:
+                        description: |-
+                          True makes a new value in a delivered Secret a new revision, which goes through the stages and can be rolled
+                          back. When absent, a new value reaches every cluster at once.
+                        nullable: true
+                        type: boolean
+                      stages:
+                        description: |-
+                          A cluster is in the first stage that selects it. The remaining clusters go last, in a stage named
+                          rest.
+                        items:
+                          properties:
+                            approval:
+                              description: Wait for `flotilla rollout promote` before it starts.
+                              nullable: true
+                              type: boolean
+                            clusters:
+                              description: Selects these clusters, by name.
+                              items:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              maxItems: 5000
+                              minItems: 1
+                              nullable: true
+                              type: array
+                            maxConcurrent:
+                              description: Overrides the rollout's maxConcurrent for this stage.
+                              maxLength: 8
+                              maximum: 5000.0
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^(100|[1-9]?[0-9])%$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: must be a number from 0 to 5000, or a percentage such as 25%
+                                rule: type(self) in [int] || self.endsWith('%')
+                            name:
+                              description: >-
+                                The stage's name. With no clusters, selector or percent, it selects every
+                                remaining cluster.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            percent:
+                              description: >-
+                                Selects this percentage of all the app's clusters, rounded up, from those that
+                                are left.
+                              format: uint8
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            selector:
+                              description: Selects the clusters that have these labels.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that its labels must all meet.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        pattern: >-
+                                          ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                        type: string
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                          type: string
+                                        maxItems: 5000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                    type: string
+                                  description: Labels that it must have, with these values.
+                                  maxProperties: 32
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: keys must be label keys, such as env or example.com/tier
+                                    rule: >-
+                                      self.all(k,
+                                      k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-validations:
+                              - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                                rule: >-
+                                  size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                                  > 0
+                            soak:
+                              description: >-
+                                How long its clusters must stay healthy, without a break, before the next stage
+                                opens.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give at most one of clusters, selector and percent
+                            rule: "[has(self.clusters), has(self.selector), has(self.percent)].filter(given, given).size() <= 1"
+                        maxItems: 32
+                        nullable: true
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each stage needs a name of its own, other than rest
+                          rule: self.all(a, a.name != 'rest' && self.exists_one(b, b.name == a.name))
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a policy cannot set paused; add a freeze to stop rollouts
+                      rule: "!has(self.paused)"
+                type: object
+              enforce:
+                description: >-
+                  Values that replace the app's. Of several policies that give a field, the first
+                  by name wins.
+                nullable: true
+                properties:
+                  rollout:
+                    description: >-
+                      As in a WebApp. Its checks are added to the app's, and replace any of the same
+                      name.
+                    nullable: true
+                    properties:
+                      checks:
+                        description: |-
+                          Prometheus queries that are measured on each updated cluster. A stage passes only when they have, and through
+                          its soak.
+                        items:
+                          properties:
+                            delay:
+                              description: The time from a cluster being Ready to its first reading. 1m when absent.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                            failureLimit:
+                              description: How many bad readings a cluster may have. The next one fails it. 2 when absent.
+                              format: uint8
+                              maximum: 15.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            interval:
+                              description: The time between two readings. 30s when absent.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                            max:
+                              description: A reading above this is bad.
+                              format: double
+                              nullable: true
+                              type: number
+                            maxRise:
+                              description: >-
+                                A reading is bad if it is more than this percentage, such as 20%, above the
+                                same cluster's just before its update.
+                              maxLength: 6
+                              nullable: true
+                              pattern: ^[0-9]{1,5}%$
+                              type: string
+                            min:
+                              description: A reading below this is bad.
+                              format: double
+                              nullable: true
+                              type: number
+                            name:
+                              description: The check's name.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            onNoData:
+                              description: |-
+                                What an empty or NaN result means. Wait when absent: the rollout waits for data. Pass counts it as a good
+                                reading, and Fail as a bad one.
+                              enum:
+                              - Wait
+                              - Pass
+                              - Fail
+                              - null
+                              nullable: true
+                              type: string
+                            query:
+                              description: >-
+                                A PromQL query that returns one number. Cluster variables work inside its
+                                quoted strings.
+                              maxLength: 2048
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: "a check needs a bound: max, min or maxRise"
+                            rule: has(self.max) || has(self.min) || has(self.maxRise)
+                        maxItems: 16
+                        nullable: true
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      deadline:
+                        description: |-
+                          How long a cluster may take to become Ready, while it is reachable. When absent: 10m, or five times
+                          deployment.minReadySeconds if that is longer.
+                        maxLength: 24
+                        nullable: true
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 10m or 1h30m
+                          rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                      maxConcurrent:
+                        description: >-
+                          How many clusters may be updating at a time, and never fewer than 1. All when
+                          absent.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      maxFailures:
+                        description: >-
+                          How many clusters may fail, or miss the deadline, before the rollout does. 0
+                          when absent.
+                        maxLength: 8
+                        maximum: 5000.0
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^(100|[1-9]?[0-9])%$
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: must be a number from 0 to 5000, or a percentage such as 25%
+                          rule: type(self) in [int] || self.endsWith('%')
+                      onFailure:
+                        description: "Rollback when absent: the updated clusters return to the stable revision. Halt leaves them as they are."
+                        enum:
+                        - Rollback
+                        - Halt
+                        - null
+                        nullable: true
+                        type: string
+                      paused:
+                        description: Refused in a policy. A freeze stops rollouts.
+                        nullable: true
+                        type: boolean
+                      stageSecrets:
+                        description: |-
+                          True makes a new value in a delivered Secret a new revision, which goes through the stages and can be rolled
+                          back. When absent, a new value reaches every cluster at once.
+                        nullable: true
+                        type: boolean
+                      stages:
+                        description: |-
+                          A cluster is in the first stage that selects it. The remaining clusters go last, in a stage named
+                          rest.
+                        items:
+                          properties:
+                            approval:
+                              description: Wait for `flotilla rollout promote` before it starts.
+                              nullable: true
+                              type: boolean
+                            clusters:
+                              description: Selects these clusters, by name.
+                              items:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              maxItems: 5000
+                              minItems: 1
+                              nullable: true
+                              type: array
+                            maxConcurrent:
+                              description: Overrides the rollout's maxConcurrent for this stage.
+                              maxLength: 8
+                              maximum: 5000.0
+                              minimum: 0.0
+                              nullable: true
+                              pattern: ^(100|[1-9]?[0-9])%$
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: must be a number from 0 to 5000, or a percentage such as 25%
+                                rule: type(self) in [int] || self.endsWith('%')
+                            name:
+                              description: >-
+                                The stage's name. With no clusters, selector or percent, it selects every
+                                remaining cluster.
+                              maxLength: 63
+                              pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                              type: string
+                            percent:
+                              description: >-
+                                Selects this percentage of all the app's clusters, rounded up, from those that
+                                are left.
+                              format: uint8
+                              maximum: 100.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            selector:
+                              description: Selects the clusters that have these labels.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that its labels must all meet.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        pattern: >-
+                                          ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                        type: string
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                          type: string
+                                        maxItems: 5000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                    type: string
+                                  description: Labels that it must have, with these values.
+                                  maxProperties: 32
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: keys must be label keys, such as env or example.com/tier
+                                    rule: >-
+                                      self.all(k,
+                                      k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-validations:
+                              - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                                rule: >-
+                                  size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                                  > 0
+                            soak:
+                              description: >-
+                                How long its clusters must stay healthy, without a break, before the next stage
+                                opens.
+                              maxLength: 24
+                              nullable: true
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration such as 90s, 10m or 1h30m
+                                rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                          required:
+                          - name
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give at most one of clusters, selector and percent
+                            rule: "[has(self.clusters), has(self.selector), has(self.percent)].filter(given, given).size() <= 1"
+                        maxItems: 32
+                        nullable: true
+                        type: array
+                        x-kubernetes-validations:
+                        - message: each stage needs a name of its own, other than rest
+                          rule: self.all(a, a.name != 'rest' && self.exists_one(b, b.name == a.name))
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a policy cannot set paused; add a freeze to stop rollouts
+                      rule: "!has(self.paused)"
+                type: object
+              freezes:
+                description: >-
+                  Times during which no new revision starts on a cluster. Rollbacks, repairs,
+                  scaling and moves go on.
+                items:
+                  properties:
+                    from:
+                      description: When it starts, such as 2027-12-20T00:00:00Z.
+                      format: date-time
+                      type: string
+                    name:
+                      description: The freeze's name.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    reason:
+                      description: Shown in the status of each app that waits for it.
+                      maxLength: 256
+                      nullable: true
+                      type: string
+                    selector:
+                      description: The clusters that it covers, by label. All when absent or empty.
+                      nullable: true
+                      properties:
+                        matchExpressions:
+                          description: Requirements that its labels must all meet.
+                          items:
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: In, NotIn, Exists or DoesNotExist.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 5000
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                          maxItems: 32
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that it must have, with these values.
+                          maxProperties: 32
+                          type: object
+                          x-kubernetes-validations:
+                          - message: keys must be label keys, such as env or example.com/tier
+                            rule: >-
+                              self.all(k,
+                              k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    until:
+                      description: When it ends.
+                      format: date-time
+                      type: string
+                  required:
+                  - from
+                  - name
+                  - until
+                  type: object
+                  x-kubernetes-validations:
+                  - message: until must be later than from
+                    rule: self.from < self.until
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              namespaces:
+                description: The namespaces whose WebApps it applies to. All when absent.
+                nullable: true
+                properties:
+                  names:
+                    description: Namespaces by name.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 5000
+                    nullable: true
+                    type: array
+                  selector:
+                    description: Further namespaces, by their labels on the hub.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: Requirements that its labels must all meet.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              maxLength: 317
+                              pattern: >-
+                                ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 5000
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                        maxItems: 32
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that it must have, with these values.
+                        maxProperties: 32
+                        type: object
+                        x-kubernetes-validations:
+                        - message: keys must be label keys, such as env or example.com/tier
+                          rule: >-
+                            self.all(k,
+                            k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    x-kubernetes-validations:
+                    - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                      rule: >-
+                        size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                        > 0
+                type: object
+                x-kubernetes-validations:
+                - message: "needs names or selector; names: [] stands for no namespace"
+                  rule: has(self.names) || has(self.selector)
+              notify:
+                description: Where the hub announces what happens to these apps.
+                items:
+                  properties:
+                    events:
+                      description: The events to announce. All when absent.
+                      items:
+                        enum:
+                        - Stalled
+                        - RolledBack
+                        - ApprovalNeeded
+                        - Completed
+                        type: string
+                      maxItems: 4
+                      minItems: 1
+                      nullable: true
+                      type: array
+                      x-kubernetes-list-type: set
+                    format:
+                      description: >-
+                        Slack for an incoming webhook, Teams for a Workflows webhook, or CloudEvents
+                        for version 1.0 in JSON.
+                      enum:
+                      - Slack
+                      - Teams
+                      - CloudEvents
+                      type: string
+                    secretName:
+                      description: A Secret in the hub's namespace, whose key url holds the address to post to.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - format
+                  - secretName
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - secretName
+                x-kubernetes-list-type: map
+              quota:
+                description: >-
+                  Limits for each namespace, summed over the fleet. They hold back growth, and
+                  remove nothing.
+                nullable: true
+                properties:
+                  apps:
+                    description: WebApps that run on some cluster.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  cpu:
+                    description: The CPU that those pods request, such as 200 or 500m.
+                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  memory:
+                    description: The memory that those pods request, such as 400Gi.
+                    pattern: ^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: Pods of every workload of those apps. An autoscaler counts at its maximum.
+                    format: uint32
+                    maximum: 2147483647.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                type: object
+            type: object
+          status:
+            description: Whether the policy is in effect, and how much of its quota is used.
+            nullable: true
+            properties:
+              apps:
+                default: 0
+                description: How many WebApps it applies to.
+                format: int64
+                type: integer
+              conditions:
+                description: |-
+                  Ready is always listed. Overlapping and OverQuota are listed only while they are true, and Notifying only while
+                  it is false.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              frozenUntil:
+                description: When the last of the freezes that are now in force ends.
+                format: date-time
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation that this status describes, and that the hub applies.
+                format: int64
+                nullable: true
+                type: integer
+              quota:
+                description: "What each namespace uses of the quota, fullest first: the first 500."
+                items:
+                  properties:
+                    apps:
+                      description: How many of its WebApps run on some cluster.
+                      format: int64
+                      type: integer
+                    cpu:
+                      description: The CPU that those pods request.
+                      type: string
+                    memory:
+                      description: The memory that those pods request.
+                      type: string
+                    namespace:
+                      description: The namespace's name.
+                      type: string
+                    replicas:
+                      description: Their pods on all clusters, with each autoscaler at its maximum.
+                      format: int64
+                      type: integer
+                  required:
+                  - apps
+                  - cpu
+                  - memory
+                  - namespace
+                  - replicas
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: FleetPolicy
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name must be at most 63 lower-case letters, digits and inner hyphens
+          rule: >-
+            size(self.metadata.name) <= 63 &&
+            self.metadata.name.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+    served: true
+    storage: true
+    subresources:
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1

@@ -1,8 +1,7 @@
 //! Compares a live object with a desired one, allowing for what the API server adds and rewrites.
 
+use flotilla_proto::quantity;
 use serde_json::Value;
-
-use crate::quantity::parse_quantity;
 
 /// Returns whether `live` has every field of `desired`, with the same value. It may have other fields too.
 pub fn contains(live: &Value, desired: &Value) -> bool {
@@ -45,7 +44,7 @@ fn is_quantity_field(parent_key: &str, key: &str) -> bool {
 }
 
 fn is_same_quantity(live: &Value, desired: &Value) -> bool {
-    let parse = |value: &Value| value.as_f64().or_else(|| parse_quantity(value.as_str()?));
+    let parse = quantity::from_json;
     // The margin covers only the rounding of floating-point numbers.
     parse(live)
         .zip(parse(desired))

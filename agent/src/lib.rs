@@ -36,7 +36,6 @@ pub mod link;
 mod metrics;
 mod options;
 pub mod prometheus;
-mod quantity;
 pub mod record;
 pub mod report;
 mod run;

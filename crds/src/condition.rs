@@ -1,4 +1,4 @@
-//! The conditions on WebApps and MemberClusters, and every reason that the hub itself gives.
+//! The conditions on WebApps, MemberClusters and FleetPolicies, and every reason that the hub itself gives.
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -18,6 +18,14 @@ pub enum Type {
     Joined,
     /// False while a Secret that the app needs is not being delivered.
     SecretsDelivered,
+    /// False while `dependsOn` names an app that does not exist, or leads back to the app.
+    DependenciesFound,
+    /// True while a policy and another give the same field to some namespace.
+    Overlapping,
+    /// True while some namespace uses more than a policy's quota.
+    OverQuota,
+    /// False while one of a policy's notification targets is failing.
+    Notifying,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::AsRefStr, strum::EnumString)]
@@ -141,6 +149,28 @@ pub enum Reason {
     NoPrometheus,
     /// On an Event: a user has passed a hook or a check with `flotilla rollout skip`.
     GateSkipped,
+    /// A FleetPolicy's freeze holds new revisions.
+    Frozen,
+    /// On an Event: a user has let a revision through the freezes with `flotilla rollout unfreeze`.
+    Unfrozen,
+    /// The newest revision of an app in `dependsOn` is not Ready on the cluster.
+    AwaitingDependency,
+    /// `dependsOn` names an app that does not exist.
+    DependencyMissing,
+    /// The apps in `dependsOn` lead back to this one.
+    DependencyCycle,
+    /// The app would grow past a FleetPolicy's quota. On a policy: a namespace is past it already.
+    OverQuota,
+    /// The app's growth waits until the hub has counted the other apps of its namespace.
+    AwaitingQuota,
+    /// A FleetPolicy cannot be read or applied, so new revisions wait.
+    InvalidPolicy,
+    /// On a policy: the hub applies it.
+    InEffect,
+    /// On a policy: another gives one of the same fields, and the first by name wins.
+    SameField,
+    /// On a policy: the last message to one of its targets could not be sent.
+    NotificationFailed,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

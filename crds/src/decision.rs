@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hold, SecretPins, SkippedGate};
+use crate::{Hold, SecretPins, SkippedGate, Usage};
 
 #[doc(hidden)]
 pub use crate::compat::decision::*;
@@ -65,6 +65,22 @@ pub struct Decision {
     /// Which clusters have the cron jobs that run on only some of them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cron_jobs: CronJobMemory,
+    /// A hash of the placement while a policy has a part in it, so that a change of that part counts as an edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub default_placement: Option<Digest>,
+    /// What the app counts for, while a quota applies to its namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quota: Option<QuotaMemory>,
+}
+
+/// What a quota has let an app have. The app keeps that much when the quota is lowered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QuotaMemory {
+    /// This includes what a rollout under way has yet to take.
+    pub usage: Usage,
+    /// The most replicas that the main Deployments may have together, not counting the overlap of a move.
+    pub max_replicas: i32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -168,6 +184,15 @@ pub struct RolloutHistory {
     /// What has happened at the hooks and checks of each revision that still matters.
     #[serde(skip_serializing_if = "is_default")]
     pub gates: Vec<GateMemory>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfrozen: Option<Unfrozen>,
+}
+
+/// The revision that a user has let through the freezes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unfrozen {
+    pub revision: i64,
+    pub reason: String,
 }
 
 /// What has happened at one revision's hooks and checks. It outlasts a retry.

@@ -7,7 +7,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{ExecRequest, LogRequest, MemberCluster, WebApp, patterns::DNS_LABEL};
+use crate::{
+    ExecRequest, FleetPolicy, LogRequest, MemberCluster, WebApp,
+    patterns::{self, DNS_LABEL},
+};
 
 const MAX_DESCRIPTION_BYTES: usize = 240;
 
@@ -19,16 +22,55 @@ pub fn all_definitions() -> Vec<CustomResourceDefinition> {
     let requests = [LogRequest::crd(), ExecRequest::crd()].map(|crd| {
         customize(crd, |root| {
             // What the audit log has recorded at the creation must be what the hub carries out.
-            if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
-                spec.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
-                    rule: "self == oldSelf".into(),
-                    message: Some("a request cannot be changed; create another".into()),
-                    ..ValidationRule::default()
-                });
+            if let Some(spec) = field_at(root, &["spec"]) {
+                add_rule(spec, "self == oldSelf", "a request cannot be changed; create another");
             }
         })
     });
-    definitions().into_iter().chain(requests).collect()
+    definitions().into_iter().chain([customize(FleetPolicy::crd(), adapt_policy)]).chain(requests).collect()
+}
+
+/// A policy shares its types with the WebApp, but not all of their rules.
+fn adapt_policy(root: &mut JSONSchemaProps) {
+    require_name(root, DNS_LABEL, "at most 63 lower-case letters, digits and inner hyphens");
+    // The app may supply what one field of a placement needs of the others.
+    if let Some(placement) = field_at(root, &["spec", "defaults", "placement"]) {
+        placement.x_kubernetes_validations = None;
+        let rule = "[has(self.all), has(self.clusters), has(self.selector)].filter(given, given).size() <= 1";
+        add_rule(placement, rule, "give at most one of all, clusters and selector");
+    }
+    for block in ["defaults", "enforce"] {
+        if let Some(rollout) = field_at(root, &["spec", block, "rollout"]) {
+            add_rule(
+                rollout,
+                "!has(self.paused)",
+                "a policy cannot set paused; add a freeze to stop rollouts",
+            );
+            if let Some(paused) = field_at(rollout, &["paused"]) {
+                paused.description = Some("Refused in a policy. A freeze stops rollouts.".into());
+            }
+        }
+    }
+    if let Some(selector) = field_at(root, &["spec", "freezes", "selector"]) {
+        selector.x_kubernetes_validations = None;
+    }
+}
+
+/// Returns the schema at a path of field names. The fields of a list are those of its items.
+fn field_at<'a>(root: &'a mut JSONSchemaProps, path: &[&str]) -> Option<&'a mut JSONSchemaProps> {
+    path.iter().try_fold(root, |schema, name| {
+        let fields = match &mut schema.items {
+            Some(JSONSchemaPropsOrArray::Schema(item)) => &mut item.properties,
+            _ => &mut schema.properties,
+        };
+        fields.as_mut()?.get_mut(*name)
+    })
+}
+
+fn add_rule(schema: &mut JSONSchemaProps, rule: &str, message: &str) {
+    let rule =
+        ValidationRule { rule: rule.into(), message: Some(message.into()), ..ValidationRule::default() };
+    schema.x_kubernetes_validations.get_or_insert_default().push(rule);
 }
 
 /// Returns the definitions of MemberCluster and WebApp, which hold the fleet's state.
@@ -44,6 +86,8 @@ pub fn definitions() -> [CustomResourceDefinition; 2] {
                        because it names a Service";
         require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", requirement);
         adapt_kubernetes_schemas(root, "");
+        let rule = "self.spec.?dependsOn.orValue([]).all(other, other.name != self.metadata.name)";
+        add_rule(root, rule, "spec.dependsOn cannot name the app itself");
         // With no status at all, kstatus tools would read a new WebApp as done.
         set_default(root, "status", json!({"observedGeneration": -1}));
     });
@@ -77,9 +121,7 @@ fn adapt_kubernetes_schemas(schema: &mut JSONSchemaProps, name: &str) {
     if is_quantity && schema.x_kubernetes_int_or_string == Some(true) {
         *schema = JSONSchemaProps {
             x_kubernetes_preserve_unknown_fields: Some(true),
-            pattern: Some(
-                r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?$".into(),
-            ),
+            pattern: Some(patterns::QUANTITY.into()),
             description: Some("A quantity, such as 500m, 0.5 or 128Mi.".into()),
             ..JSONSchemaProps::default()
         };
@@ -115,15 +157,12 @@ fn drop_nested_descriptions(schema: &mut JSONSchemaProps) {
 }
 
 fn require_name(root: &mut JSONSchemaProps, pattern: &str, requirement: &str) {
-    root.x_kubernetes_validations.get_or_insert_default().push(ValidationRule {
-        rule: format!("size(self.metadata.name) <= 63 && self.metadata.name.matches('{pattern}')"),
-        message: Some(format!("metadata.name must be {requirement}")),
-        ..ValidationRule::default()
-    });
+    let rule = format!("size(self.metadata.name) <= 63 && self.metadata.name.matches('{pattern}')");
+    add_rule(root, &rule, &format!("metadata.name must be {requirement}"));
 }
 
 fn set_default(root: &mut JSONSchemaProps, field: &str, value: Value) {
-    if let Some(schema) = root.properties.as_mut().and_then(|fields| fields.get_mut(field)) {
+    if let Some(schema) = field_at(root, &[field]) {
         schema.default = Some(JSON(value));
     }
 }

@@ -1,4 +1,4 @@
-//! Flotilla's API: the WebApp and MemberCluster resources, and what the hub keeps beside them.
+//! Flotilla's API: the WebApp, MemberCluster and FleetPolicy resources, and what the hub keeps beside them.
 //!
 //! Doc comments on the resources' fields are the descriptions that `kubectl explain` shows.
 
@@ -11,6 +11,7 @@ pub mod condition;
 pub mod decision;
 mod definitions;
 pub mod duration;
+mod fleet_policy;
 mod hook;
 pub mod hub;
 mod int_or_percent;
@@ -21,6 +22,7 @@ mod patterns;
 mod placement;
 mod port;
 mod process;
+mod quota;
 mod request;
 mod rollout;
 #[cfg(test)]
@@ -40,6 +42,10 @@ pub use check::{Check, CheckRequest, CheckRow, CheckRun, CheckState, OnNoData, P
 pub use compat::{Amount, Comparison};
 pub use decision::{Decision, RevisionRef};
 pub use definitions::{VERSION_ANNOTATION, all_definitions, definitions, definitions_yaml};
+pub use fleet_policy::{
+    Enforced, FieldOrigin, FleetPolicy, FleetPolicySpec, FleetPolicyStatus, Freeze, NotifyEvent,
+    NotifyFormat, NotifyTarget, PolicyDefaults, PolicyField,
+};
 pub use hook::{HookRow, HookState, HookTime, Hooks};
 pub use int_or_percent::IntOrPercent;
 pub use member_cluster::{
@@ -51,8 +57,11 @@ pub use patch::ChildPatch;
 pub use placement::{Failback, Failover, Placement, Split, Weight};
 pub use port::{Port, Protocol};
 pub use process::{CronJob, Hook, Per, Worker};
+pub use quota::{Quantity, Quota, QuotaResource, QuotaRow, Usage};
 pub use request::{DELETE_ORPHANS, Request, Requests, SkippedGate};
-pub use rollout::{Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus};
+pub use rollout::{
+    Dependency, Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus,
+};
 pub use secret_pins::SecretPins;
 pub use selector::{Operator, Requirement, Selector};
 pub use stored::{Stored, UnreadableStatus};

@@ -73,16 +73,9 @@ fn approved_by_default() -> bool {
 impl MemberClusterSpec {
     /// Returns whether `namespaces` admits a namespace of the hub's cluster.
     ///
-    /// Returns `None` if that depends on labels that are not known. Assuming no labels would satisfy a `NotIn` selector.
+    /// Returns `None` if that depends on labels that are not known.
     pub fn admits(&self, namespace: &str, labels: Option<&crate::blocks::StringMap>) -> Option<bool> {
-        let Some(namespaces) = &self.namespaces else { return Some(true) };
-        if namespaces.names.iter().flatten().any(|name| name == namespace) {
-            return Some(true);
-        }
-        match namespaces.selector.as_ref().filter(|selector| !selector.is_empty()) {
-            Some(selector) => labels.map(|labels| selector.matches(labels)),
-            None => Some(false),
-        }
+        self.namespaces.as_ref().map_or(Some(true), |namespaces| namespaces.include(namespace, labels))
     }
 }
 
@@ -111,17 +104,30 @@ pub enum Scheduling {
 #[serde(deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.names) || has(self.selector)",
-    "message": "needs names or selector; names: [] admits no namespace"
+    "message": "needs names or selector; names: [] stands for no namespace"
 }]))]
 pub struct Namespaces {
-    /// Namespaces that are admitted by name.
+    /// Namespaces by name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub names: Option<Vec<String>>,
 
-    /// Namespaces that are admitted by their labels on the hub.
+    /// Further namespaces, by their labels on the hub.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
+}
+
+impl Namespaces {
+    /// Returns `None` if the answer depends on labels that are not known. Assuming no labels would satisfy `NotIn`.
+    pub(crate) fn include(&self, namespace: &str, labels: Option<&crate::blocks::StringMap>) -> Option<bool> {
+        if self.names.iter().flatten().any(|name| name == namespace) {
+            return Some(true);
+        }
+        match self.selector.as_ref().filter(|selector| !selector.is_empty()) {
+            Some(selector) => labels.map(|labels| selector.matches(labels)),
+            None => Some(false),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

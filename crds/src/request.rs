@@ -19,6 +19,8 @@ pub enum Request {
     Retry,
     /// Its annotation holds [`SkippedGate::annotation_value`].
     Skip,
+    /// Its annotation holds the id, a slash and the reason.
+    Unfreeze,
 }
 
 impl Request {
@@ -31,6 +33,7 @@ impl Request {
             Self::Abort => "flotilla.dev/abort",
             Self::Retry => "flotilla.dev/retry",
             Self::Skip => "flotilla.dev/skip",
+            Self::Unfreeze => "flotilla.dev/unfreeze",
         }
     }
 
@@ -64,6 +67,9 @@ pub struct Requests {
     /// For flotilla.dev/skip, which passes a hook or a check for this revision. Set it to ID/hook/NAME or ID/check/NAME.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skip: Option<String>,
+    /// For flotilla.dev/unfreeze, which lets one revision through the freezes. Set it to ID/REASON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unfreeze: Option<String>,
 }
 
 impl Requests {
@@ -76,6 +82,7 @@ impl Requests {
             Request::Abort => &mut self.abort,
             Request::Retry => &mut self.retry,
             Request::Skip => &mut self.skip,
+            Request::Unfreeze => &mut self.unfreeze,
         }
     }
 

@@ -88,6 +88,14 @@ pub enum OnFailure {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+pub struct Dependency {
+    /// The name of a WebApp in the same namespace.
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Hold {
     /// The MemberCluster's name.
     #[schemars(with = "String", length(max = 63), regex(pattern = patterns::DNS_LABEL))]
@@ -154,6 +162,9 @@ pub enum Gate {
     Hold,
     Hook,
     Check,
+    Freeze,
+    Dependency,
+    Policy,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ChildPatch, CronJob, Hold, Hooks, Override, Placement, Port, Protocol, Rollout, WebAppStatus, Worker,
+    ChildPatch, CronJob, Dependency, Hold, Hooks, Override, Placement, Port, Protocol, Rollout, WebAppStatus,
+    Worker,
     blocks::{
         Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
         StringMap,
@@ -240,12 +241,16 @@ pub struct WebAppSpec {
     /// Take over objects of the same name that are not Flotilla's. Without this they are a conflict.
     pub adopt: Option<bool>,
 
-    /// The clusters to run on. When absent: those labelled flotilla.dev/default=true.
+    /// The clusters to run on. When absent: a FleetPolicy's default, or else those labelled flotilla.dev/default=true.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 
     /// How a new revision reaches the clusters. When absent: all at once, with a rollback if one fails.
     pub rollout: Option<Rollout>,
+    /// Other apps of this namespace. On a cluster that has both, a new revision of this app waits until the other's
+    /// newest is Ready there.
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub depends_on: Option<Vec<Dependency>>,
 
     /// Clusters on which updates, repairs and removal wait. Their status is still reported.
     #[schemars(length(max = 5000), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["cluster"]))]

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CheckRun, Decision, Requests, RolloutStatus};
+use crate::{CheckRun, Decision, PolicyField, Requests, RolloutStatus};
 
 /// What the hub decided, and how each cluster is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,8 +17,8 @@ pub struct WebAppStatus {
     #[serde(default = "unobserved")]
     pub observed_generation: i64,
 
-    /// Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed and
-    /// SecretsDelivered only while they are false.
+    /// Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed,
+    /// SecretsDelivered and DependenciesFound only while they are false.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -75,6 +75,9 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cron_jobs: Vec<CronJobRow>,
 
+    /// The fields of the effective spec that come from a FleetPolicy. The WebApp's own spec is never changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub from_policies: Vec<PolicyField>,
     /// The readings that `flotilla rollout check` asked for. Present only while the WebApp has the annotation
     /// flotilla.dev/check.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -19,6 +19,7 @@ mod instruction;
 pub mod label;
 mod number;
 pub mod proxy;
+pub mod quantity;
 mod report;
 mod serde_text;
 mod stamp;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use flotilla_daemon::api;
-use flotilla_proto::MemberFacts;
+use flotilla_proto::{MemberFacts, quantity};
 use kube::{
     Client,
     api::ListParams,
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::time::sleep;
 use tracing::warn;
 
-use crate::{agent::Agent, quantity::parse_quantity};
+use crate::agent::Agent;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -55,7 +55,7 @@ struct NodeStatusSummary {
 
 impl NodeSummary {
     fn allocatable(&self, resource: &str) -> f64 {
-        self.status.allocatable.get(resource).and_then(|text| parse_quantity(text)).unwrap_or(0.0)
+        self.status.allocatable.get(resource).and_then(|text| quantity::parse(text)).unwrap_or(0.0)
     }
 }
 

@@ -1,11 +1,11 @@
 //! What is special about a PersistentVolumeClaim, most of whose spec cannot change.
 
-use flotilla_proto::{AgentReason, Cause, Phase};
+use flotilla_proto::{AgentReason, Cause, Phase, quantity};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::{kept_fields::KeptFields, workload::PhaseWithCause};
-use crate::{compare::changed_spec_fields, quantity::parse_quantity};
+use crate::compare::changed_spec_fields;
 
 const IMMUTABLE_FIELDS: [&str; 7] = [
     "accessModes",
@@ -29,7 +29,7 @@ pub fn immutable_changes(live: &Value, desired: &Value) -> Vec<String> {
     let mut fields = changed_spec_fields(live, desired, &IMMUTABLE_FIELDS);
     let size = |claim: &Value| {
         let storage = &claim["spec"]["resources"]["requests"]["storage"];
-        storage.as_f64().or_else(|| parse_quantity(storage.as_str()?))
+        quantity::from_json(storage)
     };
     // Only a bound claim can be resized, and it can only grow.
     if let Some((current, wanted)) = size(live).zip(size(desired))

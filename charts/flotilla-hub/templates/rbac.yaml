@@ -12,6 +12,7 @@ rules:
   # Creating is for open tokens, and patching for the identity.
   - {apiGroups: [flotilla.dev], resources: [memberclusters], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [flotilla.dev], resources: [memberclusters/status], verbs: [update]}
+  - {apiGroups: [flotilla.dev], resources: [fleetpolicies], verbs: [list, watch]}
   # The hub deletes each request as it uses it, or after a minute.
   - {apiGroups: [flotilla.dev], resources: [logrequests, execrequests], verbs: [get, list, watch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}

@@ -65,6 +65,16 @@ impl ObservedFleet {
         revisions: &'a [StoredRevision],
     ) -> PreviewInput<'a> {
         let namespace_labels = self.namespace_labels.get(&*id.namespace);
-        PreviewInput { id, app, revisions, fleet: &self.members, namespace_labels, now: self.observed_at }
+        PreviewInput {
+            id,
+            app,
+            revisions,
+            fleet: &self.members,
+            namespace_labels,
+            policies: &[],
+            usage_of_others: Default::default(),
+            dependencies: None,
+            now: self.observed_at,
+        }
     }
 }

@@ -12,6 +12,7 @@
 //! | `delivery` | Compares the decision with the copies, and makes the instructions |
 //! | `decision` | Builds the next decision from the previous one, and stamps it |
 //! | `staged_secrets` | Pins the values of delivered Secrets to revisions, and keeps those values |
+//! | `policy` | Checks FleetPolicies, and resolves them into an app's effective spec |
 //! | `cron_jobs` | Chooses the cluster that runs each cron job with `per: Fleet` or `perLabel` |
 //! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
 //! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
@@ -28,6 +29,7 @@ mod delivery;
 pub mod format;
 mod model;
 mod placement;
+mod policy;
 pub mod preview;
 mod reconcile;
 mod render;
@@ -47,10 +49,12 @@ pub use decision::ReconcileCache;
 pub use deletion::finalize_before_caches_sync;
 pub use model::{
     AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
-    DeliverableSecrets, Event, FleetAvailability, FleetState, JoinState, KeptSecret, LiveRead, MemberState,
-    NeedsLiveRead, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
+    DeliverableSecrets, Dependencies, DependencyState, Event, FleetAvailability, FleetState, JoinState,
+    KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead, Policy, QuotaClaim, ReconcileInput,
+    RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;
+pub use policy::{EffectiveSpec, may_place_on, read_policy};
 pub use reconcile::reconcile;
 pub use render::is_copy_of_secret;
 pub use revision::{Revision, StoredRevision, escape_variables, secrets_named_in};

@@ -1,13 +1,13 @@
 //! One reconcile of one app: its steps, in order.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_proto::{ClusterName, Slot};
 
 use crate::{
     decision::{AppContext, NextDecision, ReconcileCache},
     deletion, delivery,
-    model::{AppPlan, DeferrableWrite, NeedsLiveRead, ReconcileInput, RequiredWrite, Restriction},
+    model::{AppPlan, DeferrableWrite, NeedsLiveRead, Policy, ReconcileInput, RequiredWrite, Restriction},
     revision, staged_secrets, status,
 };
 
@@ -20,6 +20,14 @@ pub fn reconcile(input: &ReconcileInput, cache: &mut ReconcileCache) -> Result<A
 }
 
 pub(crate) fn plan_app(input: &ReconcileInput, cache: &mut ReconcileCache) -> Result<AppPlan, NeedsLiveRead> {
+    // A new app may be seen before its namespace is. The namespace's arrival causes another reconcile.
+    let is_undecided =
+        |policy: &Arc<Policy>| policy.applies_to(&input.id.namespace, input.namespace_labels).is_none();
+    if input.app.is_some_and(|app| app.metadata.deletion_timestamp.is_none())
+        && input.policies.iter().any(is_undecided)
+    {
+        return Ok(AppPlan::default());
+    }
     let mut plan = match input.app {
         Some(app) if app.metadata.deletion_timestamp.is_none() => match &app.status {
             Ok(previous) => plan_live_app(cache.context(input, app, previous))?,
@@ -99,11 +107,12 @@ fn decide_assuming<'a>(
     match context.spec {
         Ok(spec) => {
             let revision = next.record_spec(spec);
-            next.place(spec);
+            next.place_within_quota(spec, revision);
             next.roll_out(spec, revision, unknown_copies);
         }
         Err(error) => next.keep_previous(error),
     }
+    next.record_usage();
     next.choose_cron_job_runners();
     next.forget_unused_revisions();
     next.render();

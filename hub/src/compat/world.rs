@@ -100,10 +100,11 @@ impl World {
     }
 
     pub fn observe_secrets(&mut self, change: Change<(String, String, Deliverable)>) {
-        // A released caller has no watch on kept Secrets to wait for. The list below then completes the sync.
+        // A released caller has no watch on kept Secrets or on policies to wait for. The list below then completes the sync.
         if matches!(change, Change::Listed(_)) {
             self.mark_unsynced(WatchedKind::Secrets);
             self.mark_synced(WatchedKind::KeptSecrets);
+            self.mark_synced(WatchedKind::Policies);
         }
         let convert = |(namespace, name, secret)| ObservedSecret { namespace, name, secret };
         self.observe_deliverable_secrets(match change {

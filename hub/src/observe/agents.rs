@@ -103,6 +103,7 @@ impl LeaderState {
             stream.running_apps = stream.running_apps + usize::from(is_running) - usize::from(was_running);
             self.schedule_member_reconcile(cluster);
         }
+        self.schedule_waiting_dependents(&id, now);
         Ok(())
     }
 }

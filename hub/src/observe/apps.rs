@@ -11,7 +11,7 @@ use flotilla_planner::StoredRevision;
 use flotilla_proto::AppId;
 use kube::ResourceExt;
 
-use crate::state::{AppEntry, CacheSlot, FollowUp, LeaderState, StoredTombstone, WatchedKind};
+use crate::state::{AppEntry, CacheSlot, FollowUp, LeaderState, SpecVersion, StoredTombstone, WatchedKind};
 
 fn id_of(app: &Stored<WebApp>) -> AppId {
     AppId::new(app.metadata.namespace.as_deref().unwrap_or_default(), &app.name_any())
@@ -53,15 +53,15 @@ impl LeaderState {
                 if let Some(cached) = &entry.app {
                     carry_over_orphaning(cached, &mut app);
                 }
-                entry.app = Some(app);
+                self.set_app(&id, Some(app));
                 self.follow_ups.push(FollowUp::reconcile_app_now(id));
             }
             WatchEvent::Deleted(app) => {
                 let id = id_of(&app);
                 let entry = self.apps.entry(id.clone()).or_default();
                 if !is_older_version(version_of(&app), entry.app.as_deref().and_then(version_of)) {
-                    entry.app = None;
                     entry.committed_stamp = None;
+                    self.set_app(&id, None);
                 }
                 self.follow_ups.push(FollowUp::reconcile_app_now(id));
             }
@@ -88,13 +88,23 @@ impl LeaderState {
     /// Caches a WebApp that a write or a live read has returned. It schedules no reconcile.
     pub fn refresh_app(&mut self, mut app: Arc<Stored<WebApp>>) {
         // If the watch has seen its deletion meanwhile, it is not brought back.
-        let Some(cached) = self.apps.get_mut(&id_of(&app)).and_then(|entry| entry.app.as_mut()) else {
-            return;
-        };
+        let id = id_of(&app);
+        let Some(cached) = self.apps.get(&id).and_then(|entry| entry.app.as_ref()) else { return };
         if !is_older_version(version_of(&app), version_of(cached)) {
             carry_over_orphaning(cached, &mut app);
-            *cached = app;
+            self.set_app(&id, Some(app));
         }
+    }
+
+    /// Replaces the cached WebApp, and schedules the other apps that this concerns.
+    fn set_app(&mut self, id: &AppId, app: Option<Arc<Stored<WebApp>>>) {
+        let entry = self.apps.entry(id.clone()).or_default();
+        let (previous_usage, previous) = (entry.usage(), std::mem::replace(&mut entry.app, app));
+        // Marking an object for deletion raises its generation too.
+        let is_redefined =
+            previous.as_deref().map(SpecVersion::of) != entry.app.as_deref().map(SpecVersion::of);
+        self.react_to_usage(id, previous_usage);
+        self.reconcile_dependents(id, is_redefined);
     }
 
     /// Records an event on ControllerRevisions. `None` stands for one that belongs to no app.

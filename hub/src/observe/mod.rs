@@ -8,6 +8,7 @@ mod apps;
 mod kept_secrets;
 mod members;
 mod namespaces;
+mod policies;
 mod secrets;
 mod stream_reader;
 mod watches;

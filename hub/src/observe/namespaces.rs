@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use flotilla_crds::blocks::StringMap;
 use flotilla_daemon::watch::WatchEvent;
-use flotilla_proto::AppId;
 
 use crate::state::{FollowUp, LeaderState, WatchedKind};
 
@@ -29,9 +28,7 @@ impl LeaderState {
     }
 
     pub(super) fn reconcile_apps_in(&mut self, namespace: &str) {
-        // Ids sort by namespace first.
-        let ids = self.apps.range(AppId::new(namespace, "")..).map(|(id, _)| id);
-        let ids_in_namespace = ids.take_while(|id| *id.namespace == *namespace);
-        self.follow_ups.extend(ids_in_namespace.cloned().map(FollowUp::reconcile_app_now));
+        let ids: Vec<_> = self.apps_in(namespace).map(|(id, _)| id.clone()).collect();
+        self.follow_ups.extend(ids.into_iter().map(FollowUp::reconcile_app_now));
     }
 }

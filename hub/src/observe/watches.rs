@@ -33,6 +33,7 @@ pub async fn watch_api_server(leader: &Leader) {
     let on_tombstone = |event| update_cache(leader, |state| state.observe_tombstones(event));
     let on_kept = |event| update_cache(leader, |state| state.observe_kept_secrets(event));
     let on_member = |event| update_cache(leader, |state| state.observe_members(event, Now::read()));
+    let on_policy = |event| update_cache(leader, |state| state.observe_policies(event));
     let on_namespace = |event| update_cache(leader, |state| state.observe_namespaces(event));
     tokio::join!(
         list_and_watch("namespaces", Api::all(client()), WatchFilter::All, namespace_labels, on_namespace),
@@ -43,6 +44,7 @@ pub async fn watch_api_server(leader: &Leader) {
         list_and_watch("revisions", Api::all(client()), revisions, StoredRevision::read, on_revision),
         list_and_watch("tombstones", hub_config_maps, tombstones, StoredTombstone::read, on_tombstone),
         list_and_watch("MemberClusters", Api::all(client()), WatchFilter::All, identity, on_member),
+        list_and_watch("FleetPolicies", Api::all(client()), WatchFilter::All, identity, on_policy),
     );
 }
 

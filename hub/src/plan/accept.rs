@@ -22,7 +22,8 @@ pub struct AcceptedPlan {
 impl LeaderState {
     /// Accepts the planner's output for an app. The state may have changed in any way since the snapshot.
     pub fn accept_plan(&mut self, output: PlannerOutput, now: Now) -> Result<AcceptedPlan, NeedsLiveRead> {
-        let PlannerOutput { id, result, app, tombstone_version, snapshot_time, cache } = output;
+        let PlannerOutput { id, result, app, tombstone_version, snapshot_time, usage_of_others, cache } =
+            output;
         let entry = self.app_entry(&id);
         entry.reconcile_cache.take_back(cache);
         let (mut plan, status_bytes) = match result? {
@@ -30,6 +31,13 @@ impl LeaderState {
             PlanKind::Interim(plan) => return Ok(AcceptedPlan { id, plan, app, tombstone_version }),
         };
 
+        if !self.claim_quota(&id, plan.quota_claim.as_ref(), usage_of_others) {
+            let plan = AppPlan { requeue_after: Some(Duration::ZERO), ..AppPlan::default() };
+            return Ok(AcceptedPlan { id, plan, app, tombstone_version });
+        }
+
+        let entry = self.app_entry(&id);
+        entry.awaits_dependencies = plan.awaits_dependencies;
         entry.watched_clusters = std::mem::take(&mut plan.watched_clusters);
         entry.watches_fleet = plan.watches_fleet;
         if let Some((app, status)) = app.as_ref().zip(plan.status()) {

@@ -14,6 +14,7 @@
 //! | The WebApp or its tombstone | Each write is conditional on the version in the snapshot |
 //! | A report, or a new stream | An instruction names the stamp that it replaces, and is dropped if the slot has another |
 //! | The end of the term | The reconcile is dropped, and planning has no effects |
+//! | Another app's use of a quota | `accept_plan` drops a plan that no longer fits |
 //!
 //! Every change also schedules another reconcile. The work queue never runs two for one app at the same time, so
 //! nothing else commits or sends for the app in between.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{Stored, Usage, WebApp, blocks::StringMap};
 use flotilla_planner::{
-    AppCopies, AppPlan, DeliverableSecrets, FleetAvailability, FleetState, KeptSecret, LiveRead,
-    NeedsLiveRead, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision, finalize_before_caches_sync,
-    reconcile_in_slices,
+    AppCopies, AppPlan, DeliverableSecrets, Dependencies, FleetAvailability, FleetState, KeptSecret,
+    LiveRead, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision,
+    finalize_before_caches_sync, reconcile_in_slices,
 };
 use flotilla_proto::{AppId, Stamp};
 
@@ -22,6 +22,9 @@ pub struct AppSnapshot {
     secrets: Arc<DeliverableSecrets>,
     kept_secrets: Option<Arc<Vec<KeptSecret>>>,
     namespace_labels: Option<Arc<StringMap>>,
+    policies: Arc<Vec<Arc<Policy>>>,
+    usage_of_others: Option<Usage>,
+    dependencies: Dependencies,
     fleet: Arc<FleetState>,
     availability: FleetAvailability,
     has_failover_turn: bool,
@@ -42,6 +45,7 @@ pub struct PlannerOutput {
     pub(super) app: Option<Arc<Stored<WebApp>>>,
     pub(super) tombstone_version: Option<String>,
     pub(super) snapshot_time: Now,
+    pub(super) usage_of_others: Option<Usage>,
     pub(super) cache: ReconcileCache,
 }
 
@@ -62,6 +66,7 @@ impl LeaderState {
         now: Now,
     ) -> Option<AppSnapshot> {
         let is_synced = self.is_synced();
+        let (usage_of_others, dependencies) = (self.usage_of_others(id), self.watch_dependencies(id));
         let entry = self.apps.get_mut(id)?;
         // From here on, a change is not in the snapshot and must schedule another reconcile.
         entry.is_reconcile_scheduled = false;
@@ -73,6 +78,9 @@ impl LeaderState {
             secrets: self.secrets.get(&*id.namespace).cloned().unwrap_or_default(),
             kept_secrets: entry.kept_secrets.clone(),
             namespace_labels: self.namespace_labels.get(&*id.namespace).cloned(),
+            policies: self.policies.clone(),
+            usage_of_others,
+            dependencies,
             fleet: self.fleet.clone(),
             availability: self.availability,
             has_failover_turn: entry.failover_turn.is_some_and(|turn| turn <= now.steady),
@@ -97,6 +105,7 @@ impl AppSnapshot {
             app: self.app,
             tombstone_version: self.tombstone.and_then(|stored| stored.version.clone()),
             snapshot_time: self.now,
+            usage_of_others: self.usage_of_others,
             cache: self.cache,
         }
     }
@@ -110,6 +119,9 @@ impl AppSnapshot {
             secrets: &self.secrets,
             kept_secrets: self.kept_secrets.as_deref().map_or(&[], Vec::as_slice),
             namespace_labels: self.namespace_labels.as_deref(),
+            policies: &self.policies,
+            usage_of_others: self.usage_of_others,
+            dependencies: Some(&self.dependencies),
             fleet: &self.fleet,
             availability: &self.availability,
             has_failover_turn: self.has_failover_turn,

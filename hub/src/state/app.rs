@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use flotilla_crds::{Stored, WebApp};
+use flotilla_crds::{Stored, Usage, WebApp};
 use flotilla_planner::{AppCopies, KeptSecret, ReconcileCache, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -33,10 +33,13 @@ pub(crate) struct AppEntry {
     /// What the current streams have reported, and what has been sent on them.
     pub copies: Arc<AppCopies>,
 
-    // From earlier reconciles. The first three are the fields of the same name in the last `AppPlan`.
+    // From earlier reconciles. The first four are the fields of the same name in the last `AppPlan`.
     pub watched_clusters: BTreeSet<ClusterName>,
     pub watches_fleet: bool,
+    pub awaits_dependencies: bool,
     pub orphans: BTreeSet<ClusterName>,
+    /// What the last plan claimed of a quota.
+    pub claimed_usage: Option<Box<Usage>>,
     pub committed_stamp: Option<Stamp>,
     pub reconcile_cache: CacheSlot,
     pub change_timer: ChangeTimer,
@@ -68,6 +71,11 @@ impl AppEntry {
 
     pub fn is_being_planned(&self) -> bool {
         matches!(self.reconcile_cache, CacheSlot::LentToPlanner)
+    }
+
+    /// What a plan that is being made will wait for is not known yet.
+    pub fn may_await_dependencies(&self) -> bool {
+        self.awaits_dependencies || self.is_being_planned()
     }
 
     /// Returns whether nothing is left of the app, so that the entry can be removed.

@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_planner::{
-    ConnectionHistory, ConnectionState, MemberState, UnreachableCause, placement_matches,
+    ConnectionHistory, ConnectionState, MemberState, Policy, UnreachableCause, may_place_on,
 };
 use flotilla_proto::ClusterName;
 
@@ -21,6 +21,7 @@ struct MemberChange<'a> {
     /// Whether more than its connection changed, so that it may qualify for other apps than before.
     is_redefined: bool,
     pauses_or_resumes_failover: bool,
+    policies: &'a [Arc<Policy>],
 }
 
 impl MemberChange<'_> {
@@ -29,7 +30,7 @@ impl MemberChange<'_> {
         let is_matched_by_placement = || {
             let mut states = self.previous.into_iter().chain(self.current);
             spec.is_some_and(|spec| {
-                states.any(|member| placement_matches(spec, self.cluster, &member.labels))
+                states.any(|member| may_place_on(spec, self.policies, self.cluster, &member.labels))
             })
         };
         let is_orphan_to_delete = || {
@@ -105,7 +106,14 @@ impl LeaderState {
                 || previous.join_state != current.join_state
                 || previous.spec != current.spec
         });
-        let change = MemberChange { cluster, previous, current, is_redefined, pauses_or_resumes_failover };
+        let change = MemberChange {
+            cluster,
+            previous,
+            current,
+            is_redefined,
+            pauses_or_resumes_failover,
+            policies: &self.policies,
+        };
         for (id, entry) in &mut self.apps {
             if !entry.is_reconcile_scheduled && change.affects(entry) {
                 self.follow_ups.extend(entry.schedule_reconcile(id, self.fleet.len(), &mut self.budget, now));

@@ -7,12 +7,12 @@ use std::{
 };
 
 use flotilla_crds::{Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
-use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState};
+use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState, Policy};
 use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
 
 use super::{
-    app::AppEntry, budget::Budget, connections::Connections, failover_turns::FailoverTurns,
-    follow_up::FollowUp, member::MemberEntry,
+    app::AppEntry, budget::Budget, connections::Connections, dependents::DependencyIndex,
+    failover_turns::FailoverTurns, follow_up::FollowUp, member::MemberEntry,
 };
 
 /// The kinds of object that the leader watches and caches.
@@ -25,10 +25,11 @@ pub(crate) enum WatchedKind {
     Secrets,
     KeptSecrets,
     Namespaces,
+    Policies,
 }
 
 impl WatchedKind {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Apps,
         Self::Revisions,
         Self::Tombstones,
@@ -36,6 +37,7 @@ impl WatchedKind {
         Self::Secrets,
         Self::KeptSecrets,
         Self::Namespaces,
+        Self::Policies,
     ];
 }
 
@@ -54,6 +56,11 @@ pub struct LeaderState {
     pub(crate) secrets: BTreeMap<String, Arc<DeliverableSecrets>>,
     /// By namespace.
     pub(crate) namespace_labels: BTreeMap<String, Arc<StringMap>>,
+    /// Sorted by name.
+    pub(crate) policies: Arc<Vec<Arc<Policy>>>,
+    pub(crate) dependency_index: DependencyIndex,
+    /// The apps whose growth a quota holds back.
+    pub(crate) held_by_quota: BTreeSet<AppId>,
     /// The caches that may be missing objects or changes.
     unsynced: BTreeSet<WatchedKind>,
 
@@ -75,6 +82,9 @@ impl LeaderState {
             last_member_event_version: None,
             secrets: BTreeMap::new(),
             namespace_labels: BTreeMap::new(),
+            policies: Arc::default(),
+            dependency_index: DependencyIndex::default(),
+            held_by_quota: BTreeSet::new(),
             unsynced: WatchedKind::ALL.into(),
             connections: Connections::new(lost_after),
             fleet: Arc::default(),
@@ -109,6 +119,14 @@ impl LeaderState {
 
     pub(crate) fn cached_app(&self, id: &AppId) -> Option<Arc<Stored<WebApp>>> {
         self.apps.get(id)?.app.clone()
+    }
+
+    pub(crate) fn apps_in<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a AppId, &'a AppEntry)> {
+        // Ids sort by namespace first.
+        self.apps.range(AppId::new(namespace, "")..).take_while(move |(id, _)| *id.namespace == *namespace)
     }
 
     /// Returns the stamp of the last decision that this leader committed for the app.

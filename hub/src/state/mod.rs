@@ -9,12 +9,14 @@ mod budget;
 mod change_timer;
 mod clock;
 mod connections;
+mod dependents;
 mod failover_turns;
 mod fleet;
 mod follow_up;
 mod leader_state;
 mod member;
 mod metrics_snapshot;
+mod quota;
 
 pub use app::StoredTombstone;
 pub(crate) use app::{AppEntry, CacheSlot, SpecVersion};

@@ -50,6 +50,9 @@ fn evaluate(
         revisions: &[],
         fleet: &fleet,
         namespace_labels: namespace_labels.as_ref(),
+        policies: &[],
+        usage_of_others: Default::default(),
+        dependencies: None,
         now: Timestamp::now(),
     };
     Some(input.review().map(|warnings| dropped_null.into_iter().chain(warnings).collect()))

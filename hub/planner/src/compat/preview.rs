@@ -40,7 +40,17 @@ pub struct Outlook {
 impl Setting<'_> {
     fn convert<T>(&self, act: impl FnOnce(PreviewInput) -> T) -> T {
         let Self { id, app, revisions, fleet, namespace_labels, now } = *self;
-        act(PreviewInput { id, app, revisions, fleet: &to_fleet_state(fleet), namespace_labels, now })
+        act(PreviewInput {
+            id,
+            app,
+            revisions,
+            fleet: &to_fleet_state(fleet),
+            namespace_labels,
+            policies: &[],
+            usage_of_others: Default::default(),
+            dependencies: None,
+            now,
+        })
     }
 
     pub fn decided(&self) -> BTreeMap<ClusterName, Part> {

@@ -2,7 +2,12 @@
 
 use flotilla_crds::{SecretPins, Stored, WebApp, WebAppSpec, WebAppStatus};
 
-use crate::{model::ReconcileInput, render::RenderCache, revision::Revision};
+use crate::{
+    model::{NamespacePolicies, ReconcileInput},
+    policy::EffectiveSpec,
+    render::RenderCache,
+    revision::Revision,
+};
 
 /// An app that exists, and whose status can be read.
 #[derive(Clone, Copy)]
@@ -11,6 +16,7 @@ pub(crate) struct AppContext<'a> {
     pub app: &'a Stored<WebApp>,
     /// The stored status, which holds the previous decision.
     pub previous: &'a WebAppStatus,
+    pub policies: &'a NamespacePolicies,
     /// The error says why the spec is invalid.
     pub spec: Result<ValidSpec<'a>, &'a str>,
     pub render_cache: &'a RenderCache,
@@ -18,7 +24,9 @@ pub(crate) struct AppContext<'a> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct ValidSpec<'a> {
+    /// With what the policies give it. Nothing may read `placement` or `rollout` from the WebApp itself.
     pub spec: &'a WebAppSpec,
+    pub effective: &'a EffectiveSpec,
     pub revision: &'a Revision,
     /// The next value of `Decision::pins`, before those of unused revisions are dropped.
     pub pins: &'a [SecretPins],

@@ -5,6 +5,7 @@ mod cache;
 mod context;
 mod desired;
 mod next;
+mod quota;
 mod stamp;
 mod steps;
 mod tasks;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{CheckRun, Decision, RolloutPhase, WebAppStatus, blocks::StringMap};
+use flotilla_crds::{CheckRun, Decision, Gate, RolloutPhase, WebAppStatus, blocks::StringMap};
 use flotilla_proto::{Born, ClusterName, FormatVersion, StampHistory};
 
 use super::{
     context::AppContext,
     desired::{DesiredSlot, DesiredTasks},
+    quota::QuotaOutcome,
 };
 use crate::{
     cron_jobs::CronJobOutcome,
@@ -39,6 +40,7 @@ pub(crate) struct NextDecision<'a> {
     pub revisions: RevisionSet<'a>,
 
     pub placement: PlacementOutcome,
+    pub quota: QuotaOutcome,
     pub rollout: RolloutOutcome,
     pub cron_jobs: CronJobOutcome,
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
@@ -74,6 +76,7 @@ impl<'a> NextDecision<'a> {
             revisions: RevisionSet::new(input, render_cache, &decision, None, status.stable_revision),
             decision,
             placement: PlacementOutcome::default(),
+            quota: QuotaOutcome::default(),
             rollout: RolloutOutcome { status: status.rollout.clone(), unready, ..RolloutOutcome::default() },
             cron_jobs: CronJobOutcome::default(),
             desired: BTreeMap::new(),
@@ -148,6 +151,9 @@ impl<'a> NextDecision<'a> {
         plan.watched_clusters.extend(self.cron_jobs.watched_clusters.iter().filter(is_silent).cloned());
         plan.watches_fleet = self.placement.selection.watches_fleet || self.cron_jobs.watches_fleet;
         plan.wants_failover_turn = self.placement.selection.wants_failover_turn;
+        plan.awaits_dependencies =
+            self.rollout.waits.values().any(|wait| wait.gate() == Some(Gate::Dependency));
+        plan.quota_claim.clone_from(&self.quota.claim);
         plan.requeue_after = plan.requeue_after.or(self.requeue.delay());
     }
 }
@@ -177,5 +183,7 @@ fn first_decision(input: &ReconcileInput) -> Decision {
         releases: Default::default(),
         holds: Vec::new(),
         cron_jobs: Default::default(),
+        quota: None,
+        default_placement: None,
     }
 }

@@ -25,7 +25,7 @@ use crate::{
 
 impl<'a> NextDecision<'a> {
     /// Numbers the spec's revision, and copies the settings that must outlast an invalid edit. Returns the number.
-    pub fn record_spec(&mut self, ValidSpec { spec, revision, pins }: ValidSpec<'a>) -> i64 {
+    pub fn record_spec(&mut self, ValidSpec { spec, revision, pins, effective }: ValidSpec<'a>) -> i64 {
         let AppContext { input, app, .. } = self.context;
         let decision = &mut self.decision;
         let numbered = revision::number(input.revisions, app, decision, revision);
@@ -36,6 +36,7 @@ impl<'a> NextDecision<'a> {
         decision.last_revision = decision.last_revision.max(numbered.number);
         decision.pins = pins.to_vec();
         decision.adopt = spec.adopt == Some(true);
+        decision.default_placement = effective.placement_hash;
         let to_whole_seconds = |hold: &Hold| Hold { until: condition::time(hold.until.0), ..hold.clone() };
         decision.holds = spec.holds.iter().flatten().map(to_whole_seconds).collect();
 
@@ -44,8 +45,8 @@ impl<'a> NextDecision<'a> {
         numbered.number
     }
 
-    /// Chooses the clusters and their replica counts.
-    pub fn place(&mut self, ValidSpec { spec, .. }: ValidSpec) {
+    /// Chooses the clusters and their replica counts. With a `size_limit`, the app does not grow.
+    pub(super) fn place(&mut self, ValidSpec { spec, effective, .. }: ValidSpec, size_limit: Option<i32>) {
         let AppContext { input, app, previous: status, .. } = self.context;
         // A new cluster starts on the stable revision, so that a move never waits for a rollout. If it has hooks to run
         // first, the rollout step gives it that revision afterwards.
@@ -54,8 +55,10 @@ impl<'a> NextDecision<'a> {
         };
         let initial_revision =
             self.stored_stable_revision().filter(needs_no_hooks).unwrap_or(Share::NO_REVISION);
-        let is_edited = app.metadata.generation != Some(status.observed_generation);
-        let context = PlacementContext::new(
+        let previous_default = status.decision.as_ref().and_then(|decision| decision.default_placement);
+        let is_edited = app.metadata.generation != Some(status.observed_generation)
+            || effective.placement_hash != previous_default;
+        let mut context = PlacementContext::new(
             input,
             spec,
             &self.previous,
@@ -64,6 +67,7 @@ impl<'a> NextDecision<'a> {
             initial_revision,
             is_edited,
         );
+        context.size_limit = size_limit;
         self.placement =
             placement::place(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);
         self.stall.clone_from(&self.placement.stall);
@@ -72,16 +76,19 @@ impl<'a> NextDecision<'a> {
     /// Chooses each cluster's revision.
     pub fn roll_out(
         &mut self,
-        ValidSpec { spec, .. }: ValidSpec,
+        ValidSpec { spec, effective, .. }: ValidSpec,
         revision: i64,
         unknown_copies: &BTreeMap<ClusterName, Slot>,
     ) {
-        let AppContext { input, previous: previous_status, .. } = self.context;
+        let AppContext { input, previous: previous_status, policies, .. } = self.context;
         let context = RolloutContext {
             input,
             spec,
             strategy: spec.rollout.clone().unwrap_or_default(),
             previous_status,
+            policies,
+            policy_fault: effective.fault.as_deref(),
+            quota_hold: self.quota.holds_revision.as_ref(),
             previous: &self.previous,
             revisions: &self.revisions,
             holds: Holds::of(&self.decision),

@@ -7,6 +7,7 @@ use flotilla_crds::{Request, Requests, SkippedGate, WebAppStatus};
 use flotilla_proto::{Digest, truncate_message};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+#[derive(Clone)]
 pub(crate) struct Approvals {
     /// The ids in the WebApp's annotations.
     annotated: Requests,
@@ -17,9 +18,9 @@ pub(crate) struct Approvals {
 
 impl Approvals {
     pub fn new(metadata: &ObjectMeta, previous: &WebAppStatus, random: u64) -> Self {
-        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry, Skip};
+        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry, Skip, Unfreeze};
         let mut annotated = Requests::default();
-        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry, Skip] {
+        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry, Skip, Unfreeze] {
             *annotated.id_mut(request) = request.id_in(metadata).cloned();
         }
         let mut approvals = Self {
@@ -57,6 +58,14 @@ impl Approvals {
         let gate = gates.find(|gate| gate.annotation_value(id) == *annotated)?;
         self.handled.skip = self.awaiting.skip.take();
         Some(gate)
+    }
+
+    /// Works like `consume`, for an annotation that has the offered id and a reason. Returns the reason.
+    pub fn consume_unfreeze(&mut self) -> Option<String> {
+        let (id, reason) = self.annotated.unfreeze.as_ref()?.split_once('/')?;
+        let is_valid = |offered: &mut String| offered == id && !reason.trim().is_empty();
+        self.handled.unfreeze = Some(self.awaiting.unfreeze.take_if(is_valid)?);
+        Some(truncate_message(reason.trim()))
     }
 
     /// Offers an id for the request. The id stays the same until it is consumed or withdrawn.

@@ -1,6 +1,8 @@
 //! The input of one reconcile.
 
-use flotilla_crds::{Stored, WebApp, blocks::StringMap};
+use std::sync::Arc;
+
+use flotilla_crds::{Stored, Usage, WebApp, blocks::StringMap};
 use flotilla_proto::{AppId, ClusterName, Phase, RunId, Stamp};
 use jiff::Timestamp;
 
@@ -8,8 +10,10 @@ use super::{
     availability::FleetAvailability,
     connection::ConnectionState,
     copy::{AppCopies, AppCopy},
+    dependencies::Dependencies,
     kept_secret::KeptSecret,
     member::{FleetState, MemberState},
+    policy::Policy,
     secrets::DeliverableSecrets,
     tombstone::Tombstone,
 };
@@ -29,6 +33,12 @@ pub struct ReconcileInput<'a> {
     pub kept_secrets: &'a [KeptSecret],
     /// `None` if the hub has not seen the app's namespace.
     pub namespace_labels: Option<&'a StringMap>,
+    /// Every FleetPolicy, sorted by name.
+    pub policies: &'a [Arc<Policy>],
+    /// What the namespace's other apps count for. It is read only if a quota applies, and is `None` until all are counted.
+    pub usage_of_others: Option<Usage>,
+    /// `None` if they are not known, as in the webhook. No rollout waits for them then.
+    pub dependencies: Option<&'a Dependencies>,
     pub fleet: &'a FleetState,
     pub availability: &'a FleetAvailability,
     /// Failovers are rate limited across apps. This is true when the app may fail over now.

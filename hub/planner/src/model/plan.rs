@@ -6,7 +6,9 @@ use flotilla_crds::WebAppStatus;
 use flotilla_proto::{ClusterName, Instruction, Stamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use super::{event::Event, kept_secret::KeptSecret, priority::StatusPriority, tombstone::Tombstone};
+use super::{
+    event::Event, kept_secret::KeptSecret, priority::StatusPriority, quota::QuotaClaim, tombstone::Tombstone,
+};
 use crate::revision::Revision;
 
 /// What the hub is to do for one app. Every write to the WebApp is conditional on the version that was reconciled.
@@ -31,6 +33,10 @@ pub struct AppPlan {
     pub watches_fleet: bool,
     /// The app is due to fail over, and waits for `ReconcileInput::has_failover_turn`.
     pub wants_failover_turn: bool,
+    /// The app needs another reconcile whenever an app that it depends on makes progress.
+    pub awaits_dependencies: bool,
+    /// Set while a quota applies to the app's namespace.
+    pub quota_claim: Option<QuotaClaim>,
     pub requeue_after: Option<Duration>,
 }
 

@@ -36,6 +36,11 @@ impl Share {
         Self { revision, replicas: overridden.or(spec.replicas).unwrap_or(1), max_replicas: None }
     }
 
+    /// Returns the most replicas that the cluster may run.
+    pub(crate) fn most_replicas(self) -> i32 {
+        self.max_replicas.unwrap_or(self.replicas)
+    }
+
     pub(crate) fn is_autoscaled(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> bool {
         autoscaling_layers(spec, cluster, labels).find_map(|layer| layer.enabled) == Some(true)
     }

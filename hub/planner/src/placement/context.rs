@@ -23,12 +23,14 @@ pub(crate) struct PlacementContext<'a> {
     pub(super) requeue: &'a RequeueAt,
     /// The revision that a newly added cluster starts with. Updating it from there is the rollout's job.
     pub(super) initial_revision: i64,
-    /// Whether the spec has changed since the previous decision.
+    /// Whether the spec, or a policy's part in its placement, has changed since the previous decision.
     pub(super) is_edited: bool,
     /// Whether the spec, or a revision that a cluster runs, has a PersistentVolumeClaim or a StatefulSet.
     pub(super) has_data: bool,
     /// The members, and the clusters that the placement names, that cannot gain the app.
     pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
+    /// While a quota holds back the app's growth: the most replicas that a split may divide.
+    pub size_limit: Option<i32>,
 }
 
 /// How likely a cluster's copy is to be taking traffic. The most likely comes first.
@@ -70,6 +72,7 @@ impl<'a> PlacementContext<'a> {
             is_edited,
             has_data,
             exclusions,
+            size_limit: None,
         }
     }
 
@@ -90,7 +93,15 @@ impl<'a> PlacementContext<'a> {
     pub(super) fn split_total(&self) -> Option<i32> {
         let split = self.placement.split.as_ref()?;
         let autoscaling = self.spec.enabled_autoscaling();
-        Some(autoscaling.map_or(split.total_replicas, |autoscaling| autoscaling.min_replicas.unwrap_or(1)))
+        let total =
+            autoscaling.map_or(split.total_replicas, |autoscaling| autoscaling.min_replicas.unwrap_or(1));
+        Some(self.size_limit.map_or(total, |limit| total.min(limit)))
+    }
+
+    /// Returns the `maxReplicas` that a split divides, if the app is autoscaled.
+    pub(super) fn split_maximum(&self) -> Option<i32> {
+        let maximum = self.spec.enabled_autoscaling()?.max_replicas?;
+        Some(self.size_limit.map_or(maximum, |limit| maximum.min(limit)))
     }
 
     /// Returns how many clusters to pick. A split cannot use more clusters than it has replicas.

@@ -99,7 +99,7 @@ pub(super) fn deviation(
             _ => format!("; {} moves it back", command("rebalance")),
         };
         (Reason::FailedOver, format!("it has failed over from {}{failback}", short_list(&memory.displaced)))
-    } else if found < count {
+    } else if found < count && context.size_limit.is_none() {
         let (found, explain) = (plural(found, "cluster"), command("explain"));
         (
             Reason::TooFewClusters,
@@ -163,6 +163,7 @@ pub(crate) fn explain_cluster(
     }
     match (context.exclusions.get(cluster), member) {
         (Some(exclusion), _) => exclusion.explain().message,
+        _ if selection.over_quota.contains(cluster) => "a quota leaves no room for it".into(),
         _ if memory.displaced.contains(cluster) => "the app has failed over from it".into(),
         _ if memory.room.get(cluster) == Some(&0) => "it could schedule none of its replicas".into(),
         (_, Some(member)) if !member.is_available() => "it is unreachable, so it is not picked".into(),

@@ -9,9 +9,15 @@ use crate::model::{ConnectionState, Explanation, JoinState, MemberState, Reconci
 pub fn placement_matches(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> bool {
     match &spec.placement {
         None => labels.get(label::DEFAULT).is_some_and(|value| value == "true"),
-        Some(Placement { clusters: Some(names), .. }) => names.contains(cluster),
-        Some(Placement { selector: Some(selector), .. }) => selector.matches(labels),
-        Some(Placement { all, .. }) => *all == Some(true),
+        Some(placement) => names_cluster(placement, cluster, labels),
+    }
+}
+
+pub(crate) fn names_cluster(placement: &Placement, cluster: &ClusterName, labels: &StringMap) -> bool {
+    match placement {
+        Placement { clusters: Some(names), .. } => names.contains(cluster),
+        Placement { selector: Some(selector), .. } => selector.matches(labels),
+        Placement { all, .. } => *all == Some(true),
     }
 }
 

@@ -60,7 +60,7 @@ pub(super) fn shares(
         (recipient.current, recipient.capacity) =
             (current.unwrap_or(0).max(replicas), capacity(cluster, current));
     }
-    let max_total = spec.enabled_autoscaling().and_then(|autoscaling| autoscaling.max_replicas);
+    let max_total = context.split_maximum();
     let mut maximums = max_total.into_iter().flat_map(|max_total| apportion(max_total, &recipients));
     let share = |(cluster, replicas): (&ClusterName, i32)| {
         let max_replicas = maximums.next().map(|max| max.max(replicas));

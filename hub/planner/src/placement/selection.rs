@@ -9,6 +9,7 @@ use super::{
     context::PlacementContext,
     failover::{self, DueFailovers},
     filter::Exclusion,
+    growth,
     pick::{self, Pick, PickMode, Rank},
     replicas, spill,
 };
@@ -19,6 +20,8 @@ pub(crate) struct Selection {
     pub wanted: BTreeMap<ClusterName, Share>,
     /// Clusters that the placement names, but that cannot take the app.
     pub excluded: BTreeMap<ClusterName, Exclusion>,
+    /// Clusters that the app would gain, if a quota left room.
+    pub over_quota: BTreeSet<ClusterName>,
     /// Clusters that the app should leave but stays on, because it has data or nowhere else to go.
     pub stuck: BTreeSet<ClusterName>,
     /// Clusters that the app leaves by drain, failover, spill or rebalance. The removal guard does not count these.
@@ -54,7 +57,8 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         due.from.clear();
         pick = pick::pick(context, memory, &due, mode);
     }
-    let wanted = replicas::shares(context, memory, mode, &pick.chosen);
+    let mut wanted = replicas::shares(context, memory, mode, &pick.chosen);
+    let over_quota = growth::hold_back(context, &mut wanted);
     remember_moves(context, memory, &due, &pick);
 
     let is_planned_move =
@@ -85,6 +89,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
             || !memory.displaced.is_empty(),
         wants_failover_turn,
         wanted,
+        over_quota,
         stuck,
     }
 }

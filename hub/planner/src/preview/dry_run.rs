@@ -2,11 +2,12 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
 use flotilla_crds::{
-    CronJobRow, Decision, RolloutStatus, Stored, WebApp, WebAppSpec, blocks::StringMap,
+    CronJobRow, Decision, PolicyField, RolloutStatus, Stored, Usage, WebApp, WebAppSpec, blocks::StringMap,
     decision::RolloutProgress,
 };
 use flotilla_proto::{AppId, ChildSet, ClusterName};
@@ -18,8 +19,8 @@ use crate::{
     cron_jobs::{self, CronJobContext},
     decision::{NextDecision, ReconcileCache},
     model::{
-        AppCopies, Assignments, DeliverableSecrets, FleetAvailability, FleetState, LiveRead, MemberState,
-        ReconcileInput, Share,
+        AppCopies, Assignments, DeliverableSecrets, Dependencies, FleetAvailability, FleetState, LiveRead,
+        MemberState, Policy, ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -41,6 +42,12 @@ pub struct PreviewInput<'a> {
     pub revisions: &'a [StoredRevision],
     pub fleet: &'a FleetState,
     pub namespace_labels: Option<&'a StringMap>,
+    /// Every FleetPolicy, sorted by name.
+    pub policies: &'a [Arc<Policy>],
+    /// What the namespace's other apps count for against a quota.
+    pub usage_of_others: Usage,
+    /// `None` if they are not known.
+    pub dependencies: Option<&'a Dependencies>,
     pub now: Timestamp,
 }
 
@@ -80,6 +87,14 @@ pub struct Preview {
     pub warnings: Vec<String>,
     /// The Jobs of the revision's hooks under their base names, in order, for each cluster that has some.
     pub hook_jobs: BTreeMap<ClusterName, Vec<Value>>,
+    /// The fields of the effective spec that come from a policy.
+    pub from_policies: Vec<PolicyField>,
+    /// What the app would count for, if a quota applies.
+    pub usage: Option<Usage>,
+    /// Why a quota would hold back its clusters, its replicas or its revision.
+    pub over_quota: Option<String>,
+    /// The freeze that is in force on each of the app's clusters, whether or not a revision waits for it.
+    pub freezes: BTreeMap<ClusterName, ClusterWait>,
 }
 
 impl PreviewInput<'_> {
@@ -160,6 +175,22 @@ impl PreviewInput<'_> {
                     .collect(),
                 rollout: next.rollout.status.clone(),
                 waits: next.rollout.waits.clone(),
+                from_policies: next
+                    .context
+                    .spec
+                    .map(|valid| valid.effective.fields.clone())
+                    .unwrap_or_default(),
+                usage: next.decision.quota.map(|memory| memory.usage),
+                over_quota: next.quota.why_held().map(|why| why.message.clone()),
+                freezes: members
+                    .iter()
+                    .filter_map(|&(cluster, member)| {
+                        Some((
+                            cluster.clone(),
+                            ClusterWait::frozen(&next.context.policies.freeze_on(&member.labels, self.now)?),
+                        ))
+                    })
+                    .collect(),
                 cron_jobs,
                 warnings,
                 unable,
@@ -217,7 +248,7 @@ impl PreviewInput<'_> {
         render_allowance: Option<usize>,
         report: impl FnOnce(&DryRun) -> Result<T, String>,
     ) -> Result<T, String> {
-        let spec = self.app.spec.as_ref().map_err(|error| format!("cannot read {error}"))?;
+        self.app.spec.as_ref().map_err(|error| format!("cannot read {error}"))?;
         let status =
             self.app.status.as_ref().map_err(|unreadable| format!("cannot read {}", unreadable.error))?;
         let mut cache = ReconcileCache::default();
@@ -226,7 +257,7 @@ impl PreviewInput<'_> {
             let copies = copies::from_status(&input, status, &cache.render_cache);
             let input = ReconcileInput { copies: &copies, ..input };
             let context = cache.context(&input, self.app, status);
-            context.spec?;
+            let spec = context.spec?.spec;
             let next = decide(context).ok();
             let run = next.and_then(|next| Some(DryRun { revision: next.spec_revision?, spec, next }));
             report(&run.ok_or("the planner made no decision")?)
@@ -234,7 +265,17 @@ impl PreviewInput<'_> {
     }
 
     fn with_input<T>(&self, act: impl FnOnce(ReconcileInput) -> T) -> T {
-        let Self { id, app, revisions, fleet, namespace_labels, now } = *self;
+        let Self {
+            id,
+            app,
+            revisions,
+            fleet,
+            namespace_labels,
+            policies,
+            usage_of_others,
+            dependencies,
+            now,
+        } = *self;
         act(ReconcileInput {
             id,
             app: Some(app),
@@ -243,6 +284,9 @@ impl PreviewInput<'_> {
             secrets: &DeliverableSecrets::new(),
             kept_secrets: &[],
             namespace_labels,
+            policies,
+            usage_of_others: Some(usage_of_others),
+            dependencies,
             fleet,
             // Only the leader knows how long a cluster has been in its state, so no failover or failback is foreseen.
             availability: &FleetAvailability::new(Duration::from_secs(30)),

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{Check, WebAppSpec};
-use flotilla_proto::{ClusterName, capability};
+use flotilla_proto::ClusterName;
 
 use crate::{
     format::short_list,
     model::MemberState,
     render::explain_missing_capability,
     revision::{cron_jobs::Scope, hooks::hooks_of},
-    tasks::expand_query,
+    tasks::{expand_query, missing_to_measure},
 };
 
 type Members<'a> = [(&'a ClusterName, &'a MemberState)];
@@ -25,9 +25,7 @@ pub(super) fn unable_to_measure(spec: &WebAppSpec, members: &Members) -> BTreeMa
     let known =
         members.iter().filter(|(_, member)| !checks_of(spec).is_empty() && !member.capabilities.is_empty());
     let explain = |&(cluster, member): &(&ClusterName, &MemberState)| {
-        let missing = [capability::CHECKS, capability::PROMETHEUS]
-            .into_iter()
-            .find(|name| !member.capabilities.contains(*name))?;
+        let missing = missing_to_measure(member)?;
         Some((cluster.clone(), explain_missing_capability(missing).message))
     };
     known.filter_map(explain).collect()

@@ -1,10 +1,12 @@
 //! The warnings about a decision that a preview shows.
 
-use flotilla_crds::WebAppSpec;
+use flotilla_crds::{PolicyField, WebAppSpec, condition::Reason, without_nulls};
+use flotilla_proto::truncate_message;
+use serde_json::json;
 
 use crate::{
     cron_jobs,
-    decision::NextDecision,
+    decision::{AppContext, NextDecision},
     format::{command, short_list},
     placement::data_warning,
     revision::{NumberedRevision, Revision},
@@ -20,8 +22,16 @@ pub(super) fn collect(
 ) -> Vec<String> {
     let (input, placement, number) = (next.context.input, &next.placement, revision.number);
     let (wanted, excluded) = (&placement.selection.wanted, &placement.selection.excluded);
-    let mut warnings: Vec<_> =
-        placement.stall.iter().chain(&placement.deviation).map(|why| why.message.clone()).collect();
+    // An app that a quota keeps off every cluster has nothing wrong with its placement.
+    let stall = placement
+        .stall
+        .iter()
+        .filter(|_| next.quota.holds_size.is_none() || !next.assignments.shares.is_empty());
+    let mut warnings: Vec<_> = stall
+        .chain(&placement.deviation)
+        .chain(next.quota.why_held())
+        .map(|why| why.message.clone())
+        .collect();
 
     // If the app has no cluster at all, the stall says so already.
     if !wanted.is_empty() {
@@ -53,8 +63,36 @@ pub(super) fn collect(
              the variables in its podSpec wrongly; {restart} makes a new one"
         ));
     }
+    warnings.extend(policy_warnings(next));
     warnings.extend(data_warning(spec, next.decision.moves.has_data));
     warnings.extend(cron_jobs::label_warnings(spec, input.fleet, wanted.keys()));
     warnings.extend(spec_warnings(spec, input.fleet, wanted));
     warnings
+}
+
+/// Warns of what a policy or a dependency will do to this edit.
+fn policy_warnings(next: &NextDecision) -> Vec<String> {
+    let AppContext { input, app, spec, .. } = next.context;
+    let (Ok(own), Ok(valid)) = (&app.spec, spec) else { return Vec::new() };
+    let own_rollout = without_nulls(json!(own.rollout));
+    let replaced = valid.effective.fields.iter().filter_map(|PolicyField { path, policy, value, .. }| {
+        let written = own_rollout.get(path.strip_prefix("rollout.")?)?.to_string();
+        (truncate_message(&written) != *value).then(|| {
+            format!("spec.{path} has no effect, because the FleetPolicy {policy} enforces another value")
+        })
+    });
+    let frozen = next.rollout.waits.iter().filter(|(_, wait)| wait.reason == Reason::Frozen);
+    let freeze = frozen.clone().next().map(|(_, wait)| {
+        format!(
+            "the new revision waits on {}, {}",
+            short_list(frozen.map(|(cluster, _)| cluster)),
+            wait.message
+        )
+    });
+    let dependency = input.dependencies.and_then(|dependencies| dependencies.fault(&input.id.name, app));
+    replaced
+        .chain(valid.effective.fault.clone())
+        .chain(freeze)
+        .chain(dependency.map(|why| why.message))
+        .collect()
 }

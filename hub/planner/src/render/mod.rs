@@ -22,6 +22,7 @@ mod renderer;
 mod revision_set;
 mod secret_values;
 mod secrets;
+mod usage;
 mod workload;
 
 pub(crate) use cache::RenderCache;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use flotilla_crds::blocks::StringMap;
+use flotilla_crds::{Usage, blocks::StringMap};
 use flotilla_proto::{ChildSet, Digest, capability};
 
 use super::hooks::HookSummary;
@@ -27,6 +27,8 @@ pub(crate) struct Rendered {
     pub routing: Option<Digest>,
     /// `None` if the revision has no hooks.
     pub hooks: Option<HookSummary>,
+    /// What the children count for against a quota.
+    pub usage: Usage,
 }
 
 impl Rendered {

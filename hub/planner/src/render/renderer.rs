@@ -13,6 +13,7 @@ use super::{
     rendered::{RenderResult, Rendered},
     secret_values::{SecretValue, SecretValues},
     secrets::SecretDelivery,
+    usage,
 };
 use crate::{
     format,
@@ -140,6 +141,7 @@ impl Renderer<'_> {
         let omitted_bytes: usize =
             children.extract_if(.., is_omitted).map(|child| child.to_string().len() + 1).sum();
 
+        let usage = usage::of(&children);
         let children = ChildSet::new(children);
         let (digest, bytes) = (children.digest(), children.json().len());
         let full_bytes = bytes + omitted_bytes + hook_summary.map_or(0, |hooks| hooks.job_bytes);
@@ -159,6 +161,7 @@ impl Renderer<'_> {
             secret_copies,
             routing,
             hooks: hook_summary,
+            usage,
         };
         Ok(Built { rendered, children, hooks })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{Decision, blocks::StringMap};
+use flotilla_crds::{Decision, Usage, blocks::StringMap};
 use flotilla_proto::{ChildSet, ClusterName, Intent, Slot};
 
 use super::{
@@ -91,6 +91,21 @@ impl<'a> RevisionSet<'a> {
     /// Renders with placeholder replica counts, which are valid with or without an autoscaler.
     pub fn render_with_any_counts(&self, cluster: &ClusterName, revision: i64) -> Option<RenderResult> {
         self.render(cluster, any_counts(revision))
+    }
+
+    /// Returns what a revision counts for on a cluster, at the size of `share`. One that cannot be rendered counts for nothing.
+    ///
+    /// The cron jobs that run on a chosen cluster are left out, so that choosing one is never growth.
+    pub fn usage(&self, cluster: &ClusterName, share: Share, revision: i64) -> Usage {
+        let is_autoscaled =
+            |content: &Revision| Share::is_autoscaled(&content.spec, cluster, self.labels_of(cluster));
+        // The share comes from the spec, and this revision may differ from that in having an autoscaler.
+        let share = match (self.get(revision).is_some_and(is_autoscaled), share.max_replicas) {
+            (true, None) => Share { revision, replicas: 1, max_replicas: Some(share.replicas.max(1)) },
+            _ => Share { revision, ..share },
+        };
+        let rendered = self.with_jobs(cluster, share, |_| false, |target| self.renderer.render(target));
+        rendered.and_then(Result::ok).map_or_else(Usage::default, |rendered| rendered.usage)
     }
 
     /// Returns `None` if the revision is missing, cannot be rendered or has no hooks.

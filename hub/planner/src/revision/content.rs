@@ -100,6 +100,7 @@ impl Revision {
             adopt: None,
             rollout: None,
             holds: None,
+            depends_on: None,
             ..spec.clone()
         };
         clear_replica_bounds(&mut spec.autoscaling);
@@ -219,6 +220,7 @@ impl Revision {
             adopt: current.adopt,
             rollout: current.rollout.clone(),
             holds: current.holds.clone(),
+            depends_on: current.depends_on.clone(),
             ..self.spec.clone()
         }
     }

@@ -36,6 +36,8 @@ pub(super) struct ActiveRollout<'a> {
     placed: BTreeMap<&'a ClusterName, Share>,
 
     pub memories: GateMemories,
+    /// The revision that a user has let through the freezes.
+    pub unfrozen: Option<i64>,
     pub tasks: BTreeMap<ClusterName, TaskPlan>,
     /// For the id of a singleton hook: the groups in which a cluster has its revision. It is filled in when first needed.
     pub groups_with_revision: BTreeMap<String, BTreeSet<String>>,
@@ -82,6 +84,7 @@ impl<'a> ActiveRollout<'a> {
             overdue: 0,
             busy: 0,
             memories: GateMemories::default(),
+            unfrozen: None,
             tasks: BTreeMap::new(),
             groups_with_revision: BTreeMap::new(),
             awaits_agents: None,
@@ -111,6 +114,18 @@ impl<'a> ActiveRollout<'a> {
     /// Returns whether the cluster is still waiting for the app's first revision.
     pub fn has_no_revision(&self, cluster: &ClusterName) -> bool {
         self.assignments.revision_of(cluster) == Some(Share::NO_REVISION)
+    }
+
+    /// Returns whether giving a cluster this revision is a release, rather than a rollback or a move. Policies and
+    /// dependencies hold back only releases.
+    pub fn is_new_to(&self, cluster: &ClusterName, revision: i64) -> bool {
+        let is_stable = self.context.stable_revision == Some(revision);
+        let is_rollback = is_stable && self.assignments.revision_of(cluster) > Some(revision);
+        let runs_it = |other| self.assignments.revision_of(other) == Some(revision);
+        let is_move = self.has_no_revision(cluster)
+            && self.assignments.arriving.contains(cluster)
+            && (is_stable || self.assignments.leaving().any(runs_it));
+        !(self.progress.is_return || is_rollback || is_move)
     }
 
     /// Returns whether the cluster's copy has the new revision's children, whichever revision it is assigned.

@@ -4,7 +4,7 @@ use flotilla_crds::{Gate, condition::Reason};
 use flotilla_proto::{ClusterName, truncate_message};
 use jiff::Timestamp;
 
-use crate::model::Explanation;
+use crate::model::{ActiveFreeze, Explanation};
 
 /// A stage gate's answer.
 pub(super) enum Answer {
@@ -60,5 +60,25 @@ impl ClusterWait {
 
     pub(super) fn because(Explanation { reason, message }: Explanation) -> Self {
         Self::new(reason, message)
+    }
+
+    pub(crate) fn frozen(active: &ActiveFreeze) -> Self {
+        let (name, policy, until) = (&active.freeze.name, active.policy, active.until);
+        let reason = active.freeze.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let message =
+            format!("frozen until {until:.0} by the freeze {name} of the FleetPolicy {policy}{reason}");
+        Self { until: Some(until), ..Self::new(Reason::Frozen, message) }
+    }
+
+    /// Returns the gate that holds the cluster back, if that belongs to a policy or a dependency.
+    pub(crate) fn gate(&self) -> Option<Gate> {
+        match self.reason {
+            Reason::Frozen => Some(Gate::Freeze),
+            Reason::AwaitingDependency | Reason::DependencyMissing | Reason::DependencyCycle => {
+                Some(Gate::Dependency)
+            }
+            Reason::OverQuota | Reason::AwaitingQuota | Reason::InvalidPolicy => Some(Gate::Policy),
+            _ => None,
+        }
     }
 }

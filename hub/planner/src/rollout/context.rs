@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{IntOrPercent, Rollout, RolloutStatus, WebAppSpec, WebAppStatus};
+use flotilla_crds::{IntOrPercent, QuotaResource, Rollout, RolloutStatus, WebAppSpec, WebAppStatus};
 use flotilla_proto::{ClusterName, Slot};
 
 use crate::{
-    model::{Assignments, Holds, ReconcileInput, RequeueAt, Restriction, Share},
+    model::{
+        Assignments, Explanation, Holds, NamespacePolicies, ReconcileInput, RequeueAt, Restriction, Share,
+    },
     render::RevisionSet,
 };
 
@@ -16,6 +18,10 @@ pub(crate) struct RolloutContext<'a> {
     /// `spec.rollout`, or its default.
     pub strategy: Rollout,
     pub previous_status: &'a WebAppStatus,
+    pub policies: &'a NamespacePolicies,
+    /// Why the policies cannot be applied in full.
+    pub policy_fault: Option<&'a str>,
+    pub quota_hold: Option<&'a QuotaHold>,
     pub previous: &'a Assignments,
     pub revisions: &'a RevisionSet<'a>,
     pub holds: Holds,
@@ -30,6 +36,12 @@ pub(crate) struct RolloutContext<'a> {
     pub disqualified: &'a BTreeSet<ClusterName>,
     pub unknown_copies: &'a BTreeMap<ClusterName, Slot>,
     pub restriction: Restriction,
+}
+
+/// The spec's revision needs more of these resources than a quota leaves.
+pub(crate) struct QuotaHold {
+    pub resources: Vec<QuotaResource>,
+    pub why: Explanation,
 }
 
 impl RolloutContext<'_> {

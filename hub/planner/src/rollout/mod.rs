@@ -28,7 +28,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use active::ActiveRollout;
 pub use answer::ClusterWait;
-pub(crate) use context::RolloutContext;
+pub(crate) use context::{QuotaHold, RolloutContext};
 use flotilla_crds::{
     Decision, RolloutPhase, RolloutStatus, Stage, State, WebAppSpec, decision::RolloutProgress,
     duration::HumanDuration,
@@ -62,7 +62,7 @@ pub(crate) struct RolloutOutcome {
     pub tasks: Option<BTreeMap<ClusterName, TaskPlan>>,
     /// The clusters that a hook or a check keeps from being Ready.
     pub gate_states: BTreeMap<ClusterName, (State, Explanation)>,
-    /// Why a hook needs the user to act.
+    /// Why a hook, a policy or a dependency needs the user to act.
     pub stall: Option<Explanation>,
 }
 
@@ -88,6 +88,7 @@ pub(crate) fn roll_out(
     let mut rollout =
         ActiveRollout::new(context, &gate_set, decision, assignments, approvals, progress, &stored_timers);
     rollout.memories = memories;
+    rollout.unfrozen = requests::unfreeze(context, &mut decision.releases, rollout.approvals);
     let state = if is_frozen {
         // Nothing is sent while the rollout is frozen, so no deadline may run.
         rollout.unready.clear();
@@ -104,6 +105,7 @@ pub(crate) fn roll_out(
     }
 
     let ActiveRollout { progress, unready, waits, memories, tasks, stall, .. } = rollout;
+    let stall = stall.or_else(|| gates::held_back::stall(&waits));
     let current = [Some(context.revision), context.stable_revision];
     decision.releases.gates = memories.into_stored(current, &decision.releases.were_stable, assignments);
     decision.releases.progress = Some(RolloutProgress { unready: stored_timers, ..progress });

@@ -7,7 +7,7 @@ use super::{
     active::ActiveRollout,
     answer::ClusterWait,
     context::RolloutContext,
-    gates::{ability, before_hooks},
+    gates::{ability, before_hooks, freeze},
 };
 
 impl ActiveRollout<'_> {
@@ -34,7 +34,11 @@ impl ActiveRollout<'_> {
             if assigned == revision {
                 self.assign(&cluster, stable_revision);
             } else if !history.were_stable.contains(&assigned) {
-                self.assign_after_hooks(&cluster, stable_revision);
+                // The stable revision may be newer than the one that this cluster was left with.
+                match freeze::wait_for(self, &cluster, stable_revision) {
+                    Some(wait) => _ = self.waits.insert(cluster, wait),
+                    None => self.assign_after_hooks(&cluster, stable_revision),
+                }
             } else if wanted.contains_key(&cluster) {
                 self.try_update(&cluster, stable_revision, self.context.max_concurrent(None));
             }
@@ -52,7 +56,11 @@ impl ActiveRollout<'_> {
                     .unfinished()
                     .any(|(revision, run, _)| revision != stable_revision && run.cluster == *cluster)
             };
-            if self.has_no_revision(cluster) && !self.runs_before_hooks(cluster) && !is_runner() {
+            if self.has_no_revision(cluster)
+                && !self.runs_before_hooks(cluster)
+                && !is_runner()
+                && freeze::wait_for(self, cluster, stable_revision).is_none()
+            {
                 self.assign_after_hooks(cluster, stable_revision);
             }
         }

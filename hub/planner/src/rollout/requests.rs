@@ -1,11 +1,11 @@
-//! The user's requests to a rollout: which are on offer, and what a retry or a skip changes.
+//! The user's requests to a rollout: which are on offer, and what a retry, a skip or an unfreeze changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
     Gate, Request, SkippedGate, State,
     condition::Reason,
-    decision::{RolloutHistory, RolloutProgress},
+    decision::{RolloutHistory, RolloutProgress, Unfrozen},
 };
 use flotilla_proto::ClusterName;
 
@@ -13,6 +13,7 @@ use super::{
     active::ActiveRollout,
     context::RolloutContext,
     gate_memory::{GateMemories, has_unknown_outcome},
+    gates::freeze,
     state::RolloutState,
 };
 use crate::{
@@ -20,7 +21,8 @@ use crate::{
     revision::hooks::hooks_of,
 };
 
-const ROLLOUT_REQUESTS: [Request; 4] = [Request::Promote, Request::Abort, Request::Retry, Request::Skip];
+const ROLLOUT_REQUESTS: [Request; 5] =
+    [Request::Promote, Request::Abort, Request::Retry, Request::Skip, Request::Unfreeze];
 
 /// Continues the stored rollout, unless the spec has a new revision, or a retry or a skip restarts a failed one.
 pub(super) fn resume_or_start(
@@ -83,6 +85,23 @@ fn retry_or_skip(
     true
 }
 
+/// Returns the revision that a user has let through the freezes, now or earlier.
+pub(super) fn unfreeze(
+    context: &RolloutContext,
+    history: &mut RolloutHistory,
+    approvals: &mut Approvals,
+) -> Option<i64> {
+    // After a rollback, the clusters that wait are those which have yet to get the stable revision.
+    let is_rolled_back =
+        history.failed.iter().any(|failure| failure.revision == context.revision && failure.rolls_back);
+    let revision = context.stable_revision.filter(|_| is_rolled_back).unwrap_or(context.revision);
+    if let Some(reason) = approvals.consume_unfreeze() {
+        history.unfrozen = Some(Unfrozen { revision, reason });
+    }
+    history.unfrozen.take_if(|unfrozen| ![revision, context.revision].contains(&unfrozen.revision));
+    history.unfrozen.as_ref().map(|unfrozen| unfrozen.revision)
+}
+
 fn gates_in_spec<'a>(context: &'a RolloutContext) -> impl Iterator<Item = SkippedGate> + 'a {
     let checks = context.strategy.checks.iter().flatten().map(|check| SkippedGate::Check(check.name.clone()));
     hooks_of(context.spec).map(|hook| SkippedGate::Hook(hook.name.into())).chain(checks)
@@ -109,6 +128,13 @@ pub(super) fn offer(
         offered.push(Request::Retry);
     }
     offered.extend(gates_in_spec(rollout.context).next().map(|_| Request::Skip));
+    // A revision can be let through before it has reached a frozen cluster's stage.
+    let RolloutContext { revision, wanted, .. } = *rollout.context;
+    let will_wait =
+        |cluster| !rollout.is_updated(cluster) && freeze::wait_for(rollout, cluster, revision).is_some();
+    let is_frozen = rollout.waits.values().any(|wait| wait.reason == Reason::Frozen)
+        || (matches!(state, RolloutState::Progressing { .. }) && wanted.keys().any(will_wait));
+    offered.extend(is_frozen.then_some(Request::Unfreeze));
     for request in ROLLOUT_REQUESTS {
         if offered.contains(&request) {
             rollout.approvals.offer(request)

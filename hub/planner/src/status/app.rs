@@ -62,6 +62,9 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     if let Ok(spec) = &next.context.app.spec {
         status.replicas_per_cluster = spec.replicas.unwrap_or(1);
     }
+    if let Ok(valid) = next.context.spec {
+        status.from_policies.clone_from(&valid.effective.fields);
+    }
     status.columns = Some(Columns {
         clusters: format!("{}/{}", summary.ready, summary.clusters),
         replicas: format!("{}/{}", status.ready_replicas, status.replicas),

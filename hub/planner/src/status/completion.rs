@@ -31,10 +31,10 @@ pub fn rollout_completion(spec: &WebAppSpec, status: &WebAppStatus) -> RolloutCo
     // Scaling, and returning to the stable revision, both happen while the rollout's phase is Complete.
     let rows: Vec<_> = status.all_rows().into_iter().filter(|row| row.state != State::Leaving).collect();
     let failed: Vec<_> = rows.iter().filter(|row| row.state == State::Failed).collect();
-    let max_failures = spec
-        .rollout
-        .as_ref()
-        .and_then(|rollout| rollout.max_failures)
+    let from_policy = status.from_policies.iter().find(|field| field.path == "rollout.maxFailures");
+    let max_failures = from_policy
+        .and_then(|field| serde_json::from_str(&field.value).ok())
+        .or_else(|| spec.rollout.as_ref()?.max_failures)
         .map_or(0, |limit| limit.of(rows.len()));
     if let Some(row) = failed.first().filter(|_| failed.len() > max_failures) {
         return RolloutCompletion::Failed(format!(

@@ -61,12 +61,17 @@ pub(super) fn build(next: &NextDecision, rows: &[ClusterRow], summary: &Summary)
     conditions.extend(
         secrets::undelivered(next, rows).map(|why| condition(&builder, Type::SecretsDelivered, false, &why)),
     );
+    let fault = input.dependencies.and_then(|dependencies| dependencies.fault(&input.id.name, app));
+    conditions.extend(fault.map(|why| condition(&builder, Type::DependenciesFound, false, &why)));
     conditions
 }
 
 fn readiness(next: &NextDecision, rows: &[ClusterRow], summary: &Summary) -> Readiness {
     if let Some(stall) = &next.stall {
         return Readiness::Stalled(stall.clone());
+    }
+    if let Some(why) = &next.quota.holds_size {
+        return Readiness::Reconciling(why.clone());
     }
     if next.placement.awaits_agents {
         let message = "waiting for the agents to connect, since some may hold the app already";
@@ -87,8 +92,8 @@ fn worst_blocking_row<'a>(
     rows: &'a [ClusterRow],
     summary: &Summary,
 ) -> Option<&'a ClusterRow> {
-    let AppContext { input, app, .. } = next.context;
-    let max_unreachable = app.spec.as_ref().ok().and_then(|spec| spec.placement.as_ref()?.max_unreachable);
+    let AppContext { input, spec, .. } = next.context;
+    let max_unreachable = spec.ok().and_then(|valid| valid.spec.placement.as_ref()?.max_unreachable);
     let max_unreachable =
         max_unreachable.map_or(0, |limit| limit.of(summary.clusters.unsigned_abs() as usize));
     let tolerates_unreachable =
@@ -129,6 +134,10 @@ fn rollout_readiness(rollout: &RolloutStatus, has_blocking_row: bool) -> Option<
         (_, Some(Gate::Hold)) => Reason::ChangeHeld,
         (_, Some(Gate::Hook)) => Reason::AwaitingHook,
         (_, Some(Gate::Check)) => Reason::AwaitingCheck,
+        (_, Some(Gate::Freeze)) => Reason::Frozen,
+        (_, Some(Gate::Dependency)) => Reason::AwaitingDependency,
+        // Any other cause at this gate is a stall.
+        (_, Some(Gate::Policy)) => Reason::AwaitingQuota,
         (_, Some(Gate::Clusters | Gate::Reachability) | None) if has_blocking_row => return None,
         (_, Some(Gate::Clusters | Gate::Reachability) | None) => Reason::Progressing,
     };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flotilla_crds::{
     CronJobRow, CronJobState, RolloutPhase, WebAppStatus,
     condition::{self, Reason, Type},
+    decision::Unfrozen,
 };
 use flotilla_proto::truncate_message;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -25,14 +26,16 @@ pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: b
         Reason::Soaking,
         Reason::AwaitingHook,
         Reason::AwaitingCheck,
+        Reason::AwaitingDependency,
+        Reason::AwaitingQuota,
         Reason::RolledBack,
     ];
     // An outage is announced once for the whole fleet, not for each app.
     ignored.extend(is_outage.then_some(Reason::ClustersUnreachable));
-    let of_conditions = [Type::SecretsDelivered, Type::Placed, Type::Ready]
+    let of_conditions = [Type::SecretsDelivered, Type::DependenciesFound, Type::Placed, Type::Ready]
         .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
-    let of_decision =
-        [failing_over, gate_skipped, placed, stage_reached, rolled_back].map(|event| event(previous, next));
+    let of_decision = [failing_over, gate_skipped, unfrozen, placed, stage_reached, rolled_back]
+        .map(|event| event(previous, next));
     of_decision
         .into_iter()
         .chain(of_conditions)
@@ -105,6 +108,14 @@ fn gate_skipped(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
         Reason::GateSkipped.as_ref(),
         format!("A user skipped {gate} for revision {revision}"),
     ))
+}
+
+fn unfrozen(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let is_new = next.handled.unfreeze != previous.handled.unfreeze;
+    let Unfrozen { revision, reason } =
+        next.decision.as_ref()?.releases.unfrozen.as_ref().filter(|_| is_new)?;
+    let note = format!("A user let revision {revision} through the freezes: {reason}");
+    Some(Event::warning(Reason::Unfrozen.as_ref(), note))
 }
 
 fn failing_over(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {

@@ -64,6 +64,15 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         set(&mut row, State::Pending, why.reason, why.message);
         rows.push(row);
     }
+    if let Some(why) = &next.quota.holds_size {
+        for cluster in
+            next.placement.selection.over_quota.iter().filter(|cluster| !assignments.is_leaving(cluster))
+        {
+            let mut row = blank_row(cluster, None);
+            set(&mut row, State::Pending, why.reason, &why.message);
+            rows.push(row);
+        }
+    }
     let rank = |row: &ClusterRow| (row.state, row.reason.is_empty(), row.notes.is_empty());
     rows.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
     rows

@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 
 use flotilla_crds::{Check, blocks::StringMap, duration::HumanDuration};
-use flotilla_proto::{CheckReport, CheckTask, ClusterName, Digest};
+use flotilla_proto::{CheckReport, CheckTask, ClusterName, Digest, capability};
 use serde_json::json;
 
 use super::{check_result::CheckResult, query};
-use crate::{model::AppCopy, revision::variables};
+use crate::{
+    model::{AppCopy, MemberState},
+    revision::variables,
+};
 
 const DEFAULT_DELAY_SECONDS: u64 = 60;
 const DEFAULT_INTERVAL_SECONDS: u64 = 30;
 const DEFAULT_FAILURE_LIMIT: u8 = 2;
-const MAX_CHECKS: usize = 16;
+pub(crate) const MAX_CHECKS: usize = 16;
 const MAX_NAME_BYTES: usize = 63;
 
 pub(crate) struct CheckAttempt<'a> {
@@ -56,6 +59,11 @@ impl<'a> CheckAttempt<'a> {
             Err(error) => CheckResult::unavailable(error),
         }
     }
+}
+
+/// Returns a capability that measuring a check needs, and that the member's agent lacks.
+pub(crate) fn missing_to_measure(member: &MemberState) -> Option<&'static str> {
+    [capability::CHECKS, capability::PROMETHEUS].into_iter().find(|name| !member.capabilities.contains(*name))
 }
 
 /// Returns an error that starts with a path below the list. It repeats the CRD's rules, because the checks of

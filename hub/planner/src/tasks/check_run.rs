@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{Check, CheckRequest, CheckRow, CheckRun, CheckState, WebAppSpec};
-use flotilla_proto::{ClusterName, QueryTask, capability, truncate_message};
+use flotilla_proto::{ClusterName, QueryTask, truncate_message};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 use super::{
-    check::{CheckAttempt, validate},
+    check::{CheckAttempt, missing_to_measure, validate},
     check_result::CheckResult,
     plan::TaskPlan,
 };
@@ -57,9 +57,7 @@ pub(crate) fn plan(
         tasks.entry(cluster.clone()).or_default().queries =
             queries.map(|task| QueryTask { id: task.id, query: task.query }).collect();
 
-        let lacks = [capability::CHECKS, capability::PROMETHEUS]
-            .into_iter()
-            .find(|name| !member.capabilities.contains(*name));
+        let lacks = missing_to_measure(member);
         for attempt in &attempts {
             let reading = match (input.live_copy(cluster), lacks) {
                 (None, _) => CheckResult::unavailable("the cluster is not connected".into()),

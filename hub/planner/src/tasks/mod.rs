@@ -10,6 +10,7 @@ mod plan;
 mod query;
 
 pub(crate) use check::{CheckAttempt, validate as validate_checks};
+pub(crate) use check::{MAX_CHECKS, missing_to_measure};
 pub(crate) use check_run::plan as plan_check_run;
 pub(crate) use hook::{HookAttempt, PlannedHook};
 pub(crate) use plan::{MAX_BYTES_WITH_HOOKS, PlannedHooks, TaskPlan};

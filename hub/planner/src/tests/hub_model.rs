@@ -8,7 +8,7 @@ use std::{
 };
 
 use flotilla_crds::{
-    FINALIZER, Request, RolloutStatus, Stored, WebApp, WebAppStatus, blocks::StringMap, condition,
+    FINALIZER, Request, RolloutStatus, Stored, Usage, WebApp, WebAppStatus, blocks::StringMap, condition,
 };
 use flotilla_proto::{
     Action, AgentReason, AppId, Cause, ChildSet, ClusterName, CopyDetails, Health, Instruction, Intent,
@@ -22,9 +22,9 @@ use super::{invariants, task_model::TaskModel};
 use crate::{
     AppCopies, AppPlan, ConnectionHistory,
     ConnectionState::{self, Connected, Reconnecting},
-    DeferrableWrite, DeliverableSecrets, FleetAvailability, FleetState, KeptSecret, LiveRead, MemberState,
-    NeedsLiveRead, ReconcileCache, ReconcileInput, RequiredWrite, StoredRevision, Tombstone,
-    UnreachableCause,
+    DeferrableWrite, DeliverableSecrets, Dependencies, DependencyState, FleetAvailability, FleetState,
+    KeptSecret, LiveRead, MemberState, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, RequiredWrite,
+    StoredRevision, Tombstone, UnreachableCause,
     preview::{Preview, PreviewInput},
     reconcile_in_slices,
 };
@@ -43,6 +43,10 @@ pub struct HubModel {
     pub fleet: FleetState,
     pub availability: FleetAvailability,
     pub namespace_labels: Option<StringMap>,
+    pub policies: Vec<Arc<Policy>>,
+    pub usage_of_others: Option<Usage>,
+    /// The other apps of the namespace, by name.
+    pub neighbours: BTreeMap<String, DependencyState>,
     pub has_failover_turn: bool,
     pub copies: AppCopies,
     pub last_committed: Option<Stamp>,
@@ -130,6 +134,9 @@ impl HubModel {
             fleet,
             availability,
             namespace_labels: Some([].into()),
+            policies: Vec::new(),
+            usage_of_others: Some(Usage::default()),
+            neighbours: BTreeMap::new(),
             has_failover_turn: true,
             capacity: BTreeMap::new(),
             images: BTreeMap::new(),
@@ -308,6 +315,13 @@ impl HubModel {
         self.random_counter += 1;
         self.now += SignedDuration::from_millis(1);
         let cache = self.cache.clone();
+        let find = |name: &str| match &self.app {
+            Some(app) if name == &*self.id.name => {
+                Some(DependencyState { app: Arc::new(app.clone()), copies: None })
+            }
+            _ => self.neighbours.get(name).cloned(),
+        };
+        let dependencies = self.app.as_ref().map(|app| Dependencies::collect(app, find));
         let mut input = ReconcileInput {
             id: &self.id,
             app: self.app.as_ref(),
@@ -316,6 +330,9 @@ impl HubModel {
             secrets: &self.secrets,
             kept_secrets: &self.kept_secrets,
             namespace_labels: self.namespace_labels.as_ref(),
+            policies: &self.policies,
+            usage_of_others: self.usage_of_others,
+            dependencies: dependencies.as_ref(),
             fleet: &self.fleet,
             availability: &self.availability,
             has_failover_turn: self.has_failover_turn,
@@ -352,7 +369,17 @@ impl HubModel {
     pub fn preview_input(&self) -> PreviewInput<'_> {
         let Self { id, revisions, fleet, now, .. } = self;
         let (app, namespace_labels) = (self.app.as_ref().unwrap(), self.namespace_labels.as_ref());
-        PreviewInput { id, app, revisions, fleet, namespace_labels, now: *now }
+        PreviewInput {
+            id,
+            app,
+            revisions,
+            fleet,
+            namespace_labels,
+            policies: &self.policies,
+            usage_of_others: self.usage_of_others.unwrap_or_default(),
+            dependencies: None,
+            now: *now,
+        }
     }
 
     /// Plans once, checks the invariants and carries the plan out. Returns whether it wrote or sent anything.

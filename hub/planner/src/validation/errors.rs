@@ -100,6 +100,16 @@ fn check_placement(spec: &WebAppSpec, placement: &Placement) -> Result<(), &'sta
             );
         }
     }
+    if placement.split.is_some() && sets_replica_counts(spec) {
+        return Err(
+            "spec.placement.split sets the replica counts, so neither the spec nor an override may set replicas, and no override may switch or bound autoscaling",
+        );
+    }
+    Ok(())
+}
+
+/// Returns whether the spec says how many replicas some cluster has, which a split would contradict.
+pub(crate) fn sets_replica_counts(spec: &WebAppSpec) -> bool {
     let sets_counts = |entry: &Override| {
         entry.replicas.is_some()
             || entry.autoscaling.as_ref().is_some_and(|autoscaling| {
@@ -107,14 +117,7 @@ fn check_placement(spec: &WebAppSpec, placement: &Placement) -> Result<(), &'sta
                     || autoscaling.min_replicas.or(autoscaling.max_replicas).is_some()
             })
     };
-    if placement.split.is_some()
-        && (spec.replicas.is_some() || spec.overrides.iter().flatten().any(sets_counts))
-    {
-        return Err(
-            "spec.placement.split sets the replica counts, so neither the spec nor an override may set replicas, and no override may switch or bound autoscaling",
-        );
-    }
-    Ok(())
+    spec.replicas.is_some() || spec.overrides.iter().flatten().any(sets_counts)
 }
 
 /// Checks every `podSpec` in the spec itself, or in one override.

@@ -6,5 +6,5 @@ mod variables;
 mod warnings;
 
 pub use env_order::env_references;
-pub(crate) use errors::check_spec;
+pub(crate) use errors::{check_spec, sets_replica_counts};
 pub(crate) use warnings::{removal_warnings, spec_warnings};

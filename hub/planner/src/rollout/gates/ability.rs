@@ -12,7 +12,7 @@ use crate::{
     model::{ConnectionState, Explanation, MemberState},
     render::explain_missing_capability,
     rollout::{active::ActiveRollout, answer::ClusterWait, update_state::ClusterUpdate},
-    tasks::MAX_BYTES_WITH_HOOKS,
+    tasks::{MAX_BYTES_WITH_HOOKS, missing_to_measure},
 };
 
 pub(super) fn check(rollout: &ActiveRollout, update: &ClusterUpdate) -> Option<ClusterWait> {
@@ -79,8 +79,7 @@ pub(in crate::rollout) fn missing_for_checks(
     {
         return None;
     }
-    let needed = [Some(capability::CHECKS), rollout.needs_verification().then_some(capability::PROMETHEUS)];
-    needed.into_iter().flatten().find(|name| !member.capabilities.contains(*name))
+    missing_to_measure(member).filter(|&name| name != capability::PROMETHEUS || rollout.needs_verification())
 }
 
 fn keeps_what_it_runs(capability: &str) -> Explanation {

@@ -14,11 +14,15 @@ pub(super) mod approval;
 pub(super) mod before_hooks;
 mod concurrency;
 mod connection;
+mod dependency;
 mod earlier_stages;
 mod failures;
+pub(super) mod freeze;
 mod health;
+pub(super) mod held_back;
 mod hold;
 mod pause;
+mod policy;
 mod scheduled;
 pub(super) mod soak;
 pub(super) mod some_ready;
@@ -50,6 +54,10 @@ pub(super) const BEFORE_CLUSTER: &[ClusterGate] = &[
     pause::check_cluster,
     connection::check,
     ability::check,
+    policy::check_validity,
+    policy::check_quota,
+    freeze::check,
+    dependency::check,
     hold::check,
     window::check,
     concurrency::check,
@@ -62,6 +70,7 @@ pub(super) const AFTER_STAGE: &[StageGate] = &[
     health::check,
     before_hooks::check_stage,
     verification::check,
+    held_back::check,
     scheduled::check,
     some_ready::check,
     soak::check,

@@ -1,0 +1,154 @@
+//! Applies a namespace's quota to the next decision. It holds back growth, and removes nothing.
+//!
+//! The app is placed as its spec asks. If that would grow past the quota, it is placed again at the size that it has.
+//! If its new revision alone would still do so, a gate keeps that revision off the clusters where it needs more.
+
+use flotilla_crds::{QuotaResource, Usage, condition::Reason, decision::QuotaMemory};
+use flotilla_proto::ClusterName;
+
+use super::{context::ValidSpec, next::NextDecision};
+use crate::{
+    model::{Assignments, Explanation, QuotaClaim, Share, exceeded},
+    rollout::QuotaHold,
+};
+
+#[derive(Default)]
+pub(crate) struct QuotaOutcome {
+    /// Why the app has fewer clusters or replicas than its spec asks for.
+    pub holds_size: Option<Explanation>,
+    pub holds_revision: Option<QuotaHold>,
+    pub claim: Option<QuotaClaim>,
+    /// What the app will use once its rollout has finished. `None` if that is held back, or the spec is invalid.
+    reserved: Option<Usage>,
+    /// The replicas of the clusters that the placement chose, or `None` if the spec is invalid.
+    max_replicas: Option<i32>,
+}
+
+impl QuotaOutcome {
+    pub fn why_held(&self) -> Option<&Explanation> {
+        self.holds_size.as_ref().or(self.holds_revision.as_ref().map(|hold| &hold.why))
+    }
+}
+
+impl NextDecision<'_> {
+    /// Chooses the clusters and their replica counts, within any quota. `revision` is the spec's.
+    pub fn place_within_quota(&mut self, spec: ValidSpec, revision: i64) {
+        let (input, policies) = (self.context.input, self.context.policies);
+        if !policies.has_quota() {
+            return self.place(spec, None);
+        }
+        let (admitted, before) = (self.admitted(), (self.decision.clone(), self.approvals.clone()));
+        let over = |requested| exceeded(policies, input.usage_of_others, admitted.usage, requested);
+        self.place(spec, None);
+        let mut requested = self.usage_with(Some(revision));
+
+        if let Some(&resource) = over(requested).first() {
+            let (why, in_full) =
+                (self.explain(resource, requested), std::mem::take(&mut self.placement.selection.wanted));
+            (self.decision, self.approvals) = before;
+            self.assignments = self.previous.clone();
+            self.place(spec, Some(admitted.max_replicas));
+            requested = self.usage_with(Some(revision));
+
+            let resources = over(requested);
+            self.quota.holds_revision =
+                Some(QuotaHold { resources, why: why.clone() }).filter(|hold| !hold.resources.is_empty());
+            self.quota.holds_size = (self.placement.selection.wanted != in_full).then_some(why);
+            // An app that has no cluster yet lacks one because of the quota, and not because of its placement.
+            if self.quota.holds_size.is_some() && self.assignments.shares.is_empty() {
+                self.stall = None;
+            }
+        }
+        self.quota.reserved = self.quota.holds_revision.is_none().then_some(requested);
+        self.quota.max_replicas = Some(most_replicas(self.placement.selection.wanted.values()));
+    }
+
+    /// Stores what the app counts for. The rollout must have taken its step.
+    pub fn record_usage(&mut self) {
+        let policies = self.context.policies;
+        if !policies.has_quota() {
+            return self.decision.quota = None;
+        }
+        let admitted = self.admitted();
+        let usage = match self.context.spec {
+            Ok(_) => self.quota.reserved.unwrap_or_else(|| self.usage_with(None)),
+            Err(_) => admitted.usage,
+        };
+        // An app that has lost its clusters for a moment, as to a typo, may have its replicas back.
+        let max_replicas =
+            self.quota.max_replicas.filter(|_| self.assignments.awaiting_approval().next().is_none());
+        let max_replicas =
+            max_replicas.unwrap_or(admitted.max_replicas.max(self.quota.max_replicas.unwrap_or(0)));
+        self.decision.quota = Some(QuotaMemory { usage, max_replicas });
+
+        let is_held = self.quota.why_held().is_some();
+        self.quota.claim =
+            Some(QuotaClaim { usage, is_held, admitted: admitted.usage, policies: policies.clone() });
+        let needs_user = |why: &Explanation| why.reason == Reason::OverQuota;
+        self.stall = self.stall.take().or(self.quota.holds_size.clone().filter(needs_user));
+    }
+
+    /// Returns what the app had been given before this decision. When a quota is new, that is all that it runs.
+    fn admitted(&self) -> QuotaMemory {
+        let stored = self.context.previous.decision.as_ref().and_then(|decision| decision.quota);
+        stored.unwrap_or_else(|| QuotaMemory {
+            usage: self.sum(counted(&self.previous), None),
+            max_replicas: most_replicas(counted(&self.previous).map(|(_, share)| share)),
+        })
+    }
+
+    /// Returns what the chosen clusters use, each with the larger of the revision that it has and `coming`.
+    fn usage_with(&self, coming: Option<i64>) -> Usage {
+        // A share may be above its wanted size for the length of a move, which does not count.
+        let wanted = &self.placement.selection.wanted;
+        let settled = |(cluster, share): (_, &Share)| {
+            (cluster, Share { revision: share.revision, ..*wanted.get(cluster).unwrap_or(share) })
+        };
+        let shares: Vec<_> = counted(&self.assignments).map(settled).collect();
+        self.sum(shares.iter().map(|(cluster, share)| (*cluster, share)), coming)
+    }
+
+    fn sum<'s>(
+        &self,
+        shares: impl Iterator<Item = (&'s ClusterName, &'s Share)>,
+        coming: Option<i64>,
+    ) -> Usage {
+        let on_cluster = |(cluster, &share): (_, &Share)| {
+            let assigned = Some(share.revision).filter(|&number| number != Share::NO_REVISION);
+            let revisions = assigned.or(self.stable_revision).into_iter().chain(coming);
+            revisions
+                .map(|number| self.revisions.usage(cluster, share, number))
+                .fold(Usage::default(), Usage::max)
+        };
+        let mut shares = shares.peekable();
+        Usage { apps: shares.peek().is_some().into(), ..shares.map(on_cluster).sum() }
+    }
+
+    fn explain(&self, resource: QuotaResource, requested: Usage) -> Explanation {
+        let (input, limit) = (self.context.input, self.context.policies.limit(resource));
+        let Some((others, (limit, policy))) = input.usage_of_others.zip(limit) else {
+            return Explanation::new(
+                Reason::AwaitingQuota,
+                "its growth waits until the namespace's other apps are counted",
+            );
+        };
+        let [total, limit] = [(others + requested).of(resource), limit].map(|amount| resource.format(amount));
+        let message = format!(
+            "its growth would take {resource} in the namespace {} to {total}, over the quota of {limit} in the \
+             FleetPolicy {policy}; ask for less here or in another app, or have the quota raised",
+            input.id.namespace
+        );
+        Explanation::new(Reason::OverQuota, message)
+    }
+}
+
+/// A copy that waits only for its replacement does not count, so that a quota never stands in the way of a move.
+fn counted(assignments: &Assignments) -> impl Iterator<Item = (&ClusterName, &Share)> {
+    let held =
+        assignments.awaiting_approval().filter_map(|cluster| assignments.shares.get_key_value(cluster));
+    assignments.staying().chain(held)
+}
+
+fn most_replicas<'a>(shares: impl Iterator<Item = &'a Share>) -> i32 {
+    shares.map(|share| share.most_replicas()).fold(0, i32::saturating_add)
+}
