@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use flotilla_crds::{MemberCluster, Stored, WebApp};
+use flotilla_crds::{FleetPolicy, MemberCluster, Stored, WebApp};
 use flotilla_daemon::watch::WatchEvent;
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
@@ -23,6 +23,7 @@ pub struct HubApiServer {
     pub revisions: ObjectStore<ControllerRevision>,
     pub tombstones: ObjectStore<ConfigMap>,
     pub members: ObjectStore<Stored<MemberCluster>>,
+    pub policies: ObjectStore<Stored<FleetPolicy>>,
     /// The Secrets that are labelled for delivery.
     pub source_secrets: ObjectStore<Secret>,
     pub kept_secrets: ObjectStore<Secret>,

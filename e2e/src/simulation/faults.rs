@@ -136,6 +136,9 @@ impl SimulatedFleet {
         for member in source.members.objects.values().cloned() {
             api_server.members.put(Stored { status: Ok(Default::default()), ..member });
         }
+        for policy in source.policies.objects.values().cloned() {
+            api_server.policies.put(policy);
+        }
         for secret in source.source_secrets.objects.values().cloned() {
             api_server.source_secrets.put(secret);
         }

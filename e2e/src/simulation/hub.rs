@@ -46,16 +46,18 @@ pub enum HubWatch {
     Members,
     SourceSecrets,
     KeptSecrets,
+    Policies,
 }
 
 impl HubWatch {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Apps,
         Self::Revisions,
         Self::Tombstones,
         Self::Members,
         Self::SourceSecrets,
         Self::KeptSecrets,
+        Self::Policies,
     ];
 }
 
@@ -157,6 +159,9 @@ impl SimulatedHub {
                 let event = api_server.kept_secrets.next_event(position, read);
                 event.map(|event| state.observe_kept_secrets(event))
             }
+            HubWatch::Policies => {
+                api_server.policies.next_event(position, identity).map(|event| state.observe_policies(event))
+            }
         });
         delivered.is_some()
     }
@@ -171,6 +176,7 @@ impl SimulatedHub {
             HubWatch::Members => state.observe_members(WatchEvent::Broken, self.now()),
             HubWatch::SourceSecrets => state.observe_deliverable_secrets(WatchEvent::Broken),
             HubWatch::KeptSecrets => state.observe_kept_secrets(WatchEvent::Broken),
+            HubWatch::Policies => state.observe_policies(WatchEvent::Broken),
         });
     }
 
