@@ -63,12 +63,14 @@ pub fn cli(sandbox: &Sandbox, cluster: &Cluster) -> Result<Command> {
 
 pub fn install_crds(sandbox: &Sandbox, cluster: &Cluster) -> Result<()> {
     cluster.kubectl_with(&["apply"], &sandbox::run(cli(sandbox, cluster)?.arg("crds"))?)?;
-    ["webapps", "memberclusters", "logrequests", "execrequests"].into_iter().try_for_each(|plural| {
-        let path = format!("/apis/flotilla.dev/v1alpha1/{plural}");
-        crate::wait::until("the CRDs", || {
-            cluster.request("GET", &path, None)?.map(drop).context("not served yet")
-        })
-    })
+    ["webapps", "memberclusters", "fleetpolicies", "logrequests", "execrequests"].into_iter().try_for_each(
+        |plural| {
+            let path = format!("/apis/flotilla.dev/v1alpha1/{plural}");
+            crate::wait::until("the CRDs", || {
+                cluster.request("GET", &path, None)?.map(drop).context("not served yet")
+            })
+        },
+    )
 }
 
 /// A hub or an agent that can be stopped and started again. It has exactly the RBAC roles that its chart
