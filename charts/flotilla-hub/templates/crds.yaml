@@ -7447,7 +7447,7 @@ spec:
             size(self.metadata.name) <= 63 &&
             self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
         - message: spec.dependsOn cannot name the app itself
-          rule: self.spec.?dependsOn.orValue([]).all(other, other.name != self.metadata.name)
+          rule: "!has(self.spec.dependsOn) || self.spec.dependsOn.all(other, other.name != self.metadata.name)"
     served: true
     storage: true
     subresources:
