@@ -3,6 +3,8 @@
 //! The app is placed as its spec asks. If that would grow past the quota, it is placed again at the size that it has.
 //! If its new revision alone would still do so, a gate keeps that revision off the clusters where it needs more.
 
+use std::collections::BTreeMap;
+
 use flotilla_crds::{QuotaResource, Usage, condition::Reason, decision::QuotaMemory};
 use flotilla_proto::ClusterName;
 
@@ -53,7 +55,10 @@ impl NextDecision<'_> {
             let resources = over(requested);
             self.quota.holds_revision =
                 Some(QuotaHold { resources, why: why.clone() }).filter(|hold| !hold.resources.is_empty());
-            self.quota.holds_size = (self.placement.selection.wanted != in_full).then_some(why);
+            let selection = &mut self.placement.selection;
+            // A split would have given some of these no replicas anyway.
+            selection.over_quota.retain(|cluster| in_full.contains_key(cluster));
+            self.quota.holds_size = (selection.wanted != in_full).then_some(why);
             // An app that has no cluster yet lacks one because of the quota, and not because of its placement.
             if self.quota.holds_size.is_some() && self.assignments.shares.is_empty() {
                 self.stall = None;
@@ -92,36 +97,43 @@ impl NextDecision<'_> {
     fn admitted(&self) -> QuotaMemory {
         let stored = self.context.previous.decision.as_ref().and_then(|decision| decision.quota);
         stored.unwrap_or_else(|| QuotaMemory {
-            usage: self.sum(counted(&self.previous), None),
+            usage: self.sum(&self.previous, &BTreeMap::new(), None),
             max_replicas: most_replicas(counted(&self.previous).map(|(_, share)| share)),
         })
     }
 
     /// Returns what the chosen clusters use, each with the larger of the revision that it has and `coming`.
     fn usage_with(&self, coming: Option<i64>) -> Usage {
-        // A share may be above its wanted size for the length of a move, which does not count.
-        let wanted = &self.placement.selection.wanted;
-        let settled = |(cluster, share): (_, &Share)| {
-            (cluster, Share { revision: share.revision, ..*wanted.get(cluster).unwrap_or(share) })
-        };
-        let shares: Vec<_> = counted(&self.assignments).map(settled).collect();
-        self.sum(shares.iter().map(|(cluster, share)| (*cluster, share)), coming)
+        self.sum(&self.assignments, &self.placement.selection.wanted, coming)
     }
 
-    fn sum<'s>(
+    fn sum(
         &self,
-        shares: impl Iterator<Item = (&'s ClusterName, &'s Share)>,
+        assignments: &Assignments,
+        wanted: &BTreeMap<ClusterName, Share>,
         coming: Option<i64>,
     ) -> Usage {
-        let on_cluster = |(cluster, &share): (_, &Share)| {
+        let on_cluster = |(cluster, share): (&ClusterName, &Share)| {
+            // A share may be above its wanted size for the length of a move, which does not count.
+            let settled = wanted.get(cluster).unwrap_or(share);
+            let with = |revision| self.revisions.usage(cluster, revision, settled.most_replicas());
             let assigned = Some(share.revision).filter(|&number| number != Share::NO_REVISION);
+            // A cluster keeps its size until it has a revision that agrees with the spec about autoscaling.
+            let kept = assigned
+                .filter(|&revision| {
+                    self.revisions.is_autoscaled(cluster, revision) != settled.max_replicas.is_some()
+                })
+                .zip(self.previous.shares.get(cluster))
+                .map(|(revision, previous)| {
+                    self.revisions.usage(cluster, revision, previous.most_replicas())
+                });
             let revisions = assigned.or(self.stable_revision).into_iter().chain(coming);
-            revisions
-                .map(|number| self.revisions.usage(cluster, share, number))
-                .fold(Usage::default(), Usage::max)
+            revisions.map(with).chain(kept).fold(Usage::default(), Usage::max)
         };
-        let mut shares = shares.peekable();
-        Usage { apps: shares.peek().is_some().into(), ..shares.map(on_cluster).sum() }
+        Usage {
+            apps: counted(assignments).next().is_some().into(),
+            ..counted(assignments).map(on_cluster).sum()
+        }
     }
 
     fn explain(&self, resource: QuotaResource, requested: Usage) -> Explanation {

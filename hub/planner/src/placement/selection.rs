@@ -57,8 +57,9 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         due.from.clear();
         pick = pick::pick(context, memory, &due, mode);
     }
+    let over_quota = growth::limit_clusters(context, &mut pick.chosen);
     let mut wanted = replicas::shares(context, memory, mode, &pick.chosen);
-    let over_quota = growth::hold_back(context, &mut wanted);
+    growth::limit_shares(context, &mut wanted);
     remember_moves(context, memory, &due, &pick);
 
     let is_planned_move =
@@ -68,7 +69,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         Some(_) => is_planned_move || memory.room.contains_key(*cluster),
         None => false,
     };
-    let shortfall = context.count().unwrap_or(0).saturating_sub(pick.chosen.len());
+    let shortfall = context.count().unwrap_or(0).saturating_sub(pick.chosen.len() + over_quota.len());
     // A cluster that passes the filter has no rank only if it is disconnected.
     let is_disconnected = |cluster: &&ClusterName| {
         !context.exclusions.contains_key(cluster) && !pick.ranks.contains_key(cluster)

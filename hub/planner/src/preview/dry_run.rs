@@ -20,7 +20,7 @@ use crate::{
     decision::{NextDecision, ReconcileCache},
     model::{
         AppCopies, Assignments, DeliverableSecrets, Dependencies, FleetAvailability, FleetState, LiveRead,
-        MemberState, Policy, ReconcileInput, Share,
+        MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -202,8 +202,10 @@ impl PreviewInput<'_> {
     /// Returns the warnings for `kubectl apply`, or an error if the spec cannot be rendered for one of its clusters, or
     /// has a kind that none of them allows.
     pub fn review(&self) -> Result<Vec<String>, String> {
-        // The warnings depend on no rendering, so the whole allowance is kept for checking the new revision.
-        self.dry_run(Some(0), |run| {
+        // Of the warnings, only that of a quota depends on rendering.
+        let has_quota =
+            NamespacePolicies::new(self.policies, &self.id.namespace, self.namespace_labels).has_quota();
+        self.dry_run(Some(if has_quota { REVIEW_BYTES } else { 0 }), |run| {
             let DryRun { next, spec, revision } = run;
             next.context.render_cache.set_allowance(None);
             let (revisions, mut digests, mut bytes) =

@@ -93,16 +93,19 @@ impl<'a> RevisionSet<'a> {
         self.render(cluster, any_counts(revision))
     }
 
-    /// Returns what a revision counts for on a cluster, at the size of `share`. One that cannot be rendered counts for nothing.
+    pub fn is_autoscaled(&self, cluster: &ClusterName, revision: i64) -> bool {
+        self.get(revision)
+            .is_some_and(|content| Share::is_autoscaled(&content.spec, cluster, self.labels_of(cluster)))
+    }
+
+    /// Returns what a revision counts for on a cluster, with at most this many replicas of its main Deployment. One that
+    /// cannot be rendered counts for nothing.
     ///
     /// The cron jobs that run on a chosen cluster are left out, so that choosing one is never growth.
-    pub fn usage(&self, cluster: &ClusterName, share: Share, revision: i64) -> Usage {
-        let is_autoscaled =
-            |content: &Revision| Share::is_autoscaled(&content.spec, cluster, self.labels_of(cluster));
-        // The share comes from the spec, and this revision may differ from that in having an autoscaler.
-        let share = match (self.get(revision).is_some_and(is_autoscaled), share.max_replicas) {
-            (true, None) => Share { revision, replicas: 1, max_replicas: Some(share.replicas.max(1)) },
-            _ => Share { revision, ..share },
+    pub fn usage(&self, cluster: &ClusterName, revision: i64, replicas: i32) -> Usage {
+        let share = match self.is_autoscaled(cluster, revision) {
+            true => Share { revision, replicas: 1, max_replicas: Some(replicas.max(1)) },
+            false => Share { revision, replicas, max_replicas: None },
         };
         let rendered = self.with_jobs(cluster, share, |_| false, |target| self.renderer.render(target));
         rendered.and_then(Result::ok).map_or_else(Usage::default, |rendered| rendered.usage)

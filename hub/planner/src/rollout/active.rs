@@ -171,7 +171,9 @@ impl<'a> ActiveRollout<'a> {
             // The spec has turned autoscaling on, and this revision has no autoscaler.
             (false, Some(_)) => {
                 let scaled_to = input.live_copy(cluster).and_then(AppCopy::scaled_to);
-                let sizes = [spec.replicas, previous_share.map(|share| share.replicas), scaled_to];
+                // A quota has counted the autoscaler's bounds, and not `spec.replicas`.
+                let fixed = spec.replicas.filter(|_| !self.context.policies.has_quota());
+                let sizes = [fixed, previous_share.map(|share| share.replicas), scaled_to];
                 Share {
                     replicas: sizes.into_iter().flatten().fold(placed.replicas, i32::max),
                     max_replicas: None,

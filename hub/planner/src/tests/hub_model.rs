@@ -1,4 +1,4 @@
-//! A model of the hub for one app: its stored objects, and agents that carry out instructions when the test lets them.
+//! A model of the hub for one app: its stored objects, and the reconciles that change them.
 
 use std::{
     cell::RefCell,
@@ -7,13 +7,8 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_crds::{
-    FINALIZER, Request, RolloutStatus, Stored, Usage, WebApp, WebAppStatus, blocks::StringMap, condition,
-};
-use flotilla_proto::{
-    Action, AgentReason, AppId, Cause, ChildSet, ClusterName, CopyDetails, Health, Instruction, Intent,
-    Phase, Report, Slot, Stamp,
-};
+use flotilla_crds::{FINALIZER, Request, Stored, Usage, WebApp, WebAppStatus, blocks::StringMap};
+use flotilla_proto::{Action, AppId, ClusterName, Instruction, Slot, Stamp};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Time};
 use serde_json::{Value, json};
@@ -26,7 +21,7 @@ use crate::{
     KeptSecret, LiveRead, MemberState, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, RequiredWrite,
     StoredRevision, Tombstone, UnreachableCause,
     preview::{Preview, PreviewInput},
-    reconcile_in_slices,
+    read_policy, reconcile_in_slices,
 };
 
 pub const UNREACHABLE: ConnectionState = ConnectionState::Unreachable(UnreachableCause::Agent);
@@ -64,7 +59,7 @@ pub struct HubModel {
     pub cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
     /// Clusters on which a CronJob that has left the record stays, until `finish_deleting` is called.
     pub slow_to_delete: BTreeSet<ClusterName>,
-    recorded_cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
+    pub recorded_cron_jobs: BTreeMap<ClusterName, BTreeSet<String>>,
     pub tasks: BTreeMap<ClusterName, TaskModel>,
     /// The reason of each Event so far.
     pub events: Vec<String>,
@@ -190,6 +185,16 @@ impl HubModel {
         }
     }
 
+    /// Creates or replaces a FleetPolicy, or with `null` deletes it.
+    pub fn apply_policy(&mut self, name: &str, spec: Value) {
+        self.policies.retain(|policy| policy.name != name);
+        if !spec.is_null() {
+            let stored = serde_json::from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap();
+            self.policies.push(Arc::new(read_policy(&stored)));
+            self.policies.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+    }
+
     pub fn delete(&mut self) {
         self.app.take_if(|app| app.metadata.finalizers.is_none());
         self.app.iter_mut().for_each(|app| app.metadata.deletion_timestamp = Some(Time(self.now)));
@@ -221,78 +226,6 @@ impl HubModel {
             self.member(cluster.as_str()).history.since = self.now;
             self.set_connection(cluster.as_str(), member.connection);
         }
-    }
-
-    /// Has a connected cluster's agent report its true health.
-    pub fn report(&mut self, cluster: &ClusterName) {
-        let Some(&slot) = self
-            .slots
-            .get(cluster)
-            .filter(|_| self.fleet.get(cluster).is_some_and(|member| member.connection == Connected))
-        else {
-            return;
-        };
-        let (wanted, ready_replicas) = (self.wanted_on(cluster), self.ready_on(cluster));
-        let health = Health {
-            ready_replicas,
-            scaled_to: self.scaled_to.contains_key(cluster).then_some(wanted),
-            details: self.details_on(cluster),
-            ..Health::default()
-        };
-        let has_bad_image = self.images.get(cluster).is_some_and(|image| image.ends_with(":bad"));
-        let health = if slot.intent.is_run() && self.never_ready.contains(cluster) {
-            Health { cause: Some(Cause::new(AgentReason::ProbeFailing, "no answer")), ..health }
-        } else if slot.intent.is_run() && has_bad_image {
-            Health {
-                phase: Phase::Failed,
-                cause: Some(Cause::new(AgentReason::ImagePullBackOff, "no such image")),
-                ..health
-            }
-        } else if ready_replicas < wanted {
-            Health { cause: Some(Cause::new(AgentReason::Unschedulable, "no room")), ..health }
-        } else if self.cron_jobs.get(cluster) != self.recorded_cron_jobs.get(cluster) {
-            Health { cause: Some(Cause::new(AgentReason::Applying, "deleting a CronJob")), ..health }
-        } else if slot.intent == Intent::Run(ChildSet::new(Vec::new()).digest()) {
-            health
-        } else {
-            Health { phase: Phase::Done, ..health }
-        };
-        let (hooks, checks) =
-            self.tasks.entry(cluster.clone()).or_default().step(health.phase == Phase::Done);
-        let details = CopyDetails { hooks, checks, ..*health.details.clone().unwrap_or_default() };
-        let health = Health { details: details.if_any(), ..health };
-        self.report_health(cluster, health);
-    }
-
-    pub fn details_on(&self, cluster: &ClusterName) -> Option<Box<CopyDetails>> {
-        let cron_jobs = self.cron_jobs.get(cluster).into_iter().flatten().cloned().collect();
-        CopyDetails { cron_jobs, ..CopyDetails::default() }.if_any()
-    }
-
-    /// Lets the CronJobs that have left the cluster's record go, unless the copy is held.
-    pub fn finish_deleting(&mut self, cluster: &ClusterName) {
-        if self.slots.get(cluster).is_some_and(|slot| slot.held_until <= Some(self.now)) {
-            self.cron_jobs
-                .insert(cluster.clone(), self.recorded_cron_jobs.get(cluster).cloned().unwrap_or_default());
-        }
-        self.report(cluster);
-    }
-
-    pub fn report_health(&mut self, cluster: &ClusterName, health: Health) {
-        let slot = self.slots[cluster];
-        let report = Report { app: self.id.clone(), slot: Some(slot), health, refusal: None };
-        self.copies.entry(cluster.clone()).or_default().record_report(report, self.now);
-    }
-
-    fn wanted_on(&self, cluster: &ClusterName) -> u32 {
-        let runs = self.slots.get(cluster).is_some_and(|slot| slot.intent.is_run());
-        self.replicas.get(cluster).max(self.scaled_to.get(cluster)).copied().filter(|_| runs).unwrap_or(0)
-    }
-
-    /// Returns how many replicas are really ready there, whether or not the hub knows.
-    pub fn ready_on(&self, cluster: &ClusterName) -> u32 {
-        let capacity = if self.never_ready.contains(cluster) { Some(&0) } else { self.capacity.get(cluster) };
-        self.wanted_on(cluster).min(capacity.copied().unwrap_or(u32::MAX))
     }
 
     pub fn wait(&mut self, seconds: i64) {
@@ -458,35 +391,6 @@ impl HubModel {
         self.app.as_mut().unwrap().status = Ok(serde_json::from_value(json!(status)).unwrap());
     }
 
-    pub fn deliver(&mut self, cluster: &ClusterName, instruction: &Instruction) {
-        if let Some(slot) = instruction.applied_to(self.slots.get(cluster).copied()) {
-            self.slots.insert(cluster.clone(), slot);
-            self.tasks.entry(cluster.clone()).or_default().tasks =
-                instruction.tasks.as_ref().map(|tasks| tasks.decode().unwrap()).unwrap_or_default();
-            if instruction.action != Action::Restamp {
-                let recorded = cron_jobs_in(instruction);
-                self.cron_jobs.entry(cluster.clone()).or_default().extend(recorded.clone());
-                self.recorded_cron_jobs.insert(cluster.clone(), recorded);
-            }
-            if let Action::Run(children) = &instruction.action
-                && let Some(deployment) =
-                    children.decode().unwrap().iter().find(|child| child["kind"] == "Deployment")
-            {
-                let spec = &deployment["spec"];
-                self.replicas.insert(cluster.clone(), spec["replicas"].as_u64().unwrap().try_into().unwrap());
-                self.images.insert(
-                    cluster.clone(),
-                    spec["template"]["spec"]["containers"][0]["image"].as_str().unwrap().into(),
-                );
-            }
-        }
-        if self.slow_to_delete.contains(cluster) {
-            self.report(cluster)
-        } else {
-            self.finish_deleting(cluster)
-        }
-    }
-
     /// Reconciles and delivers until there is nothing to do. Returns what was delivered, as `CLUSTER ACTION`.
     pub fn settle(&mut self) -> Vec<String> {
         let mut delivered = Vec::new();
@@ -508,52 +412,6 @@ impl HubModel {
         let first = self.settle();
         self.wait(30);
         [first, self.settle()].concat()
-    }
-
-    pub fn status(&self) -> &WebAppStatus {
-        self.app.as_ref().unwrap().status.as_ref().unwrap()
-    }
-
-    /// Returns the reason of the `Ready` condition.
-    pub fn reason(&self) -> &str {
-        &condition::find(&self.status().conditions, condition::Type::Ready).unwrap().reason
-    }
-
-    /// Returns `CLUSTER STATE REASON` for each row.
-    pub fn rows(&self) -> Vec<String> {
-        let rows = self.status().clusters.iter();
-        rows.map(|row| format!("{} {} {}", row.name, row.state, row.reason).trim_end().to_owned()).collect()
-    }
-
-    /// Returns `CLUSTER=REPLICAS` for each cluster that runs the app.
-    pub fn shares(&self) -> String {
-        let running = self.clusters_where(Intent::is_run).into_iter();
-        running.map(|cluster| format!("{cluster}={}", self.replicas[cluster])).collect::<Vec<_>>().join(" ")
-    }
-
-    /// Returns the image tag that each cluster runs, in the order of their names.
-    pub fn tags(&self) -> String {
-        let running = self.clusters_where(Intent::is_run).into_iter();
-        running.map(|cluster| self.images[cluster].trim_start_matches("shop:")).collect::<Vec<_>>().join(" ")
-    }
-
-    pub fn rollout(&self) -> &RolloutStatus {
-        self.status().rollout.as_ref().unwrap()
-    }
-
-    /// Returns the reason of the `Placed` condition, which is empty if the app is where its placement asks.
-    pub fn placed_reason(&self) -> &str {
-        condition::find(&self.status().conditions, condition::Type::Placed)
-            .map_or("", |placed| &placed.reason)
-    }
-
-    /// Returns the clusters whose slot has an intent that fits.
-    pub fn clusters_where(&self, predicate: fn(Intent) -> bool) -> Vec<&str> {
-        self.slots
-            .iter()
-            .filter(|(_, slot)| predicate(slot.intent))
-            .map(|(cluster, _)| cluster.as_str())
-            .collect()
     }
 }
 

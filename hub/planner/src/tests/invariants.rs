@@ -4,17 +4,23 @@ use flotilla_crds::{Effect, Request, Scheduling, WebAppSpec, WebAppStatus};
 use flotilla_proto::{Action, ClusterName};
 
 use super::hub_model::HubModel;
-use crate::{AppPlan, DeferrableWrite, model::Assignments, placement_matches};
+use crate::{
+    AppPlan, DeferrableWrite, EffectiveSpec, NamespacePolicies, model::Assignments, placement_matches,
+};
 
 pub fn check(model: &HubModel, plan: &AppPlan) {
     let Some(app) = model.app.as_ref().filter(|app| app.metadata.deletion_timestamp.is_none()) else {
         return;
     };
     let (Ok(spec), Ok(previous)) = (&app.spec, &app.status) else { return };
-    let next = plan.status().unwrap_or(previous);
+    let policies = NamespacePolicies::new(&model.policies, "team", model.namespace_labels.as_ref());
+    let effective = EffectiveSpec::new(spec, &policies);
+    let (spec, next) = (effective.spec(spec), plan.status().unwrap_or(previous));
     if crate::validation::check_spec(spec).is_ok() {
         no_forbidden_cluster_is_gained(model, spec, previous, next);
-        shares_add_up(spec, next);
+        if plan.quota_claim.as_ref().is_none_or(|claim| !claim.is_held) {
+            shares_add_up(spec, next);
+        }
         stages_keep_their_order(model, spec, previous, next);
     }
 

@@ -1,5 +1,6 @@
 //! Scenarios and properties, played on a model of the hub and its agents.
 
+mod agent_model;
 mod capabilities;
 mod checks;
 mod cluster_gates;
@@ -8,16 +9,21 @@ mod cron_job_faults;
 mod cron_jobs;
 mod data;
 mod deletion;
+mod dependencies;
 mod failover;
 mod failure_detection;
+mod freezes;
 mod hooks;
 mod hub_model;
 mod invariants;
+mod model_views;
 mod moves;
 mod object_health;
 mod odd_json;
 mod placement;
+mod policies;
 mod preview;
+mod quotas;
 mod removal_guard;
 mod rendering;
 mod restore;

@@ -17,9 +17,9 @@ pub(super) fn check_quota(rollout: &ActiveRollout, update: &ClusterUpdate) -> Op
     let hold = context.quota_hold.filter(|_| {
         rollout.is_new_to(update.cluster, update.revision) && context.stable_revision != Some(update.revision)
     })?;
-    let share = *rollout.assignments.shares.get(update.cluster)?;
-    let [now, then] = [share.revision, update.revision]
-        .map(|number| context.revisions.usage(update.cluster, share, number));
+    let replicas = context.wanted.get(update.cluster)?.most_replicas();
+    let [now, then] = [rollout.assignments.revision_of(update.cluster)?, update.revision]
+        .map(|revision| context.revisions.usage(update.cluster, revision, replicas));
     let needs_more = hold.resources.iter().any(|&resource| then.of(resource) > now.of(resource));
     needs_more.then(|| ClusterWait::because(hold.why.clone()))
 }
