@@ -69,7 +69,8 @@ pub struct PolicyDefaults {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Enforced {
-    /// As in a WebApp. Its checks are added to the app's, and replace any of the same name.
+    /// As in a WebApp. Its checks are added to the app's, and replace any of the same name. With any, the app's own
+    /// maxFailures is ignored.
     pub rollout: Option<Rollout>,
 }
 

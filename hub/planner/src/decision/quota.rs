@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_crds::{QuotaResource, Usage, condition::Reason, decision::QuotaMemory};
+use flotilla_crds::{QuotaResource, Request, Usage, condition::Reason, decision::QuotaMemory};
 use flotilla_proto::ClusterName;
 
 use super::{context::ValidSpec, next::NextDecision};
 use crate::{
-    model::{Assignments, Explanation, QuotaClaim, Share, exceeded},
+    model::{Assignments, Explanation, QuotaClaim, RemovalState, Share, exceeded},
+    placement::SizeLimit,
     rollout::QuotaHold,
 };
 
@@ -41,16 +42,25 @@ impl NextDecision<'_> {
         }
         let (admitted, before) = (self.admitted(), (self.decision.clone(), self.approvals.clone()));
         let over = |requested| exceeded(policies, input.usage_of_others, admitted.usage, requested);
+        let coming = Some(revision).filter(|&revision| !self.stays_rolled_back(revision));
         self.place(spec, None);
-        let mut requested = self.usage_with(Some(revision));
+        let mut requested = self.usage_with(coming);
 
         if let Some(&resource) = over(requested).first() {
             let (why, in_full) =
                 (self.explain(resource, requested), std::mem::take(&mut self.placement.selection.wanted));
-            (self.decision, self.approvals) = before;
-            self.assignments = self.previous.clone();
-            self.place(spec, Some(admitted.max_replicas));
-            requested = self.usage_with(Some(revision));
+            for may_replace in [true, false] {
+                (self.decision, self.approvals) = before.clone();
+                self.assignments = self.previous.clone();
+                self.place(spec, Some(SizeLimit { max_replicas: admitted.max_replicas, may_replace }));
+                // An override may make the app far larger on its new cluster. A failover or a drain may cause that, but no edit.
+                let is_edited =
+                    self.context.app.metadata.generation != Some(self.context.previous.observed_generation);
+                if !is_edited || over(self.usage_with(None)).is_empty() {
+                    break;
+                }
+            }
+            requested = self.usage_with(coming);
 
             let resources = over(requested);
             self.quota.holds_revision =
@@ -87,10 +97,24 @@ impl NextDecision<'_> {
         self.decision.quota = Some(QuotaMemory { usage, max_replicas });
 
         let is_held = self.quota.why_held().is_some();
-        self.quota.claim =
-            Some(QuotaClaim { usage, is_held, admitted: admitted.usage, policies: policies.clone() });
+        self.quota.claim = Some(QuotaClaim {
+            usage,
+            is_held,
+            is_exempt: self.quota.holds_revision.is_some(),
+            admitted: admitted.usage,
+            policies: policies.clone(),
+        });
         let needs_user = |why: &Explanation| why.reason == Reason::OverQuota;
         self.stall = self.stall.take().or(self.quota.holds_size.clone().filter(needs_user));
+    }
+
+    fn stays_rolled_back(&mut self, revision: i64) -> bool {
+        let failures = &self.decision.releases.failed;
+        self.stable_revision.is_some()
+            && failures.iter().any(|failure| failure.revision == revision && failure.rolls_back)
+            && ![Request::Retry, Request::Skip]
+                .into_iter()
+                .any(|request| self.approvals.is_requested(request))
     }
 
     /// Returns what the app had been given before this decision. When a quota is new, that is all that it runs.
@@ -130,10 +154,13 @@ impl NextDecision<'_> {
             let revisions = assigned.or(self.stable_revision).into_iter().chain(coming);
             revisions.map(with).chain(kept).fold(Usage::default(), Usage::max)
         };
-        Usage {
-            apps: counted(assignments).next().is_some().into(),
-            ..counted(assignments).map(on_cluster).sum()
-        }
+        // A named cluster that cannot take the app keeps an old copy running for good, so that one counts.
+        let replaced = assignments
+            .shares
+            .iter()
+            .filter(|(cluster, _)| assignments.removal_state(cluster) == RemovalState::AwaitingReplacement);
+        let shares = counted(assignments).chain(replaced.take(self.placement.selection.excluded.len()));
+        Usage { apps: counted(assignments).next().is_some().into(), ..shares.map(on_cluster).sum() }
     }
 
     fn explain(&self, resource: QuotaResource, requested: Usage) -> Explanation {

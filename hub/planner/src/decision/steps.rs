@@ -17,7 +17,7 @@ use super::{
 use crate::{
     cron_jobs::{self, CronJobContext},
     model::{Explanation, Holds, Restriction, Share},
-    placement::{self, PlacementContext},
+    placement::{self, PlacementContext, SizeLimit},
     render::RevisionSet,
     revision::{self, hooks},
     rollout::{self, RolloutContext},
@@ -46,7 +46,11 @@ impl<'a> NextDecision<'a> {
     }
 
     /// Chooses the clusters and their replica counts. With a `size_limit`, the app does not grow.
-    pub(super) fn place(&mut self, ValidSpec { spec, effective, .. }: ValidSpec, size_limit: Option<i32>) {
+    pub(super) fn place(
+        &mut self,
+        ValidSpec { spec, effective, .. }: ValidSpec,
+        size_limit: Option<SizeLimit>,
+    ) {
         let AppContext { input, app, previous: status, .. } = self.context;
         // A new cluster starts on the stable revision, so that a move never waits for a rollout. If it has hooks to run
         // first, the rollout step gives it that revision afterwards.
@@ -87,6 +91,7 @@ impl<'a> NextDecision<'a> {
             strategy: spec.rollout.clone().unwrap_or_default(),
             previous_status,
             policies,
+            has_enforced_stages: effective.is_enforced("rollout.stages"),
             policy_fault: effective.fault.as_deref(),
             quota_hold: self.quota.holds_revision.as_ref(),
             previous: &self.previous,

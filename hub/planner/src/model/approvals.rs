@@ -68,6 +68,12 @@ impl Approvals {
         Some(truncate_message(reason.trim()))
     }
 
+    /// Returns whether the annotation starts with the offered id, without consuming that.
+    pub fn is_requested(&mut self, request: Request) -> bool {
+        let ids = self.annotated.id_mut(request).as_ref().zip(self.awaiting.id_mut(request).as_ref());
+        ids.is_some_and(|(annotated, offered)| annotated.starts_with(offered))
+    }
+
     /// Offers an id for the request. The id stays the same until it is consumed or withdrawn.
     pub fn offer(&mut self, request: Request) {
         let new_id = || Digest::of(format!("{request:?}{}", self.random)).short(8);

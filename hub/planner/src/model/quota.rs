@@ -10,6 +10,8 @@ pub struct QuotaClaim {
     pub usage: Usage,
     /// Whether the app wants more, and so needs another reconcile when the other apps use less.
     pub is_held: bool,
+    /// Whether nothing new is let through, so that any growth comes from a move or a rollback.
+    pub(crate) is_exempt: bool,
     /// What the app had been given before. Keeping that much needs no room.
     pub(crate) admitted: Usage,
     pub(crate) policies: NamespacePolicies,
@@ -19,7 +21,7 @@ impl QuotaClaim {
     /// Returns whether the plan may be carried out, now that the other apps use this much. Several apps are planned at
     /// once, so the room that a plan saw may have gone to another.
     pub fn fits_beside(&self, others: Option<Usage>) -> bool {
-        self.is_held || exceeded(&self.policies, others, self.admitted, self.usage).is_empty()
+        self.is_exempt || exceeded(&self.policies, others, self.admitted, self.usage).is_empty()
     }
 }
 

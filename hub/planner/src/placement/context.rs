@@ -29,8 +29,16 @@ pub(crate) struct PlacementContext<'a> {
     pub(super) has_data: bool,
     /// The members, and the clusters that the placement names, that cannot gain the app.
     pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
-    /// While a quota holds back the app's growth: the most replicas that a split may divide.
-    pub size_limit: Option<i32>,
+    /// Set while a quota holds back the app's growth.
+    pub size_limit: Option<SizeLimit>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SizeLimit {
+    /// The most replicas that a split may divide.
+    pub max_replicas: i32,
+    /// Whether a new cluster may take the place of one that goes.
+    pub may_replace: bool,
 }
 
 /// How likely a cluster's copy is to be taking traffic. The most likely comes first.
@@ -95,13 +103,13 @@ impl<'a> PlacementContext<'a> {
         let autoscaling = self.spec.enabled_autoscaling();
         let total =
             autoscaling.map_or(split.total_replicas, |autoscaling| autoscaling.min_replicas.unwrap_or(1));
-        Some(self.size_limit.map_or(total, |limit| total.min(limit)))
+        Some(self.size_limit.map_or(total, |limit| total.min(limit.max_replicas)))
     }
 
     /// Returns the `maxReplicas` that a split divides, if the app is autoscaled.
     pub(super) fn split_maximum(&self) -> Option<i32> {
         let maximum = self.spec.enabled_autoscaling()?.max_replicas?;
-        Some(self.size_limit.map_or(maximum, |limit| maximum.min(limit)))
+        Some(self.size_limit.map_or(maximum, |limit| maximum.min(limit.max_replicas)))
     }
 
     /// Returns how many clusters to pick. A split cannot use more clusters than it has replicas.

@@ -5,21 +5,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use flotilla_proto::ClusterName;
 
 use super::context::PlacementContext;
-use crate::model::Share;
+use crate::model::{RemovalState, Share};
 
-/// Lets a new cluster in only in the place of one that goes. Returns the clusters that are left out.
+/// Lets a cluster in only in the place of one that goes, and returns those that are left out. `excluded` is how many
+/// named clusters cannot take the app, each of which keeps an old copy from going.
 pub(super) fn limit_clusters(
     context: &PlacementContext,
     chosen: &mut BTreeSet<&ClusterName>,
+    excluded: usize,
 ) -> BTreeSet<ClusterName> {
-    if context.size_limit.is_none() {
-        return BTreeSet::new();
-    }
-    let is_new = |cluster: &ClusterName| !context.previous.shares.contains_key(cluster);
-    let kept = chosen.iter().filter(|cluster| !is_new(cluster)).count();
-    let places = context.previous.staying().count().saturating_sub(kept);
-    let left_out: BTreeSet<_> =
-        chosen.iter().copied().filter(|cluster| is_new(cluster)).skip(places).cloned().collect();
+    let (Some(limit), previous) = (context.size_limit, context.previous) else { return BTreeSet::new() };
+    let going = previous.staying().filter(|(cluster, _)| !chosen.contains(cluster)).count();
+    let places = if limit.may_replace { going.saturating_sub(excluded) } else { 0 };
+    let is_counted = |cluster: &ClusterName| {
+        previous.shares.contains_key(cluster)
+            && matches!(
+                previous.removal_state(cluster),
+                RemovalState::Staying | RemovalState::AwaitingApproval
+            )
+    };
+    // A cluster that was on its way out, and still runs the app, comes before a new one.
+    let mut added: Vec<_> = chosen.iter().copied().filter(|cluster| !is_counted(cluster)).collect();
+    added.sort_by_key(|cluster| !previous.shares.contains_key(*cluster));
+    let left_out: BTreeSet<_> = added.into_iter().skip(places).cloned().collect();
     chosen.retain(|cluster| !left_out.contains(*cluster));
     left_out
 }

@@ -19,7 +19,7 @@ mod typos;
 
 use std::collections::BTreeSet;
 
-pub(crate) use context::PlacementContext;
+pub(crate) use context::{PlacementContext, SizeLimit};
 pub(crate) use data::warning as data_warning;
 pub(crate) use explain::{explain_cluster, why_stuck};
 pub(crate) use failover::is_due as is_failover_due;

@@ -57,7 +57,8 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         due.from.clear();
         pick = pick::pick(context, memory, &due, mode);
     }
-    let over_quota = growth::limit_clusters(context, &mut pick.chosen);
+    let excluded = excluded_by_name(context, &pick);
+    let over_quota = growth::limit_clusters(context, &mut pick.chosen, excluded.len());
     let mut wanted = replicas::shares(context, memory, mode, &pick.chosen);
     growth::limit_shares(context, &mut wanted);
     remember_moves(context, memory, &due, &pick);
@@ -79,7 +80,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         wanted.keys().filter(|cluster| pick.ranks.get(cluster) == Some(&Rank::LastResort)).cloned().collect();
     stuck.extend(pinned.into_iter().filter(|cluster| wanted.contains_key(cluster)));
     Selection {
-        excluded: excluded_by_name(context, &pick),
+        excluded,
         exempt_from_guard: previous.shares.keys().filter(is_exempt).cloned().collect(),
         awaited: disconnected.min(shortfall),
         is_failover_paused: due.is_paused,

@@ -59,6 +59,10 @@ impl EffectiveSpec {
         self.spec.as_deref().unwrap_or(own)
     }
 
+    pub(crate) fn is_enforced(&self, path: &str) -> bool {
+        self.fields.iter().any(|field| field.path == path && field.origin == FieldOrigin::Enforced)
+    }
+
     /// A default that would make the placement invalid is left out, as the app has made another choice.
     fn resolve_placement(&mut self, own: &WebAppSpec, policies: &NamespacePolicies) -> Option<Placement> {
         let defaults = policies.specs().flat_map(|(policy, spec)| {
@@ -103,10 +107,19 @@ impl EffectiveSpec {
             .specs()
             .filter_map(|(name, spec)| Some((name, spec.defaults.as_ref()?.rollout.as_ref()?)));
 
+        // An app that bore any number of failed clusters would pass an enforced check by one good cluster.
+        let checker = enforced
+            .iter()
+            .find(|(_, rollout)| rollout.checks.as_ref().is_some_and(|checks| !checks.is_empty()));
+        let mut own_rollout = own.rollout.clone();
+        let has_lost_limit = own_rollout
+            .as_mut()
+            .is_some_and(|rollout| rollout.max_failures.take_if(|_| checker.is_some()).is_some());
+
         // The layers are in order of precedence.
         let layers =
             (enforced.iter().map(|&(policy, rollout)| (Some((policy, FieldOrigin::Enforced)), rollout)))
-                .chain(own.rollout.iter().map(|rollout| (None, rollout)))
+                .chain(own_rollout.iter().map(|rollout| (None, rollout)))
                 .chain(defaults.map(|(policy, rollout)| (Some((policy, FieldOrigin::Default)), rollout)));
         let (mut fields, mut checks, mut has_own_checks) = (Map::new(), Vec::<Check>::new(), false);
         for (source, rollout) in layers {
@@ -130,6 +143,9 @@ impl EffectiveSpec {
                     checks.push(check.clone());
                 }
             }
+        }
+        if let Some((policy, _)) = checker.filter(|_| has_lost_limit && !fields.contains_key("maxFailures")) {
+            self.record("rollout.maxFailures".into(), policy, FieldOrigin::Enforced, &json!(0));
         }
         if checks.len() > MAX_CHECKS {
             let count = checks.len();

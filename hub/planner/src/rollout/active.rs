@@ -120,12 +120,13 @@ impl<'a> ActiveRollout<'a> {
     /// dependencies hold back only releases.
     pub fn is_new_to(&self, cluster: &ClusterName, revision: i64) -> bool {
         let is_stable = self.context.stable_revision == Some(revision);
-        let is_rollback = is_stable && self.assignments.revision_of(cluster) > Some(revision);
+        let was_stable = is_stable || self.progress.is_return;
+        let is_rollback = was_stable && self.assignments.revision_of(cluster) > Some(revision);
         let runs_it = |other| self.assignments.revision_of(other) == Some(revision);
         let is_move = self.has_no_revision(cluster)
             && self.assignments.arriving.contains(cluster)
             && (is_stable || self.assignments.leaving().any(runs_it));
-        !(self.progress.is_return || is_rollback || is_move)
+        !is_rollback && !is_move
     }
 
     /// Returns whether the cluster's copy has the new revision's children, whichever revision it is assigned.

@@ -19,6 +19,7 @@ pub(crate) struct RolloutContext<'a> {
     pub strategy: Rollout,
     pub previous_status: &'a WebAppStatus,
     pub policies: &'a NamespacePolicies,
+    pub has_enforced_stages: bool,
     /// Why the policies cannot be applied in full.
     pub policy_fault: Option<&'a str>,
     pub quota_hold: Option<&'a QuotaHold>,

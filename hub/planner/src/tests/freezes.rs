@@ -76,6 +76,10 @@ fn undo_scaling_and_moves_go_on() {
     model.apply(on(&["b"]));
     model.settle();
     assert_eq!((model.tags().as_str(), model.reason()), ("1", "Ready"));
+
+    // Going forward again is a release, although that revision was stable too.
+    model.apply(json!({"image": "shop:2", "placement": {"clusters": ["b"]}}));
+    assert_eq!((model.settle().len(), model.reason()), (0, "Frozen"));
 }
 
 #[test]

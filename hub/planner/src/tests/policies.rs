@@ -137,6 +137,21 @@ fn a_policy_gives_an_app_stages_and_sends_nothing_until_its_next_revision() {
 }
 
 #[test]
+fn an_app_cannot_get_round_an_enforced_approval_or_check() {
+    let mut model = HubModel::running(&["a", "b"], json!({}));
+    let stages = json!([{"name": "canary", "clusters": ["a"]}, {"name": "prod", "approval": true}]);
+    model.apply_policy("rules", json!({"enforce": {"rollout": {"stages": stages}}}));
+    model.apply(json!({"image": "shop:2", "placement": {"clusters": ["a"]}}));
+    model.settle();
+    assert_eq!((model.status().stable_revision, model.reason()), (Some(1), "AwaitingPromotion"));
+
+    let policy = json!({"enforce": {"rollout": {"checks": [check("errors", 0.5)]}}});
+    let (own, effective) = resolve(&json!({"rollout": {"maxFailures": "100%"}}), &[policy]);
+    assert_eq!(effective.spec(&own).rollout.as_ref().unwrap().max_failures, None);
+    assert_eq!(sources(&effective)[1], "rollout.maxFailures Enforced a");
+}
+
+#[test]
 fn a_policy_moves_an_app_only_through_the_removal_guard() {
     let mut model = HubModel::new(&["a", "b", "c"]);
     model.apply_policy("rules", json!({"defaults": on(&["a", "b", "c"])}));

@@ -1,10 +1,10 @@
 //! A quota holds back growth, and nothing else.
 
-use flotilla_crds::{Scheduling, Usage};
+use flotilla_crds::{Request, Scheduling, Usage};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::hub_model::{HubModel, NOTHING, UNREACHABLE};
+use super::hub_model::{HubModel, NOTHING, UNREACHABLE, cluster_name};
 
 fn with_quota(clusters: &[&str], quota: Value, spec: Value) -> HubModel {
     let mut model = HubModel::new(clusters);
@@ -120,6 +120,38 @@ fn a_split_keeps_its_totals() {
     model.settle();
     assert_eq!(model.status().assignments[0].max_replicas, Some(6));
     assert_eq!(model.status().decision.as_ref().unwrap().quota, None);
+}
+
+#[test]
+fn a_move_is_no_way_to_grow() {
+    let placed = |clusters: &[&str]| {
+        json!({
+            "placement": {"clusters": clusters, "maxRemovals": 100},
+            "overrides": [{"clusters": ["c"], "workers": [{"name": "queue", "replicas": 50}]}],
+        })
+    };
+    let mut start = with_quota(&["a", "b", "c"], json!({"replicas": 1}), placed(&["a"]));
+    start.never_ready.insert(cluster_name("b"));
+    for edits in [&[&["b"][..], &["a", "b"]][..], &[&["b", "misspelt"]], &[&["c"]]] {
+        let mut model = start.clone();
+        for clusters in edits {
+            model.apply(placed(clusters));
+            model.settle();
+        }
+        assert_eq!((usage(&model).replicas, model.slots.contains_key("c")), (1, false), "{edits:?}");
+        assert_eq!(model.shares().split(' ').count(), edits.len(), "{edits:?}");
+    }
+}
+
+#[test]
+fn a_revision_that_was_rolled_back_gives_up_its_room_until_a_retry() {
+    let mut model = with_quota(&["a"], json!({"cpu": 4}), json!({"resources": requesting("1")}));
+    model.apply(json!({"image": "shop:bad", "resources": requesting("4")}));
+    model.settle_past_grace();
+    assert_eq!((model.reason(), usage(&model).millicores), ("RolledBack", 1000));
+    model.usage_of_others = Some(Usage { millicores: 1000, ..Usage::default() });
+    model.grant(Request::Retry);
+    assert_eq!((model.settle().len(), model.reason()), (0, "OverQuota"));
 }
 
 fn any_spec() -> impl Strategy<Value = Value> {

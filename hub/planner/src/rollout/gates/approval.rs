@@ -17,11 +17,14 @@ pub(in crate::rollout) fn is_required(stage: &Stage, is_expedited: bool) -> bool
 
 pub(super) fn check(rollout: &mut ActiveRollout, current: &CurrentStage) -> Answer {
     let name = &current.stage.name;
-    let mut remaining = current.clusters.iter().copied().chain(clusters_of(current.later));
+    let mut remaining = current.clusters.iter().copied().chain(clusters_of(current.later)).peekable();
+    // A stable revision reaches a cluster that gains the app with no approval. So narrowing the placement for the
+    // length of a rollout must not get round one that a policy enforces.
+    let guards_later_clusters = rollout.context.has_enforced_stages && remaining.peek().is_none();
     if !is_required(current.stage, current.is_expedited)
         || current.has_passed
         || rollout.progress.approved.contains(name)
-        || remaining.all(|cluster| rollout.is_updated(cluster))
+        || (!guards_later_clusters && remaining.all(|cluster| rollout.is_updated(cluster)))
     {
         return Answer::Open;
     }
