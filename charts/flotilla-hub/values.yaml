@@ -20,8 +20,13 @@ ca:
 deliverSecrets: false
 
 webhook:
-  # Refuses a WebApp that cannot be rendered for one of its clusters. It fails open.
+  # Refuses a WebApp that cannot be rendered for one of its clusters, and an invalid FleetPolicy. It fails open.
   enabled: true
+
+approvals:
+  # Lets only those with the verb approve on a WebApp promote, skip, unfreeze, accept or approve removals. The
+  # ClusterRole flotilla-approve has that verb.
+  separate: false
 
 crds:
   # They are upgraded with the chart, and stay when it is uninstalled.

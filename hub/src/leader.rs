@@ -18,6 +18,7 @@ use crate::{
     authority::CertificateAuthority,
     context::HubContext,
     events::EventPublisher,
+    notify::Notifier,
     state::{ChangeMilestone, ChangeOutcome, FollowUp, LeaderState},
 };
 
@@ -29,6 +30,9 @@ pub struct Leader {
     pub events: EventPublisher,
     pub app_queue: WorkQueue<AppId>,
     pub member_queue: WorkQueue<ClusterName>,
+    /// Its one key stands for the statuses of all FleetPolicies.
+    pub policy_queue: WorkQueue<()>,
+    pub notifier: Notifier,
     /// One permit for each planner thread.
     pub planner_permits: Semaphore,
     state: Mutex<LeaderState>,
@@ -41,6 +45,8 @@ impl Leader {
         Self {
             app_queue: WorkQueue::new(MAX_RETRY_DELAY),
             member_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            policy_queue: WorkQueue::new(MAX_RETRY_DELAY),
+            notifier: Notifier::new(hub.clone()),
             planner_permits: Semaphore::new(hub.planner_threads.count()),
             state: Mutex::new(LeaderState::new(hub.options.lost_after, hub.options.failovers_per_minute)),
             announced_former_members: Mutex::default(),
@@ -64,6 +70,8 @@ impl Leader {
                 FollowUp::AnnounceFailoverPaused => self.announce_failover_paused(),
                 FollowUp::AnnounceFailoverResumed => self.announce_failover_resumed(),
                 FollowUp::RecordMilestone(milestone) => self.record_milestone(&milestone),
+                FollowUp::WritePolicyStatuses => self.policy_queue.add(()),
+                FollowUp::Notify { notification, targets } => self.notifier.enqueue(&notification, targets),
             }
         }
         result

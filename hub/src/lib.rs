@@ -9,6 +9,7 @@
 //!
 //! `run` starts the process, `election` makes it the leader, and `term` starts all of the above. `server` accepts the
 //! agents' connections, with certificates from `authority`, and those of users whom `access` lets look inside members.
+//! `notify` announces committed changes to the targets that policies name.
 //!
 //! The public modules exist for the simulation, and are not a stable interface.
 
@@ -25,6 +26,7 @@ pub mod io;
 mod leader;
 mod listener;
 mod metrics;
+mod notify;
 mod observe;
 mod options;
 pub mod plan;

@@ -24,6 +24,24 @@ pub struct QueueDepths {
     pub clusters: usize,
 }
 
+#[derive(Clone, Copy)]
+pub enum NotificationOutcome {
+    Sent,
+    Failed,
+    Dropped,
+}
+
+impl NotificationOutcome {
+    fn label(self) -> [(&'static str, &'static str); 1] {
+        let outcome = match self {
+            Self::Sent => "sent",
+            Self::Failed => "failed",
+            Self::Dropped => "dropped",
+        };
+        [("outcome", outcome)]
+    }
+}
+
 pub struct HubMetrics {
     pub leader: Gauge,
     pub agents: Gauge,
@@ -41,6 +59,8 @@ pub struct HubMetrics {
     hooks: Labelled<Gauge>,
     checks: Labelled<Gauge>,
     unsupported_copies: Gauge,
+    frozen_apps: Gauge,
+    over_quota_apps: Gauge,
     queue_depth: Labelled<Gauge>,
     change_applied: Histogram,
     change_ready: Histogram,
@@ -48,6 +68,7 @@ pub struct HubMetrics {
     failovers: Counter,
     instructions: Labelled<Counter>,
     enrolments: Labelled<Counter>,
+    notifications: Labelled<Counter>,
 }
 
 /// Registers metrics, and returns a handle to each.
@@ -92,6 +113,8 @@ impl HubMetrics {
             checks: registrar.add("checks", "Checks of each app's latest rollout, by their worst state"),
             unsupported_copies: registrar
                 .add("unsupported_copies", "Copies with a kind that their cluster cannot take"),
+            frozen_apps: registrar.add("frozen_apps", "Apps whose new revision waits for a freeze"),
+            over_quota_apps: registrar.add("over_quota_apps", "Apps whose growth a quota holds back"),
             queue_depth: registrar
                 .add("queue_depth", "Apps and clusters that wait for a reconcile or a write"),
             change_applied: registrar
@@ -102,7 +125,13 @@ impl HubMetrics {
             failovers: registrar.add("failovers", "Times that an app has failed over"),
             instructions: registrar.add("instructions", "Instructions sent to agents, by action"),
             enrolments: registrar.add("enrolments", "Attempts to enrol, by outcome"),
+            notifications: registrar.add("notifications", "Messages for policies' targets, by outcome"),
         };
+        // Each series starts at 0, so that a first failure shows as an increase.
+        for outcome in [NotificationOutcome::Sent, NotificationOutcome::Failed, NotificationOutcome::Dropped]
+        {
+            _ = metrics.notifications.get_or_create(&outcome.label());
+        }
         (metrics, registrar.0)
     }
 
@@ -141,6 +170,12 @@ impl HubMetrics {
         }
         self.held_removals.set(*held_removals as i64);
         self.unsupported_copies.set(*unsupported_copies as i64);
+        self.frozen_apps.set(snapshot.frozen_apps as i64);
+        self.over_quota_apps.set(snapshot.over_quota_apps as i64);
+    }
+
+    pub fn count_notification(&self, outcome: NotificationOutcome) {
+        self.notifications.get_or_create(&outcome.label()).inc();
     }
 
     pub fn record_change_duration(&self, milestone: &ChangeMilestone) {

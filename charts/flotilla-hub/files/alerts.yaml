@@ -62,6 +62,12 @@ groups:
         annotations:
           summary: An app has moved off an unreachable cluster.
           runbook: docs/monitoring.md#flotillafailedover
+      - alert: FlotillaNotificationsLost
+        expr: sum(increase(flotilla_hub_notifications_total{outcome!="sent"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Some messages did not reach a policy's notification target.
+          runbook: docs/monitoring.md#flotillanotificationslost
       - alert: FlotillaHubOverloaded
         expr: max(flotilla_hub_queue_depth{queue="apps"}) > 100
         for: 15m

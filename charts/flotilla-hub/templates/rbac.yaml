@@ -13,6 +13,7 @@ rules:
   - {apiGroups: [flotilla.dev], resources: [memberclusters], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [flotilla.dev], resources: [memberclusters/status], verbs: [update]}
   - {apiGroups: [flotilla.dev], resources: [fleetpolicies], verbs: [list, watch]}
+  - {apiGroups: [flotilla.dev], resources: [fleetpolicies/status], verbs: [update]}
   # The hub deletes each request as it uses it, or after a minute.
   - {apiGroups: [flotilla.dev], resources: [logrequests, execrequests], verbs: [get, list, watch, delete]}
   - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list, watch, create, patch, delete]}
@@ -42,7 +43,7 @@ metadata: {{- include "flotilla.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [flotilla-hub], verbs: [get, update]}
-  # The fleet's keys, the tokens' hashes, and the values that stageSecrets keeps.
+  # The fleet's keys, the tokens' hashes, the values that stageSecrets keeps, and the URLs for notifications.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
   # Tombstones, and the profile.
   - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, create, update, delete]}

@@ -6,13 +6,14 @@ metadata:
     {{- include "flotilla.labels" . | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-  # MemberClusters have no namespace, so only a cluster-wide binding shows them.
-  - {apiGroups: [flotilla.dev], resources: [webapps, memberclusters], verbs: [get, list, watch]}
+  # MemberClusters and FleetPolicies have no namespace, so only a cluster-wide binding shows them.
+  - {apiGroups: [flotilla.dev], resources: [webapps, memberclusters, fleetpolicies], verbs: [get, list, watch]}
   - {apiGroups: [flotilla.dev], resources: [webapps/status, webapps/scale], verbs: [get]}
   # For `flotilla logs`, `pods` and `events`.
   - {apiGroups: [flotilla.dev], resources: [logrequests], verbs: [create]}
 ---
-# Editors may not write the status, which holds the hub's decision, or MemberClusters, whose labels move everyone's apps.
+# Editors may not write the status, which holds the hub's decision, or MemberClusters and FleetPolicies, which move
+# everyone's apps.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

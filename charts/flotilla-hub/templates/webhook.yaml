@@ -25,7 +25,10 @@ webhooks:
     clientConfig:
       service: {name: flotilla-hub-webhook, namespace: {{ .Release.Namespace | quote }}, path: /review}
     rules:
-      - {apiGroups: [flotilla.dev], apiVersions: [v1alpha1], resources: [webapps], operations: [CREATE, UPDATE]}
+      - apiGroups: [flotilla.dev]
+        apiVersions: [v1alpha1]
+        resources: [webapps, fleetpolicies]
+        operations: [CREATE, UPDATE]
     matchConditions:
       - {name: spec-changed, expression: "request.operation == 'CREATE' || object.spec != oldObject.spec"}
 {{- end }}

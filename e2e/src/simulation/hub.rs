@@ -199,6 +199,8 @@ impl HubIo for SimulatedHub {
             }
             FollowUp::AnnounceFailoverPaused
             | FollowUp::AnnounceFailoverResumed
+            | FollowUp::WritePolicyStatuses
+            | FollowUp::Notify { .. }
             | FollowUp::RecordMilestone(_) => None,
         });
         self.requested_reconciles.borrow_mut().extend(requested);

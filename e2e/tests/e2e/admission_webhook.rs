@@ -48,6 +48,23 @@ fn the_webhook_rejects_a_spec_that_cannot_be_rendered_and_fails_open_without_a_h
         fleet.cluster.kubectl_with(&["create", "--warnings-as-errors", "--dry-run=server"], &unplaced);
     assert_contains(created.unwrap_err(), "Warning: no joined cluster is labelled flotilla.dev/default=true");
 
+    // It refuses an invalid policy, and warns of growth past a quota, in which an app's own use counts once.
+    let invalid = fleet.create_policy("limits", json!({"enforce": {"rollout": {"deadline": "0s"}}}));
+    assert_contains(invalid.unwrap_err(), "spec.enforce.rollout.deadline is 0s");
+    fleet.create_policy("limits", json!({"quota": {"replicas": 3}}))?;
+    fleet.wait_for_policy_condition("limits", "Ready")?;
+    fleet.create_app("cart", spec().replicas(1))?;
+    fleet.create_app("till", spec().replicas(1))?;
+    wait::until("a warning that counts the other app", || {
+        let patch = ["patch", "wa/cart", "--type=merge", r#"-p={"spec":{"replicas":3}}"#];
+        let warning =
+            fleet.kubectl(&[&patch[..], &["--warnings-as-errors", "--dry-run=server"]].concat()).err();
+        warning
+            .filter(|warning| warning.to_string().contains("to 4, over the quota of 3"))
+            .context("there is none")
+    })?;
+    fleet.kubectl(&["delete", "fleetpolicy/limits"])?;
+
     fleet.hub.stop()?;
     fleet.create_app("shop", needs_missing_label)?;
     fleet.hub.start()?;

@@ -158,12 +158,14 @@ fn older_hub_chart(sandbox: &Sandbox) -> Result<PathBuf> {
     Ok(chart)
 }
 
-/// Checks what the built-in ClusterRoles may do with WebApps: list them, scale them, and update their status.
+/// Checks what the built-in ClusterRoles may do with WebApps: list, scale and approve them, and update their status.
 fn check_aggregated_roles(cluster: &Cluster) -> Result<()> {
-    let requests = [("list", ""), ("patch", "scale"), ("update", "status")];
-    for (role, expected) in
-        [("view", [true, false, false]), ("edit", [true, true, false]), ("admin", [true, true, false])]
-    {
+    let requests = [("list", ""), ("patch", "scale"), ("update", "status"), ("approve", "")];
+    for (role, expected) in [
+        ("view", [true, false, false, false]),
+        ("edit", [true, true, false, false]),
+        ("admin", [true, true, false, false]),
+    ] {
         let binding = json!({
             "metadata": {"name": role},
             "roleRef": {"kind": "ClusterRole", "name": role},
@@ -227,7 +229,7 @@ fn the_charts_install_under_restricted_pod_security_upgrade_their_crds_and_keep_
             "flotilla-hub",
             &hub_package,
             "--reset-then-reuse-values",
-            "--set=monitoring.grafana=true",
+            "--set=monitoring.grafana=true,approvals.separate=true",
         ])?;
         assert_eq!(crd()?["spec"]["names"]["shortNames"], json!(["wa"]));
 

@@ -54,10 +54,12 @@ pub use model::{
     RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;
-pub use policy::{EffectiveSpec, may_place_on, read_policy};
+pub use policy::{EffectiveSpec, NamespaceSummary, PolicyStatusInput, may_place_on, read_policy};
 pub use reconcile::reconcile;
 pub use render::is_copy_of_secret;
 pub use revision::{Revision, StoredRevision, escape_variables, secrets_named_in};
 pub use slicing::{SLICE_PAUSE, reconcile_in_slices};
-pub use status::{AgentDetails, RolloutCompletion, build_member_status, rollout_completion};
+pub use status::{
+    AgentDetails, Notification, RolloutCompletion, StatusChange, build_member_status, rollout_completion,
+};
 pub use validation::env_references;

@@ -9,4 +9,5 @@ mod relay;
 mod requests;
 mod session;
 
+pub use relay::Messages;
 pub use session::{Access, Session};

@@ -64,16 +64,20 @@ impl World {
     }
 
     pub fn take_wakes(&mut self) -> Vec<Wake> {
-        let to_wake = |follow_up| match follow_up {
-            FollowUp::ReconcileApp { id, delay } => Wake::App(id, delay),
-            FollowUp::ReconcileMember { cluster, delay } => Wake::Member(cluster, delay),
-            FollowUp::AnnounceFailoverPaused => Wake::Outage(true),
-            FollowUp::AnnounceFailoverResumed => Wake::Outage(false),
-            FollowUp::RecordMilestone(ChangeMilestone { app, stamp, began, outcome }) => {
-                Wake::Reached(Milestone { app, stamp, began, is_ready: outcome == ChangeOutcome::Ready })
-            }
+        let to_wake = |follow_up| {
+            Some(match follow_up {
+                // The first release had no policies.
+                FollowUp::WritePolicyStatuses | FollowUp::Notify { .. } => return None,
+                FollowUp::ReconcileApp { id, delay } => Wake::App(id, delay),
+                FollowUp::ReconcileMember { cluster, delay } => Wake::Member(cluster, delay),
+                FollowUp::AnnounceFailoverPaused => Wake::Outage(true),
+                FollowUp::AnnounceFailoverResumed => Wake::Outage(false),
+                FollowUp::RecordMilestone(ChangeMilestone { app, stamp, began, outcome }) => {
+                    Wake::Reached(Milestone { app, stamp, began, is_ready: outcome == ChangeOutcome::Ready })
+                }
+            })
         };
-        self.take_follow_ups().into_iter().map(to_wake).collect()
+        self.take_follow_ups().into_iter().filter_map(to_wake).collect()
     }
 
     pub fn committed(&self, id: &AppId) -> Option<Stamp> {

@@ -3,7 +3,7 @@
 //! An object reaches the cache both from its watch and as the answer to the hub's write, in either order. Comparing
 //! resource versions keeps the older from replacing the newer.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_crds::{DeletionPolicy, Stored, WebApp};
 use flotilla_daemon::{api::is_older_version, watch::WatchEvent};
@@ -69,8 +69,9 @@ impl LeaderState {
     }
 
     fn replace_apps(&mut self, apps: Vec<Stored<WebApp>>) {
-        for entry in self.apps.values_mut() {
-            entry.app = None;
+        let mut previous_apps = BTreeMap::new();
+        for (id, entry) in &mut self.apps {
+            previous_apps.extend(entry.app.take().map(|app| (id.clone(), app)));
             // The cache identifies a spec by its generation, which may be another spec's after a restore.
             entry.reconcile_cache = CacheSlot::default();
         }
@@ -80,7 +81,14 @@ impl LeaderState {
             if app.metadata.deletion_timestamp.is_some() {
                 self.follow_ups.push(FollowUp::reconcile_app_now(id.clone()));
             }
-            self.apps.entry(id).or_default().app = Some(Arc::new(app));
+            // The list may be the first to show one of the hub's own writes.
+            let previous = previous_apps
+                .remove(&id)
+                .filter(|previous| is_older_version(version_of(previous), version_of(&app)));
+            self.apps.entry(id.clone()).or_default().app = Some(Arc::new(app));
+            if let Some(previous) = previous {
+                self.announce_change(&id, &previous);
+            }
         }
         self.mark_synced(WatchedKind::Apps);
     }
@@ -96,7 +104,7 @@ impl LeaderState {
         }
     }
 
-    /// Replaces the cached WebApp, and schedules the other apps that this concerns.
+    /// Replaces the cached WebApp, and schedules the other apps, policy statuses and notifications that this concerns.
     fn set_app(&mut self, id: &AppId, app: Option<Arc<Stored<WebApp>>>) {
         let entry = self.apps.entry(id.clone()).or_default();
         let (previous_usage, previous) = (entry.usage(), std::mem::replace(&mut entry.app, app));
@@ -105,6 +113,12 @@ impl LeaderState {
             previous.as_deref().map(SpecVersion::of) != entry.app.as_deref().map(SpecVersion::of);
         self.react_to_usage(id, previous_usage);
         self.reconcile_dependents(id, is_redefined);
+        if is_redefined {
+            self.schedule_policy_statuses();
+        }
+        if let Some(previous) = previous {
+            self.announce_change(id, &previous);
+        }
     }
 
     /// Records an event on ControllerRevisions. `None` stands for one that belongs to no app.

@@ -21,9 +21,13 @@ impl LeaderState {
                 if self.namespace_labels.get(&name).is_none_or(|cached| **cached != labels) {
                     self.reconcile_apps_in(&name);
                     self.namespace_labels.insert(name, Arc::new(labels));
+                    self.schedule_policy_statuses();
                 }
             }
-            WatchEvent::Deleted((name, _)) => _ = self.namespace_labels.remove(&name),
+            WatchEvent::Deleted((name, _)) => {
+                self.namespace_labels.remove(&name);
+                self.schedule_policy_statuses();
+            }
         }
     }
 

@@ -17,11 +17,23 @@ impl LeaderState {
                 let mut policies: Vec<_> = stored.iter().map(read_policy).map(Arc::new).collect();
                 policies.sort_by(|a, b| a.name.cmp(&b.name));
                 self.policies = Arc::new(policies);
+                self.stored_policies =
+                    stored.into_iter().map(|stored| (stored.name_any(), Arc::new(stored))).collect();
                 self.mark_synced(WatchedKind::Policies);
             }
-            WatchEvent::Applied(stored) => self.set_policy(&stored.name_any(), Some(read_policy(&stored))),
-            WatchEvent::Deleted(stored) => self.set_policy(&stored.name_any(), None),
+            WatchEvent::Applied(stored) => {
+                self.set_policy(&stored.name_any(), Some(read_policy(&stored)));
+                self.stored_policies.insert(stored.name_any(), Arc::new(stored));
+            }
+            WatchEvent::Deleted(stored) => {
+                self.set_policy(&stored.name_any(), None);
+                self.stored_policies.remove(&stored.name_any());
+            }
         }
+        // A target that is taken out of every policy starts afresh if it is put back.
+        let targets = self.policies.iter().flat_map(|policy| &policy.spec).flat_map(|spec| &spec.notify);
+        self.failing_targets.retain(|secret, _| targets.clone().any(|target| target.secret_name == *secret));
+        self.schedule_policy_statuses();
     }
 
     fn set_policy(&mut self, name: &str, policy: Option<Policy>) {

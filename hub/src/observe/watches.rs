@@ -12,7 +12,7 @@ use flotilla_proto::{AppId, label};
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use kube::{Api, ResourceExt, api::ListParams, core::PartialObjectMeta};
 
-use super::{kept_secrets::read_kept_secret, secrets::ObservedSecret};
+use super::{kept_secrets::read_kept_secret, policy_watch::watch_policies, secrets::ObservedSecret};
 use crate::{
     context::NOT_SYNCED,
     leader::Leader,
@@ -44,7 +44,7 @@ pub async fn watch_api_server(leader: &Leader) {
         list_and_watch("revisions", Api::all(client()), revisions, StoredRevision::read, on_revision),
         list_and_watch("tombstones", hub_config_maps, tombstones, StoredTombstone::read, on_tombstone),
         list_and_watch("MemberClusters", Api::all(client()), WatchFilter::All, identity, on_member),
-        list_and_watch("FleetPolicies", Api::all(client()), WatchFilter::All, identity, on_policy),
+        watch_policies("FleetPolicies", &leader.hub.client, on_policy),
     );
 }
 

@@ -13,7 +13,7 @@ use flotilla_proto::grpc::{
     ACCESS_IDLE_TIMEOUT,
     wire::{self, access_service_server::AccessService},
 };
-use futures::{StreamExt, stream::BoxStream};
+use futures::StreamExt;
 use tokio::{
     sync::oneshot,
     time::{sleep, timeout},
@@ -21,12 +21,14 @@ use tokio::{
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{caller::Caller, join_rules::not_a_member};
-use crate::{access::Session, authority::ClientCertificate, listener::HANDSHAKE_TIMEOUT};
+use crate::{
+    access::{Messages, Session},
+    authority::ClientCertificate,
+    listener::HANDSHAKE_TIMEOUT,
+};
 
 /// How often a relay checks that its cluster is still an approved member.
 const MEMBERSHIP_POLL_INTERVAL: Duration = Duration::from_secs(1);
-
-type Messages<T> = BoxStream<'static, Result<T, Status>>;
 
 impl Caller {
     /// Keeps the connection until `until` completes, or until the other side falls silent.

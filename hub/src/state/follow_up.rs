@@ -1,7 +1,9 @@
 //! The work that a change of the state calls for.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
+use flotilla_crds::NotifyFormat;
+use flotilla_planner::Notification;
 use flotilla_proto::{AppId, ClusterName};
 
 use super::change_timer::ChangeMilestone;
@@ -22,6 +24,13 @@ pub enum FollowUp {
     /// At least half of the fleet is connected again.
     AnnounceFailoverResumed,
     RecordMilestone(ChangeMilestone),
+    /// Something has changed that a FleetPolicy's status may show.
+    WritePolicyStatuses,
+    /// Send a message to each target, which is given by the name of its Secret.
+    Notify {
+        notification: Box<Notification>,
+        targets: BTreeMap<String, NotifyFormat>,
+    },
 }
 
 impl FollowUp {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{FleetPolicy, Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState, Policy};
 use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
 
@@ -58,6 +58,10 @@ pub struct LeaderState {
     pub(crate) namespace_labels: BTreeMap<String, Arc<StringMap>>,
     /// Sorted by name.
     pub(crate) policies: Arc<Vec<Arc<Policy>>>,
+    /// The same policies as the API server has them, by name.
+    pub(crate) stored_policies: BTreeMap<String, Arc<Stored<FleetPolicy>>>,
+    /// Why the last notification to a target failed, by the name of its Secret.
+    pub(crate) failing_targets: BTreeMap<String, String>,
     pub(crate) dependency_index: DependencyIndex,
     /// The apps whose growth a quota holds back.
     pub(crate) held_by_quota: BTreeSet<AppId>,
@@ -83,6 +87,8 @@ impl LeaderState {
             secrets: BTreeMap::new(),
             namespace_labels: BTreeMap::new(),
             policies: Arc::default(),
+            stored_policies: BTreeMap::new(),
+            failing_targets: BTreeMap::new(),
             dependency_index: DependencyIndex::default(),
             held_by_quota: BTreeSet::new(),
             unsynced: WatchedKind::ALL.into(),
@@ -114,6 +120,13 @@ impl LeaderState {
         if self.is_synced() {
             self.follow_ups.extend(self.apps.keys().cloned().map(FollowUp::reconcile_app_now));
             self.follow_ups.extend(self.members.keys().cloned().map(FollowUp::reconcile_member_now));
+            self.schedule_policy_statuses();
+        }
+    }
+
+    pub(crate) fn schedule_policy_statuses(&mut self) {
+        if !self.policies.is_empty() {
+            self.follow_ups.push(FollowUp::WritePolicyStatuses);
         }
     }
 

@@ -24,6 +24,10 @@ pub(crate) struct MetricsSnapshot {
     pub checks: BTreeMap<CheckState, usize>,
     /// The copies that are held up by a kind which their cluster or its agent cannot take.
     pub unsupported_copies: usize,
+    /// The apps whose new revision waits for a freeze on some cluster.
+    pub frozen_apps: usize,
+    /// The apps that are stalled because a quota holds back their growth.
+    pub over_quota_apps: usize,
     /// The apps whose reconcile or status write waits for the budget.
     pub delayed_apps: Vec<AppId>,
     pub delayed_members: Vec<ClusterName>,
@@ -79,6 +83,11 @@ impl MetricsSnapshot {
                 CronJobState::Unassigned => self.cron_jobs.unassigned += 1,
             }
         }
+        self.frozen_apps +=
+            usize::from(status.problems.iter().any(|problem| problem.reason == Reason::Frozen.as_ref()));
+        let stall = condition::find(&status.conditions, Type::Stalled);
+        self.over_quota_apps +=
+            usize::from(stall.is_some_and(|stall| stall.reason == Reason::OverQuota.as_ref()));
         let reasons = [
             Reason::AgentTooOld.as_ref(),
             Reason::KindNotAllowed.as_ref(),

@@ -16,6 +16,7 @@ mod follow_up;
 mod leader_state;
 mod member;
 mod metrics_snapshot;
+mod policies;
 mod quota;
 
 pub use app::StoredTombstone;

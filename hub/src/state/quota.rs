@@ -66,7 +66,11 @@ impl LeaderState {
 
     /// Schedules the apps that a quota holds back, if this app now leaves them more room than with `previous`.
     pub(crate) fn react_to_usage(&mut self, id: &AppId, previous: Option<Usage>) {
-        if may_leave_more_room(previous, self.apps.get(id).map_or(Some(Usage::default()), AppEntry::usage)) {
+        let current = self.apps.get(id).map_or(Some(Usage::default()), AppEntry::usage);
+        if current != previous {
+            self.schedule_policy_statuses();
+        }
+        if may_leave_more_room(previous, current) {
             let held = self.held_by_quota.range(AppId::new(&id.namespace, "")..);
             let held = held.take_while(|other| other.namespace == id.namespace);
             self.follow_ups.extend(held.cloned().map(FollowUp::reconcile_app_now));

@@ -185,7 +185,7 @@ async fn create_revision(client: &Client, revision: &ControllerRevision) -> kube
 
 /// Replaces the whole status, if `object` is still the current version. The spec is not sent: the server
 /// would ignore it, and the hub may not be able to read it.
-async fn replace_status<K>(client: &Client, object: &K, status: &impl Serialize) -> kube::Result<K>
+pub(super) async fn replace_status<K>(client: &Client, object: &K, status: &impl Serialize) -> kube::Result<K>
 where
     K: Resource<DynamicType = ()> + DeserializeOwned,
 {

@@ -3,6 +3,7 @@
 mod api_calls;
 mod failing_commits;
 mod leader_label;
+mod policy_statuses;
 mod workers;
 
 use std::sync::{Arc, Mutex, Weak};
@@ -79,10 +80,14 @@ async fn run_tasks(
     let leader = Arc::new(Leader::new(hub, authority, events));
     *lock(&current_leader.0) = Arc::downgrade(&leader);
     let failing_commits = Mutex::default();
+    let record_outcome =
+        |secret: &str, failure| leader.with_state(|state| state.record_notification_outcome(secret, failure));
     tokio::join!(
         observe::watch_api_server(&leader),
         leader.app_queue.run(CONCURRENT_RECONCILES, |id| workers::process_app(&leader, &failing_commits, id)),
         leader.member_queue.run(CONCURRENT_RECONCILES, |cluster| workers::process_member(&leader, cluster)),
+        leader.policy_queue.run(1, |()| policy_statuses::write_changed(&leader)),
+        leader.notifier.run(record_outcome),
         server::serve(&leader, listeners),
         write_events,
     );

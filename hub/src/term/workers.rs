@@ -67,6 +67,6 @@ pub(super) async fn process_member(leader: &Leader, cluster: ClusterName) -> Req
 }
 
 /// Returns whether the error only means that the object has changed or gone since it was cached.
-fn is_from_stale_cache(error: &kube::Error) -> bool {
+pub(super) fn is_from_stale_cache(error: &kube::Error) -> bool {
     matches!(error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict())
 }

@@ -1,26 +1,32 @@
-//! The webhook's caches of MemberClusters and namespaces. It cannot use the leader's, since a standby has none.
+//! The webhook's caches of MemberClusters, namespaces and policies. It cannot use the leader's, since a standby has none.
 
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
 };
 
-use flotilla_crds::{MemberCluster, Stored, blocks::StringMap};
+use flotilla_crds::{FleetPolicy, MemberCluster, QuotaRow, Stored, Usage, blocks::StringMap};
 use flotilla_daemon::{
     lock,
     watch::{WatchEvent, WatchFilter, list_and_watch},
 };
-use flotilla_planner::{FleetState, MemberState};
+use flotilla_planner::{FleetState, MemberState, Policy, read_policy};
 use flotilla_proto::ClusterName;
 use jiff::Timestamp;
 use kube::{Api, Client, ResourceExt};
 
-use crate::observe::namespace_labels;
+use crate::observe::{namespace_labels, watch_policies};
 
 #[derive(Default)]
 pub(super) struct WebhookCache {
     fleet: Mutex<Option<Arc<FleetState>>>,
     namespace_labels: Mutex<BTreeMap<String, StringMap>>,
+    policies: Mutex<Option<BTreeMap<String, CachedPolicy>>>,
+}
+
+struct CachedPolicy {
+    policy: Arc<Policy>,
+    quota_rows: Vec<QuotaRow>,
 }
 
 impl WebhookCache {
@@ -33,7 +39,19 @@ impl WebhookCache {
         lock(&self.namespace_labels).get(namespace).cloned()
     }
 
-    /// Keeps both caches current. Never returns.
+    /// Returns every policy, sorted by name, and what their statuses say that a namespace uses. Returns `None` while the
+    /// watch on them is not synced.
+    pub fn policies_and_usage(&self, namespace: &str) -> Option<(Vec<Arc<Policy>>, Usage)> {
+        let guard = lock(&self.policies);
+        let cached = guard.as_ref()?.values();
+        let row = cached.clone().flat_map(|cached| &cached.quota_rows).find(|row| row.namespace == namespace);
+        Some((
+            cached.map(|cached| cached.policy.clone()).collect(),
+            row.map(QuotaRow::usage).unwrap_or_default(),
+        ))
+    }
+
+    /// Keeps the caches current. Never returns.
     pub async fn keep_current(&self, client: &Client) {
         let (members, namespaces) = (Api::all(client.clone()), Api::all(client.clone()));
         let on_member = |event| self.observe_members(event);
@@ -53,7 +71,21 @@ impl WebhookCache {
                 namespace_labels,
                 on_namespace
             ),
+            watch_policies("FleetPolicies for the webhook", client, |event| self.observe_policies(event)),
         );
+    }
+
+    fn observe_policies(&self, event: WatchEvent<Stored<FleetPolicy>>) {
+        let entry = |stored: Stored<FleetPolicy>| {
+            let (name, policy) = (stored.name_any(), Arc::new(read_policy(&stored)));
+            (name, CachedPolicy { policy, quota_rows: stored.status.unwrap_or_default().quota })
+        };
+        match (event, &mut *lock(&self.policies)) {
+            (WatchEvent::Listed(stored), cached) => *cached = Some(stored.into_iter().map(entry).collect()),
+            (WatchEvent::Applied(stored), Some(cached)) => cached.extend([entry(stored)]),
+            (WatchEvent::Deleted(stored), Some(cached)) => _ = cached.remove(&stored.name_any()),
+            (_, cached) => *cached = None,
+        }
     }
 
     fn observe_members(&self, event: WatchEvent<(ClusterName, Arc<MemberState>)>) {

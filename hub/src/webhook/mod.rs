@@ -1,4 +1,4 @@
-//! The validating admission webhook for WebApps. Every replica serves it, whether or not it leads.
+//! The validating admission webhook for WebApps and FleetPolicies. Every replica serves it, whether or not it leads.
 
 mod cache;
 mod certificate;

@@ -1,11 +1,11 @@
 //! Answers one AdmissionReview. It fails open: whatever it cannot evaluate is allowed.
 
-use flotilla_crds::{Stored, WebApp};
-use flotilla_planner::preview::PreviewInput;
+use flotilla_crds::{FleetPolicy, Stored, WebApp};
+use flotilla_planner::{preview::PreviewInput, read_policy};
 use flotilla_proto::AppId;
 use jiff::Timestamp;
 use kube::core::{
-    DynamicObject,
+    DynamicObject, Resource,
     admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
 };
 
@@ -16,7 +16,9 @@ pub(super) fn answer(body: &[u8], cache: &WebhookCache) -> Option<String> {
     let review: AdmissionReview<DynamicObject> = serde_json::from_slice(body).ok()?;
     let request: AdmissionRequest<DynamicObject> = review.try_into().ok()?;
     let mut response = AdmissionResponse::from(&request);
-    match evaluate(request, cache) {
+    let is_policy = request.kind.kind == FleetPolicy::kind(&());
+    let verdict = if is_policy { policy_error(request).map(Err) } else { evaluate_app(request, cache) };
+    match verdict {
         None => {}
         Some(Ok(warnings)) => response.warnings = Some(warnings),
         Some(Err(message)) => {
@@ -27,8 +29,13 @@ pub(super) fn answer(body: &[u8], cache: &WebhookCache) -> Option<String> {
     serde_json::to_string(&response.into_review()).ok()
 }
 
+/// An invalid policy would hold back every new revision that it covers.
+fn policy_error(request: AdmissionRequest<DynamicObject>) -> Option<String> {
+    read_policy(&request.object?.try_parse().ok()?).error
+}
+
 /// Returns the planner's warnings or its reason to refuse the WebApp, or `None` if the request is not evaluated.
-fn evaluate(
+fn evaluate_app(
     request: AdmissionRequest<DynamicObject>,
     cache: &WebhookCache,
 ) -> Option<Result<Vec<String>, String>> {
@@ -44,14 +51,17 @@ fn evaluate(
     }
     let fleet = cache.fleet()?;
     let namespace_labels = cache.labels_of(&id.namespace);
+    let (policies, namespace_usage) = cache.policies_and_usage(&id.namespace)?;
+    let own_quota = app.status.as_ref().ok().and_then(|status| status.decision.as_ref()?.quota);
     let input = PreviewInput {
         id: &id,
         app: &app,
         revisions: &[],
         fleet: &fleet,
         namespace_labels: namespace_labels.as_ref(),
-        policies: &[],
-        usage_of_others: Default::default(),
+        policies: &policies,
+        usage_of_others: namespace_usage
+            .saturating_sub(own_quota.map(|quota| quota.usage).unwrap_or_default()),
         dependencies: None,
         now: Timestamp::now(),
     };

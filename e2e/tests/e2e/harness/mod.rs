@@ -3,7 +3,7 @@
 //! A test's hub has an API server to itself. Its members `a`, `b` and `c` run on three clusters that all tests share,
 //! where each test keeps to its namespace.
 //!
-//! Start with [`TestFleet`]. Its methods are in `fleet`, `apps`, `members`, `cli` and `secrets`.
+//! Start with [`TestFleet`]. Its methods are in `fleet`, `apps`, `members`, `cli`, `policies` and `secrets`.
 
 mod access_session;
 mod apps;
@@ -21,6 +21,7 @@ mod member;
 mod members;
 mod metrics_servers;
 mod objects;
+mod policies;
 mod secrets;
 mod spec_builder;
 
@@ -40,5 +41,6 @@ pub use metrics_servers::{Exporter, FakePrometheus};
 pub use objects::{
     HUB_NAMESPACE, HUB_SECRET_PATH, condition, items, member_path, name_of, web_app, web_apps_path,
 };
+pub use policies::POLICIES_PATH;
 pub use secrets::deliverable_secret;
 pub use spec_builder::{SpecBuilder, spec, stage};

@@ -4,6 +4,8 @@
 
 mod check;
 mod resolve;
+mod status;
 
 pub use check::read_policy;
 pub use resolve::{EffectiveSpec, may_place_on};
+pub use status::{NamespaceSummary, PolicyStatusInput};

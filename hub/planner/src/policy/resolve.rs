@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A placement has exactly one of these, so they count as one field.
-const CLUSTER_FIELDS: [&str; 3] = ["all", "clusters", "selector"];
+pub(super) const CLUSTER_FIELDS: [&str; 3] = ["all", "clusters", "selector"];
 
 #[derive(Debug, Default)]
 pub struct EffectiveSpec {
@@ -168,7 +168,7 @@ impl EffectiveSpec {
 }
 
 /// Returns the fields that are given, under the names that users write.
-fn fields_of(block: &impl Serialize) -> Map<String, Value> {
+pub(super) fn fields_of(block: &impl Serialize) -> Map<String, Value> {
     match without_nulls(json!(block)) {
         Value::Object(fields) => fields,
         _ => Map::new(),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
-    CronJobRow, CronJobState, RolloutPhase, WebAppStatus,
+    CronJobRow, CronJobState, RolloutPhase, RolloutStatus, WebAppStatus,
     condition::{self, Reason, Type},
     decision::Unfrozen,
 };
@@ -175,10 +175,16 @@ fn stage_reached(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> 
     ))
 }
 
-/// This goes by the rollout's phase, because another stall can hide a rollback from the conditions.
 fn rolled_back(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    Some(Event::warning(Reason::RolledBack.as_ref(), new_rollback(previous, next)?.message.clone()))
+}
+
+/// This goes by the rollout's phase, because another stall can hide a rollback from the conditions.
+pub(super) fn new_rollback<'a>(
+    previous: &'a WebAppStatus,
+    next: &'a WebAppStatus,
+) -> Option<&'a RolloutStatus> {
     let [previous, next] = [previous, next]
         .map(|status| status.rollout.as_ref().filter(|rollout| rollout.phase == RolloutPhase::RolledBack));
-    let rollout = next.filter(|next| previous.is_none_or(|previous| previous.revision != next.revision))?;
-    Some(Event::warning(Reason::RolledBack.as_ref(), rollout.message.clone()))
+    next.filter(|next| previous.is_none_or(|previous| previous.revision != next.revision))
 }
