@@ -60,7 +60,8 @@ impl Notifier {
 
     /// Sends for ever. After each message, it calls `on_outcome` with the target and with the cause of any failure.
     pub async fn run(&self, on_outcome: impl Fn(&str, Option<String>)) {
-        let send_next = async |secret: String| {
+        let on_outcome = &on_outcome;
+        let send_next = |secret: String| async move {
             let Some(message) = self.take_next(&secret) else { return Requeue::No };
             let failure = self.send_with_retries(&secret, &message).await.err().map(|error| error.why);
             if let Some(error) = &failure {
@@ -74,7 +75,7 @@ impl Notifier {
             Requeue::After(Duration::ZERO)
         };
         // The policies bound the number of targets.
-        self.targets_with_messages.run(usize::MAX, |secret| send_next(secret)).await;
+        self.targets_with_messages.run(usize::MAX, send_next).await;
     }
 
     fn take_next(&self, secret: &str) -> Option<Message> {
