@@ -129,12 +129,13 @@ fn a_quota_holds_with_no_webhook_and_a_lower_one_a_cycle_or_a_lost_dependency_re
     assert_eq!(items(&status["conditions"]), [condition(&status, "Ready").clone()]);
     assert_eq!(status["apps"], 8);
 
+    // The pass that writes a second policy's status has nothing to write for the first.
+    fleet.create_policy("more", json!({}))?;
+    fleet.wait_for_policy_condition("more", "Ready")?;
+    assert_eq!(fleet.policy_status("limits")?, status);
     fleet.cluster.clear_audit_log()?;
-    fleet.kubectl(&["label", "namespace", &fleet.namespace, "unrelated=change"])?;
-    fleet.kubectl(&["label", "fleetpolicy", "limits", "unrelated=change"])?;
-    fleet.hub.restart()?;
-    fleet.wait_for_hub_metric("flotilla_hub_queue_depth{queue=\"apps\"}", 0)?;
-    fleet.hub.stop()?;
-    assert!(!fleet.hub_writes()?.contains(&json!(["fleetpolicies", "limits"])));
-    Ok(())
+    fleet.patch_policy("more", json!({"namespaces": {"names": ["other"]}}))?;
+    wait::until_equal("one write", vec![json!(["fleetpolicies", "more"])], || {
+        Ok(fleet.hub_writes()?.into_iter().filter(|write| write[0] == "fleetpolicies").collect::<Vec<_>>())
+    })
 }
