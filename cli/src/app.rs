@@ -1,15 +1,17 @@
 //! Questions about one WebApp that can be answered from the object alone.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use anyhow::{Result, anyhow};
 use flotilla_crds::{
-    Check, CronJobRow, CronJobState, Decision, Request, RolloutStatus, Stored, WebApp, WebAppStatus,
+    Check, CronJobRow, CronJobState, Decision, FieldOrigin, PolicyField, Request, RolloutStatus, Stored,
+    WebApp, WebAppSpec, WebAppStatus,
     blocks::StringMap,
-    condition::{self, Type},
+    condition::{self, Reason, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
 /// How many digits of a pin make the hash that a delivered Secret is known by.
 const SECRET_HASH_DIGITS: usize = 8;
@@ -37,6 +39,21 @@ pub trait WebAppExt {
 
     /// Returns `spec.rollout.checks`, or none if the spec is unreadable.
     fn checks(&self) -> &[Check];
+
+    /// Returns the names of its own checks, and of those that its status has from policies.
+    fn check_names(&self) -> BTreeSet<&str>;
+
+    fn policy_fields(&self) -> &[PolicyField];
+
+    /// Returns the spec with the fields that the status has from policies, other than checks. A value that was too long
+    /// for the status is left out. Unlike a preview, this needs no right to read the policies.
+    fn reported_spec(&self) -> Option<Cow<'_, WebAppSpec>>;
+
+    /// Returns the names in `spec.dependsOn`.
+    fn dependencies(&self) -> impl Iterator<Item = &str>;
+
+    /// Returns whether a condition or some cluster has this reason.
+    fn has_reason(&self, reason: Reason) -> bool;
 
     /// Returns the clusters that the app is assigned to and is not leaving.
     fn staying_clusters(&self) -> Result<BTreeSet<&ClusterName>>;
@@ -96,6 +113,42 @@ impl WebAppExt for Stored<WebApp> {
         rollout.and_then(|rollout| rollout.checks.as_deref()).unwrap_or_default()
     }
 
+    fn check_names(&self) -> BTreeSet<&str> {
+        let from_policies = self.policy_fields().iter().filter_map(check_name);
+        self.checks().iter().map(|check| check.name.as_str()).chain(from_policies).collect()
+    }
+
+    fn policy_fields(&self) -> &[PolicyField] {
+        self.status.as_ref().map_or(&[], |status| &status.from_policies)
+    }
+
+    fn reported_spec(&self) -> Option<Cow<'_, WebAppSpec>> {
+        let own = self.spec.as_ref().ok()?;
+        if self.policy_fields().is_empty() {
+            return Some(Cow::Borrowed(own));
+        }
+        let mut spec = json!(own);
+        for field in self.policy_fields().iter().filter(|field| check_name(field).is_none()) {
+            if let Some((block @ ("placement" | "rollout"), name)) = field.path.split_once('.')
+                && (field.origin == FieldOrigin::Enforced || spec[block][name].is_null())
+            {
+                spec[block][name] = serde_json::from_str(&field.value).unwrap_or(Value::Null);
+            }
+        }
+        let spec = serde_json::from_value(flotilla_crds::without_nulls(spec));
+        Some(spec.map_or(Cow::Borrowed(own), Cow::Owned))
+    }
+
+    fn dependencies(&self) -> impl Iterator<Item = &str> {
+        self.spec.iter().flat_map(|spec| spec.depends_on.iter().flatten()).map(|other| other.name.as_str())
+    }
+
+    fn has_reason(&self, reason: Reason) -> bool {
+        let problems = self.status.iter().flat_map(|status| &status.problems).map(|problem| &problem.reason);
+        let conditions = self.conditions().iter().map(|condition| &condition.reason);
+        problems.chain(conditions).any(|found| found == reason.as_ref())
+    }
+
     fn staying_clusters(&self) -> Result<BTreeSet<&ClusterName>> {
         let status = self.readable_status()?;
         let assigned: BTreeSet<_> = status.assignments.iter().flat_map(|group| &group.clusters).collect();
@@ -122,6 +175,11 @@ impl WebAppExt for Stored<WebApp> {
     }
 }
 
+/// Returns the name of the check that a policy's field holds, if it holds one.
+pub fn check_name(field: &PolicyField) -> Option<&str> {
+    field.path.strip_prefix("rollout.checks[")?.strip_suffix(']')
+}
+
 /// Reads the decision, because `status.cronJobs` has room for only some of the runners.
 pub fn cron_jobs_on(decision: &Decision, cluster: &ClusterName) -> BTreeSet<String> {
     let runners = decision.cron_jobs.runners.iter().filter(|group| group.clusters.contains(cluster));
@@ -143,6 +201,23 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn the_status_fills_in_what_policies_give() {
+        let field =
+            |path, origin, value| json!({"path": path, "policy": "p", "origin": origin, "value": value});
+        let fields = [
+            field("placement.count", "Default", "2"),
+            field("rollout.checks[errors]", "Enforced", "{\"name\":"),
+            field("rollout.stages", "Enforced", "[{\"name\":"),
+        ];
+        let spec = json!({"image": "a", "rollout": {"stages": [{"name": "own"}]}});
+        let app = json!({"metadata": {}, "spec": spec, "status": {"fromPolicies": fields}});
+        let app: Stored<WebApp> = serde_json::from_value(app).unwrap();
+        let spec = app.reported_spec().unwrap().into_owned();
+        assert_eq!((spec.placement.unwrap().count, spec.rollout.unwrap().stages), (Some(2), None));
+        assert_eq!(app.check_names(), ["errors"].into());
+    }
 
     #[test]
     fn a_revision_with_pins_has_its_own_secret_values() {

@@ -28,6 +28,12 @@ pub struct Backup {
     /// The values that the hub keeps for apps with `stageSecrets`. A backup that has any is of format 2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_secrets: Vec<Value>,
+    /// The FleetPolicies. A backup that has any is of format 3.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub policies: Vec<Value>,
+    /// The Secrets that those policies name in `notify`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notify_secrets: Vec<Value>,
     pub tombstones: Vec<Value>,
     pub clusters: Vec<Value>,
     pub apps: Vec<Value>,
@@ -46,7 +52,11 @@ impl Backup {
     }
 
     pub fn to_text(&self) -> String {
-        let format = if self.kept_secrets.is_empty() { 1 } else { 2 };
+        let format = match (self.policies.is_empty(), self.kept_secrets.is_empty()) {
+            (true, true) => 1,
+            (true, false) => 2,
+            (false, _) => 3,
+        };
         // The kind comes first, so that a truncated file can still be recognized.
         format!(
             "{{\"kind\":\"{KIND}\",\"format\":{format},\"checksum\":\"{}\",\"content\":{}}}\n",
@@ -77,7 +87,7 @@ impl Backup {
         if file.get("kind").is_none_or(|kind| kind != KIND) {
             return Err(not_a_backup());
         }
-        if !matches!(file["format"].as_u64().ok_or_else(|| damaged("damaged"))?, 1 | 2) {
+        if !matches!(file["format"].as_u64().ok_or_else(|| damaged("damaged"))?, 1..=3) {
             return Err("its format needs a later release of Flotilla".into());
         }
         if file["checksum"] != checksum(&file["content"]).to_string() {
@@ -115,6 +125,14 @@ mod tests {
     }
 
     #[test]
+    fn a_backup_of_format_3_parses_without_loss() {
+        let stored = include_str!("../fixtures/backup-3.json");
+        let backup = Backup::parse(stored.as_bytes()).unwrap();
+        assert_eq!((backup.policies.len(), backup.notify_secrets.len()), (1, 1));
+        assert_eq!(backup.to_text().parse::<Value>().unwrap(), stored.parse::<Value>().unwrap());
+    }
+
+    #[test]
     fn the_error_says_whether_a_file_is_truncated_edited_too_new_or_not_a_backup() {
         let parse_error = |text: &str| Backup::parse(text.as_bytes()).err().unwrap();
         for length in (1..STORED.len() - 1).step_by(37) {
@@ -122,7 +140,7 @@ mod tests {
         }
         for (text, cause) in [
             (STORED.replace("shop:1", "shop:2"), "checksum is wrong"),
-            (STORED.replacen("\"format\":1", "\"format\":3", 1), "later release"),
+            (STORED.replacen("\"format\":1", "\"format\":4", 1), "later release"),
             (format!("{STORED}{STORED}"), "damaged"),
             ("kind: WebApp".into(), "not a Flotilla backup"),
             ("[]".into(), "not a Flotilla backup"),

@@ -25,6 +25,9 @@ pub(super) fn failed_call(server: &str, action: &str, error: &kube::Error) -> Er
     };
     let (resource, name) = status.details.as_ref().map_or(("", ""), |details| (&details.kind, &details.name));
     let message = status.message.trim();
+    if let Some(refusal) = own_admission_refusal(message) {
+        return anyhow!("cannot {action}: {refusal}");
+    }
     match (status.code, resource) {
         // The details name a missing object, so a 404 without a name means that the resource type is missing.
         (404, _) if name.is_empty() => anyhow!(
@@ -38,4 +41,10 @@ pub(super) fn failed_call(server: &str, action: &str, error: &kube::Error) -> Er
         ),
         _ => anyhow!("cannot {action}: {message}"),
     }
+}
+
+/// Returns the message of one of the hub chart's admission policies, without the API server's preamble.
+fn own_admission_refusal(message: &str) -> Option<&str> {
+    let (_, from_name) = message.split_once("ValidatingAdmissionPolicy 'flotilla-")?;
+    Some(from_name.split_once("denied request: ")?.1)
 }

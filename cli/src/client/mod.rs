@@ -1,8 +1,8 @@
 //! Reads, watches and changes objects on the API server.
 //!
 //! [`ConnectionArgs::connect`] makes an [`ApiClient`]. The files named for a kind of object (`apps`, `clusters`, `hub`,
-//! `revisions`, `raw_objects`) each add the client's methods for that kind. `session` reaches the hub itself, for logs
-//! and exec.
+//! `policies`, `revisions`, `raw_objects`) each add the client's methods for that kind. `session` reaches the hub itself,
+//! for logs and exec.
 
 mod api_client;
 mod apps;
@@ -11,6 +11,7 @@ mod connection;
 pub mod errors;
 pub mod hub;
 mod observed_fleet;
+mod policies;
 pub mod raw_objects;
 mod revisions;
 pub mod session;

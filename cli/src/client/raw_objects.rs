@@ -3,8 +3,9 @@
 use std::fmt;
 
 use anyhow::Result;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api, Resource,
+    Api, CustomResourceExt, Resource,
     api::{ApiResource, DynamicObject, ListParams},
 };
 use serde_json::{Value, json};
@@ -20,6 +21,17 @@ impl ApiClient {
         match namespace {
             Some(namespace) => Api::namespaced_with(self.kube(), namespace, &resource),
             None => Api::all_with(self.kube(), &resource),
+        }
+    }
+
+    /// Lists all objects of a kind, or none if its CRD is not installed.
+    pub async fn list_portable_if_installed<K: CustomResourceExt + Resource<DynamicType = ()>>(
+        &self,
+    ) -> Result<Vec<Value>> {
+        let crds = Api::<CustomResourceDefinition>::all(self.kube());
+        match self.call("look for the CRDs", crds.get_metadata_opt(K::crd_name())).await? {
+            Some(_) => self.list_portable::<K>(None, "").await,
+            None => Ok(Vec::new()),
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use flotilla_crds::{Backup, MemberCluster, WebApp, condition, hub::NAME as HUB_NAME};
+use flotilla_crds::{Backup, FleetPolicy, MemberCluster, WebApp, condition, hub::NAME as HUB_NAME};
 use flotilla_planner::{KeptSecret, StoredRevision, Tombstone};
 use flotilla_proto::{FleetId, Stamp, label};
 use jiff::Timestamp;
@@ -61,6 +61,7 @@ struct BackupCounts {
     deletions: usize,
     secrets: usize,
     kept_secrets: usize,
+    policies: usize,
 }
 
 pub async fn run(client: &ApiClient, args: BackupArgs) -> Result<()> {
@@ -83,13 +84,18 @@ pub async fn run(client: &ApiClient, args: BackupArgs) -> Result<()> {
         deletions: backup.tombstones.len(),
         secrets: backup.secrets.len(),
         kept_secrets: backup.kept_secrets.len(),
+        policies: backup.policies.len(),
     };
     let kept = match counts.kept_secrets {
         0 => String::new(),
         count => format!(", kept values of staged Secrets: {count}"),
     };
+    let policies = match counts.policies {
+        0 => String::new(),
+        count => format!(", policies: {count}"),
+    };
     let summary = format!(
-        "Backed up the fleet {fleet} (clusters: {}, apps: {}, deletions under way: {}, delivered Secrets: {}{kept}).",
+        "Backed up the fleet {fleet} (clusters: {}, apps: {}, deletions under way: {}, delivered Secrets: {}{kept}{policies}).",
         counts.clusters, counts.apps, counts.deletions, counts.secrets,
     );
 
@@ -167,7 +173,11 @@ async fn read_backup(client: &ApiClient) -> Result<Backup> {
         NamespacedName::of(secret).namespace.is_some_and(|namespace| app_namespaces.contains(namespace))
     });
 
+    let policies = without_status(client.list_portable_if_installed::<FleetPolicy>().await?);
+
     Ok(Backup {
+        notify_secrets: read_notify_secrets(client, &hub_namespace, &policies).await?,
+        policies,
         created: condition::time(Timestamp::now()).0,
         keys: read_secret(client, &hub_namespace, HUB_NAME).await?,
         revisions: client.list_portable::<ControllerRevision>(None, &StoredRevision::selector(None)).await?,
@@ -182,6 +192,28 @@ async fn read_backup(client: &ApiClient) -> Result<Backup> {
         tombstones,
         apps,
     })
+}
+
+/// Reads the Secrets that the policies name in `notify`.
+async fn read_notify_secrets(
+    client: &ApiClient,
+    hub_namespace: &str,
+    policies: &[Value],
+) -> Result<Vec<Value>> {
+    let targets = policies.iter().filter_map(|policy| policy["spec"]["notify"].as_array()).flatten();
+    let mut names: BTreeSet<_> = targets.filter_map(|target| target["secretName"].as_str()).collect();
+    // A restore must write the fleet's keys last, whatever a policy names.
+    names.remove(HUB_NAME);
+    let (api, mut secrets) = (client.raw_api::<Secret>(Some(hub_namespace)), Vec::new());
+    for name in names {
+        match client.call(&format!("read the Secret {name}"), api.get_opt(name)).await? {
+            Some(secret) => secrets.push(to_portable::<Secret>(&secret)),
+            None => terminal::warn(&format!(
+                "a FleetPolicy names the Secret {hub_namespace}/{name}, which does not exist"
+            )),
+        }
+    }
+    Ok(secrets)
 }
 
 async fn read_secret(client: &ApiClient, namespace: &str, name: &str) -> Result<Value> {

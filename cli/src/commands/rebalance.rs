@@ -33,7 +33,8 @@ struct RebalanceOutput<'a> {
 pub async fn run(client: &ApiClient, args: RebalanceArgs) -> Result<()> {
     let name = &args.app.name;
     let app = client.get_observed_app(name).await?;
-    let placement = app.spec.as_ref().ok().and_then(|spec| spec.placement.as_ref());
+    let spec = app.reported_spec();
+    let placement = spec.as_ref().and_then(|spec| spec.placement.as_ref());
     ensure!(
         placement.is_some_and(|placement| placement.count.is_some() || placement.split.is_some()),
         "{name} has neither placement.count nor placement.split, so it is on every matching cluster already"

@@ -1,6 +1,6 @@
 //! `flotilla render`: prints an app's children and its hooks' Jobs for one cluster, using the hub's renderer. It never reads a Secret.
 
-use std::path::PathBuf;
+use std::{borrow::Cow, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use flotilla_crds::{Per, Stored, WebApp, WebAppSpec, blocks::StringMap};
@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use super::app_arg::{self, AppReference};
 use crate::{
     app::{WebAppExt, secret_hashes},
-    client::{ApiClient, ConnectionArgs},
+    client::{ApiClient, ConnectionArgs, ObservedFleet},
     manifest,
     view::{output::OutputFormat, terminal},
 };
@@ -129,7 +129,16 @@ async fn read_from_hub(client: &ApiClient, name: &str, cluster: &ClusterName) ->
     let app = client.call("read the WebApp", client.apps_api().get(name)).await?;
     let member = client.call("read the cluster", client.clusters_api().get(cluster.as_str())).await?;
     let cluster_labels = member.labels().clone();
-    if app.spec.as_ref().is_ok_and(|spec| !placement_matches(spec, cluster, &cluster_labels)) {
+    let mut fleet = ObservedFleet::default();
+    fleet.load_policies(client).await?;
+    fleet.load_namespace_labels(client, client.namespace()).await?;
+    let app = fleet.with_effective_spec(&app.id(), &app);
+    let spec = if fleet.leaves_out_policies {
+        app.reported_spec()
+    } else {
+        app.spec.as_ref().ok().map(Cow::Borrowed)
+    };
+    if spec.is_some_and(|spec| !placement_matches(&spec, cluster, &cluster_labels)) {
         terminal::warn(&format!("the placement of {name} does not choose {cluster}"));
     }
     Ok(RenderSource { apps: vec![app], cluster_labels })

@@ -5,7 +5,7 @@ use flotilla_crds::{
     RolloutPhase, RolloutStatus, StageStatus, State, Stored, WebApp,
     condition::{self, Type},
 };
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 
 use super::{
     components::{
@@ -22,8 +22,9 @@ use crate::{
         copy_row::CopyRow,
         display_state::DisplayState,
         history::HistoryEntry,
+        policies::describe_origin,
         stage::{StageLabel, cluster_counts},
-        text::or_dash,
+        text::{list_all, or_dash},
     },
 };
 
@@ -43,7 +44,8 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
             (hub_message(readiness.message))
         }
         (app_facts(app))
-        (parts_table(&AppParts::of(app)))
+        (lines_table("Parts", &AppParts::of(app).lines(), hub_message))
+        (lines_table("From policies", &policy_lines(app), safe_text))
         h2 { "Stages" }
         @match status.and_then(|status| status.rollout.as_ref()) {
             Some(rollout) => (stage_cards(app, rollout)),
@@ -74,23 +76,35 @@ fn app_facts(app: &Stored<WebApp>) -> Markup {
         ("Ready clusters", columns.map(|columns| columns.clusters.clone())),
         ("Ready replicas", columns.map(|columns| columns.replicas.clone())),
         ("Placement", placed.map(|placed| placed.message.clone())),
+        ("Depends on", app.dependencies().next().map(|_| list_all(app.dependencies()))),
+        (
+            "Dependencies",
+            condition::find(app.conditions(), Type::DependenciesFound).map(|found| found.message.clone()),
+        ),
     ])
 }
 
-fn parts_table(parts: &AppParts) -> Markup {
-    let lines = parts.lines();
+fn policy_lines(app: &Stored<WebApp>) -> Vec<(&str, String)> {
+    let fields = app.policy_fields().iter();
+    fields
+        .map(|field| (field.path.as_str(), format!("{}: {}", describe_origin(field), field.value)))
+        .collect()
+}
+
+fn lines_table<T: Render>(title: &str, lines: &[(&str, String)], format: impl Fn(&str) -> T) -> Markup {
     html! {
         @if !lines.is_empty() {
-            h2 { "Parts" }
+            h2 { (title) }
             div.scroll { table.list { tbody {
-                @for (label, text) in &lines { tr { th scope="row" { (label) } td.wide { (hub_message(text)) } } }
+                @for (label, text) in lines { tr { th scope="row" { (label) } td.wide { (format(text)) } } }
             } } }
         }
     }
 }
 
 fn stage_cards(app: &Stored<WebApp>, rollout: &RolloutStatus) -> Markup {
-    let rollout_spec = app.spec.as_ref().ok().and_then(|spec| spec.rollout.as_ref());
+    let spec = app.reported_spec();
+    let rollout_spec = spec.as_ref().and_then(|spec| spec.rollout.as_ref());
     let declared_stages = rollout_spec.and_then(|rollout| rollout.stages.as_deref()).unwrap_or_default();
     html! {
         @if rollout.message != app.readiness().message { p { (hub_message(&rollout.message)) } }

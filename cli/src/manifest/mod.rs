@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::view::terminal;
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-const FLOTILLA_KINDS: [&str; 2] = ["WebApp", "MemberCluster"];
+const FLOTILLA_KINDS: [&str; 3] = ["WebApp", "MemberCluster", "FleetPolicy"];
 
 /// Reads the objects in a file, in a folder, or for `-` on standard input, and prints any warnings about them.
 pub fn read(path: &Path) -> Result<Vec<Value>> {
@@ -146,7 +146,7 @@ fn misspelled_type_warning(object: &Value) -> Option<String> {
         || FLOTILLA_KINDS.iter().any(|known_kind| known_kind.eq_ignore_ascii_case(kind.trim()));
     (is_similar && !is_known).then(|| {
         format!(
-            "is a {kind:?} of {api_version:?}, and this release knows only WebApp and MemberCluster of {known_version}"
+            "is a {kind:?} of {api_version:?}, and this release knows only WebApp, MemberCluster and FleetPolicy of {known_version}"
         )
     })
 }

@@ -1,7 +1,7 @@
 //! The status of one app or of many, as data and as tables.
 
 use flotilla_crds::{
-    Requests, RolloutPhase, RolloutStatus, State, Stored, WebApp,
+    PolicyField, Requests, RolloutPhase, RolloutStatus, State, Stored, WebApp,
     condition::{self, Type},
 };
 use kube::ResourceExt;
@@ -11,7 +11,7 @@ use super::{
     app_parts::AppParts,
     causes::{self, SharedCause},
     copy_row::CopyRow,
-    failing_pods, gates,
+    failing_pods, gates, policies,
     text::{self, names_cell, or_dash},
 };
 use crate::app::WebAppExt;
@@ -35,6 +35,9 @@ pub struct AppStatusView {
     placement: Option<String>,
     /// Which Secret is not being delivered, and why.
     secrets: Option<String>,
+    /// What is wrong with `dependsOn`.
+    dependencies: Option<String>,
+    pub from_policies: Vec<PolicyField>,
     rollout: Option<RolloutStatus>,
     /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
     pub next_steps: Vec<String>,
@@ -68,6 +71,8 @@ impl AppStatusView {
             message: readiness.message.to_owned(),
             placement: message_of(Type::Placed),
             secrets: message_of(Type::SecretsDelivered),
+            dependencies: message_of(Type::DependenciesFound),
+            from_policies: status.from_policies.clone(),
             rollout: status.rollout.clone(),
             next_steps: gates::next_steps(app),
             awaiting: status.awaiting.clone(),
@@ -108,6 +113,14 @@ impl AppStatusView {
         if let Some(secrets) = &self.secrets {
             lines.push(format!("Secrets:   {secrets}"));
         }
+        if let Some(dependencies) = self.dependencies.as_ref().filter(|fault| !message.contains(*fault)) {
+            lines.push(format!("Needs:     {dependencies}"));
+        }
+        lines.extend(
+            self.from_policies
+                .iter()
+                .map(|field| text::labelled(("Policy", policies::describe_field(field)))),
+        );
         if let Some(rollout) = &self.rollout
             && rollout.phase != RolloutPhase::Complete
             && rollout.message != *message

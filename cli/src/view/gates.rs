@@ -6,7 +6,7 @@ use flotilla_crds::{
 use flotilla_planner::format::command;
 use flotilla_proto::AppId;
 
-use super::{failing_pods, text::is_safe_in_shell};
+use super::{failing_pods, policy_waits, text::is_safe_in_shell};
 use crate::app::WebAppExt;
 
 /// Returns a label and a text for each line to show. A line with no label continues the one before it.
@@ -74,10 +74,11 @@ fn with_message(text: String, message: &str) -> String {
     }
 }
 
-/// Returns a sentence for each thing that a user can do about the app's failing pods, hooks and checks. Commands are
-/// in backticks, and a request is suggested only while the hub would accept it.
+/// Returns a sentence for each thing that a user can do about the app's failing pods and gates. Commands are in
+/// backticks, and a request is suggested only while the hub would accept it.
 pub fn next_steps(app: &Stored<WebApp>) -> Vec<String> {
     let mut steps = failing_pods::next_steps(app);
+    steps.extend(policy_waits::next_steps(app));
     let Some(rollout) = app.rollout() else { return steps };
     let id = app.id();
     let mut blocking = Vec::new();

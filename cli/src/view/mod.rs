@@ -17,6 +17,8 @@ pub mod wait;
 // How anything is formatted and printed.
 pub mod diff;
 pub mod output;
+pub mod policies;
+pub mod policy_waits;
 pub mod printer;
 pub mod progress;
 pub mod safe_text;

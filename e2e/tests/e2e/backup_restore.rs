@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{
     HUB_NAMESPACE, HUB_SECRET_PATH, TestFleet, TestMember, assert_contains, assert_contains_all, member_path,
-    spec, stage,
+    spec, stage, web_app,
 };
 
 /// Returns the UIDs of these apps' children and pods on each member.
@@ -27,7 +27,17 @@ fn a_backup_restores_pending_deletions_and_a_rollback_before_or_after_the_hub_is
     let mut fleet = TestFleet::start()?;
     let (a, b, c) = (fleet.join("a")?, fleet.join("b")?, fleet.join("c")?);
     fleet.deploy("picked", spec().on_clusters(&["a", "b"]).count(1))?;
-    fleet.deploy("shop", spec().on_clusters(&["a", "b"]))?;
+    // Without this policy, shop would have no clusters.
+    let rules = json!({
+        "defaults": {"placement": {"clusters": ["a", "b"]}},
+        "notify": [{"secretName": "chat", "format": "Slack"}],
+    });
+    let policy = json!({"apiVersion": "flotilla.dev/v1alpha1", "kind": "FleetPolicy", "metadata": {"name": "base"}, "spec": rules});
+    fleet.kubectl_with(&["create"], policy)?;
+    let secrets_path = format!("/api/v1/namespaces/{HUB_NAMESPACE}/secrets");
+    fleet.cluster.create(&secrets_path, &json!({"metadata": {"name": "chat"}, "data": {"note": "aGk="}}))?;
+    fleet.kubectl_with(&["create"], web_app("shop", spec().image("shop:1")))?;
+    fleet.wait_until_ready("shop")?;
     fleet.deploy("deleted", spec())?;
     let before = all_uids(&[&a, &b], &["shop", "picked"])?;
     fleet.set_image("shop", &format!("{UNPULLABLE_REGISTRY}/shop:2"))?;
@@ -58,6 +68,7 @@ fn a_backup_restores_pending_deletions_and_a_rollback_before_or_after_the_hub_is
         assert_eq!(fleet.cluster.get(&format!("/api/v1/namespaces/{}", fleet.namespace))?, Value::Null);
         fleet.cluster.create_namespace(&fleet.namespace)?;
         assert_contains(fleet.cli(&["restore", "-f", &backup])?, "Restored the fleet");
+        assert_eq!(fleet.cluster.get(&format!("{secrets_path}/chat"))?["data"]["note"], "aGk=");
         assert_eq!(
             fleet.cluster.get(&format!("/api/v1/namespaces/{}", fleet.namespace))?["metadata"]["labels"]["team"],
             "a"

@@ -46,6 +46,7 @@ mod oldest_kubernetes;
 mod other_controllers;
 mod placement;
 mod policy_faults;
+mod policy_guide;
 mod pruning;
 mod reachability;
 mod released;

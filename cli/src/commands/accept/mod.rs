@@ -58,7 +58,7 @@ pub async fn run(client: &ApiClient, args: AcceptArgs) -> Result<()> {
         None => client.list_all_apps().await?,
     };
     // The owner of an app may not have the right to list the clusters.
-    let fleet = ObservedFleet::read(client).await.ok();
+    let fleet = ObservedFleet::read_members(client).await.ok();
     let mut requests = Vec::new();
     let mut changes = Vec::new();
     for app in &apps {

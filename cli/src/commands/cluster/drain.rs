@@ -208,8 +208,8 @@ async fn preview_move(
         fleet.members.get(cluster).is_some_and(|member| member.spec.scheduling == Scheduling::Draining);
     ensure!(is_draining, "the drain of {cluster} was called off");
     let id = app.id();
-    fleet.load_namespace_labels(client, &id.namespace).await?;
-    Ok(match fleet.preview_input(&id, app, &[]).preview() {
+    fleet.load_surroundings(client, &id, app).await?;
+    Ok(match fleet.preview(&id, app, &[]) {
         Ok(preview) => match preview.stuck.get(cluster) {
             Some(why) => MoveState::Stuck(why.to_string()),
             None => MoveState::Moving("waiting for the hub".into()),

@@ -18,18 +18,14 @@ use kube::{Api, ResourceExt, api::ListParams};
 use super::{
     facts::FleetFacts,
     finding::{CheckFindings, Finding},
-    gate_checks,
+    gate_checks, policy_checks,
 };
 use crate::{app::WebAppExt, client::ApiClient, view::causes};
 
 pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFacts) -> Vec<Finding> {
     let apps = match client.list_all_apps().await {
         Ok(apps) => apps,
-        Err(error) => {
-            let mut findings = CheckFindings::new("apps");
-            add_not_checked(&mut findings, &error);
-            return findings.into_findings();
-        }
+        Err(error) => return not_checked("apps", &error),
     };
     let mut findings = check_commits(client, &apps, facts.now).await;
     findings.extend(check_secrets(client, &apps, profile).await);
@@ -37,6 +33,11 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFact
     findings.extend(check_cron_jobs(&apps));
     findings.extend(gate_checks::check_hooks(&apps));
     findings.extend(gate_checks::check_checks(&apps, &facts.members));
+    match client.list_policies().await {
+        Ok(policies) => findings.extend(policy_checks::check_policies(policies.as_deref(), &apps)),
+        Err(error) => findings.extend(not_checked("policies", &error)),
+    }
+    findings.extend(policy_checks::check_dependencies(&apps));
     findings
 }
 
@@ -76,6 +77,12 @@ pub(super) fn check_cron_jobs(apps: &[Stored<WebApp>]) -> Vec<Finding> {
         );
     }
     findings.or_ok("none is known to lack a cluster")
+}
+
+fn not_checked(check: &'static str, error: &anyhow::Error) -> Vec<Finding> {
+    let mut findings = CheckFindings::new(check);
+    add_not_checked(&mut findings, error);
+    findings.into_findings()
 }
 
 /// Records a failed read as a warning, because the user may simply lack the right to read every namespace.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use flotilla_crds::{
-    ExecRequest, LogRequest, MemberCluster, MemberClusterStatus, Stored, VERSION_ANNOTATION, hub::Profile,
+    ExecRequest, FleetPolicy, LogRequest, MemberCluster, MemberClusterStatus, Stored, VERSION_ANNOTATION,
+    hub::Profile,
 };
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -32,16 +33,20 @@ pub struct CrdFacts {
 }
 
 impl CrdFacts {
-    /// Returns whether only `logs`, `exec` and their like need it. Apps are delivered without it.
-    pub fn is_for_access(&self) -> bool {
-        [LogRequest::crd_name(), ExecRequest::crd_name()].contains(&self.name.as_str())
+    /// Returns what cannot work without it, if apps are delivered all the same.
+    pub fn optional_for(&self) -> Option<&'static str> {
+        if self.name == FleetPolicy::crd_name() {
+            return Some("policies");
+        }
+        let is_for_access = [LogRequest::crd_name(), ExecRequest::crd_name()].contains(&self.name.as_str());
+        is_for_access.then_some("`flotilla logs` or `flotilla exec`")
     }
 }
 
 impl FleetFacts {
     pub async fn read(client: &ApiClient) -> Result<Self> {
         let crds = read_crds(client).await?;
-        let has_main_crds = crds.iter().all(|crd| crd.version.is_some() || crd.is_for_access());
+        let has_main_crds = crds.iter().all(|crd| crd.version.is_some() || crd.optional_for().is_some());
         let members = if has_main_crds { client.list_clusters().await? } else { Vec::new() };
         let lease = client.hub_lease().await?;
         // The time is taken before the wait for the profile, so that the Lease does not look older than it is.

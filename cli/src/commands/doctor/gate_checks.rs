@@ -41,7 +41,7 @@ pub fn check_checks(apps: &[Stored<WebApp>], members: &[Stored<MemberCluster>]) 
         .filter_map(|member| Some((member.name_any(), why_unable_to_measure(member)?)))
         .collect();
     let mut affected = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-    for app in apps.iter().filter(|app| !app.checks().is_empty()) {
+    for app in apps.iter().filter(|app| !app.check_names().is_empty()) {
         for cluster in app.staying_clusters().unwrap_or_default() {
             if let Some(cause) = fix_by_cluster.get(cluster.as_str()) {
                 let (ids, clusters) = affected.entry(cause).or_default();
@@ -57,7 +57,7 @@ pub fn check_checks(apps: &[Stored<WebApp>], members: &[Stored<MemberCluster>]) 
 }
 
 /// Adds one warning that names each app for which `describe` finds a problem, and gives the first app's.
-fn warn_of_apps(
+pub(super) fn warn_of_apps(
     findings: &mut CheckFindings,
     apps: &[Stored<WebApp>],
     fix: &'static str,

@@ -19,9 +19,9 @@ const CA_EXPIRY_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);
 pub fn check_crds(facts: &FleetFacts) -> Vec<Finding> {
     let mut findings = CheckFindings::new("CRDs");
     for crd in facts.crds.iter().filter(|crd| crd.version.is_none()) {
-        if crd.is_for_access() {
+        if let Some(feature) = crd.optional_for() {
             findings.warn(
-                format!("{} is missing, so `flotilla logs` or `flotilla exec` cannot work", crd.name),
+                format!("{} is missing, so {feature} cannot work", crd.name),
                 "Upgrade the hub's chart with its CRDs, or run `flotilla crds | kubectl apply -f -`.",
             );
             continue;

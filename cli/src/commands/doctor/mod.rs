@@ -9,6 +9,7 @@ mod facts;
 mod finding;
 mod gate_checks;
 mod hub_checks;
+mod policy_checks;
 #[cfg(test)]
 mod tests;
 

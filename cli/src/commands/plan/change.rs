@@ -17,7 +17,14 @@ use super::{
     gates::{GatePlan, hook_schedule},
     hook_diff::{HookJobs, HooksDiff, diff_hooks},
 };
-use crate::view::{text, wait::WaitView};
+use crate::{
+    app::WebAppExt,
+    view::{
+        policies::{PolicyEffects, describe_field},
+        text,
+        wait::WaitView,
+    },
+};
 
 const MAX_WARNINGS_SHOWN: usize = 10;
 /// The name of the single stage that an app has if its spec lists none.
@@ -56,11 +63,14 @@ pub struct AppChange {
     /// The clusters that cannot take the revision, each with the cause and the fix. The warnings say so too.
     unable: BTreeMap<ClusterName, String>,
     warnings: Vec<String>,
+    depends_on: Vec<String>,
+    #[serde(flatten)]
+    pub policies: PolicyEffects,
 }
 
 /// The clusters whose replica count would change in the same way.
 #[derive(Serialize)]
-struct ReplicaChange {
+pub struct ReplicaChange {
     clusters: BTreeSet<ClusterName>,
     /// `None` for clusters that the app would gain.
     from: Option<ReplicaCount>,
@@ -143,12 +153,16 @@ impl AppChange {
             stages: if has_rollout { preview.stages.iter().map(StageView::of).collect() } else { Vec::new() },
             rollout_waits: group_waits(preview),
             warnings: preview.warnings.iter().cloned().chain(render_errors).collect(),
+            depends_on: proposed.dependencies().map(String::from).collect(),
+            policies: PolicyEffects::default(),
         })
     }
 
     pub fn to_text(&self) -> String {
         let cause = if self.is_new {
             "new".into()
+        } else if self.changed_fields.is_empty() && !self.policies.from_policies.is_empty() {
+            "affected by the change of clusters or policies".into()
         } else if self.changed_fields.is_empty() {
             "affected by the clusters' change".into()
         } else {
@@ -178,6 +192,18 @@ impl AppChange {
         for HooksDiff { clusters, diff } in &self.hook_changes {
             text += &format!("  ~ hooks on {}:\n{}", short_list(clusters), text::indent(diff, 6));
         }
+        text += &text::lines(
+            self.policies.from_policies.iter().map(|field| format!("  {}", describe_field(field))),
+        );
+        text += &text::lines(
+            self.policies.lines().iter().map(|(label, line)| format!("  {}: {line}", label.to_lowercase())),
+        );
+        if !self.depends_on.is_empty() {
+            text += &text::lines([format!(
+                "  a new revision follows {} on each cluster",
+                text::list_all(&self.depends_on)
+            )]);
+        }
         text += &self.gates.to_text();
         let has_only_implicit_stage = matches!(&self.stages[..], [stage] if stage.name == IMPLICIT_STAGE);
         if !has_only_implicit_stage {
@@ -193,7 +219,7 @@ impl AppChange {
     }
 }
 
-fn replica_changes(
+pub fn replica_changes(
     current: &BTreeMap<ClusterName, ClusterPreview>,
     next: &BTreeMap<ClusterName, ClusterPreview>,
 ) -> Vec<ReplicaChange> {
@@ -223,7 +249,7 @@ fn group_waits(preview: &Preview) -> Vec<WaitingClusters> {
 }
 
 impl ReplicaChange {
-    fn to_line(&self) -> String {
+    pub fn to_line(&self) -> String {
         let clusters = short_list(&self.clusters);
         let format_count = |count: ReplicaCount| text::replica_range(count.replicas, count.max_replicas);
         match (self.from.map(format_count), self.to.map(format_count)) {

@@ -1,7 +1,7 @@
 //! Finds out what the API server would store for a manifest, without changing anything.
 
 use anyhow::{Context, Result, anyhow};
-use flotilla_crds::{MemberCluster, Stored, WebApp};
+use flotilla_crds::{FleetPolicy, MemberCluster, Stored, WebApp};
 use kube::{
     Api,
     api::{DynamicObject, PostParams},
@@ -51,6 +51,7 @@ pub async fn dry_run(
     // The API server has silently dropped any unknown field, but `kubectl apply` would refuse it.
     let spec_error = match manifest["kind"].as_str() {
         Some("WebApp") => serde_json::from_value::<Stored<WebApp>>(merged)?.spec.err(),
+        Some("FleetPolicy") => serde_json::from_value::<Stored<FleetPolicy>>(merged)?.spec.err(),
         _ => serde_json::from_value::<Stored<MemberCluster>>(merged)?.spec.err(),
     };
     match spec_error {

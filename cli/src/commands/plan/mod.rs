@@ -1,7 +1,7 @@
 //! `flotilla plan`: shows what applying some manifests would do. It changes nothing.
 //!
 //! `dry_run` finds out what each object would become, the hub's planner previews each affected app, and `change`
-//! compares that preview with what the app runs now.
+//! compares that preview with what the app runs now. `policy_impact` does the like for a change of FleetPolicies.
 
 mod change;
 mod child_diff;
@@ -11,6 +11,7 @@ mod dry_run;
 mod gates;
 mod hook_diff;
 mod merge;
+mod policy_impact;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +20,8 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail, ensure};
-use flotilla_crds::{MemberCluster, Stored, WebApp, without_nulls};
+use flotilla_crds::{FleetPolicy, MemberCluster, Stored, WebApp, without_nulls};
+use flotilla_planner::read_policy;
 use flotilla_proto::{AppId, ClusterName};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -28,6 +30,7 @@ use serde_json::{Value, json};
 use self::{
     change::AppChange,
     dry_run::{DryRunResult, dry_run},
+    policy_impact::AppImpact,
 };
 use crate::{
     app::WebAppExt,
@@ -42,7 +45,7 @@ const EXIT_ERROR: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct PlanArgs {
-    /// A file or folder of WebApps and MemberClusters, or - for standard input; other kinds are ignored
+    /// A file or folder of WebApps, MemberClusters and FleetPolicies, or - for standard input; other kinds are ignored
     #[arg(short, long, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
 
@@ -54,14 +57,19 @@ pub struct PlanArgs {
 #[serde(rename_all = "camelCase")]
 struct PlanOutput {
     has_changes: bool,
-    clusters: Vec<ClusterChange>,
+    clusters: Vec<ObjectChange>,
+    policies: Vec<ObjectChange>,
+    /// The apps that the change of the policies would change or hold.
+    policy_impact: Vec<AppImpact>,
+    /// The user may not read the policies, so the previews do without them.
+    leaves_out_policies: bool,
     apps: Vec<AppChange>,
 }
 
 #[derive(Serialize)]
-struct ClusterChange {
-    name: ClusterName,
-    /// A diff of the MemberCluster's labels and spec.
+struct ObjectChange {
+    name: String,
+    /// A diff of a MemberCluster's labels and spec, or of a FleetPolicy's spec.
     diff: String,
 }
 
@@ -91,13 +99,13 @@ async fn plan_and_print(connection: ConnectionArgs, args: PlanArgs) -> Result<Ex
             |object: &&Value| object["kind"] == kind && object["apiVersion"] == *WebApp::api_version(&());
         manifests.iter().filter(is_match).collect()
     };
-    let (cluster_manifests, app_manifests) = (of_kind("MemberCluster"), of_kind("WebApp"));
+    let [clusters, policies, apps] = ["MemberCluster", "FleetPolicy", "WebApp"].map(of_kind);
     ensure!(
-        !cluster_manifests.is_empty() || !app_manifests.is_empty(),
-        "the input holds no WebApp or MemberCluster of flotilla.dev/v1alpha1"
+        !(clusters.is_empty() && policies.is_empty() && apps.is_empty()),
+        "the input holds no WebApp or MemberCluster of flotilla.dev/v1alpha1, and no FleetPolicy"
     );
 
-    let plan = make_plan(&connection.connect().await?, &cluster_manifests, &app_manifests).await?;
+    let plan = make_plan(&connection.connect().await?, &clusters, &policies, &apps).await?;
     match args.output.print_result(&plan, &plan.to_text()) {
         Err(error) if !terminal::is_broken_pipe(&error) => Err(error),
         _ if plan.has_changes => Ok(EXIT_CHANGES.into()),
@@ -108,16 +116,21 @@ async fn plan_and_print(connection: ConnectionArgs, args: PlanArgs) -> Result<Ex
 async fn make_plan(
     client: &ApiClient,
     cluster_manifests: &[&Value],
+    policy_manifests: &[&Value],
     app_manifests: &[&Value],
 ) -> Result<PlanOutput> {
     let live_fleet = ObservedFleet::read(client).await?;
     let mut fleet = FleetVersions { proposed: live_fleet.clone(), live: live_fleet };
     let cluster_changes = plan_clusters(client, cluster_manifests, &mut fleet.proposed).await?;
+    let policy_changes = plan_policies(client, policy_manifests, &mut fleet.proposed).await?;
 
-    let mut apps = BTreeMap::new();
-    // A change to a cluster can affect any app, not only those in the manifests.
-    if !cluster_changes.is_empty() {
-        for app in client.list_all_apps().await? {
+    let (mut apps, mut named_apps) = (BTreeMap::new(), BTreeSet::new());
+    // A change to a cluster or a policy can affect any app, not only those in the manifests.
+    if !cluster_changes.is_empty() || !policy_changes.is_empty() {
+        let all_apps = client.list_all_apps().await?;
+        fleet.live.insert_all_apps(&all_apps);
+        fleet.proposed.insert_all_apps(&all_apps);
+        for app in all_apps {
             if app.spec.is_ok() && app.status.is_ok() {
                 apps.insert(app.id(), AppVersions { live: Some(app.clone()), proposed: app });
             }
@@ -130,17 +143,40 @@ async fn make_plan(
         let DryRunResult { live, proposed } = dry_run(client, &api, name, manifest).await?;
         warn_of_dropped_nulls(&id, live.as_ref(), manifest);
         let live = live.map(serde_json::from_value).transpose()?;
+        named_apps.insert(id.clone());
         apps.insert(id, AppVersions { live, proposed: serde_json::from_value(proposed)? });
     }
 
-    let mut app_changes = Vec::new();
     for (id, app) in &apps {
-        fleet.live.load_namespace_labels(client, &id.namespace).await?;
-        fleet.proposed.load_namespace_labels(client, &id.namespace).await?;
-        app_changes.extend(plan_app(client, id, app, &fleet).await?);
+        fleet.live.load_surroundings(client, id, app.live.as_ref().unwrap_or(&app.proposed)).await?;
+        // The user is told only once that policies are left out.
+        fleet.proposed.leaves_out_policies |= fleet.live.leaves_out_policies;
+        fleet.proposed.load_surroundings(client, id, &app.proposed).await?;
     }
-    let has_changes = !cluster_changes.is_empty() || !app_changes.is_empty();
-    Ok(PlanOutput { has_changes, clusters: cluster_changes, apps: app_changes })
+    named_apps.iter().for_each(|id| fleet.proposed.insert_app(id, &apps[id].proposed));
+    fleet.proposed.count_new_usage();
+
+    let mut policy_impact = Vec::new();
+    if !policy_changes.is_empty() {
+        let mut without = fleet.proposed.clone();
+        without.policies.clone_from(&fleet.live.policies);
+        for (id, app) in apps.iter().filter(|(_, app)| app.live.is_some()) {
+            without.load_namespace_labels(client, &id.namespace).await?;
+            policy_impact.extend(AppImpact::new(id, &app.proposed, &without, &fleet.proposed));
+        }
+    }
+    let mut app_changes = Vec::new();
+    for (id, app) in apps.iter().filter(|(id, _)| !cluster_changes.is_empty() || named_apps.contains(id)) {
+        app_changes.extend(plan_app(client, id, app, &mut fleet).await?);
+    }
+    Ok(PlanOutput {
+        has_changes: !(cluster_changes.is_empty() && policy_changes.is_empty() && app_changes.is_empty()),
+        clusters: cluster_changes,
+        policies: policy_changes,
+        policy_impact,
+        leaves_out_policies: fleet.proposed.leaves_out_policies,
+        apps: app_changes,
+    })
 }
 
 /// Warns if the plan counts on a null that the user's way of applying would drop. A manifest has nulls only in patches.
@@ -159,7 +195,7 @@ async fn plan_clusters(
     client: &ApiClient,
     manifests: &[&Value],
     proposed_fleet: &mut ObservedFleet,
-) -> Result<Vec<ClusterChange>> {
+) -> Result<Vec<ObjectChange>> {
     let api = client.raw_api::<MemberCluster>(None);
     let labels_and_spec = |object: &Value| {
         without_nulls(json!({"labels": object["metadata"]["labels"], "spec": object["spec"]}))
@@ -180,7 +216,40 @@ async fn plan_clusters(
             diffs.insert(name, diff);
         }
     }
-    Ok(diffs.into_iter().map(|(name, diff)| ClusterChange { name, diff }).collect())
+    Ok(diffs.into_iter().map(|(name, diff)| ObjectChange { name: name.to_string(), diff }).collect())
+}
+
+/// Applies the FleetPolicy manifests to `proposed_fleet`, and returns those that change something, sorted by name.
+async fn plan_policies(
+    client: &ApiClient,
+    manifests: &[&Value],
+    proposed_fleet: &mut ObservedFleet,
+) -> Result<Vec<ObjectChange>> {
+    let api = client.raw_api::<FleetPolicy>(None);
+    let mut diffs = BTreeMap::new();
+    for manifest in manifests {
+        let name = NamespacedName::of(manifest).name;
+        // The name becomes part of a URL. The API server checks the rest.
+        let is_name = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        ensure!(
+            is_name,
+            "a FleetPolicy needs a metadata.name of letters, digits, - and dots, and not {name:?}"
+        );
+        let DryRunResult { live, proposed } = dry_run(client, &api, name, manifest).await?;
+        let spec_of = |object: &Value| json!({"spec": object["spec"]});
+        let diff = diff::unified(name, &live.as_ref().map(spec_of).unwrap_or_default(), &spec_of(&proposed))?;
+
+        let policy = serde_json::from_value(proposed)?;
+        if let Some(error) = read_policy(&policy).error {
+            bail!("the FleetPolicy {name} is invalid: {error}");
+        }
+        proposed_fleet.insert_policy(&policy);
+        if !diff.is_empty() {
+            diffs.insert(name.to_owned(), diff);
+        }
+    }
+    Ok(diffs.into_iter().map(|(name, diff)| ObjectChange { name, diff }).collect())
 }
 
 /// Returns how the app would change, or `None` if the manifests make no difference to it.
@@ -188,7 +257,7 @@ async fn plan_app(
     client: &ApiClient,
     id: &AppId,
     app: &AppVersions,
-    fleet: &FleetVersions,
+    fleet: &mut FleetVersions,
 ) -> Result<Option<AppChange>> {
     let changed_fields = app.changed_fields();
     let mut revisions = Vec::new();
@@ -197,8 +266,7 @@ async fn plan_app(
         // This check does without the revisions, to save a list for each app that a cluster's change does not affect.
         let final_state = |fleet: &ObservedFleet, app| {
             fleet
-                .preview_input(id, app, &[])
-                .preview()
+                .preview(id, app, &[])
                 .map(|preview| (preview.clusters, preview.held_removals, preview.unable, preview.hook_jobs))
         };
         if changed_fields.is_empty()
@@ -210,10 +278,27 @@ async fn plan_app(
         let input = fleet.live.preview_input(id, live_app, &revisions);
         (current, current_hooks) = (input.current(), input.current_hook_jobs());
     }
-    let input = fleet.proposed.preview_input(id, &app.proposed, &revisions);
-    let preview = input.preview().map_err(|error| anyhow!("{id} is invalid: {error}"))?;
-    AppChange::new(id, app.live.as_ref(), &app.proposed, changed_fields, &current, &current_hooks, &preview)
-        .map(Some)
+    let preview = fleet
+        .proposed
+        .preview(id, &app.proposed, &revisions)
+        .map_err(|error| anyhow!("{id} is invalid: {error}"))?;
+    let effective = fleet.proposed.with_effective_spec(id, &app.proposed);
+    let mut change = AppChange::new(
+        id,
+        app.live.as_ref(),
+        &effective,
+        changed_fields,
+        &current,
+        &current_hooks,
+        &preview,
+    )?;
+    change.policies = fleet.proposed.policy_effects(id, &preview);
+    if let Some(live) = app.live.as_ref().filter(|_| fleet.proposed.leaves_out_policies) {
+        change.policies.from_policies = live.policy_fields().to_vec();
+    }
+    // The apps of one plan share a quota.
+    fleet.proposed.record_usage(id, preview.usage);
+    Ok(Some(change))
 }
 
 impl AppVersions {
@@ -245,11 +330,17 @@ impl PlanOutput {
         if !self.has_changes {
             return "No changes.\n".into();
         }
-        let cluster_sections = self
-            .clusters
-            .iter()
-            .map(|ClusterChange { name, diff }| format!("MemberCluster {name}:\n{}", text::indent(diff, 6)));
-        let app_sections = self.apps.iter().map(AppChange::to_text);
-        cluster_sections.chain(app_sections).collect::<Vec<_>>().join("\n")
+        let section = |kind: &str, ObjectChange { name, diff }: &ObjectChange| {
+            format!("{kind} {name}:\n{}", text::indent(diff, 6))
+        };
+        let clusters = self.clusters.iter().map(|change| section("MemberCluster", change));
+        let policies = self.policies.iter().map(|change| section("FleetPolicy", change));
+        let impact = (!self.policies.is_empty()).then(|| policy_impact::to_text(&self.policy_impact));
+        clusters
+            .chain(policies)
+            .chain(impact)
+            .chain(self.apps.iter().map(AppChange::to_text))
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 }

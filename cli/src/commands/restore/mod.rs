@@ -64,9 +64,10 @@ struct RestoreOutput {
 struct RestoredObjects {
     clusters: BTreeSet<String>,
     apps: BTreeSet<String>,
+    policies: BTreeSet<String>,
     #[serde(skip)]
     secrets: BTreeSet<String>,
-    /// The clusters and apps that existed already, and so keep their spec.
+    /// The clusters, policies and apps that existed already, and so keep their spec.
     kept: BTreeSet<String>,
 }
 
@@ -119,7 +120,11 @@ impl RestoredObjects {
         let (clusters, apps) = (names(&backup.clusters), names(&backup.apps));
         let kept_clusters = &clusters & &names(&target.clusters);
         let kept_apps = &apps & &names(&target.apps);
-        Self { clusters, apps, secrets: names(&backup.secrets), kept: &kept_clusters | &kept_apps }
+        let policies = names(&backup.policies);
+        let kept_policies = &policies & &names(&target.policies);
+        let kept_policies = kept_policies.iter().map(|name| format!("fleetpolicy/{name}"));
+        let kept = kept_clusters.into_iter().chain(kept_apps).chain(kept_policies).collect();
+        Self { clusters, apps, policies, secrets: names(&backup.secrets), kept }
     }
 }
 
@@ -140,6 +145,7 @@ impl RestoreOutput {
         if scope == RestoreScope::Everything {
             for (label, names) in [
                 ("clusters", &objects.clusters),
+                ("policies", &objects.policies),
                 ("apps", &objects.apps),
                 ("delivered Secrets", &objects.secrets),
                 ("there already, and keeping their own spec", &objects.kept),

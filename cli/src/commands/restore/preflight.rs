@@ -2,13 +2,11 @@
 
 use anyhow::{Result, bail, ensure};
 use flotilla_crds::{
-    Backup, MemberCluster, WebApp,
+    Backup, FleetPolicy, MemberCluster, WebApp,
     hub::{NAME as HUB_NAME, Profile},
 };
-use k8s_openapi::{
-    api::core::v1::Secret, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{Api, CustomResourceExt, Resource, ResourceExt};
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -30,6 +28,7 @@ pub struct RestoreTarget {
     pub hub_namespace: String,
     pub clusters: Vec<Value>,
     pub apps: Vec<Value>,
+    pub policies: Vec<Value>,
     hub_secret: Option<Secret>,
     profile: Option<Profile>,
 }
@@ -44,8 +43,9 @@ impl RestoreTarget {
         let profile_config_map = client.hub_profile_config_map(&hub_namespace).await?;
         Ok(Self {
             hub_namespace,
-            clusters: list_if_installed::<MemberCluster>(client).await?,
-            apps: list_if_installed::<WebApp>(client).await?,
+            clusters: client.list_portable_if_installed::<MemberCluster>().await?,
+            apps: client.list_portable_if_installed::<WebApp>().await?,
+            policies: client.list_portable_if_installed::<FleetPolicy>().await?,
             hub_secret,
             profile: profile_config_map.and_then(|config_map| Profile::from_config_map(&config_map).ok()),
         })
@@ -105,17 +105,6 @@ impl RestoreTarget {
             }
         }
         Ok(())
-    }
-}
-
-/// Lists all objects of a kind, or none if its CRD is not installed.
-async fn list_if_installed<K: CustomResourceExt + Resource<DynamicType = ()>>(
-    client: &ApiClient,
-) -> Result<Vec<Value>> {
-    let crds = Api::<CustomResourceDefinition>::all(client.kube());
-    match client.call("look for the CRDs", crds.get_metadata_opt(K::crd_name())).await? {
-        Some(_) => client.list_portable::<K>(None, "").await,
-        None => Ok(Vec::new()),
     }
 }
 

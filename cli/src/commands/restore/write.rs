@@ -1,9 +1,9 @@
 //! Writes a backup's objects. An object that exists already, for example because it was applied from Git, keeps its spec.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, fmt::Debug, time::Duration};
 
 use anyhow::{Context, Result};
-use flotilla_crds::{Backup, FINALIZER, MemberCluster, Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{Backup, FINALIZER, FleetPolicy, MemberCluster, WebApp, blocks::StringMap};
 use flotilla_planner::KeptSecret;
 use flotilla_proto::label;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -19,7 +19,7 @@ use kube::{
     api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams},
 };
 use kube_runtime::wait::{await_condition, conditions::is_crd_established};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -28,7 +28,7 @@ use crate::client::{ApiClient, WatchCache, patch_params, post_params, raw_object
 
 const CONCURRENT_WRITES: usize = 8;
 const CRD_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a running hub gets to observe all the restored clusters.
+/// How long a running hub gets to observe all the restored clusters, or policies.
 const HUB_TIMEOUT: Duration = Duration::from_secs(300);
 const LEADER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// The fields of an app's status that describe its health, which is out of date by the time of a restore.
@@ -45,7 +45,24 @@ pub async fn restore_objects(client: &ApiClient, backup: &Backup, hub_namespace:
     write_each(&backup.secrets, |secret| create_if_missing::<Secret>(client, secret)).await?;
 
     write_each(&backup.clusters, |cluster| restore_cluster(client, cluster)).await?;
-    wait_until_hub_observes_clusters(client).await?;
+    // The hub drops from the apps and the tombstones any cluster that it does not know.
+    wait_until_hub_observes(client, client.clusters_api(), |member| {
+        member.status.as_ref().ok()?.observed_generation
+    })
+    .await?;
+
+    write_each(&backup.notify_secrets, async |secret| {
+        create_if_missing::<Secret>(client, &with_namespace(secret, hub_namespace)).await
+    })
+    .await?;
+    write_each(&backup.policies, |policy| create_if_missing::<FleetPolicy>(client, policy)).await?;
+    if !backup.policies.is_empty() {
+        // Without its policies, the hub would place an app elsewhere, or roll it out with no stages.
+        wait_until_hub_observes(client, client.policies_api(), |policy| {
+            policy.status.as_ref().ok()?.observed_generation
+        })
+        .await?;
+    }
 
     write_each(&backup.tombstones, async |tombstone| {
         create_if_missing::<ConfigMap>(client, &with_namespace(tombstone, hub_namespace)).await
@@ -127,13 +144,17 @@ async fn restore_cluster(client: &ApiClient, cluster: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the hub, if one is running, has observed every MemberCluster. This must come before the apps and the
-/// tombstones are written, because the hub drops from those any cluster that it does not know.
-async fn wait_until_hub_observes_clusters(client: &ApiClient) -> Result<()> {
-    let is_observed = |member: &Stored<MemberCluster>| {
-        member.status.as_ref().is_ok_and(|status| status.observed_generation == member.metadata.generation)
-    };
-    let mut cache = WatchCache::new(client.clusters_api(), ListParams::default());
+/// Waits until the hub, if one is running, has observed every object of a kind.
+async fn wait_until_hub_observes<K>(
+    client: &ApiClient,
+    api: Api<K>,
+    observed_generation: fn(&K) -> Option<i64>,
+) -> Result<()>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let is_observed = |object: &K| observed_generation(object) == object.meta().generation;
+    let mut cache = WatchCache::new(api, ListParams::default());
     let wait = async {
         cache.wait_for_fresh_data().await;
         while !cache.iter().all(is_observed) && !client.has_no_leader().await {
@@ -141,7 +162,9 @@ async fn wait_until_hub_observes_clusters(client: &ApiClient) -> Result<()> {
         }
     };
     let finished = timeout(HUB_TIMEOUT, wait).await.ok();
-    finished.context("the hub has not taken note of the clusters; check its log, and run this again")
+    finished.with_context(|| {
+        format!("the hub has not taken note of the {}; check its log, and run this again", K::plural(&()))
+    })
 }
 
 fn group_by_app(revisions: &[Value]) -> BTreeMap<NamespacedName<'_>, Vec<&Value>> {

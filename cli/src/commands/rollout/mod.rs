@@ -6,6 +6,7 @@ mod history;
 mod skip;
 mod status;
 mod undo;
+mod unfreeze;
 
 use anyhow::Result;
 
@@ -44,6 +45,9 @@ pub enum RolloutCommand {
         after_help = "Examples:\n  flotilla rollout skip shop --hook migrate\n  flotilla rollout skip shop --check errors"
     )]
     Skip(skip::SkipArgs),
+    /// Let the spec's revision through the freezes of the FleetPolicies; its stages, hooks and checks still apply
+    #[command(after_help = "Example:\n  flotilla rollout unfreeze shop --reason 'Fixes the checkout outage'")]
+    Unfreeze(unfreeze::UnfreezeArgs),
     /// Run the queries of an app's checks now, and print each cluster's reading; exits 0 only if all are good
     #[command(
         after_help = "Examples:\n  flotilla rollout check shop\n  flotilla rollout check shop -f shop.yaml --cluster fra-1"
@@ -67,6 +71,7 @@ pub async fn run(client: &ApiClient, command: RolloutCommand) -> Result<()> {
         RolloutCommand::Abort(args) => control::abort(client, args).await,
         RolloutCommand::Retry(args) => control::retry(client, args).await,
         RolloutCommand::Skip(args) => skip::run(client, args).await,
+        RolloutCommand::Unfreeze(args) => unfreeze::run(client, args).await,
         RolloutCommand::Check(args) => check::run(client, args).await,
         RolloutCommand::Undo(args) => undo::run(client, args).await,
         RolloutCommand::Restart(args) => control::restart(client, args).await,

@@ -49,14 +49,14 @@ pub async fn run(client: &ApiClient, args: SkipArgs) -> Result<()> {
 
 fn ensure_in_spec(app: &Stored<WebApp>, gate: &SkippedGate) -> Result<()> {
     let spec = app.spec.as_ref().map_err(|error| anyhow!("cannot read {error}"))?;
-    let hooks: Vec<_> = spec.hooks.iter().flat_map(Hooks::iter).map(|(_, hook)| &hook.name).collect();
-    let checks: Vec<_> = app.checks().iter().map(|check| &check.name).collect();
+    let hooks: Vec<_> = spec.hooks.iter().flat_map(Hooks::iter).map(|(_, hook)| hook.name.as_str()).collect();
+    let checks: Vec<_> = app.check_names().into_iter().collect();
     let (noun, wanted, names) = match gate {
         SkippedGate::Hook(name) => ("hook", name, &hooks),
         SkippedGate::Check(name) => ("check", name, &checks),
     };
     ensure!(
-        names.contains(&wanted),
+        names.contains(&wanted.as_str()),
         "{} has no {noun} named {wanted}; its hooks: {}; its checks: {}",
         app.name_any(),
         text::list_all(&hooks),

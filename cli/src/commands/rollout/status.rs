@@ -20,6 +20,7 @@ use crate::{
     view::{
         gates,
         output::OutputArg,
+        policy_waits,
         progress::ProgressLines,
         stage::{StageLabel, cluster_counts},
         text,
@@ -161,6 +162,8 @@ impl RolloutFollower {
             lines.extend(gate_lines.map(|line| format!("  {}", text::labelled(line))));
             if let RolloutCompletion::InProgress(waiting_for) = &self.completion {
                 lines.push(format!("{name}: {waiting_for}"));
+                let steps = followed.map(policy_waits::next_steps).unwrap_or_default();
+                lines.extend(steps.iter().map(|step| format!("  Next: {step}")));
             }
             progress.update(lines)?;
         }

@@ -118,7 +118,8 @@ fn keep_replica_counts(reverted: &mut WebAppSpec, current: &WebAppSpec, status: 
     let was_autoscaled = current.enabled_autoscaling().is_some();
     let will_autoscale = reverted.enabled_autoscaling().is_some();
     // With `placement.split` the spec's counts are totals for the fleet. Without it they apply to each cluster.
-    let is_split = reverted.placement.as_ref().is_some_and(|placement| placement.split.is_some());
+    let is_split = reverted.placement.as_ref().is_some_and(|placement| placement.split.is_some())
+        || status.from_policies.iter().any(|field| field.path == "placement.split");
     let spec_count = |count_of: fn(&Assignment) -> i32| {
         let per_cluster = status
             .assignments

@@ -23,8 +23,8 @@ use tokio::time::{Instant, timeout_at};
 
 use self::report::CheckReport;
 use crate::{
-    app::WebAppExt,
-    client::{ApiClient, WatchCache},
+    app::{WebAppExt, check_name},
+    client::{ApiClient, ObservedFleet, WatchCache},
     commands::app_arg::AppArg,
     manifest,
     view::{output::OutputArg, terminal},
@@ -63,7 +63,7 @@ pub async fn run(client: &ApiClient, args: CheckArgs) -> Result<()> {
     let app = client.get_app(&id.name).await?;
     let checks = match &file_checks {
         Some(checks) => checks.clone(),
-        None => checks_of(&app).with_context(|| format!("cannot check {}", id.name))?,
+        None => effective_checks(client, &app).await.with_context(|| format!("cannot check {}", id.name))?,
     };
     let clusters = clusters_to_ask(&app, &args.clusters)?;
     ensure!(!client.has_no_leader().await, NO_HUB);
@@ -91,6 +91,28 @@ fn read_checks(path: &Path, id: &AppId) -> Result<Vec<Check>> {
         bail!("{} holds {} WebApps named {}; keep one of them", path.display(), apps.len(), id.name);
     };
     checks_of(app).with_context(|| format!("cannot use the WebApp in {}", path.display()))
+}
+
+/// Returns the checks that the hub measures. The policies are read only if a check is too long for the status.
+async fn effective_checks(client: &ApiClient, app: &Stored<WebApp>) -> Result<Vec<Check>> {
+    let fields = app.policy_fields().iter().filter(|field| check_name(field).is_some());
+    match fields.map(|field| serde_json::from_str(&field.value)).collect::<Result<Vec<Check>, _>>() {
+        Ok(checks) if checks.is_empty() => checks_of(app),
+        Ok(checks) => {
+            let own = app.checks().iter().filter(|own| checks.iter().all(|check| check.name != own.name));
+            Ok(checks.iter().chain(own).cloned().collect())
+        }
+        Err(_) => {
+            let mut fleet = ObservedFleet::default();
+            fleet.load_policies(client).await?;
+            fleet.load_namespace_labels(client, client.namespace()).await?;
+            ensure!(
+                !fleet.leaves_out_policies,
+                "one of its checks is too long for the status; run this as someone who may read the FleetPolicies"
+            );
+            checks_of(&fleet.with_effective_spec(&app.id(), app))
+        }
+    }
 }
 
 fn checks_of(app: &Stored<WebApp>) -> Result<Vec<Check>> {

@@ -1,6 +1,8 @@
 //! `flotilla explain`: says why an app is, or is not, on each cluster, and what each cluster waits for. The answers
 //! come from the planner's preview and from the app's status.
 
+mod sources;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
@@ -9,6 +11,7 @@ use flotilla_planner::preview::Preview;
 use flotilla_proto::ClusterName;
 use serde::Serialize;
 
+use self::sources::{DependencyView, FieldSource};
 use super::app_arg::AppArg;
 use crate::{
     app::WebAppExt,
@@ -16,6 +19,7 @@ use crate::{
     view::{
         app_status::AppStatusView,
         output::OutputArg,
+        policies::PolicyEffects,
         text::{self, or_dash},
         wait::WaitView,
     },
@@ -49,6 +53,13 @@ struct ExplainOutput<'a> {
     next_steps: Vec<String>,
     clusters: Vec<ClusterExplanation>,
     warnings: &'a [String],
+    /// Each field of the effective placement and rollout, and where it comes from.
+    fields: Vec<FieldSource>,
+    #[serde(flatten)]
+    policies: PolicyEffects,
+    /// The user may not read the policies, so only `fields` and `fromPolicies` reflect them.
+    leaves_out_policies: bool,
+    dependencies: Vec<DependencyView>,
 }
 
 #[derive(Serialize)]
@@ -83,12 +94,10 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
     let app = client.get_app(&args.app.name).await?;
     let id = app.id();
     let mut fleet = ObservedFleet::read(client).await?;
-    fleet.load_namespace_labels(client, &id.namespace).await?;
+    fleet.load_surroundings(client, &id, &app).await?;
     let revisions = client.list_revisions(&id).await?;
-    let preview = fleet
-        .preview_input(&id, &app, &revisions)
-        .preview()
-        .map_err(|error| anyhow!("{id} is invalid: {error}"))?;
+    let preview =
+        fleet.preview(&id, &app, &revisions).map_err(|error| anyhow!("{id} is invalid: {error}"))?;
 
     let mut clusters = explain_clusters(&app, &fleet, &preview)?;
     if let Some(name) = &args.cluster {
@@ -99,12 +108,23 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
     }
     let stale = client.warn_if_no_leader().await;
 
-    let view = AppStatusView::of(&app);
-    let header = view.header();
+    let mut view = AppStatusView::of(&app);
+    let mut policies = fleet.policy_effects(&id, &preview);
+    // The table of fields takes the place of the header's lines about them.
+    let reported_fields = std::mem::take(&mut view.from_policies);
+    if fleet.leaves_out_policies {
+        policies.from_policies = reported_fields;
+    }
+    let fields =
+        app.spec.as_ref().map(|own| sources::field_sources(own, &policies.from_policies)).unwrap_or_default();
+    let dependencies = sources::dependencies(&app, &fleet);
+    let lines = policies.lines().into_iter().chain(dependencies.iter().map(DependencyView::line));
+    let header = view.header() + &text::lines(lines.map(text::labelled));
     // The header already shows the warnings that are also in the status.
     let other_warnings = preview.warnings.iter().filter(|warning| !header.contains(*warning));
     let warning_lines = text::lines(other_warnings.map(|warning| format!("Warning:   {warning}")));
-    let text = format!("{header}{warning_lines}\n{}", format_table(&clusters));
+    let text =
+        format!("{header}{warning_lines}{}\n{}", sources::format_sources(&fields), format_table(&clusters));
 
     let readiness = app.readiness();
     let data = ExplainOutput {
@@ -118,6 +138,10 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
         next_steps: view.next_steps,
         clusters,
         warnings: &preview.warnings,
+        fields,
+        policies,
+        leaves_out_policies: fleet.leaves_out_policies,
+        dependencies,
     };
     args.output.print_result(&data, &text)
 }
