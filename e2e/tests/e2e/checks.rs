@@ -5,8 +5,8 @@ use flotilla_e2e::{port::ReservedPort, prometheus::Prometheus, wait};
 use serde_json::{Value, json};
 
 use crate::harness::{
-    Exporter, FakePrometheus, LONG_TIMEOUTS, TestFleet, assert_contains, assert_contains_all, items, spec,
-    stage, wait_until_true, web_app,
+    Exporter, FakePrometheus, LONG_TIMEOUTS, TestFleet, TestMember, assert_contains, assert_contains_all,
+    items, spec, stage, wait_until_true, web_app,
 };
 
 /// Waits until a check is in this state and its message has this phrase, and returns its row.
@@ -33,15 +33,21 @@ const ERROR_RATE: &str = r#"sum(irate(requests_total{cluster="$(cluster.name)",c
 /// If the dot in the label's value were read as a pattern, this would match two series.
 const LATENCY: &str = r#"latency_ms{zone=~"$(cluster.labels.zone)"}"#;
 
+/// Joins `a` and `b`, whose agents ask a Prometheus on this port, which scrapes the shop's metrics.
+fn join_measured_members(
+    fleet: &TestFleet,
+    port: &ReservedPort,
+) -> Result<(Exporter, Prometheus, [TestMember; 2])> {
+    let shop = Exporter::start(SHOP_METRICS)?;
+    let prometheus = Prometheus::start(&fleet.sandbox, port, shop.address)?;
+    let [a, b] = ["a", "b"].map(|name| fleet.join_with_prometheus(name, &prometheus.url));
+    Ok((shop, prometheus, [a?, b?]))
+}
+
 #[test]
 fn a_release_that_is_ready_but_slower_or_answers_500s_never_leaves_the_canary() -> Result<()> {
-    let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
-    let (shop, port) = (Exporter::start(SHOP_METRICS)?, ReservedPort::reserve()?);
-    let prometheus = Prometheus::start(&fleet.sandbox, &port, shop.address)?;
-    let (a, b) = (
-        fleet.join_with_prometheus("a", &prometheus.url)?,
-        fleet.join_with_prometheus("b", &prometheus.url)?,
-    );
+    let (fleet, port) = (TestFleet::start_with(LONG_TIMEOUTS)?, ReservedPort::reserve()?);
+    let (shop, prometheus, [a, b]) = join_measured_members(&fleet, &port)?;
     let _c = fleet.join("c")?;
     fleet.kubectl(&["label", "fmc", "--all", "zone=eu.1"])?;
     let checked = spec().check("errors", ERROR_RATE, json!({"max": 0.01}));
@@ -102,13 +108,8 @@ fn a_release_that_is_ready_but_slower_or_answers_500s_never_leaves_the_canary() 
 
 #[test]
 fn no_data_and_errors_pass_no_stage_and_errors_never_roll_back() -> Result<()> {
-    let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
-    let (shop, port) = (Exporter::start(SHOP_METRICS)?, ReservedPort::reserve()?);
-    let prometheus = Prometheus::start(&fleet.sandbox, &port, shop.address)?;
-    let (a, b) = (
-        fleet.join_with_prometheus("a", &prometheus.url)?,
-        fleet.join_with_prometheus("b", &prometheus.url)?,
-    );
+    let (fleet, port) = (TestFleet::start_with(LONG_TIMEOUTS)?, ReservedPort::reserve()?);
+    let (shop, prometheus, [a, b]) = join_measured_members(&fleet, &port)?;
     let no_traffic = r#"rate(requests_total{cluster="a",code="500"}[1m]) / rate(requests_total{cluster="a",code="500"}[1m])"#;
     let cases = [
         ("empty", "queue_length", "Wait", "NoData", ""),
