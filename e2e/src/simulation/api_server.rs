@@ -105,6 +105,29 @@ impl<K: Resource + Clone> ObjectStore<K> {
         Some(if write.is_deletion { WatchEvent::Deleted(object) } else { WatchEvent::Applied(object) })
     }
 
+    /// Returns the objects as a watch at this position has them. One that has yet to list would get the present ones.
+    pub fn objects_at(&self, position: WatchPosition) -> BTreeMap<String, K> {
+        let writes = &self.log[..position.unwrap_or(self.log.len())];
+        let last_writes: BTreeMap<_, _> =
+            writes.iter().map(|write| (write.object.name_any(), write)).collect();
+        let live = last_writes.into_iter().filter(|(_, write)| !write.is_deletion);
+        live.map(|(name, write)| (name, write.object.clone())).collect()
+    }
+
+    /// Returns this position and each later one.
+    pub fn positions_since(&self, position: WatchPosition) -> impl Iterator<Item = WatchPosition> {
+        (position.unwrap_or(self.log.len())..=self.log.len()).map(Some)
+    }
+
+    /// Returns an object as it was at this position, and each later version. `None` means that it did not exist.
+    pub fn versions_since(&self, position: WatchPosition, name: &str) -> Vec<Option<&K>> {
+        let (earlier, later) = self.log.split_at(position.unwrap_or(self.log.len()));
+        let is_named = |write: &&Rc<LoggedWrite<K>>| write.object.meta().name.as_deref() == Some(name);
+        let writes =
+            [earlier.iter().rfind(is_named)].into_iter().chain(later.iter().filter(is_named).map(Some));
+        writes.map(|write| write.filter(|write| !write.is_deletion).map(|write| &write.object)).collect()
+    }
+
     pub fn is_caught_up(&self, position: WatchPosition) -> bool {
         position == Some(self.log.len())
     }

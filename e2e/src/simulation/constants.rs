@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 pub const CLUSTERS: [&str; 3] = ["a", "b", "c"];
+/// Each member has this label, with its name as the value.
+pub const ZONE_LABEL: &str = "zone";
+pub const APP_NAMES: [&str; 2] = ["shop", "cart"];
 /// The namespace of every app.
 pub const NAMESPACE: &str = "team";
 /// The only Secret that is labelled for delivery. The apps share it.

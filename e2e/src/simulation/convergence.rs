@@ -37,6 +37,9 @@ impl SimulatedFleet {
     /// Stops the faults, and does what a user would to get every app Ready.
     pub fn repair_everything(&mut self) {
         self.stop_faults();
+        if self.user.has_policies {
+            self.lift_restrictions();
+        }
         self.reset_member_clusters();
         self.deliver_new_value();
         for name in self.user.app_names {
@@ -53,7 +56,7 @@ impl SimulatedFleet {
         for _ in 0..MAX_REPAIR_ROUNDS {
             self.tell_checker_what_user_wants();
             let previous_write_count = self.env.write_count.get();
-            self.settle();
+            self.settle_and_check_wake_ups();
             self.wait_seconds(700);
             self.settle();
             for name in self.user.app_names {

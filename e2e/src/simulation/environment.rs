@@ -89,10 +89,12 @@ impl Environment {
     /// Reads the virtual clock. Each reading advances it a little, so that no two are the same.
     pub fn now(&self) -> Now {
         self.elapsed.update(|elapsed| elapsed + Duration::from_millis(1));
-        Now {
-            steady: self.steady_clock_start + self.elapsed.get(),
-            wall: WALL_CLOCK_START + self.elapsed.get(),
-        }
+        Now { steady: self.steady_clock_start + self.elapsed.get(), wall: self.wall_time() }
+    }
+
+    /// Returns the time of the clock's last reading.
+    pub fn wall_time(&self) -> Timestamp {
+        WALL_CLOCK_START + self.elapsed.get()
     }
 
     /// Adds a line to the trace. `line` is called only if the run is traced.

@@ -314,6 +314,11 @@ impl SimulatedFleet {
         }
     }
 
+    /// Returns whether a timer, such as a retry's, is about to end a fleet's rest.
+    pub fn has_short_timer(&self) -> bool {
+        self.next_timer().is_some_and(|time| time < self.env.elapsed.get() + SHORT_TIMER)
+    }
+
     fn next_timer(&self) -> Option<Duration> {
         let hub_timers = self.hubs.iter().map(|process| process.queue.next_due_time());
         let agent_timers = self.members.iter().flat_map(|member| {

@@ -4,7 +4,10 @@ use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
     convert::identity,
+    future::poll_fn,
+    pin::pin,
     rc::Rc,
+    task::Context,
     time::Duration,
 };
 
@@ -29,7 +32,7 @@ use super::{
     api_server::{WatchPosition, api_error},
     constants::NAMESPACE,
     environment::{Environment, yield_to_fleet},
-    invariants::summarise,
+    invariants::{HubView, summarise},
     queue::SimulatedQueue,
     secrets::{observe_source, value_in},
 };
@@ -78,6 +81,12 @@ pub struct SimulatedHub {
     watch_positions: RefCell<BTreeMap<HubWatch, WatchPosition>>,
     /// Each app as its current reconcile has last read it from the API server, or written it. `None` if it was not there.
     confirmed_apps: RefCell<BTreeMap<String, Option<Stored<WebApp>>>>,
+    /// The app whose reconcile is taking a step.
+    current_app: RefCell<String>,
+    /// What the hub had seen when it last planned each app.
+    views: RefCell<BTreeMap<String, HubView>>,
+    /// The resource version of its last write of each app.
+    own_writes: RefCell<BTreeMap<String, usize>>,
 }
 
 /// The queue is outside the hub, because the reconciles in it refer to the hub.
@@ -100,9 +109,20 @@ impl HubProcess {
             state: state.into(),
             requested_reconciles: RefCell::default(),
             confirmed_apps: RefCell::default(),
+            current_app: RefCell::default(),
+            views: RefCell::default(),
+            own_writes: RefCell::default(),
             watch_positions: RefCell::new(HubWatch::ALL.map(|watch| (watch, None)).into()),
         };
         Self { hub: hub.into(), queue: SimulatedQueue::default() }
+    }
+
+    /// Runs each reconcile that is due until it first waits, so that they are all under way at once.
+    #[cfg(test)]
+    pub fn start_due_reconciles(&mut self) {
+        self.queue.only_starts = true;
+        while self.step_reconcile() {}
+        self.queue.only_starts = false;
     }
 
     /// Runs one reconcile until it next waits. Returns false if none is running or due.
@@ -113,7 +133,12 @@ impl HubProcess {
             let outcome = match key {
                 ReconcileKey::App(id) => {
                     hub.confirmed_apps.borrow_mut().remove(&*id.name);
-                    reconcile_app(&*hub, &id).await
+                    let mut reconcile = pin!(reconcile_app(&*hub, &id));
+                    let step = |context: &mut Context| {
+                        hub.current_app.replace(id.name.to_string());
+                        reconcile.poll_unpin(context)
+                    };
+                    poll_fn(step).await
                 }
                 ReconcileKey::Member(cluster) => reconcile_member(&*hub, &cluster).await,
             };
@@ -184,6 +209,7 @@ impl SimulatedHub {
         let (api_server, positions) = (self.env.api_server.borrow(), self.watch_positions.borrow());
         api_server.apps.is_caught_up(positions[&HubWatch::Apps])
             && api_server.members.is_caught_up(positions[&HubWatch::Members])
+            && api_server.policies.is_caught_up(positions[&HubWatch::Policies])
     }
 }
 
@@ -223,6 +249,14 @@ impl HubIo for SimulatedHub {
 
     /// The real planner runs on another thread, so anything may happen before its output is accepted.
     async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput {
+        let view = HubView {
+            time: self.env.wall_time(),
+            apps: self.watch_positions.borrow()[&HubWatch::Apps],
+            policies: self.watch_positions.borrow()[&HubWatch::Policies],
+            own_writes: self.own_writes.borrow().clone(),
+            latest_own_writes: BTreeMap::new(),
+        };
+        self.views.borrow_mut().insert(self.current_app.borrow().clone(), view);
         if self.has_slow_planner.get() || (self.env.has_faults.get() && self.env.one_in(2)) {
             yield_to_fleet().await;
         }
@@ -253,14 +287,21 @@ impl HubIo for SimulatedHub {
             match edit {
                 AppEdit::Status(status) => {
                     self.env.trace(|| format!("{} writes {name}: {}", self.name(), summarise(&status)));
-                    self.env.checker.borrow_mut().on_status_written(&app, &status, self.env.elapsed.get());
+                    let latest_own_writes = self.own_writes.borrow().clone();
+                    let view = &HubView { latest_own_writes, ..self.views.borrow()[&name].clone() };
+                    let api_server = self.env.api_server.borrow();
+                    let now = self.env.elapsed.get();
+                    self.env.checker.borrow_mut().on_status_written(&app, &status, now, view, &api_server);
                     app.status = Ok(*status);
                 }
                 AppEdit::Conditions(_) => panic!("the hub cannot read a status that it wrote"),
                 AppEdit::Finalizers(finalizers) => app.metadata.finalizers = Some(finalizers),
             }
-            self.confirmed_apps.borrow_mut().insert(name, Some(app.clone()));
-            Ok(self.env.api_server.borrow_mut().put_app(app))
+            self.confirmed_apps.borrow_mut().insert(name.clone(), Some(app.clone()));
+            let written = self.env.api_server.borrow_mut().put_app(app);
+            let version = written.resource_version().and_then(|version| version.parse().ok());
+            self.own_writes.borrow_mut().extend(version.map(|version| (name, version)));
+            Ok(written)
         };
         self.env.api_write(write).await
     }

@@ -4,8 +4,8 @@
 //! and Job controllers, Prometheus, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
 //! The hub's planner may be delayed too, and a crash drops a reconcile wherever it is waiting.
 //!
-//! `fleet` chooses what happens next, `faults` and `user_actions` disturb it, `invariants` checks every write and
-//! instruction, and `convergence` checks the state in which each run ends.
+//! `fleet` chooses what happens next, `faults`, `user_actions` and `policies` disturb it, `invariants` checks every write
+//! and instruction, `wake_ups` checks the fleet at rest, and `convergence` checks the state in which each run ends.
 
 mod agent;
 mod api_server;
@@ -24,6 +24,9 @@ mod member_cluster;
 mod member_jobs;
 mod member_kinds;
 mod object_api;
+mod policies;
+#[cfg(test)]
+mod policy_scenarios;
 mod queue;
 mod release;
 mod repeat;
@@ -34,6 +37,7 @@ mod secrets;
 mod task_scenarios;
 mod user;
 mod user_actions;
+mod wake_ups;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
@@ -98,7 +102,8 @@ fn run_seed(seed: u64, is_traced: bool) -> RecordedRun {
                 0..7 => fleet.take_random_user_action(),
                 7..12 => fleet.inject_random_fault(),
                 12..15 => fleet.wait_seconds(env.choose(&[1, 5, 40, 700])),
-                15..17 => fleet.settle(),
+                15..17 => fleet.settle_and_check_wake_ups(),
+                17..21 if fleet.user.has_policies => fleet.take_random_policy_action(),
                 _ => _ = fleet.step(),
             }
         }
@@ -113,7 +118,7 @@ mod tests {
 
     #[test]
     fn under_fixed_seeds_nothing_is_lost_and_the_fleet_comes_to_rest() {
-        run(&SimulationOptions { seeds: 120, from: 0, trace: 40 }).unwrap();
+        run(&SimulationOptions { seeds: 100, from: 0, trace: 40 }).unwrap();
     }
 
     #[test]

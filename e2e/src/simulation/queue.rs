@@ -16,6 +16,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 pub struct SimulatedQueue<K> {
     /// While this is set no reconcile starts or continues, but the program's watches and streams still work.
     pub is_stalled: bool,
+    /// While this is set, reconciles start, but none that is waiting continues.
+    pub only_starts: bool,
     /// When each key is to be reconciled, as virtual time since the start.
     due: BTreeMap<K, Duration>,
     running: BTreeMap<K, LocalBoxFuture<'static, Requeue>>,
@@ -23,7 +25,7 @@ pub struct SimulatedQueue<K> {
 
 impl<K> Default for SimulatedQueue<K> {
     fn default() -> Self {
-        Self { is_stalled: false, due: BTreeMap::new(), running: BTreeMap::new() }
+        Self { is_stalled: false, only_starts: false, due: BTreeMap::new(), running: BTreeMap::new() }
     }
 }
 
@@ -53,7 +55,12 @@ impl<K: Ord + Clone> SimulatedQueue<K> {
         start: impl FnOnce(K) -> LocalBoxFuture<'static, Requeue>,
     ) -> bool {
         let due_keys = self.due.iter().filter(|(_, time)| **time <= env.elapsed.get()).map(|(key, _)| key);
-        let runnable: Vec<_> = self.running.keys().chain(due_keys).collect();
+        let runnable: Vec<_> = self
+            .running
+            .keys()
+            .chain(due_keys)
+            .filter(|key| !self.only_starts || !self.running.contains_key(key))
+            .collect();
         if self.is_stalled || runnable.is_empty() {
             return false;
         }

@@ -9,6 +9,11 @@ use super::{constants::SECRET, job::image_in};
 /// The name of a member's copy of a Secret ends with this many digits of the value's hash.
 const HASH_DIGITS: usize = 8;
 
+/// Returns the CPU that each pod of an image requests. It varies, so that a revision can need more of a quota.
+pub fn millicores_of(image: &str) -> u64 {
+    if image.contains(['1', '4', '7']) { 200 } else { 100 }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Release {
     pub image: String,

@@ -26,11 +26,15 @@ const B: usize = 1;
 
 /// Runs a script with no fault but those that it causes. The seeds only vary the order of the steps that it leaves open.
 fn run_scenario(rollout: Value, script: impl Fn(&mut SimulatedFleet)) {
-    for seed in 0..4 {
+    run_as(|| SimulatedUser::new(1, rollout.clone()), 4, script);
+}
+
+pub fn run_as(user: impl Fn() -> SimulatedUser, seeds: u64, script: impl Fn(&mut SimulatedFleet)) {
+    for seed in 0..seeds {
         let run = |is_traced| {
             RecordedRun::record(seed, is_traced, |env| {
                 env.has_faults.set(false);
-                let mut fleet = SimulatedFleet::new(env.clone(), SimulatedUser::new(1, rollout.clone()));
+                let mut fleet = SimulatedFleet::new(env.clone(), user());
                 script(&mut fleet);
                 fleet.repair_everything();
                 fleet.check_converged();

@@ -5,13 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    constants::{CANARY, CLUSTERS, SOAK, TYPO_PREFIX},
+    constants::{APP_NAMES, CANARY, CLUSTERS, SOAK, TYPO_PREFIX, ZONE_LABEL},
     environment::Environment,
     gates::{ANSWERS_ERRORS, BREAKS_QUERY, FAILS_MIGRATION, HAS_NO_METRICS, ReleaseGates},
+    release::millicores_of,
     secrets::SecretUse,
 };
-
-const APP_NAMES: [&str; 2] = ["shop", "cart"];
 
 pub struct SimulatedUser {
     pub app_names: &'static [&'static str],
@@ -23,6 +22,8 @@ pub struct SimulatedUser {
     pub has_objects: bool,
     /// Whether every app has a `per: Fleet` cron job.
     pub has_cron_job: bool,
+    /// Whether the user writes FleetPolicies and `dependsOn`.
+    pub has_policies: bool,
     pub gates: ReleaseGates,
     /// Every image that has been released so far.
     pub images: Vec<String>,
@@ -40,6 +41,7 @@ impl SimulatedUser {
             adopts: false,
             has_objects: false,
             has_cron_job: false,
+            has_policies: false,
             gates: ReleaseGates::default(),
             images: Vec::new(),
             secret_use: None,
@@ -59,7 +61,8 @@ impl SimulatedUser {
             has_smoke_test: env.one_in(3),
             has_check: env.one_in(2),
         });
-        let app_count = if env.one_in(5) { 2 } else { 1 };
+        let has_policies = env.one_in(3);
+        let app_count = if env.one_in(if has_policies { 2 } else { 8 }) { 2 } else { 1 };
         // Two apps cannot both own a Secret of the same name on a member.
         let secret_use =
             if app_count == 1 && env.one_in(2) { SecretUse::InPlace } else { SecretUse::Environment };
@@ -69,6 +72,7 @@ impl SimulatedUser {
             adopts: env.one_in(2),
             has_objects: env.one_in(3),
             has_cron_job: env.one_in(2),
+            has_policies,
             ..Self::new(app_count, rollout)
         }
     }
@@ -124,7 +128,8 @@ pub fn canary_stage() -> Value {
 /// Returns a MemberCluster that has joined, and has the label that the user's selectors match.
 pub fn member_cluster(name: &str) -> Stored<MemberCluster> {
     let identity = json!({"key": "0".repeat(64), "clusterUid": name});
-    from_json(json!({"metadata": {"name": name, "labels": {"env": "prod"}}, "spec": {"identity": identity}}))
+    let labels = json!({"env": "prod", ZONE_LABEL: name});
+    from_json(json!({"metadata": {"name": name, "labels": labels}, "spec": {"identity": identity}}))
 }
 
 pub fn random_placement(env: &Environment) -> Value {
@@ -141,15 +146,16 @@ pub fn random_placement(env: &Environment) -> Value {
 }
 
 /// Returns at least one of the clusters, and sometimes a mistyped name as well.
-fn random_cluster_names(env: &Environment) -> Vec<String> {
+pub fn random_cluster_names(env: &Environment) -> Vec<String> {
     let subset_bits = 1 + env.random_below((1 << CLUSTERS.len()) - 1);
     let chosen = CLUSTERS.iter().enumerate().filter(|(index, _)| subset_bits & (1 << index) != 0);
     let typo = env.one_in(4).then(|| format!("{TYPO_PREFIX}{}", env.random()));
     chosen.map(|(_, name)| name.to_string()).chain(typo).collect()
 }
 
-/// Sets the image, and changes the config with it so that there is an old ConfigMap to prune.
+/// Sets the image and its requests, and changes the config with it so that there is an old ConfigMap to prune.
 pub fn set_image(spec: &mut WebAppSpec, image: String) {
     spec.config = [("IMAGE".into(), image.clone())].into();
+    spec.resources = from_json(json!({"requests": {"cpu": format!("{}m", millicores_of(&image))}}));
     spec.image = image;
 }

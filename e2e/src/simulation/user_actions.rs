@@ -14,6 +14,7 @@ use super::{
     cron_jobs::fleet_job,
     fleet::SimulatedFleet,
     member_kinds::set_objects,
+    policies::set_dependency,
     secrets::{SecretUse, hash_of, source_secret, stages_secrets},
     user::{from_json, member_cluster, random_placement, set_image},
 };
@@ -94,6 +95,9 @@ impl SimulatedFleet {
         }
         let mut spec = from_json(spec);
         set_image(&mut spec, self.user.new_first_image(&self.env));
+        if self.user.has_policies && name != self.user.app_names[0] && self.env.one_in(2) {
+            set_dependency(&mut spec, Some(self.user.app_names[0]));
+        }
         if self.user.has_objects {
             set_objects(&mut spec, name, self.env.random_below(4));
         }

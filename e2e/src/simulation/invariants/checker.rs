@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::RevisionRef;
+use flotilla_crds::{RevisionRef, WebAppStatus};
 use flotilla_planner::StoredRevision;
 use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
-use super::gates::GateFacts;
+use super::{gates::GateFacts, hub_view::HubView};
 use crate::simulation::{
     constants::{CLUSTERS, SECRET},
     release::Release,
@@ -53,6 +53,12 @@ pub struct HubTimeline {
     pub(super) added_copies: BTreeSet<CopyId>,
     /// The copies that the user has ruled out, recently enough that some hub may still act on that.
     pub(super) excluded_copies: BTreeSet<CopyId>,
+    /// The apps and revisions that the user has let through the freezes.
+    pub(super) unfrozen_revisions: BTreeSet<(String, i64)>,
+    /// For each app, whether its spec has gone back to a release that was stable.
+    pub(super) is_undoing: BTreeMap<String, bool>,
+    /// For each app that has yet to give every cluster its revision, what the hub had seen when that began.
+    pub(super) rollout_starts: BTreeMap<String, HubView>,
 }
 
 /// What one commit lets the hub send.
@@ -110,12 +116,17 @@ pub struct InvariantChecker {
     pub(super) once_stable_releases: BTreeSet<Release>,
     /// The releases whose rollout had no canary at some time.
     pub(super) releases_without_canary: BTreeSet<Release>,
+    /// Every release that each copy has been assigned.
+    pub(super) assignments: BTreeSet<(CopyId, Release)>,
+    /// Those of them from before a restore, or from an earlier app of the same name.
+    pub(super) forgotten_assignments: BTreeSet<(CopyId, Release)>,
 }
 
 impl InvariantChecker {
     pub fn on_hub_restored(&mut self, timeline: HubTimeline) {
         self.timeline = timeline;
         self.was_restored = true;
+        self.forgotten_assignments = self.assignments.clone();
         self.clusters_that_may_have_orphans = CLUSTERS.map(String::from).into();
     }
 
@@ -175,6 +186,13 @@ impl InvariantChecker {
     pub fn accept_all_commits_of(&mut self, app: &str) {
         let commits = self.apps_by_commit.iter().enumerate().filter(|(_, name)| *name == app);
         Rc::make_mut(&mut self.timeline.known_commits).extend(commits.map(|(commit, _)| commit));
+    }
+
+    /// Returns the release of the revision that has this number in a status.
+    pub(super) fn release_in(&self, status: &WebAppStatus, number: i64) -> Option<&Release> {
+        let revision =
+            status.decision.as_ref()?.revisions.iter().find(|revision| revision.number == number)?;
+        self.releases_by_revision_hash.get(&revision.hash)
     }
 
     /// Gives the stamp the next commit number, unless this timeline has seen it before.

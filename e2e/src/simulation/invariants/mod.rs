@@ -5,11 +5,13 @@
 //!
 //! | File | Checks |
 //! | --- | --- |
-//! | `status_writes` | Runs the next four on each write of a status, and checks that Ready is true to the facts |
+//! | `status_writes` | Runs the next six on each write of a status, and checks that Ready is true to the facts |
 //! | `removals` | An app leaves a cluster only for a reason, and only after its replacement was ready |
 //! | `typos` | A mistyped cluster name removes nothing without approval |
 //! | `stages` | A cluster gets a revision only when its stage is open |
 //! | `failures` | A revision is not called failed too early |
+//! | `policies` | Freezes and dependencies hold back releases but no recovery, and a policy makes no revision |
+//! | `quota` | Growth never takes the namespace past a quota |
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
 //! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
 //! | `gates` | Pods wait for their migration, a hook that has passed does not run again, and a stage needs a good reading |
@@ -21,7 +23,10 @@ mod children;
 mod cron_jobs;
 mod failures;
 mod gates;
+mod hub_view;
 mod instructions;
+mod policies;
+mod quota;
 mod removals;
 mod secrets;
 mod stages;
@@ -32,5 +37,7 @@ mod typos;
 pub use checker::{HubTimeline, InvariantChecker};
 pub use children::{ChildOperation, check_foreign_object_write, check_record_covers};
 pub use gates::HookRun;
+pub use hub_view::{HubView, effective_spec};
+pub use policies::is_held_back;
 pub use secrets::owner_of_kept;
 pub use status_change::summarise;

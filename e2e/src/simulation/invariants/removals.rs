@@ -6,6 +6,7 @@ use kube::ResourceExt;
 
 use super::{
     checker::{CopyId, InvariantChecker},
+    hub_view::effective_spec,
     status_change::{StatusChange, leaving_in, shares_in},
 };
 use crate::simulation::{api_server::HubApiServer, constants::CLUSTERS};
@@ -14,10 +15,11 @@ impl InvariantChecker {
     /// Records the clusters that each app's placement now rules out.
     pub fn record_exclusions(&mut self, api_server: &HubApiServer) {
         for (name, app) in &api_server.apps.objects {
-            let placement = app.spec.as_ref().ok().and_then(|spec| spec.placement.as_ref());
+            let policies = &api_server.policies.objects;
+            let placement = app.spec.as_ref().ok().and_then(|spec| effective_spec(spec, policies).placement);
             for cluster in CLUSTERS.map(ClusterName::new) {
                 let member = api_server.members.objects.get(cluster.as_str());
-                let is_wanted = placement.is_some_and(|placement| match &placement.clusters {
+                let is_wanted = placement.as_ref().is_some_and(|placement| match &placement.clusters {
                     Some(named_clusters) => named_clusters.contains(&cluster),
                     None => member.is_some_and(|member| member.labels().contains_key("env")),
                 });

@@ -7,15 +7,12 @@ use flotilla_proto::ClusterName;
 
 use super::{
     checker::{CopyId, InvariantChecker},
-    status_change::{StatusChange, leaving_in, shares_in},
+    status_change::{NO_REVISION, StatusChange, leaving_in, shares_in},
 };
 use crate::simulation::{
     constants::{CANARY, SOAK},
     release::Release,
 };
-
-/// A cluster that gains an app has this in place of a revision while it waits for its stage.
-const NO_REVISION: i64 = 0;
 
 impl InvariantChecker {
     /// Checks a write in which the spec's revision has this release.

@@ -8,9 +8,13 @@ use std::{
 use flotilla_crds::{WaitingFor, WebAppSpec, WebAppStatus};
 use flotilla_proto::ClusterName;
 
+/// A cluster that gains an app has this in place of a revision while it waits for its stage.
+pub(super) const NO_REVISION: i64 = 0;
+
 #[derive(Clone, Copy)]
 pub(super) struct StatusChange<'a> {
     pub app: &'a str,
+    /// With what the policies that the hub had seen give it.
     pub spec: &'a WebAppSpec,
     pub previous: &'a WebAppStatus,
     pub next: &'a WebAppStatus,

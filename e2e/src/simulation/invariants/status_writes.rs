@@ -10,16 +10,27 @@ use kube::ResourceExt;
 
 use super::{
     checker::{AvailableCopy, CommittedIntent, CopyId, InvariantChecker},
+    hub_view::{HubView, effective_spec},
+    policies::check_revision_has_cause,
     status_change::{StatusChange, leaving_where, shares_in},
     typos::check_typo_removes_nothing,
 };
-use crate::simulation::release::Release;
+use crate::simulation::{api_server::HubApiServer, release::Release};
 
 impl InvariantChecker {
     /// Checks the status `next`, which is about to replace the one that `app` has.
-    pub fn on_status_written(&mut self, app: &Stored<WebApp>, next: &WebAppStatus, now: Duration) {
+    pub fn on_status_written(
+        &mut self,
+        app: &Stored<WebApp>,
+        next: &WebAppStatus,
+        now: Duration,
+        view: &HubView,
+        api_server: &HubApiServer,
+    ) {
         let name = app.name_any();
         let (Ok(spec), Ok(previous)) = (&app.spec, &app.status) else { panic!("{name} cannot be read") };
+        let policies = view.policies(api_server);
+        let spec = &effective_spec(spec, &policies);
         let Some(decision) = &next.decision else {
             let is_unplaced =
                 previous.decision.is_none() && next.assignments.is_empty() && next.leaving.is_empty();
@@ -38,6 +49,13 @@ impl InvariantChecker {
             self.check_stages(change, release);
             self.check_failure_is_not_early(change, &release.image);
         }
+        check_revision_has_cause(change);
+        self.check_recovery_is_not_held(change);
+        let released = self.find_releases(change);
+        for &release in &released {
+            self.check_release_is_allowed(change, release, (view, &policies), api_server);
+        }
+        self.check_quota(change, !released.is_empty(), view, api_server);
         self.once_stable_releases
             .extend(next.stable_revision.and_then(|number| releases.get(&number)).cloned());
     }

@@ -1,0 +1,102 @@
+//! Checks that an app's growth never takes its namespace past a quota that the hub has seen.
+//!
+//! Usage is counted from the assignments, and not from what the hub has stored in `decision.quota`.
+
+use flotilla_crds::{QuotaResource, WaitingFor, WebAppStatus};
+
+use super::{
+    checker::InvariantChecker,
+    hub_view::{HubView, applicable},
+    status_change::{StatusChange, leaving_in, leaving_where, shares_in},
+};
+use crate::simulation::{api_server::HubApiServer, constants::APP_NAMES, release::millicores_of};
+
+impl InvariantChecker {
+    pub(super) fn check_quota(
+        &mut self,
+        change: StatusChange,
+        is_release: bool,
+        view: &HubView,
+        api_server: &HubApiServer,
+    ) {
+        let StatusChange { app, previous, next, .. } = change;
+        // Exception: a quota removes nothing, so a copy that waited for its replacement may be wanted again beside it.
+        let (mut kept, leaving) = (previous.clone(), leaving_in(next));
+        for group in kept.leaving.iter_mut().filter(|group| group.waiting_for == WaitingFor::Replacement) {
+            group.clusters.retain(|cluster| leaving.contains(cluster));
+        }
+        // A hub answers for the sum of its own writes, even of those that it had yet to make when it planned this one.
+        let at_write = HubView { own_writes: view.latest_own_writes.clone(), ..view.clone() };
+        for resource in [QuotaResource::Apps, QuotaResource::Replicas] {
+            self.check_growth(change, resource, self.usage(&kept, resource), &at_write, api_server);
+        }
+
+        // Exception: a rollout is let in as a whole, and keeps that room. So it answers to what held when it began.
+        let start = self.timeline.rollout_starts.remove(app).unwrap_or_else(|| view.clone());
+        // Exception: a rollback may need more CPU, and is not held.
+        if is_release {
+            let statuses = start.versions_of(app, api_server).flatten().flat_map(|app| &app.status);
+            let peak = statuses.map(|status| self.usage(status, QuotaResource::Cpu)).max();
+            self.check_growth(change, QuotaResource::Cpu, peak.unwrap_or(0), &start, api_server);
+        }
+        if next.assignments.iter().any(|group| Some(group.revision) != next.revision) {
+            self.timeline.rollout_starts.insert(app.to_owned(), start);
+        }
+    }
+
+    fn check_growth(
+        &self,
+        StatusChange { app, next, .. }: StatusChange,
+        resource: QuotaResource,
+        had: u64,
+        view: &HubView,
+        api_server: &HubApiServer,
+    ) {
+        let own = self.usage(next, resource);
+        if own <= had {
+            return;
+        }
+        // Exception: a quota may be raised or lifted while a write is on its way, and another app may use that room.
+        let limits = api_server.policies.positions_since(view.policies).map(|position| {
+            let policies = api_server.policies.objects_at(position);
+            let limits = applicable(&policies).filter_map(|policy| policy.quota.as_ref()?.limit(resource));
+            limits.min().unwrap_or(u64::MAX)
+        });
+        let limit = limits.max().unwrap_or(u64::MAX);
+        // Exception: a hub cannot count what another hub has written and its watch has yet to deliver.
+        let least_usage_of = |other| {
+            let statuses = view.versions_of(other, api_server).map(|app| app?.status.as_ref().ok());
+            statuses.map(|status| status.map_or(0, |status| self.usage(status, resource))).min()
+        };
+        let others: u64 =
+            APP_NAMES.into_iter().filter(|&other| other != app).filter_map(least_usage_of).sum();
+        assert!(
+            own + others <= limit,
+            "{app} grows from {had} to {own} in {resource}, beside {others} of other apps and with a quota of {limit}"
+        );
+    }
+
+    /// Exception: the overlap of a move does not count, be it a copy that waits for its replacement or a raised share.
+    fn usage(&self, status: &WebAppStatus, resource: QuotaResource) -> u64 {
+        let going = leaving_where(status, |waiting_for| waiting_for != WaitingFor::Approval);
+        let shares = shares_in(status).into_iter().filter(|(cluster, _)| !going.contains(cluster));
+        let mut pods = Vec::new();
+        let mut is_placed = false;
+        for (_, share) in shares {
+            let release = self.release_in(status, share.revision);
+            let millicores = release.map_or(0, |release| millicores_of(&release.image));
+            pods.extend((0..share.replicas).map(|_| millicores));
+            is_placed = true;
+        }
+        if let Some(total) = status.decision.as_ref().and_then(|decision| decision.moves.total) {
+            pods.sort_unstable();
+            pods.truncate(total as usize);
+        }
+        match resource {
+            QuotaResource::Apps => is_placed.into(),
+            QuotaResource::Replicas => pods.len() as u64,
+            QuotaResource::Cpu => pods.iter().sum(),
+            QuotaResource::Memory => 0,
+        }
+    }
+}
