@@ -2,14 +2,22 @@
 //!
 //! Usage is counted from the assignments, and not from what the hub has stored in `decision.quota`.
 
+use std::collections::BTreeSet;
+
 use flotilla_crds::{QuotaResource, WaitingFor, WebAppStatus};
+use flotilla_proto::ClusterName;
 
 use super::{
     checker::InvariantChecker,
     hub_view::{HubView, applicable},
-    status_change::{StatusChange, leaving_in, leaving_where, shares_in},
+    status_change::{StatusChange, leaving_where, shares_in},
 };
 use crate::simulation::{api_server::HubApiServer, constants::APP_NAMES, release::millicores_of};
+
+/// A copy whose removal waits for approval may stay for good, so it is not among these.
+fn going_in(status: &WebAppStatus) -> BTreeSet<&ClusterName> {
+    leaving_where(status, |waiting_for| waiting_for != WaitingFor::Approval)
+}
 
 impl InvariantChecker {
     pub(super) fn check_quota(
@@ -20,10 +28,10 @@ impl InvariantChecker {
         api_server: &HubApiServer,
     ) {
         let StatusChange { app, previous, next, .. } = change;
-        // Exception: a quota removes nothing, so a copy that waited for its replacement may be wanted again beside it.
-        let (mut kept, leaving) = (previous.clone(), leaving_in(next));
+        // Exception: a quota removes nothing, so a copy that waited for its replacement may come to stay beside it.
+        let (mut kept, going) = (previous.clone(), going_in(next));
         for group in kept.leaving.iter_mut().filter(|group| group.waiting_for == WaitingFor::Replacement) {
-            group.clusters.retain(|cluster| leaving.contains(cluster));
+            group.clusters.retain(|cluster| going.contains(cluster));
         }
         // A hub answers for the sum of its own writes, even of those that it had yet to make when it planned this one.
         let at_write = HubView { own_writes: view.latest_own_writes.clone(), ..view.clone() };
@@ -78,7 +86,7 @@ impl InvariantChecker {
 
     /// Exception: the overlap of a move does not count, be it a copy that waits for its replacement or a raised share.
     fn usage(&self, status: &WebAppStatus, resource: QuotaResource) -> u64 {
-        let going = leaving_where(status, |waiting_for| waiting_for != WaitingFor::Approval);
+        let going = going_in(status);
         let shares = shares_in(status).into_iter().filter(|(cluster, _)| !going.contains(cluster));
         let mut pods = Vec::new();
         let mut is_placed = false;
