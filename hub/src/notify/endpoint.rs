@@ -162,7 +162,9 @@ mod tests {
         let url = format!("https://{}/a%2Fb?sig=c%3D\n", listener.local_addr().unwrap());
         let trusting = endpoint(&[("url", &url), ("ca.crt", &identity.cert.pem())]).unwrap();
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
-        let tls = ServerConfig::builder()
+        let tls = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_no_client_auth()
             .with_single_cert(vec![identity.cert.der().clone()], key.into());
         let tls = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));

@@ -1,34 +1,9 @@
-//! Keeps track of which apps depend on which, and schedules an app when one that it depends on changes.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Schedules an app when one that it depends on changes.
 
 use flotilla_planner::{Dependencies, DependencyState};
 use flotilla_proto::AppId;
 
 use super::{clock::Now, follow_up::FollowUp, leader_state::LeaderState};
-
-/// Indirect dependencies are included, since they can close a cycle. Apps with no `dependsOn` cost nothing here.
-#[derive(Default)]
-pub(crate) struct DependencyIndex {
-    dependencies_of: BTreeMap<AppId, Vec<AppId>>,
-    dependents_of: BTreeMap<AppId, BTreeSet<AppId>>,
-}
-
-impl DependencyIndex {
-    fn set(&mut self, id: &AppId, dependencies: Vec<AppId>) {
-        for former in self.dependencies_of.remove(id).into_iter().flatten() {
-            if self.dependents_of.get_mut(&former).is_some_and(|apps| apps.remove(id) && apps.is_empty()) {
-                self.dependents_of.remove(&former);
-            }
-        }
-        for dependency in &dependencies {
-            self.dependents_of.entry(dependency.clone()).or_default().insert(id.clone());
-        }
-        if !dependencies.is_empty() {
-            self.dependencies_of.insert(id.clone(), dependencies);
-        }
-    }
-}
 
 impl LeaderState {
     /// Returns an app's dependencies for a snapshot. From now on, a change of one of them schedules the app.
@@ -47,7 +22,7 @@ impl LeaderState {
     /// Schedules the apps that depend on one whose WebApp has changed. Only a change of its spec or of its existence
     /// concerns those that are not waiting for it.
     pub(crate) fn reconcile_dependents(&mut self, id: &AppId, is_redefined: bool) {
-        let dependents = self.dependency_index.dependents_of.get(id).into_iter().flatten();
+        let dependents = self.dependency_index.dependents(id);
         let is_concerned = |dependent: &&AppId| {
             is_redefined || self.apps.get(dependent).is_some_and(|entry| entry.may_await_dependencies())
         };
@@ -56,7 +31,7 @@ impl LeaderState {
 
     /// Schedules the apps that wait for one on which an agent has reported.
     pub(crate) fn schedule_waiting_dependents(&mut self, id: &AppId, now: Now) {
-        for dependent in self.dependency_index.dependents_of.get(id).into_iter().flatten() {
+        for dependent in self.dependency_index.dependents(id) {
             if let Some(entry) = self.apps.get_mut(dependent).filter(|entry| entry.may_await_dependencies()) {
                 self.follow_ups.extend(entry.schedule_reconcile(
                     dependent,

@@ -11,7 +11,7 @@ use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState, Policy
 use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
 
 use super::{
-    app::AppEntry, budget::Budget, connections::Connections, dependents::DependencyIndex,
+    app::AppEntry, budget::Budget, connections::Connections, dependency_index::DependencyIndex,
     failover_turns::FailoverTurns, follow_up::FollowUp, member::MemberEntry,
 };
 

@@ -9,6 +9,7 @@ mod budget;
 mod change_timer;
 mod clock;
 mod connections;
+mod dependency_index;
 mod dependents;
 mod failover_turns;
 mod fleet;
