@@ -20,6 +20,8 @@ pub enum Type {
     SecretsDelivered,
     /// False while `dependsOn` names an app that does not exist, or leads back to the app.
     DependenciesFound,
+    /// False while a host of `dns`, or a cluster that serves, is not in the DNSEndpoint as it should be.
+    DnsPublished,
     /// True while a policy and another give the same field to some namespace.
     Overlapping,
     /// True while some namespace uses more than a policy's quota.
@@ -171,6 +173,24 @@ pub enum Reason {
     SameField,
     /// On a policy: the last message to one of its targets could not be sent.
     NotificationFailed,
+    /// A copy stays until its addresses have been out of DNS for `drainDelay`.
+    AwaitingDns,
+    /// The hub has no `--dns-domains`.
+    DnsOff,
+    /// The DNSEndpoint CRD is not installed, or the hub cannot list or write DNSEndpoints.
+    DnsUnavailable,
+    /// A host is outside the hub's domains, or those that the namespace's policies allow.
+    HostNotAllowed,
+    /// Another app has an older claim to a host.
+    HostTaken,
+    /// No cluster has served yet, so there is nothing to publish.
+    NothingServes,
+    /// A cluster serves, and has no address that can be published.
+    NoAddress,
+    /// A cluster's address cannot share a record with the others': a host name beside IP addresses or another name.
+    AddressConflict,
+    /// The records hold as many addresses as one DNS answer can.
+    RecordFull,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hold, SecretPins, SkippedGate, Usage};
+use crate::{DnsMemory, Hold, SecretPins, SkippedGate, Usage};
 
 #[doc(hidden)]
 pub use crate::compat::decision::*;
@@ -71,6 +71,9 @@ pub struct Decision {
     /// What the app counts for, while a quota applies to its namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quota: Option<QuotaMemory>,
+    /// Present while the app has `dns`, and until its last cluster has been withdrawn for long enough.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dns: Option<Box<DnsMemory>>,
 }
 
 /// What a quota has let an app have. The app keeps that much when the quota is lowered.

@@ -44,6 +44,11 @@ pub struct FleetPolicySpec {
     /// Limits for each namespace, summed over the fleet. They hold back growth, and remove nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quota: Option<Quota>,
+    /// The domains that these apps may publish hosts in. Those of several policies add up. When no policy gives any: all
+    /// of the hub's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), inner(length(max = 253), regex(pattern = patterns::DNS_SUBDOMAIN)))]
+    pub dns_domains: Option<Vec<String>>,
     /// Where the hub announces what happens to these apps.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["secretName"]))]

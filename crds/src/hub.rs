@@ -48,6 +48,9 @@ pub struct Profile {
     /// Whether the hub delivers Secrets. Older hubs do not publish this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delivers_secrets: Option<bool>,
+    /// The hub's `--dns-domains`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dns_domains: Vec<String>,
     /// How the command line reaches the hub for logs and exec. Older hubs do not publish this, and offer neither.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub access: Option<AccessRoute>,

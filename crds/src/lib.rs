@@ -10,6 +10,8 @@ mod compat;
 pub mod condition;
 pub mod decision;
 mod definitions;
+mod dns;
+mod dns_endpoint;
 pub mod duration;
 mod fleet_policy;
 mod hook;
@@ -42,6 +44,8 @@ pub use check::{Check, CheckRequest, CheckRow, CheckRun, CheckState, OnNoData, P
 pub use compat::{Amount, Comparison};
 pub use decision::{Decision, RevisionRef};
 pub use definitions::{VERSION_ANNOTATION, all_definitions, definitions, definitions_yaml};
+pub use dns::{Dns, DnsMemory, DnsStatus, LeftOut, ProviderProperty, PublishedCluster, Routing, Withdrawal};
+pub use dns_endpoint::{DnsEndpoint, DnsEndpointSpec, DnsEndpointStatus, DnsRecord};
 pub use fleet_policy::{
     Enforced, FieldOrigin, FleetPolicy, FleetPolicySpec, FleetPolicyStatus, Freeze, NotifyEvent,
     NotifyFormat, NotifyTarget, PolicyDefaults, PolicyField,

@@ -61,6 +61,10 @@ pub struct MemberClusterSpec {
     #[schemars(length(max = 32))]
     pub update_windows: Vec<Window>,
 
+    /// The IP addresses or the host name to publish for every app here that has dns, whatever the agent reports.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), inner(length(max = 253), regex(pattern = patterns::ADDRESS)))]
+    pub addresses: Vec<String>,
     /// Written by the hub when the cluster joins. It is in the spec so that backups keep it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
@@ -87,6 +91,7 @@ impl Default for MemberClusterSpec {
             taints: Vec::new(),
             namespaces: None,
             update_windows: Vec::new(),
+            addresses: Vec::new(),
             identity: None,
         }
     }

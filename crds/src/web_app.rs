@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    ChildPatch, CronJob, Dependency, Hold, Hooks, Override, Placement, Port, Protocol, Rollout, WebAppStatus,
-    Worker,
+    ChildPatch, CronJob, Dependency, Dns, Hold, Hooks, Override, Placement, Port, Protocol, Rollout,
+    WebAppStatus, Worker,
     blocks::{
         Autoscaling, Deployment, DisruptionBudget, HttpRoute, Ingress, RawObject, Service, ServiceAccount,
         StringMap,
@@ -245,6 +245,8 @@ pub struct WebAppSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub placement: Option<Placement>,
 
+    /// DNS records that follow the clusters where the app serves, published through external-dns.
+    pub dns: Option<Dns>,
     /// How a new revision reaches the clusters. When absent: all at once, with a rollback if one fails.
     pub rollout: Option<Rollout>,
     /// Other apps of this namespace. On a cluster that has both, a new revision of this app waits until the other's

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{CheckRun, Decision, PolicyField, Requests, RolloutStatus};
+use crate::{CheckRun, Decision, DnsStatus, PolicyField, Requests, RolloutStatus};
 
 /// What the hub decided, and how each cluster is doing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct WebAppStatus {
     pub observed_generation: i64,
 
     /// Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed,
-    /// SecretsDelivered and DependenciesFound only while they are false.
+    /// SecretsDelivered, DependenciesFound and DnsPublished only while they are false.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -75,6 +75,9 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cron_jobs: Vec<CronJobRow>,
 
+    /// What is published under spec.dns.hosts, and what is being withdrawn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dns: Option<Box<DnsStatus>>,
     /// The fields of the effective spec that come from a FleetPolicy. The WebApp's own spec is never changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub from_policies: Vec<PolicyField>,
@@ -164,7 +167,7 @@ pub struct ClusterRow {
     /// The reason, explained in a sentence.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
-    /// The addresses of its load balancers and its Ingress.
+    /// The addresses of its load balancers, its Ingress and its Gateways.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<String>,
     /// Facts that do not affect its state, such as an optional object that was skipped or a claim that was kept.
@@ -242,8 +245,8 @@ pub struct Assignment {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Leaving {
-    /// Approval: a user must approve. Replacement: other clusters must take over. In both cases the copy
-    /// keeps its assignment. Removal: the agent must confirm that the children are gone.
+    /// Approval: a user must approve. Replacement: other clusters must take over. Dns: clients must stop coming. Until
+    /// then the copy keeps its assignment. Removal: the agent must confirm that the children are gone.
     pub waiting_for: WaitingFor,
     /// Their names.
     #[schemars(with = "Vec<String>")]
@@ -254,6 +257,7 @@ pub struct Leaving {
 pub enum WaitingFor {
     Approval,
     Replacement,
+    Dns,
     Removal,
 }
 

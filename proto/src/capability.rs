@@ -19,6 +19,9 @@ pub const CHECKS: &str = "checks";
 /// The agent has been given a Prometheus to ask.
 pub const PROMETHEUS: &str = "prometheus";
 
+/// The agent reads Gateways, and says at which of its addresses users reach an app.
+pub const ENTRY_ADDRESSES: &str = "entry-addresses";
+
 /// The agent answers a Summons. The next three say what its member allows, by `--allow-access`.
 pub const ACCESS: &str = "access";
 /// This covers pods and Events too.

@@ -28,7 +28,7 @@ pub struct Health {
     pub awaits_gateway: bool,
     /// The replica count that an autoscaler has chosen, if one owns it.
     pub scaled_to: Option<u32>,
-    /// The addresses of the app's load balancers and its Ingress.
+    /// The addresses of the app's load balancers, its Ingress and its Gateways.
     pub addresses: Vec<String>,
     /// When the hold ends, if the app is on hold, whether the hold was set on the hub or on the member.
     pub held_until: Option<jiff::Timestamp>,
@@ -36,7 +36,7 @@ pub struct Health {
     pub details: Option<Box<CopyDetails>>,
 }
 
-/// What there is to say about a copy's cron jobs, `objects` and tasks.
+/// What there is to say about a copy's cron jobs, `objects`, tasks and addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CopyDetails {
     /// The names of the app's CronJobs that may run on the member: those in the record, and any that has left it and
@@ -48,6 +48,8 @@ pub struct CopyDetails {
     pub hooks: Vec<HookReport>,
     /// Each check and query of the slot's tasks.
     pub checks: Vec<CheckReport>,
+    /// Where users reach the app, if that is not all of `Health::addresses`. It is empty while the agent cannot tell.
+    pub entry_addresses: Option<Vec<String>>,
 }
 
 impl CopyDetails {

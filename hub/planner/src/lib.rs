@@ -13,6 +13,7 @@
 //! | `decision` | Builds the next decision from the previous one, and stamps it |
 //! | `staged_secrets` | Pins the values of delivered Secrets to revisions, and keeps those values |
 //! | `policy` | Checks FleetPolicies, and resolves them into an app's effective spec |
+//! | `dns` | Chooses the clusters that DNS leads to, and times their withdrawal |
 //! | `cron_jobs` | Chooses the cluster that runs each cron job with `per: Fleet` or `perLabel` |
 //! | `placement`, `rollout` | Choose the clusters and replica counts, and then each cluster's revision |
 //! | `validation` | Refuses an invalid spec, and warns of a doubtful one |
@@ -26,6 +27,7 @@ mod cron_jobs;
 mod decision;
 mod deletion;
 mod delivery;
+mod dns;
 pub mod format;
 mod model;
 mod placement;
@@ -49,9 +51,10 @@ pub use decision::ReconcileCache;
 pub use deletion::finalize_before_caches_sync;
 pub use model::{
     AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
-    DeliverableSecrets, Dependencies, DependencyState, Event, FleetAvailability, FleetState, JoinState,
-    KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead, Policy, QuotaClaim, ReconcileInput,
-    RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
+    DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability, FleetState,
+    HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead,
+    ObservedEndpoint, Policy, QuotaClaim, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate,
+    Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;
 pub use policy::{EffectiveSpec, NamespaceSummary, PolicyStatusInput, may_place_on, read_policy};

@@ -77,6 +77,9 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
 
     // 6. Delete the values that this decision no longer pins.
     staged_secrets::delete_unneeded(input, &next.decision.pins, &mut plan);
+
+    // 7. Bring the DNS records up to date. That goes last, so that its failure holds up no other write.
+    plan.deferrable_writes.extend(next.dns.write);
     Ok(plan)
 }
 
@@ -113,6 +116,7 @@ fn decide_assuming<'a>(
         Err(error) => next.keep_previous(error),
     }
     next.record_usage();
+    next.choose_dns_records();
     next.choose_cron_job_runners();
     next.forget_unused_revisions();
     next.render();

@@ -199,13 +199,15 @@ impl From<Health> for wire::Health {
             Phase::Done => wire::Phase::Done,
             Phase::Failed => wire::Phase::Failed,
         };
-        let CopyDetails { cron_jobs, notes, hooks, checks } =
+        let CopyDetails { cron_jobs, notes, hooks, checks, entry_addresses } =
             health.details.map(|details| *details).unwrap_or_default();
         Self {
             cron_jobs,
             notes: notes.into_iter().map(Into::into).collect(),
             hooks: hooks.into_iter().map(Into::into).collect(),
             checks: checks.into_iter().map(Into::into).collect(),
+            entry_addresses: entry_addresses
+                .map(|addresses| wire::Addresses { addresses: addresses_within_limits(addresses) }),
             phase: phase.into(),
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.as_deref().map(Into::into),
@@ -231,6 +233,7 @@ impl From<wire::Health> for Health {
             notes: health.notes.into_iter().take(CopyDetails::MAX_NOTES).map(Into::into).collect(),
             hooks: checked_hooks(health.hooks),
             checks: checked_checks(health.checks),
+            entry_addresses: health.entry_addresses.map(|entry| addresses_within_limits(entry.addresses)),
         };
         Self {
             details: details.if_any(),

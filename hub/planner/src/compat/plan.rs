@@ -50,6 +50,7 @@ impl Input<'_> {
             policies: &[],
             usage_of_others: None,
             dependencies: None,
+            dns: &Default::default(),
             namespace_labels: self.namespace_labels,
             fleet: &to_fleet_state(self.fleet),
             availability: self.turnout,
@@ -136,7 +137,9 @@ impl From<AppPlan> for Plan {
             }
             DeferrableWrite::SetConditions(conditions) => Some(Write::SaveConditions(conditions)),
             DeferrableWrite::DeleteRevision(name) => Some(Write::DropRevision(name)),
-            DeferrableWrite::DeleteKeptSecret(_) => None,
+            DeferrableWrite::DeleteKeptSecret(_)
+            | DeferrableWrite::SaveDnsEndpoint(_)
+            | DeferrableWrite::DeleteDnsEndpoint(_) => None,
         });
         // In the released order, a live app's writes come before those of an earlier app's tombstone.
         let is_for_tombstone =

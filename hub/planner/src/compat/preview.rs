@@ -49,6 +49,7 @@ impl Setting<'_> {
             policies: &[],
             usage_of_others: Default::default(),
             dependencies: None,
+            dns_domains: None,
             now,
         })
     }

@@ -1,6 +1,6 @@
 //! What every step of a decision reads.
 
-use flotilla_crds::{SecretPins, Stored, WebApp, WebAppSpec, WebAppStatus};
+use flotilla_crds::{DnsMemory, SecretPins, Stored, WebApp, WebAppSpec, WebAppStatus};
 
 use crate::{
     model::{NamespacePolicies, ReconcileInput},
@@ -20,6 +20,12 @@ pub(crate) struct AppContext<'a> {
     /// The error says why the spec is invalid.
     pub spec: Result<ValidSpec<'a>, &'a str>,
     pub render_cache: &'a RenderCache,
+}
+
+impl<'a> AppContext<'a> {
+    pub fn previous_dns(&self) -> Option<&'a DnsMemory> {
+        self.previous.decision.as_ref()?.dns.as_deref()
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     cron_jobs::CronJobOutcome,
+    dns::DnsOutcome,
     model::{
         AppCopy, AppPlan, Approvals, Assignments, Explanation, ReconcileInput, RequeueAt, RequiredWrite,
         Restriction,
@@ -43,6 +44,7 @@ pub(crate) struct NextDecision<'a> {
     pub quota: QuotaOutcome,
     pub rollout: RolloutOutcome,
     pub cron_jobs: CronJobOutcome,
+    pub dns: DnsOutcome,
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
     pub desired: BTreeMap<ClusterName, DesiredSlot>,
     pub tasks: BTreeMap<ClusterName, DesiredTasks>,
@@ -79,6 +81,7 @@ impl<'a> NextDecision<'a> {
             quota: QuotaOutcome::default(),
             rollout: RolloutOutcome { status: status.rollout.clone(), unready, ..RolloutOutcome::default() },
             cron_jobs: CronJobOutcome::default(),
+            dns: DnsOutcome::default(),
             desired: BTreeMap::new(),
             tasks: BTreeMap::new(),
             keeps_tasks: false,
@@ -150,6 +153,7 @@ impl<'a> NextDecision<'a> {
             |cluster: &&ClusterName| !self.context.input.copies.get(*cluster).is_some_and(AppCopy::runs);
         plan.watched_clusters.extend(self.cron_jobs.watched_clusters.iter().filter(is_silent).cloned());
         plan.watches_fleet = self.placement.selection.watches_fleet || self.cron_jobs.watches_fleet;
+        plan.watches_outages = self.decision.dns.is_some();
         plan.wants_failover_turn = self.placement.selection.wants_failover_turn;
         plan.awaits_dependencies =
             self.rollout.waits.values().any(|wait| wait.gate() == Some(Gate::Dependency));
@@ -184,6 +188,7 @@ fn first_decision(input: &ReconcileInput) -> Decision {
         holds: Vec::new(),
         cron_jobs: Default::default(),
         quota: None,
+        dns: None,
         default_placement: None,
     }
 }

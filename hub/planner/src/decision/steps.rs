@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     cron_jobs::{self, CronJobContext},
+    dns::{self, DnsContext},
     model::{Explanation, Holds, Restriction, Share},
     placement::{self, PlacementContext, SizeLimit},
     render::RevisionSet,
@@ -72,6 +73,7 @@ impl<'a> NextDecision<'a> {
             is_edited,
         );
         context.size_limit = size_limit;
+        context.in_dns = dns::clusters_in_dns(input, self.context.previous_dns());
         self.placement =
             placement::place(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);
         self.stall.clone_from(&self.placement.stall);
@@ -117,6 +119,27 @@ impl<'a> NextDecision<'a> {
     /// Takes the place of the three steps above when the spec is invalid. Every cluster keeps its share.
     pub fn keep_previous(&mut self, error: &str) {
         self.stall = Some(Explanation::new(Reason::InvalidSpec, error));
+    }
+
+    /// Chooses the clusters that DNS leads to. This goes on while the spec is invalid, with the last valid settings.
+    pub fn choose_dns_records(&mut self) {
+        let AppContext { input, policies, spec, .. } = self.context;
+        let previous = self.context.previous_dns();
+        // Memory with no claims is left only to time the withdrawals of an app that has dropped `dns`.
+        let remembered = previous.filter(|memory| !memory.claims.is_empty()).map(|memory| &memory.settings);
+        if spec.is_err() && previous.is_none() {
+            return;
+        }
+        self.dns = dns::plan(&DnsContext {
+            input,
+            policies,
+            settings: spec.map_or(remembered, |valid| valid.spec.dns.as_ref()),
+            failover: spec.ok().and_then(|valid| valid.spec.placement.as_ref()?.failover.as_ref()),
+            previous,
+            assignments: &self.assignments,
+            requeue: &self.requeue,
+        });
+        self.decision.dns = self.dns.memory.take().map(Box::new);
     }
 
     /// Chooses the clusters that run the singleton cron jobs. This goes on while the spec is invalid.

@@ -1,7 +1,5 @@
 //! The steps that put hooks and checks into the next decision.
 
-use std::time::Duration;
-
 use flotilla_proto::{ClusterName, HookPhase};
 
 use super::{
@@ -64,7 +62,7 @@ impl NextDecision<'_> {
                     || !is_confirmed(&run.cluster, &run.report.id, &run.report.job)
             });
             if memory.runs.len() < count {
-                self.requeue.schedule(input.now.checked_add(Duration::from_millis(1)).unwrap_or(input.now));
+                self.requeue.schedule_soon();
             }
         }
     }

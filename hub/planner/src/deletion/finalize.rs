@@ -1,16 +1,17 @@
-//! Finalizes a deleted WebApp: it stores the tombstone, sends the instructions, and then removes the finalizer.
+//! Finalizes a deleted WebApp: it withdraws it from DNS, stores the tombstone, sends the instructions, and then removes the finalizer.
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_crds::{Decision, DeletionPolicy, Stored, WebApp, WebAppSpec, WebAppStatus};
+use flotilla_crds::{Decision, DeletionPolicy, Stored, WebApp, WebAppStatus};
 use flotilla_proto::ClusterName;
 
 use super::sweep::sweep;
 use crate::{
+    dns,
     format::short_list,
     model::{
         AppPlan, Assignments, Event, JoinState, LiveRead, NeedsLiveRead, PendingDeletion, ReconcileInput,
-        RequiredWrite, Tombstone,
+        RequeueAt, RequiredWrite, Tombstone,
     },
     revision, status,
 };
@@ -33,7 +34,16 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
             return Ok(abandon(input, Some(CRD_IS_BEING_DELETED)));
         }
         None => {
-            let tombstone = new_tombstone(input, app, spec, previous, decision);
+            let is_orphaning = app.is_orphaning() || revision::are_orphaned(input.revisions, previous);
+            let policy =
+                if is_orphaning { DeletionPolicy::Keep } else { spec.deletion_policy.unwrap_or_default() };
+            // Copies that are kept go on serving, so their records stay too.
+            if policy == DeletionPolicy::Delete
+                && let Some(plan) = withdraw_from_dns(input, app, previous, decision)
+            {
+                return Ok(plan);
+            }
+            let tombstone = new_tombstone(input, policy, previous, decision);
             plan.required_writes.push(RequiredWrite::SaveTombstone(tombstone.clone()));
             plan.events.extend(unknown_copies_event(input, decision));
             tombstone
@@ -46,7 +56,8 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
     let may_answer =
         |cluster| input.member(cluster).is_some_and(|member| !member.connection.is_unreachable());
     if !time_left.is_zero() && sweep.unconfirmed().any(may_answer) {
-        let status = status::deleting(input, app, previous);
+        let status =
+            status::deleting(input, app, previous, "waiting for its clusters to confirm the deletion");
         if status != *previous {
             plan.required_writes
                 .insert(0, RequiredWrite::CommitDecision { status: Box::new(status), new_stamp: None });
@@ -68,11 +79,46 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
     Ok(plan)
 }
 
+/// Returns a plan that removes no copy, for as long as DNS may lead clients to one.
+fn withdraw_from_dns(
+    input: &ReconcileInput,
+    app: &Stored<WebApp>,
+    previous: &WebAppStatus,
+    decision: &Decision,
+) -> Option<AppPlan> {
+    let requeue = RequeueAt::new(input.now);
+    let outcome = dns::withdraw_all(input, decision.dns.as_deref(), &requeue);
+    if outcome.memory.is_none() && outcome.write.is_none() {
+        return None;
+    }
+    let withdrawals = outcome.status.iter().flat_map(|status| &status.withdrawing);
+    let until = withdrawals.map(|withdrawal| withdrawal.until.as_ref()).collect::<Option<Vec<_>>>();
+    let message = match (until.and_then(|times| times.into_iter().max()), &input.dns.error) {
+        (Some(until), _) => {
+            format!("it is withdrawn from DNS, and its copies keep running until {:.0}", until.0)
+        }
+        (None, Some(error)) => {
+            format!("its copies keep running until the hub can delete its DNSEndpoint: {error}")
+        }
+        (None, None) => "it is being withdrawn from DNS".into(),
+    };
+    let mut status = Box::new(status::deleting(input, app, previous, &message));
+    status.dns = outcome.status.map(Box::new);
+    status.decision = Some(Decision { dns: outcome.memory.map(Box::new), ..decision.clone() });
+
+    let mut plan = AppPlan { requeue_after: requeue.delay(), ..AppPlan::default() };
+    plan.required_writes
+        .extend((*status != *previous).then_some(RequiredWrite::CommitDecision { status, new_stamp: None }));
+    plan.deferrable_writes.extend(outcome.write);
+    plan.watched_clusters.extend(Assignments::from_status(previous).clusters().cloned());
+    sweep(input, input.tombstone, |_| false).add_with_progress(input.tombstone, &mut plan);
+    Some(plan)
+}
+
 /// Adds this app's clusters to the tombstone of any earlier app of the same name.
 fn new_tombstone(
     input: &ReconcileInput,
-    app: &Stored<WebApp>,
-    spec: &WebAppSpec,
+    policy: DeletionPolicy,
     previous: &WebAppStatus,
     decision: &Decision,
 ) -> Tombstone {
@@ -85,8 +131,6 @@ fn new_tombstone(
     history.add(stamp);
 
     let assignments = Assignments::from_status(previous);
-    let is_orphaning = app.is_orphaning() || revision::are_orphaned(input.revisions, previous);
-    let policy = if is_orphaning { DeletionPolicy::Keep } else { spec.deletion_policy.unwrap_or_default() };
     // A removal that was decided before the deletion goes ahead, whatever the policy.
     let groups: [(_, Vec<&ClusterName>); 2] = [
         (DeletionPolicy::Delete, assignments.removing().collect()),

@@ -56,6 +56,7 @@ impl Assignments {
         match self.leaving.get(cluster) {
             None => RemovalState::Staying,
             Some(WaitingFor::Approval) => RemovalState::AwaitingApproval,
+            Some(WaitingFor::Dns) => RemovalState::AwaitingDns,
             Some(WaitingFor::Removal) if !self.shares.contains_key(cluster) => RemovalState::Removing,
             // A status that both assigns a cluster and removes it was edited by hand, and must not cause a removal.
             Some(WaitingFor::Replacement | WaitingFor::Removal) => RemovalState::AwaitingReplacement,

@@ -11,6 +11,7 @@ use super::{
     connection::ConnectionState,
     copy::{AppCopies, AppCopy},
     dependencies::Dependencies,
+    dns::DnsInput,
     kept_secret::KeptSecret,
     member::{FleetState, MemberState},
     policy::Policy,
@@ -39,6 +40,7 @@ pub struct ReconcileInput<'a> {
     pub usage_of_others: Option<Usage>,
     /// `None` if they are not known, as in the webhook. No rollout waits for them then.
     pub dependencies: Option<&'a Dependencies>,
+    pub dns: &'a DnsInput,
     pub fleet: &'a FleetState,
     pub availability: &'a FleetAvailability,
     /// Failovers are rate limited across apps. This is true when the app may fail over now.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_crds::WebAppStatus;
+use flotilla_crds::{DnsEndpoint, WebAppStatus};
 use flotilla_proto::{ClusterName, Instruction, Stamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -31,6 +31,8 @@ pub struct AppPlan {
     pub watched_clusters: BTreeSet<ClusterName>,
     /// If true, so it does for any cluster that its placement matches, and when an outage starts or ends.
     pub watches_fleet: bool,
+    /// If true, so it does when an outage starts or ends, even without `watches_fleet`.
+    pub watches_outages: bool,
     /// The app is due to fail over, and waits for `ReconcileInput::has_failover_turn`.
     pub wants_failover_turn: bool,
     /// The app needs another reconcile whenever an app that it depends on makes progress.
@@ -71,6 +73,10 @@ pub enum DeferrableWrite {
     DeleteRevision(String),
     /// Deletes the Secret of this name in the hub's namespace.
     DeleteKeptSecret(String),
+    /// Creates the app's DNSEndpoint or, if this has a resource version, replaces that version.
+    SaveDnsEndpoint(Box<DnsEndpoint>),
+    /// Deletes the app's DNSEndpoint, if it still has this resource version.
+    DeleteDnsEndpoint(Option<String>),
 }
 
 /// A status that has the same decision as the stored one, and newer observations.

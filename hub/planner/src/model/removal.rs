@@ -14,6 +14,8 @@ pub(crate) enum RemovalState {
     AwaitingApproval,
     /// The copy keeps running until other clusters have taken over.
     AwaitingReplacement,
+    /// The copy keeps running until its addresses have been out of DNS for long enough.
+    AwaitingDns,
     /// The agent is told to remove the copy, and has not confirmed yet.
     Removing,
     Removed,
@@ -24,8 +26,9 @@ pub(crate) enum RemovalEvent {
     /// The placement chooses the cluster. This cancels a removal at any point.
     Wanted,
     /// The placement no longer chooses the cluster.
-    Unwanted { is_approved: bool, is_replaced: bool },
-    /// The user deleted the app or the orphan, which needs neither an approval nor a replacement.
+    Unwanted { is_approved: bool, is_replaced: bool, is_out_of_dns: bool },
+    /// The user deleted the app or the orphan, which needs neither an approval nor a replacement. An app is
+    /// withdrawn from DNS before its tombstone is made.
     Deleted,
     /// The cluster no longer holds the copy.
     Confirmed,
@@ -39,6 +42,7 @@ impl RemovalState {
             (Self::Removing | Self::Removed, _) | (_, RemovalEvent::Confirmed) => self,
             (_, RemovalEvent::Unwanted { is_approved: false, .. }) => Self::AwaitingApproval,
             (_, RemovalEvent::Unwanted { is_replaced: false, .. }) => Self::AwaitingReplacement,
+            (_, RemovalEvent::Unwanted { is_out_of_dns: false, .. }) => Self::AwaitingDns,
             (_, RemovalEvent::Unwanted { .. } | RemovalEvent::Deleted) => Self::Removing,
         }
     }
@@ -49,6 +53,7 @@ impl RemovalState {
             Self::Staying | Self::Removed => None,
             Self::AwaitingApproval => Some(WaitingFor::Approval),
             Self::AwaitingReplacement => Some(WaitingFor::Replacement),
+            Self::AwaitingDns => Some(WaitingFor::Dns),
             Self::Removing => Some(WaitingFor::Removal),
         }
     }
@@ -61,7 +66,7 @@ mod tests {
     const STATES: [RemovalState; 5] = [Staying, AwaitingApproval, AwaitingReplacement, Removing, Removed];
 
     fn unwanted(is_approved: bool, is_replaced: bool) -> RemovalEvent {
-        Unwanted { is_approved, is_replaced }
+        Unwanted { is_approved, is_replaced, is_out_of_dns: true }
     }
 
     #[test]

@@ -21,6 +21,11 @@ impl RequeueAt {
         }
     }
 
+    /// Asks for another reconcile as soon as this one's writes have been made.
+    pub fn schedule_soon(&self) {
+        self.schedule(self.now.checked_add(Duration::from_millis(1)).unwrap_or(self.now));
+    }
+
     /// Returns whether `time` has come. If it has not, this schedules a reconcile for then.
     pub fn is_due(&self, time: Timestamp) -> bool {
         self.schedule(time);

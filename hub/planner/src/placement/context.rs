@@ -1,6 +1,6 @@
 //! What every step of a placement reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{Placement, WebAppSpec, duration::HumanDuration};
 use flotilla_proto::ClusterName;
@@ -31,6 +31,8 @@ pub(crate) struct PlacementContext<'a> {
     pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
     /// Set while a quota holds back the app's growth.
     pub size_limit: Option<SizeLimit>,
+    /// The clusters to which DNS may still lead clients.
+    pub in_dns: BTreeSet<ClusterName>,
 }
 
 #[derive(Clone, Copy)]
@@ -81,6 +83,7 @@ impl<'a> PlacementContext<'a> {
             has_data,
             exclusions,
             size_limit: None,
+            in_dns: BTreeSet::new(),
         }
     }
 

@@ -19,7 +19,10 @@ pub(super) fn step(
 ) {
     add_wanted(context, selection, assignments);
     for cluster in &removals.held {
-        assignments.step_removal(cluster, RemovalEvent::Unwanted { is_approved: false, is_replaced: false });
+        assignments.step_removal(
+            cluster,
+            RemovalEvent::Unwanted { is_approved: false, is_replaced: false, is_out_of_dns: false },
+        );
     }
 
     let mut leaving = removals.approved.clone();
@@ -36,7 +39,9 @@ pub(super) fn step(
     };
     for cluster in leaving {
         let is_replaced = !still_needed.contains(&cluster) && !hook_runners.contains(&cluster);
-        assignments.step_removal(cluster, RemovalEvent::Unwanted { is_approved: true, is_replaced });
+        let is_out_of_dns = !context.in_dns.contains(cluster);
+        assignments
+            .step_removal(cluster, RemovalEvent::Unwanted { is_approved: true, is_replaced, is_out_of_dns });
     }
 
     // A move can be undone only until the old copy's removal starts.

@@ -18,9 +18,10 @@ use super::{capabilities::CapabilityCheck, copies, gates, warnings};
 use crate::{
     cron_jobs::{self, CronJobContext},
     decision::{NextDecision, ReconcileCache},
+    dns,
     model::{
-        AppCopies, Assignments, DeliverableSecrets, Dependencies, FleetAvailability, FleetState, LiveRead,
-        MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
+        AppCopies, Assignments, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState,
+        LiveRead, MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -48,6 +49,8 @@ pub struct PreviewInput<'a> {
     pub usage_of_others: Usage,
     /// `None` if they are not known.
     pub dependencies: Option<&'a Dependencies>,
+    /// The hub's `--dns-domains`, or `None` if they are not known.
+    pub dns_domains: Option<&'a [String]>,
     pub now: Timestamp,
 }
 
@@ -155,6 +158,7 @@ impl PreviewInput<'_> {
                 warnings::collect(next, spec, *revision, &stages),
                 check.warnings(),
                 gates::warnings(spec, &members),
+                self.dns_warnings(run),
             ]
             .concat();
             warnings.extend(gates::check_queries(spec, &members).err());
@@ -233,16 +237,31 @@ impl PreviewInput<'_> {
             }
             let members = run.members();
             gates::check_queries(spec, &members)?;
+            if let Some(settings) = &spec.dns {
+                dns::refuse_new_hosts(
+                    next.context.input,
+                    next.context.policies,
+                    settings,
+                    next.context.previous_dns(),
+                )?;
+            }
             let newly_leaving =
                 next.assignments.leaving().filter(|cluster| !next.previous.is_leaving(cluster));
             Ok([
                 warnings::collect(next, spec, *revision, &run.stages()),
                 check.warnings(),
                 gates::warnings(spec, &members),
+                self.dns_warnings(run),
                 removal_warnings(newly_leaving),
             ]
             .concat())
         })
+    }
+
+    fn dns_warnings(&self, run: &DryRun) -> Vec<String> {
+        let (context, settings) =
+            (run.next.context, run.spec.dns.as_ref().filter(|_| self.dns_domains.is_some()));
+        settings.map(|settings| dns::warnings(context.input, context.policies, settings)).unwrap_or_default()
     }
 
     fn dry_run<T>(
@@ -276,6 +295,7 @@ impl PreviewInput<'_> {
             policies,
             usage_of_others,
             dependencies,
+            dns_domains,
             now,
         } = *self;
         act(ReconcileInput {
@@ -285,6 +305,7 @@ impl PreviewInput<'_> {
             tombstone: None,
             secrets: &DeliverableSecrets::new(),
             kept_secrets: &[],
+            dns: &DnsInput { domains: dns_domains.unwrap_or_default().into(), ..DnsInput::default() },
             namespace_labels,
             policies,
             usage_of_others: Some(usage_of_others),

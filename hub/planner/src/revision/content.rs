@@ -101,6 +101,7 @@ impl Revision {
             rollout: None,
             holds: None,
             depends_on: None,
+            dns: None,
             ..spec.clone()
         };
         clear_replica_bounds(&mut spec.autoscaling);
@@ -221,6 +222,7 @@ impl Revision {
             rollout: current.rollout.clone(),
             holds: current.holds.clone(),
             depends_on: current.depends_on.clone(),
+            dns: current.dns.clone(),
             ..self.spec.clone()
         }
     }

@@ -77,6 +77,7 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     status.clusters = rows;
     status.cron_jobs.clone_from(&next.cron_jobs.rows);
 
+    status.dns = next.dns.status.clone().map(Box::new);
     status.check_run.clone_from(&next.check_run);
     status.rollout.clone_from(&next.rollout.status);
     if let Some(decision) = &mut status.decision {
@@ -100,13 +101,14 @@ pub(crate) fn report_unreadable(
     AppPlan { deferrable_writes: Vec::from_iter(write), ..AppPlan::default() }
 }
 
-/// Returns the status of an app that waits for its clusters to confirm its deletion.
+/// Returns the status of an app whose deletion waits for what `message` says.
 pub(crate) fn deleting(
     input: &ReconcileInput,
     app: &Stored<WebApp>,
     previous: &WebAppStatus,
+    message: &str,
 ) -> WebAppStatus {
-    let why = Explanation::new(Reason::Deleting, "waiting for its clusters to confirm the deletion");
+    let why = Explanation::new(Reason::Deleting, message);
     WebAppStatus {
         observed_generation: app.metadata.generation.unwrap_or_default(),
         conditions: Readiness::Reconciling(why).into_conditions(&conditions::builder(

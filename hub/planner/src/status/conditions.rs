@@ -61,6 +61,7 @@ pub(super) fn build(next: &NextDecision, rows: &[ClusterRow], summary: &Summary)
     conditions.extend(
         secrets::undelivered(next, rows).map(|why| condition(&builder, Type::SecretsDelivered, false, &why)),
     );
+    conditions.extend(next.dns.fault.as_ref().map(|why| condition(&builder, Type::DnsPublished, false, why)));
     let fault = input.dependencies.and_then(|dependencies| dependencies.fault(&input.id.name, app));
     conditions.extend(fault.map(|why| condition(&builder, Type::DependenciesFound, false, &why)));
     conditions

@@ -28,13 +28,15 @@ pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: b
         Reason::AwaitingCheck,
         Reason::AwaitingDependency,
         Reason::AwaitingQuota,
+        Reason::NothingServes,
         Reason::RolledBack,
     ];
     // An outage is announced once for the whole fleet, not for each app.
     ignored.extend(is_outage.then_some(Reason::ClustersUnreachable));
-    let of_conditions = [Type::SecretsDelivered, Type::DependenciesFound, Type::Placed, Type::Ready]
-        .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
-    let of_decision = [failing_over, gate_skipped, unfrozen, placed, stage_reached, rolled_back]
+    let of_conditions =
+        [Type::SecretsDelivered, Type::DependenciesFound, Type::DnsPublished, Type::Placed, Type::Ready]
+            .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
+    let of_decision = [failing_over, gate_skipped, unfrozen, dns_changed, placed, stage_reached, rolled_back]
         .map(|event| event(previous, next));
     of_decision
         .into_iter()
@@ -116,6 +118,19 @@ fn unfrozen(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
         next.decision.as_ref()?.releases.unfrozen.as_ref().filter(|_| is_new)?;
     let note = format!("A user let revision {revision} through the freezes: {reason}");
     Some(Event::warning(Reason::Unfrozen.as_ref(), note))
+}
+
+fn dns_changed(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let [before, now] = [previous, next].map(|status| {
+        let published =
+            status.decision.iter().flat_map(|decision| &decision.dns).flat_map(|memory| &memory.published);
+        BTreeSet::from_iter(published.map(|entry| &entry.cluster))
+    });
+    let changes = [("publishes", now.difference(&before)), ("withdraws", before.difference(&now))];
+    let changes = changes.into_iter().filter(|(_, clusters)| clusters.clone().next().is_some());
+    let changes: Vec<_> =
+        changes.map(|(verb, clusters)| format!("{verb} {}", short_list(clusters))).collect();
+    (!changes.is_empty()).then(|| Event::normal("DnsChanged", format!("The hub {}", changes.join(" and "))))
 }
 
 fn failing_over(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {

@@ -50,7 +50,7 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         if let Some((state, why)) = next.rollout.gate_states.get(cluster).filter(|_| is_otherwise_fine) {
             set(&mut row, *state, why.reason, truncate_message(&why.message));
         }
-        describe_removal(&mut row, assignments.removal_state(cluster));
+        describe_removal(&mut row, next);
         if let Some(until) = holds.active_until(input, cluster).filter(|_| !is_in_trouble) {
             describe_hold(&mut row, &truncate_message(&holds.describe(cluster, until)));
         }
@@ -208,8 +208,11 @@ fn changes_only_tasks(sync_state: &SyncState, copy: &AppCopy) -> bool {
 }
 
 /// A leaving cluster's row says what the removal waits for, or keeps the reason why it cannot be carried out.
-fn describe_removal(row: &mut ClusterRow, state: RemovalState) {
-    let (reason, message) = match state {
+fn describe_removal(row: &mut ClusterRow, next: &NextDecision) {
+    let (reason, message) = match next.assignments.removal_state(&row.name) {
+        RemovalState::AwaitingDns => {
+            return set(row, State::Leaving, Reason::AwaitingDns, next.dns.explain_wait(&row.name));
+        }
         RemovalState::Staying | RemovalState::Removed => return,
         RemovalState::AwaitingApproval => {
             (Reason::AwaitingApproval, "it keeps running until its removal is approved")

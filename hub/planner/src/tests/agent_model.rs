@@ -23,6 +23,7 @@ impl HubModel {
             ready_replicas,
             scaled_to: self.scaled_to.contains_key(cluster).then_some(wanted),
             details: self.details_on(cluster),
+            addresses: self.addresses.get(cluster).cloned().unwrap_or_default(),
             ..Health::default()
         };
         let has_bad_image = self.images.get(cluster).is_some_and(|image| image.ends_with(":bad"));

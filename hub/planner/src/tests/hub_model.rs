@@ -17,9 +17,9 @@ use super::{invariants, task_model::TaskModel};
 use crate::{
     AppCopies, AppPlan, ConnectionHistory,
     ConnectionState::{self, Connected, Reconnecting},
-    DeferrableWrite, DeliverableSecrets, Dependencies, DependencyState, FleetAvailability, FleetState,
-    KeptSecret, LiveRead, MemberState, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, RequiredWrite,
-    StoredRevision, Tombstone, UnreachableCause,
+    DeferrableWrite, DeliverableSecrets, Dependencies, DependencyState, DnsInput, FleetAvailability,
+    FleetState, KeptSecret, LiveRead, MemberState, NeedsLiveRead, ObservedEndpoint, Policy, ReconcileCache,
+    ReconcileInput, RequiredWrite, StoredRevision, Tombstone, UnreachableCause,
     preview::{Preview, PreviewInput},
     read_policy, reconcile_in_slices,
 };
@@ -40,6 +40,7 @@ pub struct HubModel {
     pub namespace_labels: Option<StringMap>,
     pub policies: Vec<Arc<Policy>>,
     pub usage_of_others: Option<Usage>,
+    pub dns: DnsInput,
     /// The other apps of the namespace, by name.
     pub neighbours: BTreeMap<String, DependencyState>,
     pub has_failover_turn: bool,
@@ -65,6 +66,8 @@ pub struct HubModel {
     pub events: Vec<String>,
     /// Clusters that can schedule only so many.
     pub capacity: BTreeMap<ClusterName, u32>,
+    /// The addresses that each agent reports.
+    pub addresses: BTreeMap<ClusterName, Vec<String>>,
     /// What autoscalers have chosen.
     pub scaled_to: BTreeMap<ClusterName, u32>,
     /// Instructions that were sent and have not been delivered.
@@ -99,6 +102,7 @@ impl HubModel {
                 "hooks",
                 "checks",
                 "prometheus",
+                "entry-addresses",
                 "allows:CronJob.batch",
                 "allows:PersistentVolumeClaim",
                 "allows:StatefulSet.apps",
@@ -132,6 +136,12 @@ impl HubModel {
             policies: Vec::new(),
             usage_of_others: Some(Usage::default()),
             neighbours: BTreeMap::new(),
+            dns: DnsInput {
+                domains: ["example.com".into()].into(),
+                endpoint: ObservedEndpoint::Absent,
+                ..DnsInput::default()
+            },
+            addresses: BTreeMap::new(),
             has_failover_turn: true,
             capacity: BTreeMap::new(),
             images: BTreeMap::new(),
@@ -265,6 +275,7 @@ impl HubModel {
             namespace_labels: self.namespace_labels.as_ref(),
             policies: &self.policies,
             usage_of_others: self.usage_of_others,
+            dns: &self.dns,
             dependencies: dependencies.as_ref(),
             fleet: &self.fleet,
             availability: &self.availability,
@@ -311,6 +322,7 @@ impl HubModel {
             policies: &self.policies,
             usage_of_others: self.usage_of_others.unwrap_or_default(),
             dependencies: None,
+            dns_domains: Some(&self.dns.domains),
             now: *now,
         }
     }
@@ -382,6 +394,12 @@ impl HubModel {
             DeferrableWrite::DeleteKeptSecret(name) => {
                 self.kept_secrets.retain(|kept| kept.object_name() != name)
             }
+            DeferrableWrite::SaveDnsEndpoint(_) | DeferrableWrite::DeleteDnsEndpoint(_)
+                if self.dns.error.is_some() => {}
+            DeferrableWrite::SaveDnsEndpoint(endpoint) => {
+                self.dns.endpoint = ObservedEndpoint::Present(endpoint.into())
+            }
+            DeferrableWrite::DeleteDnsEndpoint(_) => self.dns.endpoint = ObservedEndpoint::Absent,
             DeferrableWrite::SetConditions(_) => panic!("the model's status is always readable"),
         }
     }

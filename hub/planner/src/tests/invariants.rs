@@ -30,6 +30,7 @@ pub fn check(model: &HubModel, plan: &AppPlan) {
     for (cluster, sent) in &plan.instructions {
         let is_allowed = match sent.action {
             Action::Run(_) => assignments.shares.contains_key(cluster),
+            Action::Remove if model.published().contains(cluster) => false,
             Action::Remove => !assignments.shares.contains_key(cluster),
             Action::Restamp | Action::Release => true,
         };

@@ -10,6 +10,7 @@ mod cron_jobs;
 mod data;
 mod deletion;
 mod dependencies;
+mod dns;
 mod failover;
 mod failure_detection;
 mod freezes;

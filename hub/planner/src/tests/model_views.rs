@@ -1,7 +1,7 @@
 //! Short forms of the model's state, for assertions.
 
 use flotilla_crds::{RolloutStatus, WebAppStatus, condition};
-use flotilla_proto::Intent;
+use flotilla_proto::{ClusterName, Intent};
 
 use super::hub_model::HubModel;
 
@@ -36,6 +36,17 @@ impl HubModel {
     pub fn tags(&self) -> String {
         let running = self.clusters_where(Intent::is_run).into_iter();
         running.map(|cluster| self.images[cluster].trim_start_matches("shop:")).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Returns the clusters that the DNSEndpoint leads to.
+    pub fn published(&self) -> Vec<ClusterName> {
+        self.dns
+            .endpoint
+            .object()
+            .iter()
+            .flat_map(|endpoint| endpoint.published())
+            .map(|entry| entry.cluster)
+            .collect()
     }
 
     pub fn rollout(&self) -> &RolloutStatus {

@@ -43,6 +43,11 @@ pub(crate) fn check_spec(spec: &WebAppSpec) -> Result<(), String> {
         }
     }
     check_pod_specs("spec", &spec.pod_spec, &spec.workers, &spec.cron_jobs)?;
+    if spec.dns.as_ref().is_some_and(|dns| dns.ttl().0.is_zero()) {
+        return Err(
+            "spec.dns.ttl must be at least 1s, because external-dns reads 0 as the provider's default".into(),
+        );
+    }
     check_hooks(spec)?;
     if let Some(checks) = spec.rollout.as_ref().and_then(|rollout| rollout.checks.as_ref()) {
         validate_checks(checks).map_err(|error| format!("spec.rollout.{error}"))?;
