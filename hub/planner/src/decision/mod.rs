@@ -6,6 +6,7 @@ mod context;
 mod desired;
 mod next;
 mod quota;
+mod quota_outcome;
 mod stamp;
 mod steps;
 mod tasks;

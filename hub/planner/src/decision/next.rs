@@ -8,7 +8,7 @@ use flotilla_proto::{Born, ClusterName, FormatVersion, StampHistory};
 use super::{
     context::AppContext,
     desired::{DesiredSlot, DesiredTasks},
-    quota::QuotaOutcome,
+    quota_outcome::QuotaOutcome,
 };
 use crate::{
     cron_jobs::CronJobOutcome,
