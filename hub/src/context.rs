@@ -1,5 +1,7 @@
 //! The parts of the hub that live as long as the process, whether or not it leads.
 
+use std::sync::Arc;
+
 use flotilla_crds::hub::AccessRoute;
 use flotilla_daemon::{admin::Readiness, trace::Tracer};
 use flotilla_proto::HubAddress;
@@ -17,6 +19,7 @@ pub struct HubContext {
     /// The addresses at which agents reach the hub: `--advertise`, or else the address that it listens on.
     pub advertise: Vec<HubAddress>,
     pub access_route: AccessRoute,
+    pub dns_domains: Arc<[String]>,
     pub client: Client,
     pub election: Election,
     pub planner_threads: DedicatedThreads,

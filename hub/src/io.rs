@@ -1,7 +1,7 @@
 //! Everything that a reconcile needs from outside: the state's lock, the planner's threads, the clock, randomness
 //! and the API server. The leader implements it with the real ones, and the simulation with models.
 
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, WebApp, WebAppStatus};
+use flotilla_crds::{DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp, WebAppStatus};
 use flotilla_planner::Event;
 use flotilla_proto::AppId;
 use k8s_openapi::{
@@ -53,6 +53,11 @@ pub trait HubIo {
     /// Creates the tombstone or, if it has a resource version, replaces that version.
     async fn save_tombstone(&self, tombstone: ConfigMap) -> kube::Result<ConfigMap>;
     async fn delete_tombstone(&self, name: &str, version: Option<String>) -> kube::Result<()>;
+    /// Creates the DNSEndpoint or, if it has a resource version, replaces that version.
+    async fn save_dns_endpoint(&self, endpoint: &DnsEndpoint) -> kube::Result<DnsEndpoint>;
+
+    async fn delete_dns_endpoint(&self, id: &AppId, version: Option<String>) -> kube::Result<()>;
+
     /// Replaces the status, on the condition that `member` is still the current version.
     async fn save_member_status(
         &self,

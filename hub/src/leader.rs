@@ -42,13 +42,15 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(hub: Arc<HubContext>, authority: CertificateAuthority, events: EventPublisher) -> Self {
+        let mut state = LeaderState::new(hub.options.lost_after, hub.options.failovers_per_minute);
+        state.set_dns_domains(hub.dns_domains.clone());
         Self {
             app_queue: WorkQueue::new(MAX_RETRY_DELAY),
             member_queue: WorkQueue::new(MAX_RETRY_DELAY),
             policy_queue: WorkQueue::new(MAX_RETRY_DELAY),
             notifier: Notifier::new(hub.clone()),
             planner_permits: Semaphore::new(hub.planner_threads.count()),
-            state: Mutex::new(LeaderState::new(hub.options.lost_after, hub.options.failovers_per_minute)),
+            state: Mutex::new(state),
             announced_former_members: Mutex::default(),
             hub,
             authority,

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, time::Duration};
 
 use flotilla_crds::{duration, hub::DEFAULT_NAMESPACE};
-use flotilla_proto::HubAddress;
+use flotilla_proto::{HubAddress, tenancy};
 
 // The released API fixes the fields of `HubOptions`, so later flags go here. A doc comment would replace its help.
 #[derive(Debug, clap::Parser)]
@@ -16,11 +16,20 @@ pub struct HubCommand {
     /// flotilla-hub-tunnel [default: nowhere, and they dial the --advertise addresses]
     #[arg(long, env = "FLOTILLA_TUNNEL_LISTEN", value_name = "ADDR")]
     pub(crate) tunnel_listen: Option<SocketAddr>,
+    /// The domains in which apps may publish hosts through external-dns [default: none, and DNS is off]
+    #[arg(long, env = "FLOTILLA_DNS_DOMAINS", value_name = "DOMAIN", value_delimiter = ',', value_parser = parse_domain)]
+    pub(crate) dns_domains: Vec<String>,
+}
+
+fn parse_domain(text: &str) -> Result<String, &'static str> {
+    let domain = text.trim().trim_end_matches('.').to_ascii_lowercase();
+    let is_valid = domain.len() <= 253 && domain.split('.').all(tenancy::is_valid_name);
+    is_valid.then_some(domain).ok_or("expected a domain such as example.com")
 }
 
 impl From<HubOptions> for HubCommand {
     fn from(options: HubOptions) -> Self {
-        Self { options, tunnel_listen: None }
+        Self { options, tunnel_listen: None, dns_domains: Vec::new() }
     }
 }
 

@@ -51,7 +51,7 @@ pub async fn run_command(command: HubCommand) -> anyhow::Result<()> {
 
 /// Checks the cluster and starts what every replica serves. Returns the leader's listeners too.
 async fn start(
-    HubCommand { options, tunnel_listen }: HubCommand,
+    HubCommand { options, tunnel_listen, dns_domains }: HubCommand,
     current_leader: CurrentLeader,
 ) -> anyhow::Result<(Arc<HubContext>, Listeners)> {
     raise_open_file_limit();
@@ -72,10 +72,17 @@ async fn start(
         addresses => addresses.to_vec(),
     };
 
+    let dns_domains = Arc::<[String]>::from(dns_domains);
     if let Some(address) = options.webhook_listen {
         let listener = bind(address, "--webhook-listen").await?;
         let review_thread = DedicatedThreads::start("webhook", 1)?;
-        tokio::spawn(webhook::serve(client.clone(), options.namespace.clone(), listener, review_thread));
+        tokio::spawn(webhook::serve(
+            client.clone(),
+            options.namespace.clone(),
+            dns_domains.clone(),
+            listener,
+            review_thread,
+        ));
     }
     let admin_listener = admin::bind(options.admin_listen, DEFAULT_ADMIN_PORT).await?;
     let admin_address = admin_listener.local_addr()?;
@@ -90,6 +97,7 @@ async fn start(
         readiness: Readiness::default(),
         options,
         advertise,
+        dns_domains,
         access_route: if tunnel.is_some() { AccessRoute::ApiServer } else { AccessRoute::Direct },
         client,
         metrics,

@@ -26,6 +26,7 @@ impl AppState {
             Some(Cause::new(reason, format!("a {kind} that has left the app cannot be pruned: {message}")))
         });
         CopyDetails {
+            entry_addresses: None,
             cron_jobs: self
                 .possible_cron_jobs()
                 .into_iter()

@@ -225,6 +225,7 @@ impl ObservedFleet {
             policies: &self.policies,
             usage_of_others: self.usage_of_others(id),
             dependencies: None,
+            dns_domains: None,
             now: self.observed_at,
         }
     }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, WebApp};
+use flotilla_crds::{DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp};
 use flotilla_daemon::{watch::WatchEvent, work_queue::Requeue};
 use flotilla_hub::{
     io::{AppEdit, HubIo},
@@ -369,6 +369,14 @@ impl HubIo for SimulatedHub {
             tombstones.remove(name).map(drop)
         };
         self.env.api_write(write).await
+    }
+
+    async fn save_dns_endpoint(&self, _: &DnsEndpoint) -> kube::Result<DnsEndpoint> {
+        unreachable!("the simulated hub has no DNS domains")
+    }
+
+    async fn delete_dns_endpoint(&self, _: &AppId, _: Option<String>) -> kube::Result<()> {
+        unreachable!("the simulated hub has no DNS domains")
     }
 
     async fn save_member_status(

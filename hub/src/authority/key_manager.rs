@@ -204,6 +204,7 @@ impl<'a> KeyManager<'a> {
             ca_secret: self.hub.options.ca_secret.clone(),
             delivers_secrets: Some(self.hub.options.deliver_secrets),
             access: Some(self.hub.access_route),
+            dns_domains: self.hub.dns_domains.to_vec(),
         };
         let params = PatchParams::apply(NAME).force();
         let patch = Patch::Apply(profile.to_config_map());

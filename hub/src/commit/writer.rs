@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_crds::{FINALIZER, Stored, WebApp};
+use flotilla_crds::{DnsEndpoint, FINALIZER, Stored, WebApp};
 use flotilla_daemon::{api, watch::WatchEvent};
 use flotilla_planner::{DeferrableWrite, Event, RequiredWrite, Revision, StoredRevision, Tombstone};
 use flotilla_proto::AppId;
@@ -62,12 +62,40 @@ impl<Io: HubIo> AppWriter<'_, Io> {
                 self.edit_app(AppEdit::Conditions(conditions)).await
             }
             DeferrableWrite::DeleteRevision(name) => self.delete_revision(&name).await,
+            DeferrableWrite::SaveDnsEndpoint(endpoint) => {
+                let written = self.io.save_dns_endpoint(&endpoint).await;
+                self.record_dns_write(written.map(Some));
+                Ok(())
+            }
+            DeferrableWrite::DeleteDnsEndpoint(version) => {
+                // Only the watch says that the object is gone, since another controller's finalizer may keep it.
+                let outcome = api::ignore_not_found(self.io.delete_dns_endpoint(&self.id, version).await);
+                self.record_dns_write(outcome.map(|_| None));
+                Ok(())
+            }
             DeferrableWrite::DeleteKeptSecret(name) => {
                 api::ignore_not_found(self.io.delete_kept_secret(&name).await)?;
                 self.io.with_state(|state| state.forget_kept_secret(&self.id, &name));
                 Ok(())
             }
         }
+    }
+
+    /// A failure shows in the app's status, and is not the reconcile's: the decision behind the write is stored.
+    fn record_dns_write(&self, outcome: kube::Result<Option<DnsEndpoint>>) {
+        self.io.with_state(|state| match outcome {
+            Ok(Some(written)) => state.observe_dns_endpoints(WatchEvent::Applied(written)),
+            Ok(None) => {}
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                let error = "one of that name exists that the hub did not write; delete or rename it";
+                state.record_dns_write_error(&self.id, Some(error.into()));
+            }
+            // The watch has yet to show the latest version.
+            Err(kube::Error::Api(status)) if status.is_conflict() => {
+                state.record_dns_write_error(&self.id, None)
+            }
+            Err(error) => state.record_dns_write_error(&self.id, Some(api::error_message(&error))),
+        });
     }
 
     pub fn publish_events(&self, events: Vec<Event>) {

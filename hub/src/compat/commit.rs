@@ -1,6 +1,6 @@
 //! The released `commit` module, on top of `reconcile`.
 
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, WebApp};
+use flotilla_crds::{DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp};
 use flotilla_daemon::queue::Next;
 use flotilla_planner::Event;
 use flotilla_proto::{AppId, ClusterName};
@@ -115,6 +115,15 @@ impl<S: Store> HubIo for StoreAdapter<'_, S> {
 
     async fn delete_tombstone(&self, name: &str, version: Option<String>) -> kube::Result<()> {
         self.0.drop_tombstone(name, version).await
+    }
+
+    // A released caller's state has no DNS domains, so no plan has either of these writes.
+    async fn save_dns_endpoint(&self, endpoint: &DnsEndpoint) -> kube::Result<DnsEndpoint> {
+        Ok(endpoint.clone())
+    }
+
+    async fn delete_dns_endpoint(&self, _: &AppId, _: Option<String>) -> kube::Result<()> {
+        Ok(())
     }
 
     async fn save_member_status(

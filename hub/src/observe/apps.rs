@@ -69,6 +69,7 @@ impl LeaderState {
     }
 
     fn replace_apps(&mut self, apps: Vec<Stored<WebApp>>) {
+        self.dns.forget_claims();
         let mut previous_apps = BTreeMap::new();
         for (id, entry) in &mut self.apps {
             previous_apps.extend(entry.app.take().map(|app| (id.clone(), app)));
@@ -85,6 +86,7 @@ impl LeaderState {
             let previous = previous_apps
                 .remove(&id)
                 .filter(|previous| is_older_version(version_of(previous), version_of(&app)));
+            self.dns.update_claims(&id, None, Some(&app));
             self.apps.entry(id.clone()).or_default().app = Some(Arc::new(app));
             if let Some(previous) = previous {
                 self.announce_change(&id, &previous);
@@ -111,6 +113,8 @@ impl LeaderState {
         // Marking an object for deletion raises its generation too.
         let is_redefined =
             previous.as_deref().map(SpecVersion::of) != entry.app.as_deref().map(SpecVersion::of);
+        let rivals = self.dns.update_claims(id, previous.as_deref(), entry.app.as_deref());
+        self.follow_ups.extend(rivals.into_iter().map(FollowUp::reconcile_app_now));
         self.react_to_usage(id, previous_usage);
         self.reconcile_dependents(id, is_redefined);
         if is_redefined {

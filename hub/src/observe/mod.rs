@@ -5,6 +5,7 @@
 
 mod agents;
 mod apps;
+mod dns_endpoints;
 mod kept_secrets;
 mod members;
 mod namespaces;

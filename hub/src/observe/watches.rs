@@ -1,11 +1,11 @@
 //! The leader's watches on its API server.
 
-use std::convert::identity;
+use std::{convert::identity, time::Duration};
 
-use flotilla_crds::blocks::StringMap;
+use flotilla_crds::{DnsEndpoint, blocks::StringMap};
 use flotilla_daemon::{
     api,
-    watch::{WatchEvent, WatchFilter, list_and_watch},
+    watch::{WatchEvent, WatchFilter, list_and_watch, watch_once},
 };
 use flotilla_planner::{DeliverableSecret, KeptSecret, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, label};
@@ -16,8 +16,10 @@ use super::{kept_secrets::read_kept_secret, policy_watch::watch_policies, secret
 use crate::{
     context::NOT_SYNCED,
     leader::Leader,
-    state::{LeaderState, Now, StoredTombstone},
+    state::{DnsWatch, LeaderState, Now, StoredTombstone},
 };
+
+const RELIST_DELAY: Duration = Duration::from_secs(5);
 
 /// Keeps the leader's caches current. Never returns.
 pub async fn watch_api_server(leader: &Leader) {
@@ -38,6 +40,7 @@ pub async fn watch_api_server(leader: &Leader) {
     tokio::join!(
         list_and_watch("namespaces", Api::all(client()), WatchFilter::All, namespace_labels, on_namespace),
         watch_deliverable_secrets(leader),
+        watch_dns_endpoints(leader),
         // This runs even while delivery is off, so that the values which were kept earlier still get deleted.
         list_and_watch("kept Secrets", hub_secrets, kept, read_kept_secret, on_kept),
         list_and_watch("WebApps", Api::all(client()), WatchFilter::All, identity, on_app),
@@ -77,6 +80,23 @@ async fn watch_deliverable_secrets(leader: &Leader) {
     let secrets = Api::all(leader.hub.client.clone());
     let filter = WatchFilter::Labelled(deliverable_selector());
     list_and_watch("Secrets to deliver", secrets, filter, hash_secret, on_secret).await;
+}
+
+/// This is no `list_and_watch`, because an app's status says why the watch fails.
+async fn watch_dns_endpoints(leader: &Leader) {
+    let filter = WatchFilter::Labelled(DnsEndpoint::selector());
+    let mut on_event = |event| leader.with_state(|state| state.observe_dns_endpoints(event));
+    while !leader.hub.dns_domains.is_empty() {
+        let error = watch_once(Api::all(leader.hub.client.clone()), &filter, &identity, &mut on_event).await;
+        let (watch, delay) = match api::status_code(&error) {
+            // The watch had fallen too far behind, which is routine.
+            Some(410) => (DnsWatch::Loading, Duration::ZERO),
+            Some(404) => (DnsWatch::CrdMissing, RELIST_DELAY),
+            _ => (DnsWatch::Failing(api::error_message(&error)), RELIST_DELAY),
+        };
+        leader.with_state(|state| state.set_dns_watch(watch));
+        tokio::time::sleep(delay).await;
+    }
 }
 
 fn deliverable_selector() -> String {

@@ -40,9 +40,16 @@ impl LeaderState {
         entry.awaits_dependencies = plan.awaits_dependencies;
         entry.watched_clusters = std::mem::take(&mut plan.watched_clusters);
         entry.watches_fleet = plan.watches_fleet;
+        entry.watches_outages = plan.watches_outages;
         if let Some((app, status)) = app.as_ref().zip(plan.status()) {
             let milestones = entry.change_timer.record(&id, app, status, snapshot_time);
             self.follow_ups.extend(milestones.into_iter().map(FollowUp::RecordMilestone));
+        }
+        let is_for_dns = |write: &_| {
+            matches!(write, DeferrableWrite::SaveDnsEndpoint(_) | DeferrableWrite::DeleteDnsEndpoint(_))
+        };
+        if !plan.deferrable_writes.iter().any(is_for_dns) {
+            self.forget_dns_write_error(&id);
         }
         self.update_orphans(&id, &plan.orphans);
 

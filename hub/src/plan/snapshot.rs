@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use flotilla_crds::{Stored, Usage, WebApp, blocks::StringMap};
 use flotilla_planner::{
-    AppCopies, AppPlan, DeliverableSecrets, Dependencies, FleetAvailability, FleetState, KeptSecret,
-    LiveRead, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision,
+    AppCopies, AppPlan, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState,
+    KeptSecret, LiveRead, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision,
     finalize_before_caches_sync, reconcile_in_slices,
 };
 use flotilla_proto::{AppId, Stamp};
@@ -25,6 +25,7 @@ pub struct AppSnapshot {
     policies: Arc<Vec<Arc<Policy>>>,
     usage_of_others: Option<Usage>,
     dependencies: Dependencies,
+    dns: DnsInput,
     fleet: Arc<FleetState>,
     availability: FleetAvailability,
     has_failover_turn: bool,
@@ -81,6 +82,7 @@ impl LeaderState {
             policies: self.policies.clone(),
             usage_of_others,
             dependencies,
+            dns: self.dns.input_for(id, entry.app.as_deref()),
             fleet: self.fleet.clone(),
             availability: self.availability,
             has_failover_turn: entry.failover_turn.is_some_and(|turn| turn <= now.steady),
@@ -122,6 +124,7 @@ impl AppSnapshot {
             policies: &self.policies,
             usage_of_others: self.usage_of_others,
             dependencies: Some(&self.dependencies),
+            dns: &self.dns,
             fleet: &self.fleet,
             availability: &self.availability,
             has_failover_turn: self.has_failover_turn,

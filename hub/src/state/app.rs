@@ -33,9 +33,10 @@ pub(crate) struct AppEntry {
     /// What the current streams have reported, and what has been sent on them.
     pub copies: Arc<AppCopies>,
 
-    // From earlier reconciles. The first four are the fields of the same name in the last `AppPlan`.
+    // From earlier reconciles. The first five are the fields of the same name in the last `AppPlan`.
     pub watched_clusters: BTreeSet<ClusterName>,
     pub watches_fleet: bool,
+    pub watches_outages: bool,
     pub awaits_dependencies: bool,
     pub orphans: BTreeSet<ClusterName>,
     /// What the last plan claimed of a quota.

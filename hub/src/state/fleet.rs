@@ -40,7 +40,7 @@ impl MemberChange<'_> {
         // A plan that is being made has not seen this change, and it is not known yet which clusters it will watch.
         entry.is_being_planned()
             || entry.watched_clusters.contains(self.cluster)
-            || (entry.watches_fleet && self.pauses_or_resumes_failover)
+            || ((entry.watches_fleet || entry.watches_outages) && self.pauses_or_resumes_failover)
             || ((self.is_redefined || entry.watches_fleet) && is_matched_by_placement())
             || is_orphan_to_delete()
     }

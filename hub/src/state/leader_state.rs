@@ -12,7 +12,7 @@ use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
 
 use super::{
     app::AppEntry, budget::Budget, connections::Connections, dependency_index::DependencyIndex,
-    failover_turns::FailoverTurns, follow_up::FollowUp, member::MemberEntry,
+    dns::DnsCache, failover_turns::FailoverTurns, follow_up::FollowUp, member::MemberEntry,
 };
 
 /// The kinds of object that the leader watches and caches.
@@ -65,6 +65,7 @@ pub struct LeaderState {
     pub(crate) dependency_index: DependencyIndex,
     /// The apps whose growth a quota holds back.
     pub(crate) held_by_quota: BTreeSet<AppId>,
+    pub(crate) dns: DnsCache,
     /// The caches that may be missing objects or changes.
     unsynced: BTreeSet<WatchedKind>,
 
@@ -91,6 +92,7 @@ impl LeaderState {
             failing_targets: BTreeMap::new(),
             dependency_index: DependencyIndex::default(),
             held_by_quota: BTreeSet::new(),
+            dns: DnsCache::default(),
             unsynced: WatchedKind::ALL.into(),
             connections: Connections::new(lost_after),
             fleet: Arc::default(),

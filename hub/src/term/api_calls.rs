@@ -1,6 +1,6 @@
 //! Implements [`HubIo`] for the leader, mostly as calls to its API server.
 
-use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored, WebApp, hub::NAME};
+use flotilla_crds::{DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp, hub::NAME};
 use flotilla_daemon::api;
 use flotilla_planner::Event;
 use flotilla_proto::AppId;
@@ -158,6 +158,21 @@ impl HubIo for Leader {
         let params =
             DeleteParams::default().preconditions(Preconditions { resource_version: version, uid: None });
         api::call(self.tombstones().delete(name, &params)).await.map(drop)
+    }
+
+    async fn save_dns_endpoint(&self, endpoint: &DnsEndpoint) -> kube::Result<DnsEndpoint> {
+        let endpoints = self.api::<DnsEndpoint>(&endpoint.namespace().unwrap_or_default());
+        let params = PostParams { field_manager: Some(NAME.into()), ..PostParams::default() };
+        match endpoint.metadata.resource_version {
+            Some(_) => api::call(endpoints.replace(&endpoint.name_any(), &params, endpoint)).await,
+            None => api::call(endpoints.create(&params, endpoint)).await,
+        }
+    }
+
+    async fn delete_dns_endpoint(&self, id: &AppId, version: Option<String>) -> kube::Result<()> {
+        let params =
+            DeleteParams::default().preconditions(Preconditions { resource_version: version, uid: None });
+        api::call(self.api::<DnsEndpoint>(&id.namespace).delete(&id.name, &params)).await.map(drop)
     }
 
     async fn save_member_status(

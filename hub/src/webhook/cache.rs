@@ -19,6 +19,7 @@ use crate::observe::{namespace_labels, watch_policies};
 
 #[derive(Default)]
 pub(super) struct WebhookCache {
+    pub dns_domains: Arc<[String]>,
     fleet: Mutex<Option<Arc<FleetState>>>,
     namespace_labels: Mutex<BTreeMap<String, StringMap>>,
     policies: Mutex<Option<BTreeMap<String, CachedPolicy>>>,
@@ -30,6 +31,10 @@ struct CachedPolicy {
 }
 
 impl WebhookCache {
+    pub fn new(dns_domains: Arc<[String]>) -> Self {
+        Self { dns_domains, ..Self::default() }
+    }
+
     /// Returns `None` while the watch on MemberClusters is not synced.
     pub fn fleet(&self) -> Option<Arc<FleetState>> {
         lock(&self.fleet).clone()

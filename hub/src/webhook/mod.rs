@@ -31,11 +31,12 @@ const MAX_REVIEW_BYTES: usize = 7 * 1024 * 1024;
 pub async fn serve(
     client: Client,
     namespace: String,
+    dns_domains: Arc<[String]>,
     listener: TcpListener,
     review_thread: DedicatedThreads,
 ) {
     let WebhookCertificate { pem, tls } = certificate::load_or_create(&client, &namespace).await;
-    let cache = Arc::new(WebhookCache::default());
+    let cache = Arc::new(WebhookCache::new(dns_domains));
     tokio::join!(
         cache.keep_current(&client),
         certificate::keep_in_ca_bundle(&client, pem),

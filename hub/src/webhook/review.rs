@@ -63,6 +63,7 @@ fn evaluate_app(
         usage_of_others: namespace_usage
             .saturating_sub(own_quota.map(|quota| quota.usage).unwrap_or_default()),
         dependencies: None,
+        dns_domains: Some(&cache.dns_domains),
         now: Timestamp::now(),
     };
     Some(input.review().map(|warnings| dropped_null.into_iter().chain(warnings).collect()))

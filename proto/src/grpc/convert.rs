@@ -372,6 +372,7 @@ mod tests {
                 phase: Phase::Failed,
                 awaits_gateway: true,
                 details: CopyDetails {
+                    entry_addresses: Some(Vec::new()),
                     cron_jobs: vec!["shop-digest".into()],
                     notes: vec![Cause::new(AgentReason::Kept, "a claim")],
                     hooks: vec![HookReport {

@@ -49,6 +49,7 @@ fn problems_after(modify: impl FnOnce(&mut FleetFacts, &mut Profile)) -> Vec<Str
         hub_version: "0.10.0".into(),
         ca_expires: "2040-01-01T00:00:00Z".parse().unwrap(),
         ca_secret: None,
+        dns_domains: Vec::new(),
         delivers_secrets: None,
         access: Some(AccessRoute::Direct),
     };

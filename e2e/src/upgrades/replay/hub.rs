@@ -122,6 +122,7 @@ impl ReplayedHub {
                 policies: &[],
                 usage_of_others: None,
                 dependencies: None,
+                dns: &Default::default(),
                 namespace_labels: self.namespace_labels.get(&*id.namespace),
                 fleet: &self.fleet,
                 availability: &self.availability,

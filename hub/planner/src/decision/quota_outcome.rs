@@ -2,7 +2,10 @@
 
 use flotilla_crds::Usage;
 
-use crate::{model::{Explanation, QuotaClaim}, rollout::QuotaHold};
+use crate::{
+    model::{Explanation, QuotaClaim},
+    rollout::QuotaHold,
+};
 
 #[derive(Default)]
 pub(crate) struct QuotaOutcome {
@@ -21,4 +24,3 @@ impl QuotaOutcome {
         self.holds_size.as_ref().or(self.holds_revision.as_ref().map(|hold| &hold.why))
     }
 }
-
