@@ -257,8 +257,8 @@ pub struct Leaving {
 pub enum WaitingFor {
     Approval,
     Replacement,
-    Dns,
     Removal,
+    Dns,
 }
 
 impl WebAppStatus {
