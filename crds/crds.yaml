@@ -55,6 +55,17 @@ spec:
             default: {}
             description: The cluster's identity, and which apps it accepts.
             properties:
+              addresses:
+                description: >-
+                  The IP addresses or the host name to publish for every app here that has dns,
+                  whatever the agent reports.
+                items:
+                  maxLength: 253
+                  pattern: >-
+                    ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)+[a-z0-9]([-a-z0-9]*[a-z0-9])?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)$
+                  type: string
+                maxItems: 8
+                type: array
               approved:
                 default: true
                 description: |-
@@ -1595,6 +1606,75 @@ spec:
                 x-kubernetes-validations:
                 - message: give exactly one of maxUnavailable and minAvailable
                   rule: has(self.maxUnavailable) != has(self.minAvailable)
+              dns:
+                description: >-
+                  DNS records that follow the clusters where the app serves, published through
+                  external-dns.
+                nullable: true
+                properties:
+                  drainDelay:
+                    description: |-
+                      The time from withdrawing a cluster's addresses until its copy may be removed. It must cover external-dns's
+                      interval and the TTL. 2m when absent.
+                    maxLength: 24
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                  hosts:
+                    description: The names to publish, such as shop.example.com or *.shop.example.com.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)+[a-z]([-a-z0-9]{0,61}[a-z0-9])?$
+                      type: string
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    x-kubernetes-list-type: set
+                  providerSpecific:
+                    description: Passed to external-dns with each record.
+                    items:
+                      properties:
+                        name:
+                          description: The property's name, such as aws/evaluate-target-health.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                        value:
+                          description: Its value.
+                          maxLength: 128
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    maxItems: 16
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
+                  routing:
+                    description: |-
+                      Even when absent: one record with every serving address. Weighted: one record for each cluster, weighted by its
+                      ready replicas, which needs Route 53.
+                    enum:
+                    - Even
+                    - Weighted
+                    - null
+                    nullable: true
+                    type: string
+                  ttl:
+                    description: How long a resolver may keep an answer. 30s when absent.
+                    maxLength: 24
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m
+                      rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
+                required:
+                - hosts
+                type: object
               env:
                 description: Environment variables, as in a container. They win over config.
                 items:
@@ -6860,7 +6940,7 @@ spec:
                 items:
                   properties:
                     addresses:
-                      description: The addresses of its load balancers and its Ingress.
+                      description: The addresses of its load balancers, its Ingress and its Gateways.
                       items:
                         type: string
                       type: array
@@ -6940,7 +7020,7 @@ spec:
               conditions:
                 description: |-
                   Ready is always listed. Reconciling and Stalled are listed only while they are true, and Placed,
-                  SecretsDelivered and DependenciesFound only while they are false.
+                  SecretsDelivered, DependenciesFound and DnsPublished only while they are false.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -7025,6 +7105,78 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-preserve-unknown-fields: true
+              dns:
+                description: What is published under spec.dns.hosts, and what is being withdrawn.
+                nullable: true
+                properties:
+                  hosts:
+                    description: The hosts that have records.
+                    items:
+                      type: string
+                    type: array
+                  leftOut:
+                    description: The clusters that serve and are not in the records, by cause.
+                    items:
+                      properties:
+                        clusters:
+                          description: How many clusters it applies to.
+                          format: int32
+                          type: integer
+                        message:
+                          description: The cause in a sentence, which names the first few clusters.
+                          type: string
+                        reason:
+                          description: The cause in one word.
+                          type: string
+                      required:
+                      - clusters
+                      - message
+                      - reason
+                      type: object
+                    type: array
+                  published:
+                    description: "The clusters that the records lead to: at most 32."
+                    items:
+                      properties:
+                        addresses:
+                          description: Its IP addresses, or one host name.
+                          items:
+                            type: string
+                          type: array
+                        cluster:
+                          description: The MemberCluster's name.
+                          type: string
+                        weight:
+                          description: "With routing: Weighted, its ready replicas."
+                          format: int32
+                          nullable: true
+                          type: integer
+                      required:
+                      - addresses
+                      - cluster
+                      type: object
+                    type: array
+                  withdrawing:
+                    description: The clusters that have left the records, and that clients may still reach.
+                    items:
+                      properties:
+                        clusters:
+                          description: Their names.
+                          items:
+                            type: string
+                          type: array
+                        until:
+                          description: >-
+                            When their copies may be removed. Absent until the DNSEndpoint has been written
+                            without them.
+                          format: date-time
+                          nullable: true
+                          type: string
+                      required:
+                      - clusters
+                      type: object
+                    type: array
+                type: object
               fromPolicies:
                 description: >-
                   The fields of the effective spec that come from a FleetPolicy. The WebApp's own
@@ -7109,12 +7261,13 @@ spec:
                       type: array
                     waitingFor:
                       description: |-
-                        Approval: a user must approve. Replacement: other clusters must take over. In both cases the copy
-                        keeps its assignment. Removal: the agent must confirm that the children are gone.
+                        Approval: a user must approve. Replacement: other clusters must take over. Dns: clients must stop coming. Until
+                        then the copy keeps its assignment. Removal: the agent must confirm that the children are gone.
                       enum:
                       - Approval
                       - Replacement
                       - Removal
+                      - Dns
                       type: string
                   required:
                   - clusters
@@ -8096,6 +8249,17 @@ spec:
                     - message: a policy cannot set paused; add a freeze to stop rollouts
                       rule: "!has(self.paused)"
                 type: object
+              dnsDomains:
+                description: |-
+                  The domains that these apps may publish hosts in. Those of several policies add up. When no policy gives any: all
+                  of the hub's.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
               enforce:
                 description: >-
                   Values that replace the app's. Of several policies that give a field, the first
@@ -8103,9 +8267,9 @@ spec:
                 nullable: true
                 properties:
                   rollout:
-                    description: >-
-                      As in a WebApp. Its checks are added to the app's, and replace any of the same
-                      name.
+                    description: |-
+                      As in a WebApp. Its checks are added to the app's, and replace any of the same name. With any, the app's own
+                      maxFailures is ignored.
                     nullable: true
                     properties:
                       checks:
