@@ -4,12 +4,13 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 use anyhow::{Result, anyhow};
 use flotilla_crds::{
-    Check, CronJobRow, CronJobState, Decision, FieldOrigin, PolicyField, Request, RolloutStatus, Stored,
-    WebApp, WebAppSpec, WebAppStatus,
+    Check, CronJobRow, CronJobState, Decision, Dns, DnsStatus, FieldOrigin, PolicyField, Request,
+    RolloutStatus, Stored, WebApp, WebAppSpec, WebAppStatus,
     blocks::StringMap,
     condition::{self, Reason, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
@@ -63,6 +64,15 @@ pub trait WebAppExt {
 
     /// Returns the names of the jobs with `per: Fleet` or `perLabel` that this cluster is chosen to run.
     fn cron_jobs_on(&self, cluster: &ClusterName) -> BTreeSet<String>;
+
+    fn dns_settings(&self) -> Option<&Dns>;
+
+    fn dns_status(&self) -> Option<&DnsStatus>;
+
+    /// Returns the condition `DnsPublished`, which is listed only while it is false. It does not affect Ready.
+    fn dns_fault(&self) -> Option<&Condition>;
+
+    fn is_published_on(&self, cluster: &ClusterName) -> bool;
 
     /// Returns the id that a request of this kind must name, if the hub is waiting for one.
     fn awaited_request_id(&self, request: Request) -> Option<String>;
@@ -164,6 +174,22 @@ impl WebAppExt for Stored<WebApp> {
     fn cron_jobs_on(&self, cluster: &ClusterName) -> BTreeSet<String> {
         let decision = self.status.as_ref().ok().and_then(|status| status.decision.as_ref());
         decision.map(|decision| cron_jobs_on(decision, cluster)).unwrap_or_default()
+    }
+
+    fn dns_settings(&self) -> Option<&Dns> {
+        self.spec.as_ref().ok()?.dns.as_ref()
+    }
+
+    fn dns_status(&self) -> Option<&DnsStatus> {
+        self.status.as_ref().ok()?.dns.as_deref()
+    }
+
+    fn dns_fault(&self) -> Option<&Condition> {
+        condition::find(self.conditions(), Type::DnsPublished)
+    }
+
+    fn is_published_on(&self, cluster: &ClusterName) -> bool {
+        self.dns_status().is_some_and(|dns| dns.published.iter().any(|entry| entry.cluster == *cluster))
     }
 
     fn awaited_request_id(&self, request: Request) -> Option<String> {

@@ -67,7 +67,15 @@ impl ApiClient {
     }
 
     pub async fn find_hub(&self) -> Result<InstalledHub> {
-        let deadline = Instant::now() + PROFILE_TIMEOUT;
+        self.find_hub_by(Instant::now() + PROFILE_TIMEOUT).await
+    }
+
+    /// Does not wait for a hub that has only just started.
+    pub async fn find_hub_now(&self) -> Result<InstalledHub> {
+        self.find_hub_by(Instant::now()).await
+    }
+
+    async fn find_hub_by(&self, deadline: Instant) -> Result<InstalledHub> {
         loop {
             let namespace = self.find_hub_namespace().await?;
             if let Some(config_map) = self.hub_profile_config_map(&namespace).await? {
@@ -76,7 +84,7 @@ impl ApiClient {
                 return Ok(InstalledHub { namespace, profile });
             }
             ensure!(
-                Instant::now() <= deadline,
+                Instant::now() < deadline,
                 "no hub has run in the namespace {namespace}; start flotilla-hub first, or set --hub-namespace"
             );
             sleep(PROFILE_POLL_INTERVAL).await;

@@ -1,13 +1,14 @@
 //! Reads, watches and changes objects on the API server.
 //!
-//! [`ConnectionArgs::connect`] makes an [`ApiClient`]. The files named for a kind of object (`apps`, `clusters`, `hub`,
-//! `policies`, `revisions`, `raw_objects`) each add the client's methods for that kind. `session` reaches the hub itself,
+//! [`ConnectionArgs::connect`] makes an [`ApiClient`]. The files named for a kind of object (`apps`, `clusters`, `dns`,
+//! `hub`, `policies`, `revisions`, `raw_objects`) each add the client's methods for that kind. `session` reaches the hub itself,
 //! for logs and exec.
 
 mod api_client;
 mod apps;
 mod clusters;
 mod connection;
+mod dns;
 pub mod errors;
 pub mod hub;
 mod observed_fleet;

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::Result;
@@ -37,6 +37,8 @@ pub struct ObservedFleet {
     /// The apps by namespace and name, where a quota or a dependency makes them matter.
     apps: BTreeMap<String, BTreeMap<String, Neighbour>>,
     listed_namespaces: BTreeSet<String>,
+    /// The hub's `--dns-domains`, or `None` if they cannot be read. Clones share them, so they are read at most once.
+    dns_domains: Arc<OnceLock<Option<Vec<String>>>>,
     observed_at: Timestamp,
 }
 
@@ -118,7 +120,8 @@ impl ObservedFleet {
         }
     }
 
-    /// Reads what a preview of the app needs from its namespace: the labels, and the other apps if they matter.
+    /// Reads what a preview of the app needs: its namespace's labels, and the other apps and the hub's DNS domains if
+    /// they matter.
     pub async fn load_surroundings(
         &mut self,
         client: &ApiClient,
@@ -127,6 +130,12 @@ impl ObservedFleet {
     ) -> Result<()> {
         let namespace = &*id.namespace;
         self.load_namespace_labels(client, namespace).await?;
+        if app.dns_settings().is_some() && self.dns_domains.get().is_none() {
+            let domains = client.dns_domains().await.inspect_err(|error| {
+                terminal::warn(&format!("this preview does not check spec.dns: {error:#}"));
+            });
+            self.dns_domains.get_or_init(|| domains.ok());
+        }
         let needs_apps = app.dependencies().next().is_some() || self.policies_of(namespace).has_quota();
         if needs_apps && self.listed_namespaces.insert(namespace.to_owned()) {
             let api = Api::<Stored<WebApp>>::namespaced(client.kube(), namespace);
@@ -225,7 +234,7 @@ impl ObservedFleet {
             policies: &self.policies,
             usage_of_others: self.usage_of_others(id),
             dependencies: None,
-            dns_domains: None,
+            dns_domains: self.dns_domains.get().and_then(Option::as_deref),
             now: self.observed_at,
         }
     }

@@ -36,7 +36,7 @@ pub struct StatusArgs {
     #[arg(short = 'l', long)]
     selector: Option<String>,
 
-    /// Leave out the apps and clusters that are Ready, except an app with a cron job that no cluster runs
+    /// Leave out the apps and clusters that are Ready, except an app with a fault in its DNS or a cron job that no cluster runs
     #[arg(long)]
     problems: bool,
 
@@ -85,7 +85,11 @@ fn format_apps(
     let has_any_app = !apps.is_empty();
     // An app that is asked for by name is shown even if it is Ready.
     if args.problems && args.app.is_none() {
-        apps.retain(|app| !app.readiness().is_ready || app.unscheduled_cron_jobs().next().is_some());
+        apps.retain(|app| {
+            !app.readiness().is_ready
+                || app.unscheduled_cron_jobs().next().is_some()
+                || app.dns_fault().is_some()
+        });
     }
     let view_of = |app: &Stored<WebApp>| {
         let mut view = AppStatusView::of(app);

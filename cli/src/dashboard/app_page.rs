@@ -1,4 +1,4 @@
-//! The page for one app: its parts, its rollout's stages and gates, its clusters and its revisions.
+//! The page for one app: its parts, its DNS, its rollout's stages and gates, its clusters and its revisions.
 
 use anyhow::Result;
 use flotilla_crds::{
@@ -21,6 +21,7 @@ use crate::{
         app_parts::AppParts,
         copy_row::CopyRow,
         display_state::DisplayState,
+        dns::DnsView,
         history::HistoryEntry,
         policies::describe_origin,
         stage::{StageLabel, cluster_counts},
@@ -45,6 +46,7 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
         }
         (app_facts(app))
         (lines_table("Parts", &AppParts::of(app).lines(), hub_message))
+        (lines_table("DNS", &DnsView::of(app).map(|dns| dns.lines(usize::MAX)).unwrap_or_default(), safe_text))
         (lines_table("From policies", &policy_lines(app), safe_text))
         h2 { "Stages" }
         @match status.and_then(|status| status.rollout.as_ref()) {

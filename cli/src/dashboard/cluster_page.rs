@@ -77,6 +77,7 @@ fn member_summary(member: &Stored<MemberCluster>) -> Markup {
         ("Nodes", status.nodes.map(|nodes| nodes.to_string())),
         ("Allocatable", status.allocatable.map(|total| format!("{} CPU, {}", total.cpu, total.memory))),
         ("Clock skew", status.clock_skew_seconds.map(|seconds| format!("{seconds} s"))),
+        ("Pinned addresses", Some(spec.addresses.join(", "))),
         ("Taints", Some(taints.join(", "))),
         ("Labels", Some(labels.join(", "))),
     ]);

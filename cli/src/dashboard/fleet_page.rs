@@ -20,7 +20,7 @@ use super::{
 use crate::{
     app::WebAppExt,
     view::{
-        causes::{CRON_JOB_UNASSIGNED, SharedCause},
+        causes::{CRON_JOB_UNASSIGNED, SharedCause, dns_problem},
         display_state::DisplayState,
     },
 };
@@ -72,6 +72,11 @@ pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
 fn needs_attention(cause: &SharedCause) -> bool {
     cause.state.needs_attention()
         || cause.reason == CRON_JOB_UNASSIGNED
+        || cause
+            .apps
+            .first()
+            .and_then(|app| dns_problem(app))
+            .is_some_and(|(reason, _)| reason == cause.reason)
         || LASTING_REASONS.iter().any(|reason| reason.as_ref() == cause.reason)
 }
 

@@ -6,7 +6,10 @@ use axum::http::Uri;
 use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
 use kube::ResourceExt;
 
-use crate::{app::WebAppExt, view::causes::cron_job_reason};
+use crate::{
+    app::WebAppExt,
+    view::causes::{cron_job_reason, dns_problem},
+};
 
 /// The query parameter that holds the search. `assets/live.js` sets it too.
 pub const SEARCH_PARAMETER: &str = "q";
@@ -59,7 +62,8 @@ pub fn matches_app(word: &str, app: &Stored<WebApp>) -> bool {
     let job_reasons = app.unscheduled_cron_jobs().map(|job| -> &str { cron_job_reason(job) });
     let texts =
         [&id, app.readiness().reason].into_iter().chain(image).chain(problem_reasons).chain(job_reasons);
-    matches_any(word, texts) || matches_label(word, app.labels())
+    matches_any(word, texts.chain(dns_problem(app).map(|(reason, _)| reason)))
+        || matches_label(word, app.labels())
 }
 
 /// Returns whether the word is part of the cluster's name, or is one of its labels.

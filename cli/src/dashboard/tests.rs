@@ -7,6 +7,7 @@ use flotilla_proto::ClusterName;
 use serde_json::json;
 
 use super::{app_page, cluster_page, data::DashboardData, fleet_page, search::PageQuery};
+use crate::view::dns::tests::moving_app;
 
 /// Returns a fleet in which every app is on every cluster, and the last app has failed on the last cluster.
 fn fleet_with_one_failure(app_count: usize, cluster_count: usize) -> DashboardData {
@@ -146,4 +147,16 @@ fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
     ] {
         assert!(page.contains(expected), "{expected} is not in {page}");
     }
+}
+
+#[test]
+fn a_fault_of_dns_is_a_problem_and_the_app_page_shows_the_records_as_text() {
+    let app = moving_app(Some(("HostTaken", "<b>taken</b>")));
+    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    for text in ["b at 192.0.2.2", "c, which clients may reach until", "HostTaken: &lt;b&gt;taken"] {
+        assert!(page.contains(text), "{page}");
+    }
+    let data = DashboardData { apps: [Arc::new(app)].into_iter().collect(), ..DashboardData::default() };
+    let page = render_fleet_page(&data, "q=hosttaken");
+    assert!(page.contains("1 problem") && page.contains("&lt;b&gt;taken"), "{page}");
 }

@@ -11,6 +11,7 @@ use super::{
     app_parts::AppParts,
     causes::{self, SharedCause},
     copy_row::CopyRow,
+    dns::{DnsView, MAX_PUBLISHED_IN_TEXT},
     failing_pods, gates, policies,
     text::{self, names_cell, or_dash},
 };
@@ -37,6 +38,7 @@ pub struct AppStatusView {
     secrets: Option<String>,
     /// What is wrong with `dependsOn`.
     dependencies: Option<String>,
+    pub dns: Option<DnsView>,
     pub from_policies: Vec<PolicyField>,
     rollout: Option<RolloutStatus>,
     /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
@@ -72,6 +74,7 @@ impl AppStatusView {
             placement: message_of(Type::Placed),
             secrets: message_of(Type::SecretsDelivered),
             dependencies: message_of(Type::DependenciesFound),
+            dns: DnsView::of(app),
             from_policies: status.from_policies.clone(),
             rollout: status.rollout.clone(),
             next_steps: gates::next_steps(app),
@@ -129,6 +132,7 @@ impl AppStatusView {
         }
         lines.extend(self.rollout.iter().flat_map(gates::lines).map(text::labelled));
         lines.extend(self.next_steps.iter().map(|step| text::labelled(("Next", step))));
+        lines.extend(self.dns.iter().flat_map(|dns| dns.lines(MAX_PUBLISHED_IN_TEXT)).map(text::labelled));
         lines.extend(self.parts.lines().into_iter().map(text::labelled));
         text::lines(lines)
     }

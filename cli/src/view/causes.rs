@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{CronJobRow, CronJobState, State, Stored, WebApp};
+use flotilla_crds::{CronJobRow, CronJobState, State, Stored, WebApp, condition::Reason};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 
@@ -14,6 +14,14 @@ pub const CRON_JOB_UNASSIGNED: &str = "CronJobUnassigned";
 /// Returns the reason for a job that no cluster runs. The hub's Event about it has the same one.
 pub fn cron_job_reason(job: &CronJobRow) -> &'static str {
     if job.state == CronJobState::Unassigned { CRON_JOB_UNASSIGNED } else { "CronJobWaiting" }
+}
+
+/// Returns the reason and the message of a fault in the app's DNS, unless that is only that no cluster serves yet.
+pub fn dns_problem(app: &Stored<WebApp>) -> Option<(&str, &str)> {
+    let fault = app.dns_fault().filter(|fault| fault.reason != Reason::NothingServes.as_ref())?;
+    // As a cause, AgentTooOld stands for a cluster that cannot take the app at all.
+    let is_old_agent = fault.reason == Reason::AgentTooOld.as_ref();
+    Some((if is_old_agent { Reason::NoAddress.as_ref() } else { &fault.reason }, &fault.message))
 }
 
 /// All the apps and clusters that have a problem with the same state and reason.
@@ -40,7 +48,7 @@ impl SharedCause<'_> {
 struct AppProblem<'a> {
     app: &'a Stored<WebApp>,
     message: &'a str,
-    /// Empty if the whole app is stalled, or no cluster runs one of its cron jobs.
+    /// Empty if the whole app is stalled, no cluster runs one of its cron jobs, or its DNS has a fault.
     clusters: &'a [ClusterName],
 }
 
@@ -64,6 +72,10 @@ pub fn group_by_cause<'a>(
                 message: &job.message,
                 clusters: &[],
             });
+        }
+        if let Some((reason, message)) = dns_problem(app) {
+            let group = problems_by_cause.entry((DisplayState::Is(State::Pending), reason)).or_default();
+            group.push(AppProblem { app, message, clusters: &[] });
         }
         for problem in app.status.iter().flat_map(|status| &status.problems) {
             if problem.clusters.iter().any(is_shown) {

@@ -7,6 +7,7 @@ pub mod app_status;
 pub mod causes;
 pub mod copy_row;
 pub mod display_state;
+pub mod dns;
 pub mod failing_pods;
 pub mod gates;
 pub mod history;

@@ -49,6 +49,7 @@ mod validation;
 pub use compat::root::*;
 pub use decision::ReconcileCache;
 pub use deletion::finalize_before_caches_sync;
+pub use dns::{DNS_SYNC_INTERVAL, warn_of_short_drain_delay};
 pub use model::{
     AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
     DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability, FleetState,

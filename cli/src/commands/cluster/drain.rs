@@ -9,14 +9,18 @@ use flotilla_crds::{
     condition::{self, Reason, Type},
     duration,
 };
+use flotilla_planner::format::short_list;
 use flotilla_proto::ClusterName;
+use jiff::Timestamp;
 use kube::api::ListParams;
 use serde::Serialize;
+use tokio::time::Instant;
 
+use super::dns_wait::DnsWait;
 use crate::{
     app::WebAppExt,
     client::{ApiClient, ObservedFleet, WatchCache},
-    view::{app_parts::describe_runner, output::OutputArg, progress::ProgressLines, text},
+    view::{app_parts::describe_runner, output::OutputArg, progress::ProgressLines, terminal, text},
 };
 
 const MAX_APPS_IN_PROGRESS_LINES: usize = 10;
@@ -30,7 +34,7 @@ pub struct DrainArgs {
     #[arg(long)]
     wait: bool,
 
-    /// How long to wait
+    /// How long to wait, which must cover each app's dns.drainDelay
     #[arg(long, requires = "wait", value_name = "DURATION", default_value = "30m", value_parser = duration::parse)]
     timeout: Duration,
 
@@ -58,6 +62,8 @@ struct RemainingApp {
     /// `NAMESPACE/NAME`.
     app: String,
     why: String,
+    /// Present while DNS may lead its clients to the cluster.
+    dns: Option<DnsWait>,
 }
 
 enum MoveState {
@@ -82,13 +88,20 @@ pub async fn run(client: &ApiClient, args: DrainArgs) -> Result<()> {
         (moving, stuck) => format!("{name} is draining: {moving} to move, {stuck} cannot."),
     }];
     lines.extend(
-        remaining.cannot_move.iter().map(|RemainingApp { app, why }| format!("  {app} cannot move: {why}")),
+        remaining
+            .cannot_move
+            .iter()
+            .map(|RemainingApp { app, why, .. }| format!("  {app} cannot move: {why}")),
     );
     if args.wait {
         lines.extend(
-            remaining.moving.iter().map(|RemainingApp { app, why }| format!("  {app} has not moved: {why}")),
+            remaining
+                .moving
+                .iter()
+                .map(|RemainingApp { app, why, .. }| format!("  {app} has not moved: {why}")),
         );
     }
+    lines.extend(remaining.dns_lines());
     if member.status.is_ok_and(|status| !status.orphans.is_empty()) {
         lines.push(format!("Its orphans stay; see `flotilla cluster orphans {name}`."));
     }
@@ -102,10 +115,40 @@ pub async fn run(client: &ApiClient, args: DrainArgs) -> Result<()> {
     Ok(())
 }
 
+impl RemainingApps {
+    fn dns_waits(&self) -> impl Iterator<Item = (&str, DnsWait)> {
+        self.moving.iter().filter_map(|remaining| Some((remaining.app.as_str(), remaining.dns?)))
+    }
+
+    /// Says which apps wait for DNS, and until when. Apps whose waits end alike share a line.
+    fn dns_lines(&self) -> Vec<String> {
+        let mut apps_by_end = BTreeMap::<_, Vec<_>>::new();
+        for (app, wait) in self.dns_waits() {
+            apps_by_end.entry(wait.describe_end()).or_default().push(app);
+        }
+        apps_by_end
+            .into_iter()
+            .map(|(end, apps)| format!("  waiting for DNS {end}: {}", short_list(apps)))
+            .collect()
+    }
+
+    /// Returns a warning if some app's wait for DNS is sure to outlast the time that the command has left.
+    fn warn_of_timeout(&self, time_left: Duration, now: Timestamp) -> Option<String> {
+        let (app, wait) = self.dns_waits().max_by_key(|(_, wait)| wait.time_left(now))?;
+        (wait.time_left(now) > time_left).then(|| {
+            format!(
+                "{app} waits for DNS {}, which is past --timeout; raise that to see the drain finish",
+                wait.describe_end()
+            )
+        })
+    }
+}
+
 /// Updates `remaining` once, or with `--wait` until no app is moving any more.
 async fn follow_drain(client: &ApiClient, args: &DrainArgs, remaining: &mut RemainingApps) -> Result<()> {
     let mut cache = WatchCache::new(client.all_apps_api(), ListParams::default());
     let mut progress = ProgressLines::new(args.output)?;
+    let (deadline, mut has_warned) = (Instant::now() + args.timeout, false);
     loop {
         cache.wait_for_fresh_data().await;
         *remaining = find_remaining_apps(client, &args.name, cache.iter()).await?;
@@ -113,10 +156,16 @@ async fn follow_drain(client: &ApiClient, args: &DrainArgs, remaining: &mut Rema
         if !args.wait || moving.is_empty() {
             return Ok(());
         }
+        if !has_warned
+            && let Some(warning) = remaining.warn_of_timeout(deadline - Instant::now(), Timestamp::now())
+        {
+            terminal::warn(&warning);
+            has_warned = true;
+        }
         let mut lines =
             vec![format!("Draining {}: {} to move, {} cannot", args.name, moving.len(), cannot_move.len())];
         let shown_apps = moving.iter().take(MAX_APPS_IN_PROGRESS_LINES);
-        lines.extend(shown_apps.map(|RemainingApp { app, why }| format!("  {app}: {why}")));
+        lines.extend(shown_apps.map(|RemainingApp { app, why, .. }| format!("  {app}: {why}")));
         progress.update(lines)?;
     }
 }
@@ -151,15 +200,15 @@ async fn find_remaining_apps<'a>(
             state => state,
         };
         if let Some(state) = state {
-            states.insert(app.id().to_string(), state);
+            states.insert(app.id().to_string(), (state, DnsWait::of(app, cluster)));
         }
     }
 
     let mut remaining = RemainingApps::default();
-    for (app, state) in states {
+    for (app, (state, dns)) in states {
         match state {
-            MoveState::Moving(why) => remaining.moving.push(RemainingApp { app, why }),
-            MoveState::Stuck(why) => remaining.cannot_move.push(RemainingApp { app, why }),
+            MoveState::Moving(why) => remaining.moving.push(RemainingApp { app, why, dns }),
+            MoveState::Stuck(why) => remaining.cannot_move.push(RemainingApp { app, why, dns }),
         }
     }
     Ok(remaining)
@@ -182,10 +231,11 @@ fn state_of_leaving_app(
     if cluster_row.is_some_and(|row| row.reason == Reason::AgentUnreachable.as_ref()) {
         return None;
     }
-    // A copy that is still assigned waits for its replacement, so the worst row shows the cause best. The rows are
-    // sorted worst first, and only Ready sorts after Leaving.
+    // For a copy that waits for its replacement, the worst row shows the cause best. The rows are sorted worst first,
+    // and only Ready sorts after Leaving.
     let unready_row = rows.iter().find(|row| row.state < State::Leaving);
-    let cause = if is_assigned { unready_row.or(cluster_row) } else { cluster_row };
+    let cause =
+        if is_assigned && waiting_for != WaitingFor::Dns { unready_row.or(cluster_row) } else { cluster_row };
     let why = cause.map(|row| format!("{} is {}: {}", row.name, row.state, row.message));
     Some(MoveState::Moving(why.unwrap_or_default()))
 }
@@ -216,4 +266,49 @@ async fn preview_move(
         },
         Err(error) => MoveState::Stuck(error),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::view::dns::tests::moving_app;
+
+    #[test]
+    fn a_drain_says_until_when_it_waits_for_dns_and_warns_if_that_is_past_its_timeout() {
+        let app = |app: &str, cluster| RemainingApp {
+            app: app.into(),
+            why: String::new(),
+            dns: DnsWait::of(&moving_app(None), &ClusterName::new(cluster)),
+        };
+        let moving = vec![app("blog", "a"), app("cart", "c"), app("plain", "none"), app("shop", "c")];
+        let remaining = RemainingApps { moving, cannot_move: vec![app("stuck", "a")] };
+        let expected = [
+            "  waiting for DNS until 2027-01-05T12:02:00Z: cart, shop",
+            "  waiting for DNS until 2m after the cluster is withdrawn: blog",
+        ];
+        assert_eq!(remaining.dns_lines(), expected);
+        let warning = |seconds| {
+            remaining.warn_of_timeout(Duration::from_secs(seconds), "2027-01-05T12:01:00Z".parse().unwrap())
+        };
+        assert!(warning(119).unwrap().starts_with("blog waits for DNS until 2m after"));
+        assert_eq!(warning(121), None);
+    }
+
+    #[test]
+    fn a_copy_that_waits_for_dns_is_not_blamed_on_another_cluster() {
+        let problem = |state, reason, cluster| json!({"state": state, "reason": reason, "message": reason, "clusters": [cluster]});
+        let status = json!({
+            "assignments": [{"revision": 1, "replicas": 1, "clusters": ["a", "b"]}],
+            "problems": [problem("Failed", "Conflict", "b"), problem("Leaving", "AwaitingDns", "a")],
+        });
+        let state = state_of_leaving_app(
+            &serde_json::from_value(status).unwrap(),
+            &ClusterName::new("a"),
+            WaitingFor::Dns,
+            true,
+        );
+        assert!(matches!(state, Some(MoveState::Moving(why)) if why == "a is Leaving: AwaitingDns"));
+    }
 }

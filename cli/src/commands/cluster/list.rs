@@ -56,6 +56,8 @@ struct ListedCluster {
     message: Option<String>,
     scheduling: Scheduling,
     taints: Vec<String>,
+    /// Those that are pinned for DNS.
+    addresses: Vec<String>,
     apps: Option<i64>,
     orphans: Vec<String>,
     nodes: Option<i64>,
@@ -76,12 +78,20 @@ pub async fn run(client: &ApiClient, args: ListArgs) -> Result<()> {
         terminal::note("No clusters found. Add one with `flotilla cluster invite NAME`.");
         return Ok(());
     }
-    let header = ["NAME", "STATUS", "APPS", "ORPHANS", "KUBERNETES", "AGENT", "LABELS"];
-    let mut table = text::table(&header, clusters.iter().map(ListedCluster::table_row));
+    let mut table = clusters_table(&clusters);
     if args.show_kinds {
         table += &format!("\n{}", kinds_table(&clusters));
     }
     args.output.print_result(&ListOutput { stale, clusters }, &table)
+}
+
+/// Formats the main table. It has a column of addresses only if some cluster's are pinned.
+fn clusters_table(clusters: &[ListedCluster]) -> String {
+    let has_pins = clusters.iter().any(|cluster| !cluster.addresses.is_empty());
+    let mut header = vec!["NAME", "STATUS", "APPS", "ORPHANS", "KUBERNETES", "AGENT"];
+    header.extend(has_pins.then_some("ADDRESSES"));
+    header.push("LABELS");
+    text::table(&header, clusters.iter().map(|cluster| cluster.table_row(has_pins)))
 }
 
 /// Formats a table with a row for each kind that some cluster allows.
@@ -115,6 +125,7 @@ impl ListedCluster {
             message: ready_condition.map(|condition| condition.message.clone()),
             scheduling: spec.scheduling,
             taints: spec.taints.iter().map(ToString::to_string).collect(),
+            addresses: spec.addresses,
             apps: status.apps,
             orphans: status.orphans.into_iter().map(|orphan| orphan.app).collect(),
             nodes: status.nodes,
@@ -126,7 +137,7 @@ impl ListedCluster {
         }
     }
 
-    fn table_row(&self) -> Vec<String> {
+    fn table_row(&self, with_addresses: bool) -> Vec<String> {
         let mut status = if self.ready { "Ready".into() } else { or_dash(self.reason.as_ref()) };
         if self.scheduling != Scheduling::Open {
             status += &format!(",{}", self.scheduling);
@@ -134,14 +145,38 @@ impl ListedCluster {
         // The number of orphans is known only when the number of apps is.
         let orphans = self.apps.is_some().then_some(self.orphans.len());
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        vec![
+        let mut row = vec![
             self.name.clone(),
             status,
             or_dash(self.apps),
             or_dash(orphans),
             or_dash(self.kubernetes_version.as_ref()),
             or_dash(self.agent_version.as_ref()),
-            labels.join(","),
-        ]
+        ];
+        row.extend(with_addresses.then(|| text::names_cell(&self.addresses.iter().cloned().collect())));
+        row.push(labels.join(","));
+        row
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn addresses_get_a_column_only_if_some_are_pinned() {
+        let cluster = |name: &str, addresses: &[&str]| {
+            let member = json!({"metadata": {"name": name}, "spec": {"addresses": addresses}});
+            ListedCluster::of(serde_json::from_value(member).unwrap())
+        };
+        assert!(!clusters_table(&[cluster("a", &[])]).contains("ADDRESSES"));
+        let expected = "\
+NAME   STATUS   APPS   ORPHANS   KUBERNETES   AGENT   ADDRESSES   LABELS
+a      -        -      -         -            -       -
+b      -        -      -         -            -       192.0.2.2
+";
+        assert_eq!(clusters_table(&[cluster("a", &[]), cluster("b", &["192.0.2.2"])]), expected);
     }
 }

@@ -2,6 +2,7 @@
 
 mod approve;
 mod cordon;
+mod dns_wait;
 mod drain;
 mod invite;
 mod list;

@@ -16,6 +16,7 @@ use k8s_openapi::api::core::v1::{Event, Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
+    dns_checks,
     facts::FleetFacts,
     finding::{CheckFindings, Finding},
     gate_checks, policy_checks,
@@ -23,6 +24,8 @@ use super::{
 use crate::{app::WebAppExt, client::ApiClient, view::causes};
 
 pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFacts) -> Vec<Finding> {
+    // These come first, so that the DNSEndpoint of an app that is created meanwhile does not look left over.
+    let endpoints = client.list_dns_endpoints().await;
     let apps = match client.list_all_apps().await {
         Ok(apps) => apps,
         Err(error) => return not_checked("apps", &error),
@@ -38,6 +41,7 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFact
         Err(error) => findings.extend(not_checked("policies", &error)),
     }
     findings.extend(policy_checks::check_dependencies(&apps));
+    findings.extend(dns_checks::check_dns(&profile.dns_domains, &endpoints, &apps, facts.now));
     findings
 }
 

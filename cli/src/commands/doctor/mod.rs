@@ -5,6 +5,7 @@
 
 mod app_checks;
 mod cluster_checks;
+mod dns_checks;
 mod facts;
 mod finding;
 mod gate_checks;

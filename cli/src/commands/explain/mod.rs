@@ -18,6 +18,7 @@ use crate::{
     client::{ApiClient, ObservedFleet, errors},
     view::{
         app_status::AppStatusView,
+        dns::DnsView,
         output::OutputArg,
         policies::PolicyEffects,
         text::{self, or_dash},
@@ -60,6 +61,7 @@ struct ExplainOutput<'a> {
     /// The user may not read the policies, so only `fields` and `fromPolicies` reflect them.
     leaves_out_policies: bool,
     dependencies: Vec<DependencyView>,
+    dns: Option<DnsView>,
 }
 
 #[derive(Serialize)]
@@ -83,6 +85,8 @@ struct ClusterExplanation {
     unable: Option<String>,
     /// The jobs with `per: Fleet` or `perLabel` that the cluster is chosen to run.
     cron_jobs: BTreeSet<String>,
+    /// Whether the DNS records lead to it.
+    published: bool,
     /// What its agent says about skipped and kept objects.
     notes: Vec<Note>,
     /// The reason in the cluster's row of the status.
@@ -142,6 +146,7 @@ pub async fn run(client: &ApiClient, args: ExplainArgs) -> Result<()> {
         policies,
         leaves_out_policies: fleet.leaves_out_policies,
         dependencies,
+        dns: view.dns,
     };
     args.output.print_result(&data, &text)
 }
@@ -181,6 +186,7 @@ fn explain_clusters(
             rollout_wait: preview.waits.get(name).map(WaitView::from),
             unable: preview.unable.get(name).cloned(),
             cron_jobs: app.cron_jobs_on(name),
+            published: app.is_published_on(name),
             notes: row.map(|row| row.notes.clone()).unwrap_or_default(),
             status_reason: row.map(|row| row.reason.clone()).unwrap_or_default(),
         }
@@ -230,6 +236,7 @@ impl ClusterExplanation {
         if !self.cron_jobs.is_empty() {
             messages.push(&runs);
         }
+        messages.extend(self.published.then_some("DNS leads to it"));
         messages.join("; ")
     }
 }
@@ -274,6 +281,7 @@ mod tests {
                 rollout_wait: Some(WaitView::from(&wait)),
                 unable: None,
                 cron_jobs: BTreeSet::new(),
+                published: false,
                 notes: Vec::new(),
                 status_reason: status_reason.into(),
             };

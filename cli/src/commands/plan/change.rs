@@ -14,6 +14,7 @@ use serde::Serialize;
 use super::{
     child_diff::{ChildrenDiff, LeftBehind, diff_children, left_behind},
     cron_moves::{CronJobMove, cron_job_moves},
+    dns_change::DnsChange,
     gates::{GatePlan, hook_schedule},
     hook_diff::{HookJobs, HooksDiff, diff_hooks},
 };
@@ -49,6 +50,7 @@ pub struct AppChange {
     left_behind: Vec<LeftBehind>,
     replicas: Vec<ReplicaChange>,
     cron_jobs: Vec<CronJobMove>,
+    pub dns: Option<DnsChange>,
     /// The names that would join `spec.secrets`. A plan reads no Secret, so these may be missing from the children.
     added_secrets: BTreeSet<String>,
     children: Vec<ChildrenDiff>,
@@ -144,6 +146,7 @@ impl AppChange {
                 live_status.map_or(&[], |status| &status.cron_jobs),
                 &preview.cron_jobs,
             ),
+            dns: None,
             added_secrets: &listed_secrets(proposed) - &live.map(listed_secrets).unwrap_or_default(),
             unable: preview.unable.clone(),
             restarts_pods: children.iter().any(|diff| diff.restarts_pods),
@@ -178,6 +181,7 @@ impl AppChange {
             )
         }));
         text += &text::lines(self.cron_jobs.iter().map(CronJobMove::to_line));
+        text.extend(self.dns.as_ref().map(DnsChange::to_text));
         text += &text::lines(
             self.added_secrets
                 .iter()

@@ -7,6 +7,7 @@ mod change;
 mod child_diff;
 mod child_effects;
 mod cron_moves;
+mod dns_change;
 mod dry_run;
 mod gates;
 mod hook_diff;
@@ -29,6 +30,7 @@ use serde_json::{Value, json};
 
 use self::{
     change::AppChange,
+    dns_change::{DnsChange, Side},
     dry_run::{DryRunResult, dry_run},
     policy_impact::AppImpact,
 };
@@ -269,10 +271,18 @@ async fn plan_app(
                 .preview(id, app, &[])
                 .map(|preview| (preview.clusters, preview.held_removals, preview.unable, preview.hook_jobs))
         };
-        if changed_fields.is_empty()
-            && final_state(&fleet.live, live_app) == final_state(&fleet.proposed, &app.proposed)
-        {
-            return Ok(None);
+        if changed_fields.is_empty() {
+            let state = final_state(&fleet.live, live_app);
+            let changes_pin = |cluster: &ClusterName| {
+                let pins = [&fleet.live, &fleet.proposed]
+                    .map(|fleet| Some(&fleet.members.get(cluster)?.spec.addresses));
+                pins[0] != pins[1]
+            };
+            let changes_dns = live_app.dns_settings().is_some()
+                && state.as_ref().is_ok_and(|(clusters, ..)| clusters.keys().any(changes_pin));
+            if !changes_dns && state == final_state(&fleet.proposed, &app.proposed) {
+                return Ok(None);
+            }
         }
         revisions = client.list_revisions(id).await?;
         let input = fleet.live.preview_input(id, live_app, &revisions);
@@ -292,6 +302,11 @@ async fn plan_app(
         &current_hooks,
         &preview,
     )?;
+    let [before, after] = [&current, &preview.clusters].map(|clusters| clusters.keys().cloned().collect());
+    change.dns = DnsChange::new(
+        Side { app: app.live.as_ref(), clusters: &before, members: &fleet.live.members },
+        Side { app: Some(&app.proposed), clusters: &after, members: &fleet.proposed.members },
+    );
     change.policies = fleet.proposed.policy_effects(id, &preview);
     if let Some(live) = app.live.as_ref().filter(|_| fleet.proposed.leaves_out_policies) {
         change.policies.from_policies = live.policy_fields().to_vec();

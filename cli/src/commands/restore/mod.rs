@@ -53,6 +53,8 @@ struct RestoreOutput {
     hub_namespace: String,
     /// The addresses that the agents dial.
     advertise: Vec<String>,
+    /// The `--dns-domains` of the hub that was backed up.
+    dns_domains: Vec<String>,
     written: bool,
     already_restored: bool,
     #[serde(flatten)]
@@ -95,6 +97,7 @@ pub async fn run(connection: ConnectionArgs, args: RestoreArgs) -> Result<()> {
         created: backup.created,
         hub_namespace: target.hub_namespace,
         advertise: backup.profile.advertise.iter().map(ToString::to_string).collect(),
+        dns_domains: backup.profile.dns_domains.clone(),
         written: should_write,
         already_restored: scope == RestoreScope::Nothing,
         objects,
@@ -153,6 +156,13 @@ impl RestoreOutput {
                 if !names.is_empty() {
                     lines.push(format!("  {label}: {}", short_list(names)));
                 }
+            }
+            if !self.dns_domains.is_empty() {
+                lines.push(format!(
+                    "Give the hub the dns.domains {}. Start external-dns only once the hub has written its \
+                     DNSEndpoints again, or it deletes their records.",
+                    text::list_all(&self.dns_domains)
+                ));
             }
             lines.push(format!(
                 "The agents dial {}. Once that leads to a hub here, run `flotilla accept --all --plan`.",

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// How often external-dns syncs, unless it is told otherwise.
-const SYNC_INTERVAL: Duration = Duration::from_secs(60);
+pub const DNS_SYNC_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Hosts {
     pub claims: BTreeMap<String, Timestamp>,
@@ -99,12 +99,16 @@ pub(crate) fn warnings(input: &ReconcileInput, policies: &NamespacePolicies, set
         return vec![explain_off().message];
     }
     let refused = settings.hosts.iter().filter_map(|host| refusal(input, policies, host));
-    let (delay, needed) = (settings.drain_delay(), HumanDuration(settings.ttl().0 + SYNC_INTERVAL));
-    let too_short = (delay < needed).then(|| {
+    refused.map(|why| why.message).chain(warn_of_short_drain_delay(settings)).collect()
+}
+
+/// Returns a warning if `drainDelay` may end before the withdrawn addresses have left the resolvers' caches.
+pub fn warn_of_short_drain_delay(settings: &Dns) -> Option<String> {
+    let (delay, needed) = (settings.drain_delay(), HumanDuration(settings.ttl().0 + DNS_SYNC_INTERVAL));
+    (delay < needed).then(|| {
         format!(
             "spec.dns.drainDelay is {delay}, and the TTL with external-dns's default interval takes {needed}; a copy \
              may be removed while clients still reach it"
         )
-    });
-    refused.map(|why| why.message).chain(too_short).collect()
+    })
 }

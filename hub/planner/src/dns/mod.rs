@@ -12,6 +12,7 @@ mod withdrawals;
 
 pub(crate) use context::{DnsContext, DnsOutcome};
 use flotilla_crds::{DnsMemory, condition::Reason};
+pub use hosts::{DNS_SYNC_INTERVAL, warn_of_short_drain_delay};
 pub(crate) use hosts::{refuse_new_hosts, warnings};
 pub(crate) use withdrawals::{clusters_in_dns, withdraw_all};
 
