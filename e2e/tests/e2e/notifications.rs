@@ -81,7 +81,8 @@ fn each_event_is_one_message_in_each_format_whatever_the_other_targets_do() -> R
     assert_eq!(command, format!("flotilla rollout promote shop -n {}", fleet.namespace));
     fleet.cli(&["rollout", "promote", "shop"])?;
     fleet.wait_until_ready("shop")?;
-    fleet.set_image("shop", HOSTILE_IMAGE)?;
+    // Only an override's image may hold such characters.
+    fleet.patch_app("shop", spec().image("shop:2").override_on("c00", spec().image(HOSTILE_IMAGE)))?;
 
     let (content_type, slack) = &wait_for("slack", 4)?[3];
     assert_eq!(content_type, "application/json");
