@@ -50,6 +50,8 @@ pub struct Agent {
     pub crd_found: Notify,
     /// Signalled when the apps may use other kinds than before.
     pub used_kinds_changed: Notify,
+    /// Signalled when an app has started or stopped using Gateways.
+    pub used_gateways_changed: Notify,
     /// Signalled when another agent is known or suspected to run on this member.
     pub peers_changed: Notify,
     lost_after: watch::Sender<Duration>,
@@ -76,6 +78,7 @@ impl Agent {
             access: AccessWorker::new(allow_access, metrics.open_queries.clone()),
             discovered_kinds: Mutex::default(),
             used_kinds_changed: Notify::new(),
+            used_gateways_changed: Notify::new(),
             client,
             prometheus,
             fleet: membership.fleet,
@@ -120,6 +123,9 @@ impl Agent {
         }
         if std::mem::take(&mut state.have_used_kinds_changed) {
             self.used_kinds_changed.notify_one();
+        }
+        if std::mem::take(&mut state.have_used_gateways_changed) {
+            self.used_gateways_changed.notify_one();
         }
         if state.has_updates() {
             self.update_ready.notify_one();

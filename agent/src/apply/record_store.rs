@@ -160,9 +160,12 @@ fn cache_record(
     context.with_state(|state| {
         let app = state.app(app_id);
         let used_other_kinds = app.used_kinds().next().is_some();
+        let used_gateways = !app.gateways().is_empty();
         app.set_record(record, version);
         app.retained_secrets = retained_secrets;
         let uses_other_kinds = app.used_kinds().next().is_some();
+        let uses_gateways = !app.gateways().is_empty();
+        state.have_used_gateways_changed |= used_gateways != uses_gateways;
         state.have_used_kinds_changed |= used_other_kinds || uses_other_kinds;
     });
 }

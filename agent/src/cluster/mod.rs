@@ -3,6 +3,7 @@
 mod context;
 mod discovery;
 mod facts;
+mod gateways;
 mod jobs;
 mod kind_watches;
 mod namespaces;

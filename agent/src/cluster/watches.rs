@@ -15,7 +15,7 @@ use kube::{
 };
 use tokio::sync::Notify;
 
-use super::{kind_watches::watch_used_kinds, presence};
+use super::{gateways::watch_gateways_while_used, kind_watches::watch_used_kinds, presence};
 use crate::{
     agent::Agent,
     children::ObservedChild,
@@ -40,6 +40,7 @@ pub async fn run_watches(agent: &Agent) {
         tokio::select! {
             _ = join_all(ChildKind::base().map(|kind| watch_kind(agent, kind))) => {}
             () = watch_used_kinds(agent) => {}
+            () = watch_gateways_while_used(agent) => {}
             () = watch_autoscalers(agent) => {}
             () = agent.restart_watches.notified() => {}
         }
@@ -139,9 +140,11 @@ fn dispatch(agent: &Agent, kind: ChildKind, event: WatchEvent<WatchedObject>) {
 /// Watches all autoscalers, because one that is not a child may also target an app's workload.
 async fn watch_autoscalers(agent: &Agent) {
     // No report counts until this watch is synced. Without the wait, an app that uses other kinds would read as not
-    // Ready for a moment after each restart.
+    // Ready for a moment after each restart, and an app behind a Gateway as having no address.
     let deadline = Instant::now() + OTHER_KINDS_HEAD_START;
-    while Instant::now() < deadline && agent.with_state(|state| state.is_listing_kinds()) {
+    while Instant::now() < deadline
+        && agent.with_state(|state| state.is_listing_kinds() || state.is_listing_gateways())
+    {
         tokio::time::sleep(HEAD_START_POLL_INTERVAL).await;
     }
     let observe = |event| agent.with_state(|state| state.observe_autoscalers(event));

@@ -28,7 +28,10 @@ impl AllowedKinds {
         let base = || ChildKind::base().filter(|&kind| supports(kind));
         let allowed = base().chain(self.0.iter().copied());
         (base().filter_map(ChildKind::base_capability))
-            .chain([capability::WHOLE_APPS, capability::HOOKS, capability::CHECKS].map(String::from))
+            .chain(
+                [capability::WHOLE_APPS, capability::HOOKS, capability::CHECKS, capability::ENTRY_ADDRESSES]
+                    .map(String::from),
+            )
             .chain(allowed.map(|kind| capability::for_allowed_kind(&kind.group_kind())))
             .collect()
     }

@@ -1,10 +1,25 @@
-//! Reads the health of an HTTPRoute, from the conditions that each of its gateways sets.
+//! Reads which gateways an HTTPRoute names, and its health from the conditions that each of them sets.
 
-use flotilla_proto::AgentReason;
+use flotilla_proto::{AgentReason, AppId};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::condition::{ChildProblem, ObjectCondition};
+
+pub const GROUP: &str = "gateway.networking.k8s.io";
+
+/// Returns the namespace and name of each Gateway among a route's parents. In a mesh, a parent can be a Service.
+pub fn gateways(route: &Value, namespace: &str) -> Vec<AppId> {
+    let parents = route["spec"]["parentRefs"].as_array().into_iter().flatten();
+    let is_gateway = |parent: &&Value| {
+        parent["group"].as_str().unwrap_or(GROUP) == GROUP
+            && parent["kind"].as_str().unwrap_or("Gateway") == "Gateway"
+    };
+    let to_id = |parent: &Value| {
+        Some(AppId::new(parent["namespace"].as_str().unwrap_or(namespace), parent["name"].as_str()?))
+    };
+    parents.filter(is_gateway).filter_map(to_id).collect()
+}
 
 /// Returns whether the route still waits for a gateway, or why a gateway refuses it.
 pub fn problem(route: &DynamicObject) -> Option<ChildProblem> {

@@ -36,6 +36,8 @@ impl ChildKind {
     pub const SECRET: Self = Self::named("Secret");
     pub const SERVICE: Self = Self::named("Service");
     pub const DEPLOYMENT: Self = Self::named("Deployment");
+    pub const INGRESS: Self = Self::named("Ingress");
+    pub const HTTP_ROUTE: Self = Self::named("HTTPRoute");
     pub const CRON_JOB: Self = Self::named("CronJob");
     pub const CLAIM: Self = Self::named("PersistentVolumeClaim");
 

@@ -14,7 +14,7 @@ mod condition;
 mod config;
 mod daemon_set;
 pub(crate) mod deployment;
-mod http_route;
+pub(crate) mod http_route;
 mod kept_fields;
 mod kept_template;
 mod kind;

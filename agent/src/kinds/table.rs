@@ -142,7 +142,7 @@ pub const TABLE: &[KindRow] = &[
         ..PLAIN
     },
     KindRow {
-        group: "gateway.networking.k8s.io",
+        group: http_route::GROUP,
         name: "HTTPRoute",
         base: base("v1", "httproutes"),
         installed_by: Some("the Gateway API's CRDs"),

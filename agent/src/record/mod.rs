@@ -4,6 +4,7 @@
 //! This folder defines what is stored. `apply/record_store.rs` decides when it is read and written.
 
 mod app_record;
+mod entry_point;
 mod inventory;
 mod outline;
 mod retained_secrets;
@@ -12,6 +13,7 @@ mod tasks;
 
 pub(crate) use app_record::secret_name;
 pub use app_record::{AppRecord, RECORD_LABEL_VALUE};
+pub use entry_point::EntryPoint;
 pub use inventory::Inventory;
 pub use outline::Outline;
 pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};

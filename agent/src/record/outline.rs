@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use flotilla_proto::{AppId, annotation};
 
+use super::entry_point::EntryPoint;
 use crate::{
     children::{ChildId, DesiredChild},
     kinds::ChildKind,
@@ -13,6 +14,7 @@ use crate::{
 pub struct Outline {
     /// The Deployment that is named like the app.
     pub main: Option<ChildId>,
+    pub entry_point: Option<EntryPoint>,
     /// The children that one of the app's own autoscalers targets.
     pub autoscaled: Vec<ChildId>,
     /// The children that are skipped where their kind is missing or not allowed.
@@ -28,6 +30,7 @@ impl Outline {
         let ids = || children.iter().map(|child| &child.id);
         let mut outline = Self {
             main: ids().find(|id| id.kind == ChildKind::DEPLOYMENT && id.name == *app_id.name).cloned(),
+            entry_point: EntryPoint::of(children, app_id),
             ..Self::default()
         };
         for child in children {

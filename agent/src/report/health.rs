@@ -1,9 +1,6 @@
 //! Builds an app's report from its state, and decides when its pods must be read to explain it.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use flotilla_proto::{AgentReason, AppId, Cause, Health, Intent, Phase, Report, truncate_message};
 
@@ -30,18 +27,17 @@ impl AppState {
 
     fn health(&self, record: &AppRecord) -> Health {
         let PhaseWithCause { phase, cause } = self.phase(record);
-        let children = self.desired().iter().filter_map(|(child_id, _)| self.observed.get(child_id));
-        let addresses: BTreeSet<_> = children.flat_map(|observed| observed.addresses.clone()).collect();
+        let addresses = self.addresses();
         let (ready_replicas, scaled_to) = self.main_replicas();
         Health {
-            details: self.details(record),
+            details: self.details(record, &addresses),
             phase,
             cause,
             ready_replicas,
             contents: self.contents.clone(),
             awaits_gateway: self.current_problems().any(|problem| *problem == ChildProblem::AwaitingGateway),
             scaled_to,
-            addresses: addresses.into_iter().collect(),
+            addresses,
             held_until: self.held_until,
         }
     }

@@ -1,5 +1,6 @@
 //! What the agent tells the hub: each app's health, why its pods are not ready, and heartbeats. Nothing here does I/O.
 
+mod addresses;
 mod health;
 mod hooks;
 pub(crate) mod job_causes;

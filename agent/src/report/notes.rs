@@ -5,7 +5,7 @@ use flotilla_proto::{AgentReason, Cause, CopyDetails};
 use crate::{record::AppRecord, state::AppState};
 
 impl AppState {
-    pub(super) fn details(&self, record: &AppRecord) -> Option<Box<CopyDetails>> {
+    pub(super) fn details(&self, record: &AppRecord, addresses: &[String]) -> Option<Box<CopyDetails>> {
         let kept = record.inventory.kept.iter().map(|child_id| {
             let message = format!(
                 "{child_id} has left the app and is kept; delete it on the member if it is not needed"
@@ -26,7 +26,7 @@ impl AppState {
             Some(Cause::new(reason, format!("a {kind} that has left the app cannot be pruned: {message}")))
         });
         CopyDetails {
-            entry_addresses: None,
+            entry_addresses: Some(self.entry_addresses()).filter(|entry| entry != addresses),
             cron_jobs: self
                 .possible_cron_jobs()
                 .into_iter()

@@ -26,6 +26,11 @@ pub struct AgentState {
     pub(super) autoscaler_targets: Option<BTreeMap<AppId, ScaleTarget>>,
     /// The values of `autoscaler_targets`.
     pub(super) scale_targets: Arc<BTreeSet<ScaleTarget>>,
+    /// The addresses of each Gateway that has any, by its namespace and name.
+    pub(super) gateway_addresses: Arc<BTreeMap<AppId, Vec<String>>>,
+    /// A list of the Gateways has succeeded or failed.
+    pub(super) has_tried_gateways: bool,
+    pub(crate) have_used_gateways_changed: bool,
     pub(crate) is_api_server_ready: bool,
     pub(crate) member_facts: Option<MemberFacts>,
     /// Another agent writes the apps, so the records in memory may be out of date.
@@ -45,6 +50,7 @@ impl AgentState {
         let app = self.apps.entry(app_id.clone()).or_default();
         app.kind_statuses = self.kind_statuses.clone();
         app.scale_targets = self.scale_targets.clone();
+        app.gateway_addresses = self.gateway_addresses.clone();
         app.namespace.get_or_insert_with(|| app_id.namespace.clone());
         app
     }

@@ -57,6 +57,7 @@ pub struct AppState {
     pub(super) kind_statuses: Arc<BTreeMap<ChildKind, KindStatus>>,
     /// What the autoscalers on the member target, whether they are the app's or not.
     pub(crate) scale_targets: Arc<BTreeSet<ScaleTarget>>,
+    pub(crate) gateway_addresses: Arc<BTreeMap<AppId, Vec<String>>>,
 
     // What limits the agent's requests.
     pub(super) repair_limiter: Option<RateLimiter>,

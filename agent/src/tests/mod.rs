@@ -1,5 +1,6 @@
 //! Tests the agent's decisions about one app, on its state alone and with no API server.
 
+mod addresses;
 mod checks;
 mod job_causes;
 mod tasks;

@@ -12,6 +12,8 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [get, list, watch, create, patch, delete]}
+  # For the addresses of the Gateways that HTTPRoutes name.
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [list, watch]}
   {{- if .Values.acceptSecrets }}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
