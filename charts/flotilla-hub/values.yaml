@@ -19,6 +19,10 @@ ca:
 # Deliver Secrets labelled flotilla.dev/deliver=true. This lets the hub read Secrets in every namespace.
 deliverSecrets: false
 
+dns:
+  # The domains in which apps may publish hosts through external-dns, such as example.com. DNS is off when empty.
+  domains: []
+
 webhook:
   # Refuses a WebApp that cannot be rendered for one of its clusters, and an invalid FleetPolicy. It fails open.
   enabled: true

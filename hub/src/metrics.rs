@@ -61,6 +61,8 @@ pub struct HubMetrics {
     unsupported_copies: Gauge,
     frozen_apps: Gauge,
     over_quota_apps: Gauge,
+    dns_apps: Labelled<Gauge>,
+    dns_withdrawals: Gauge,
     queue_depth: Labelled<Gauge>,
     change_applied: Histogram,
     change_ready: Histogram,
@@ -115,6 +117,9 @@ impl HubMetrics {
                 .add("unsupported_copies", "Copies with a kind that their cluster cannot take"),
             frozen_apps: registrar.add("frozen_apps", "Apps whose new revision waits for a freeze"),
             over_quota_apps: registrar.add("over_quota_apps", "Apps whose growth a quota holds back"),
+            dns_apps: registrar.add("dns_apps", "Apps that ask for DNS records, by state"),
+            dns_withdrawals: registrar
+                .add("dns_withdrawals", "Copies that have left DNS, and that clients may still reach"),
             queue_depth: registrar
                 .add("queue_depth", "Apps and clusters that wait for a reconcile or a write"),
             change_applied: registrar
@@ -163,6 +168,9 @@ impl HubMetrics {
             (&self.checks, ("state", "waiting"), checks(CheckState::Waiting)),
             (&self.checks, ("state", "passed"), checks(CheckState::Passed)),
             (&self.checks, ("state", "skipped"), checks(CheckState::Skipped)),
+            (&self.dns_apps, ("state", "published"), snapshot.dns.published),
+            (&self.dns_apps, ("state", "waiting"), snapshot.dns.waiting),
+            (&self.dns_apps, ("state", "failing"), snapshot.dns.failing),
             (&self.queue_depth, ("queue", "apps"), queue_depths.apps),
             (&self.queue_depth, ("queue", "clusters"), queue_depths.clusters),
         ] {
@@ -170,6 +178,7 @@ impl HubMetrics {
         }
         self.held_removals.set(*held_removals as i64);
         self.unsupported_copies.set(*unsupported_copies as i64);
+        self.dns_withdrawals.set(snapshot.dns.withdrawals as i64);
         self.frozen_apps.set(snapshot.frozen_apps as i64);
         self.over_quota_apps.set(snapshot.over_quota_apps as i64);
     }

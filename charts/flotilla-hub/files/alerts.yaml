@@ -50,6 +50,13 @@ groups:
         annotations:
           summary: A rollout waits for a check that gets no reading.
           runbook: docs/monitoring.md#flotillacheckswithoutreadings
+      - alert: FlotillaDnsNotPublished
+        expr: max(flotilla_hub_dns_apps{state="failing"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Some apps have DNS records that are missing, incomplete or out of date.
+          runbook: docs/monitoring.md#flotilladnsnotpublished
       - alert: FlotillaRolledBack
         expr: sum(increase(flotilla_hub_rollbacks_total[15m])) > 0
         labels: {severity: warning}

@@ -44,6 +44,9 @@ spec:
             {{- if .Values.deliverSecrets }}
             - --deliver-secrets
             {{- end }}
+            {{- with (.Values.dns).domains }}
+            - --dns-domains={{ join "," . }}
+            {{- end }}
             {{- if .Values.webhook.enabled }}
             - --webhook-listen={{ .Values.bindAddress }}:7444
             {{- end }}

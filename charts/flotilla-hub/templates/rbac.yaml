@@ -24,6 +24,9 @@ rules:
   {{- if .Values.deliverSecrets }}
   - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
   {{- end }}
+  {{- if (.Values.dns).domains }}
+  - {apiGroups: [externaldns.k8s.io], resources: [dnsendpoints], verbs: [list, watch, create, update, delete]}
+  {{- end }}
   {{- if .Values.webhook.enabled }}
   # To set the webhook's caBundle.
   - apiGroups: [admissionregistration.k8s.io]

@@ -32,6 +32,7 @@ fn a_missing_or_mistyped_value_is_rejected_by_name() -> Result<()> {
             ("flotilla-hub", "advertise={https://hub}", "advertise"),
             ("flotilla-hub", "advertise={hub:1},service.typ=NodePort", "typ"),
             ("flotilla-hub", "advertise={hub:1},lostAfter=soon", "lostAfter"),
+            ("flotilla-hub", "advertise={hub:1},dns.domains={*.example.com}", "domains"),
             ("flotilla-agent", "hub=hub:1", "set one of token.value and token.existingSecret"),
             (
                 "flotilla-agent",
@@ -72,6 +73,7 @@ fn no_role_has_a_wildcard_or_access_to_secrets_outside_its_namespace() -> Result
         let cluster_rules = rules_of("ClusterRole");
         assert_contains(&cluster_rules, "namespaces");
         assert!(!cluster_rules.contains('*') && !cluster_rules.contains("secrets"), "{cluster_rules}");
+        assert!(!cluster_rules.contains("dnsendpoints"), "{cluster_rules}");
     }
     Ok(())
 }
@@ -96,7 +98,9 @@ fn the_agents_flag_and_role_follow_from_allow_kinds() -> Result<()> {
     let (flag, rules) = flag_and_rules(&["--set=allowKinds={Gateway.example.com,Mouse.example.com/mice}"])?;
     assert_eq!(flag.as_deref(), Some("Gateway.example.com,Mouse.example.com"));
     assert!(
-        rules.contains(r#"["gateways"]"#) && rules.contains(r#"["mice"]"#) && !rules.contains("cronjobs"),
+        rules.contains(r#"["example.com"],"resources":["gateways"]"#)
+            && rules.contains(r#"["mice"]"#)
+            && !rules.contains("cronjobs"),
         "{rules}"
     );
     Ok(())
@@ -113,13 +117,19 @@ fn values_reach_the_pod_template_and_the_program_accepts_the_rendered_flags() ->
     for (chart, values, flags) in [
         (
             "flotilla-hub",
-            "ca.existingSecret=ca,lostAfter=1m,certLifetime=2h",
-            ["--ca-secret=ca", "--lost-after=1m", "--cert-lifetime=2h", "--listen=[::]:7443"],
+            "ca.existingSecret=ca,lostAfter=1m,certLifetime=2h,dns.domains={a.test,b.test}",
+            &[
+                "--ca-secret=ca",
+                "--lost-after=1m",
+                "--cert-lifetime=2h",
+                "--listen=[::]:7443",
+                "--dns-domains=a.test,b.test",
+            ][..],
         ),
         (
             "flotilla-agent",
             "clusterName=fra-1,hub=[::1]:1,allowNamespaces={team-*,shop},namespaceLabels.a=b,httpsProxy=http://proxy:3128",
-            [
+            &[
                 "--cluster-name=fra-1",
                 "--hub=[::1]:1",
                 "--allow-namespaces=team-*,shop",

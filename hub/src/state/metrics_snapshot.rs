@@ -28,6 +28,7 @@ pub(crate) struct MetricsSnapshot {
     pub frozen_apps: usize,
     /// The apps that are stalled because a quota holds back their growth.
     pub over_quota_apps: usize,
+    pub dns: DnsCounts,
     /// The apps whose reconcile or status write waits for the budget.
     pub delayed_apps: Vec<AppId>,
     pub delayed_members: Vec<ClusterName>,
@@ -58,6 +59,30 @@ pub(crate) struct CronJobCounts {
     pub unassigned: usize,
 }
 
+#[derive(Default)]
+pub(crate) struct DnsCounts {
+    pub published: usize,
+    /// No cluster serves the app yet.
+    pub waiting: usize,
+    /// `DnsPublished` is false for any other reason.
+    pub failing: usize,
+    /// This counts copies, where the others count apps.
+    pub withdrawals: usize,
+}
+
+impl DnsCounts {
+    fn count(&mut self, status: &WebAppStatus) {
+        let dns = status.dns.as_deref();
+        match condition::find(&status.conditions, Type::DnsPublished) {
+            Some(fault) if fault.reason == Reason::NothingServes.as_ref() => self.waiting += 1,
+            Some(_) => self.failing += 1,
+            None => self.published += usize::from(dns.is_some_and(|dns| !dns.published.is_empty())),
+        }
+        let withdrawals = dns.into_iter().flat_map(|dns| &dns.withdrawing);
+        self.withdrawals += withdrawals.map(|withdrawal| withdrawal.clusters.len()).sum::<usize>();
+    }
+}
+
 impl MetricsSnapshot {
     fn count_gates(&mut self, rollout: &RolloutStatus) {
         for row in &rollout.hooks {
@@ -75,6 +100,7 @@ impl MetricsSnapshot {
 
     fn count_parts(&mut self, status: &WebAppStatus) {
         status.rollout.iter().for_each(|rollout| self.count_gates(rollout));
+        self.dns.count(status);
         for row in &status.cron_jobs {
             match row.state {
                 CronJobState::Scheduled => self.cron_jobs.scheduled += 1,
