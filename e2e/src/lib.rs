@@ -10,6 +10,7 @@ mod checkout;
 pub mod cluster;
 mod command_reference;
 pub mod demo;
+pub mod dns_endpoints;
 mod field_reference;
 pub mod generated;
 pub mod image;

@@ -156,6 +156,13 @@ impl Daemon {
         chart::grant_roles(&self.sandbox, cluster, self.program, &self.namespace, &[&value]).map(drop)
     }
 
+    /// Gives a hub the flag and the role that the chart makes for these `dns.domains`, given as `a.test,b.test`.
+    pub fn allow_dns_domains(&mut self, cluster: &Cluster, domains: &str) -> Result<()> {
+        self.set_flag("--dns-domains", domains);
+        let value = format!("--set=dns.domains={{{domains}}}");
+        chart::grant_roles(&self.sandbox, cluster, self.program, &self.namespace, &[&value]).map(drop)
+    }
+
     pub fn unset_flag(&mut self, flag: &str) {
         self.args.retain(|arg| !arg.starts_with(&format!("{flag}=")));
     }

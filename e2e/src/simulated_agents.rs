@@ -101,6 +101,8 @@ struct InMemoryState {
     changes: usize,
     /// How many replicas of each app can be scheduled, if that is limited.
     capacity: Option<u32>,
+    /// Every app is reported to have these.
+    addresses: Vec<String>,
 }
 
 fn image_and_replicas(children: &ChildSet) -> Option<(String, u32)> {
@@ -133,7 +135,8 @@ impl InMemoryMember {
             (Phase::Done, None)
         };
         let details = state.tasks.get_mut(&app).and_then(|tasks| tasks.carry_out(phase == Phase::Done));
-        let health = Health { phase, cause, ready_replicas, details, ..Health::default() };
+        let addresses = state.addresses.clone();
+        let health = Health { phase, cause, ready_replicas, addresses, details, ..Health::default() };
         Some(Report { app, slot: Some(*slot), health, refusal: None })
     }
 
@@ -269,6 +272,16 @@ impl SimulatedAgent {
     /// Limits how many replicas of each app can be scheduled, from the next report on.
     pub fn set_capacity(&self, capacity: Option<u32>) {
         lock(&self.member.state).capacity = capacity;
+    }
+
+    /// Reports these as the addresses of every app here.
+    pub fn set_addresses(&self, addresses: &[&str]) {
+        lock(&self.member.state).addresses = addresses.iter().map(|&address| address.into()).collect();
+        self.report_again();
+    }
+
+    pub fn report_again(&self) {
+        self.member.update(|state| state.unreported.extend(state.copies.keys().cloned()));
     }
 
     /// Reports each of its copies under a stamp, and with content, that no hub has sent.

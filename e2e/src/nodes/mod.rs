@@ -6,6 +6,7 @@ use std::{
     env, fs,
     net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
+    process::Command,
     sync::Arc,
     thread,
 };
@@ -41,7 +42,7 @@ pub struct Node {
     sandbox: Arc<Sandbox>,
     _api_relay: Relay,
     _process: Process,
-    _network: Arc<Network>,
+    network: Arc<Network>,
 }
 
 /// Starts clusters on one network, each with Flotilla's images loaded.
@@ -130,7 +131,7 @@ impl Node {
             sandbox: sandbox.clone(),
             _api_relay: api,
             _process: node,
-            _network: network.clone(),
+            network: network.clone(),
         })
     }
 
@@ -151,6 +152,16 @@ impl Node {
 
     pub fn prometheus_address(&self) -> SocketAddr {
         (self.address, 9090).into()
+    }
+
+    /// Takes the node off the network, or puts it back. Its pods run on, and its API server is out of reach meanwhile.
+    pub fn set_connected(&self, is_connected: bool) -> Result<()> {
+        self.network.set_link(&self.cluster.name, is_connected)
+    }
+
+    /// Returns a command that will run where a user would be: on the nodes' network, and outside every node.
+    pub fn command_outside(&self, program: &str) -> Command {
+        self.network.command(program)
     }
 
     /// Returns a Service's cluster IP and first port.

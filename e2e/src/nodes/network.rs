@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     net::{Ipv4Addr, SocketAddr},
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicU8, Ordering},
@@ -42,6 +43,7 @@ impl Network {
                 "link add fleet type bridge",
                 &format!("address add {GATEWAY}/24 dev fleet"),
                 "link set fleet up",
+                "link set lo up",
             ],
         )?;
 
@@ -83,6 +85,16 @@ impl Network {
         let (assign, route) =
             (format!("address add {address}/24 dev eth0"), format!("route add default via {GATEWAY}"));
         host.ip(&self.sandbox, &["link set lo up", "link set eth0 up", &assign, &route])
+    }
+
+    /// Connects or disconnects the node of this name.
+    pub fn set_link(&self, name: &str, is_up: bool) -> Result<()> {
+        self.netns.ip(&self.sandbox, &[&format!("link set {name} {}", if is_up { "up" } else { "down" })])
+    }
+
+    /// Returns a command that will run on the network, and on none of its nodes.
+    pub fn command(&self, program: &str) -> Command {
+        self.netns.command(&self.sandbox, program)
     }
 
     /// Relays connections from the host's loopback to an address inside the namespace.

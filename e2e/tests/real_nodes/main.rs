@@ -1,5 +1,6 @@
 //! Tests on real nodes, where pods run and Flotilla comes from its charts. They need root: `cargo real-nodes`.
 
+mod dns;
 mod looking_inside;
 mod release_gates;
 
@@ -224,7 +225,8 @@ fn install(sandbox: &Arc<Sandbox>, members: &[&str]) -> Result<(Vec<Node>, Shell
     let nodes = nodes::start(sandbox, members)?;
     let shell = Shell::new(sandbox, &nodes.iter().map(|node| &node.cluster).collect::<Vec<_>>())?;
     let values = format!(
-        "deliverSecrets=true,service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}",
+        "deliverSecrets=true,dns.domains={{{}}},service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}",
+        dns::ZONE,
         nodes[0].address
     );
     shell.run(&format!(
@@ -277,7 +279,8 @@ fn a_whole_app_runs_gates_judge_releases_and_no_request_fails_during_a_drain_or_
         a_crashing_release_stops_at_the_canary_and_no_request_fails(&shell, &nodes)?;
         gates.join().ok().context("the test of the gates panicked")?
     })?;
-    a_drain_always_leaves_every_replica_serving_somewhere(&shell, &nodes)
+    a_drain_always_leaves_every_replica_serving_somewhere(&shell, &nodes)?;
+    dns::run(&sandbox, &shell, &nodes)
 }
 
 fn the_whole_app_example_runs_rolls_forward_and_back_and_leaves_its_claim(
