@@ -84,7 +84,7 @@ impl<Io: HubIo> AppWriter<'_, Io> {
     /// A failure shows in the app's status, and is not the reconcile's: the decision behind the write is stored.
     fn record_dns_write(&self, outcome: kube::Result<Option<DnsEndpoint>>) {
         self.io.with_state(|state| match outcome {
-            Ok(Some(written)) => state.observe_dns_endpoints(WatchEvent::Applied(written)),
+            Ok(Some(written)) => state.refresh_dns_endpoint(written),
             Ok(None) => {}
             Err(kube::Error::Api(status)) if status.is_already_exists() => {
                 let error = "one of that name exists that the hub did not write; delete or rename it";

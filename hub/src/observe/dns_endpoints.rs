@@ -25,25 +25,39 @@ impl LeaderState {
         let (endpoint, exists) = match event {
             WatchEvent::Broken => return self.set_dns_watch(DnsWatch::Loading),
             WatchEvent::Listed(endpoints) => {
-                self.dns.endpoints =
-                    endpoints.into_iter().map(|endpoint| (id_of(&endpoint), Arc::new(endpoint))).collect();
+                self.dns.forget_endpoints();
+                for endpoint in endpoints {
+                    self.dns.set_endpoint(&id_of(&endpoint), Some(endpoint));
+                }
                 self.dns.watch = DnsWatch::Synced;
                 return self.reconcile_apps_with_dns();
             }
             WatchEvent::Applied(endpoint) => (endpoint, true),
             WatchEvent::Deleted(endpoint) => (endpoint, false),
         };
+        self.dns.watched_version = endpoint.resource_version();
+        self.cache_dns_endpoint(endpoint, exists);
+    }
+
+    /// Caches the answer to a write, unless the watch is past it. The object may have been deleted since.
+    pub(crate) fn refresh_dns_endpoint(&mut self, written: DnsEndpoint) {
+        if !is_older_version(
+            written.metadata.resource_version.as_deref(),
+            self.dns.watched_version.as_deref(),
+        ) {
+            self.cache_dns_endpoint(written, true);
+        }
+    }
+
+    fn cache_dns_endpoint(&mut self, endpoint: DnsEndpoint, exists: bool) {
         let id = id_of(&endpoint);
         let cached_version =
             self.dns.endpoints.get(&id).and_then(|cached| cached.metadata.resource_version.as_deref());
         if is_older_version(endpoint.metadata.resource_version.as_deref(), cached_version) {
             return;
         }
-        match exists {
-            true => self.dns.endpoints.insert(id.clone(), Arc::new(endpoint)),
-            false => self.dns.endpoints.remove(&id),
-        };
-        self.follow_ups.push(FollowUp::reconcile_app_now(id));
+        let claimants = self.dns.set_endpoint(&id, exists.then_some(endpoint));
+        self.follow_ups.extend(claimants.into_iter().chain([id]).map(FollowUp::reconcile_app_now));
     }
 
     pub fn set_dns_watch(&mut self, watch: DnsWatch) {

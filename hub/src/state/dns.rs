@@ -26,9 +26,13 @@ pub(crate) struct DnsCache {
     pub domains: Arc<[String]>,
     pub watch: DnsWatch,
     pub endpoints: BTreeMap<AppId, Arc<DnsEndpoint>>,
+    /// The latest resource version that the watch has delivered.
+    pub watched_version: Option<String>,
     pub write_errors: BTreeMap<AppId, String>,
     /// For each host, the claims in the cached WebApps' decisions.
     claims: BTreeMap<String, BTreeSet<(Timestamp, AppId)>>,
+    /// For each host, the apps whose DNSEndpoints have it.
+    publishers: BTreeMap<String, BTreeSet<AppId>>,
 }
 
 pub(crate) fn dns_memory(app: &Stored<WebApp>) -> Option<&DnsMemory> {
@@ -52,8 +56,45 @@ impl DnsCache {
             let (since, rival) = self.claims.get(host)?.iter().find(|(_, other)| other != id)?;
             Some(HostClaim { host: host.clone(), since: *since, app: rival.clone() })
         };
-        let rivals = in_spec.chain(claimed).filter_map(oldest_rival).collect();
-        DnsInput { domains: self.domains.clone(), endpoint, rivals, error: error.cloned() }
+        let other_publisher = |host: &String| {
+            Some((host.clone(), self.publishers.get(host)?.iter().find(|other| *other != id)?.clone()))
+        };
+        let hosts = in_spec.chain(claimed);
+        DnsInput {
+            domains: self.domains.clone(),
+            endpoint,
+            rivals: hosts.clone().filter_map(oldest_rival).collect(),
+            published_by_others: hosts.filter_map(other_publisher).collect(),
+            error: error.cloned(),
+        }
+    }
+
+    /// Stores or forgets an app's DNSEndpoint. Returns the apps that claim a host which it no longer has.
+    pub fn set_endpoint(&mut self, id: &AppId, endpoint: Option<DnsEndpoint>) -> Vec<AppId> {
+        let hosts_of = |endpoint: Option<&DnsEndpoint>| -> BTreeSet<_> {
+            let records = endpoint.into_iter().flat_map(|endpoint| &endpoint.spec.endpoints);
+            records.map(|record| record.dns_name.clone()).collect()
+        };
+        let (previous, current) =
+            (hosts_of(self.endpoints.remove(id).as_deref()), hosts_of(endpoint.as_ref()));
+        self.endpoints.extend(endpoint.map(|endpoint| (id.clone(), Arc::new(endpoint))));
+        for host in current.difference(&previous) {
+            self.publishers.entry(host.clone()).or_default().insert(id.clone());
+        }
+        let mut claimants = Vec::new();
+        for host in previous.difference(&current) {
+            if self.publishers.get_mut(host).is_some_and(|apps| apps.remove(id) && apps.is_empty()) {
+                self.publishers.remove(host);
+            }
+            claimants.extend(self.claims.get(host).into_iter().flatten().map(|(_, app)| app.clone()));
+        }
+        claimants
+    }
+
+    pub fn forget_endpoints(&mut self) {
+        self.endpoints.clear();
+        self.publishers.clear();
+        self.watched_version = None;
     }
 
     /// Records that an app's WebApp has changed. Returns the other apps that claim a host which it has claimed or given up.

@@ -111,7 +111,10 @@ fn withdraw_from_dns(
         .extend((*status != *previous).then_some(RequiredWrite::CommitDecision { status, new_stamp: None }));
     plan.deferrable_writes.extend(outcome.write);
     plan.watched_clusters.extend(Assignments::from_status(previous).clusters().cloned());
-    sweep(input, input.tombstone, |_| false).add_with_progress(input.tombstone, &mut plan);
+    // A copy that this app was to take over from an earlier one of the same name may be in its records too.
+    let in_dns = dns::clusters_in_dns(input, decision.dns.as_deref());
+    sweep(input, input.tombstone, |cluster| in_dns.contains(cluster))
+        .add_with_progress(input.tombstone, &mut plan);
     Some(plan)
 }
 

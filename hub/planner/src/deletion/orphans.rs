@@ -1,9 +1,10 @@
 //! Orphans are copies that nothing asks for. They keep running, unless the user names one for deletion.
 
-use flotilla_proto::{Action, Born};
+use flotilla_proto::{Action, Born, ClusterName};
 
 use crate::{
     delivery::Issuer,
+    dns,
     model::{AppPlan, ReconcileInput, RemovalEvent, RemovalState},
 };
 
@@ -21,7 +22,7 @@ pub(crate) fn find_orphans(input: &ReconcileInput, plan: &mut AppPlan) {
         let Some((copy, member)) = input.live_copy(cluster).zip(input.member(cluster)) else { continue };
         // The request names the copy's stamp, so it can never remove another copy, or this one twice.
         let is_deleted = copy.stamp().is_some_and(|stamp| member.orphans_to_delete.contains(&stamp));
-        let state = if is_deleted {
+        let state = if is_deleted && !is_in_dns(input, cluster) {
             RemovalState::Staying.step(RemovalEvent::Deleted)
         } else {
             RemovalState::Staying
@@ -30,4 +31,10 @@ pub(crate) fn find_orphans(input: &ReconcileInput, plan: &mut AppPlan) {
             plan.instructions.push((cluster.clone(), issuer.instruction(Action::Remove, None, copy)));
         }
     }
+}
+
+/// A cluster that was removed and has joined again may still be in the records. Nothing withdraws those of a deleted app.
+fn is_in_dns(input: &ReconcileInput, cluster: &ClusterName) -> bool {
+    let decision = input.app.and_then(|app| app.status.as_ref().ok()?.decision.as_ref());
+    decision.is_some_and(|decision| dns::clusters_in_dns(input, decision.dns.as_deref()).contains(cluster))
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use flotilla_proto::{capability, tenancy};
 
-use crate::model::{AppCopy, MemberState};
+use crate::model::{AppCopy, JoinState, MemberState};
 
 /// What a name can lead to. DNS lets it have addresses or one alias, and never both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +29,8 @@ impl Target {
 
     /// Returns the pinned target, or else the one that the agent reports.
     pub fn of(member: &MemberState, copy: Option<&AppCopy>, hosts: &[String]) -> Option<Self> {
-        if !member.spec.addresses.is_empty() {
+        // An unreadable MemberCluster may have a pin, so its agent is not believed.
+        if !member.spec.addresses.is_empty() || member.join_state == JoinState::Unreadable {
             return Self::parse(&member.spec.addresses, hosts);
         }
         let health = &copy.filter(|_| member.capabilities.contains(capability::ENTRY_ADDRESSES))?.health;

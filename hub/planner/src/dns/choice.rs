@@ -8,7 +8,7 @@ use flotilla_proto::{ClusterName, Phase, capability};
 use super::{address::Target, context::DnsContext};
 use crate::{
     format::short_list,
-    model::{ConnectionState, Explanation, MemberState, RemovalState, affinity},
+    model::{AppCopy, ConnectionState, Explanation, MemberState, RemovalState, affinity},
     placement::is_failover_due,
 };
 
@@ -138,6 +138,9 @@ fn health_of(context: &DnsContext, cluster: &ClusterName, is_published: bool) ->
         };
         return if is_published && failover.is_some_and(is_due) { Health::Down } else { Health::Unknown };
     };
+    if !is_published && may_get_removal(context, cluster, copy) {
+        return Health::Down;
+    }
     // A Gateway's address is known before the Gateway has taken the route.
     let is_routed = !copy.health.awaits_gateway || !member.spec.addresses.is_empty();
     match (copy.runs(), copy.ready_replicas() > 0, copy.health.phase == Phase::Done && is_routed) {
@@ -146,6 +149,16 @@ fn health_of(context: &DnsContext, cluster: &ClusterName, is_published: bool) ->
         (true, false, true) => Health::Idle,
         _ => Health::Down,
     }
+}
+
+/// Returns whether a removal that was sent earlier could still reach a copy, however healthy it is now.
+fn may_get_removal(context: &DnsContext, cluster: &ClusterName, copy: &AppCopy) -> bool {
+    let DnsContext { input, assignments, .. } = *context;
+    let Some(stamp) = copy.stamp() else { return false };
+    // A cluster whose removal is called off arrives again, and has arrived once it has answered the new decision.
+    (assignments.arriving.contains(cluster) && copy.health.phase == Phase::Done)
+        || copy.in_flight.is_some_and(|sent| !sent.intent.is_run())
+        || input.tombstone.is_some_and(|tombstone| tombstone.awaits(cluster, stamp))
 }
 
 /// Leaves the candidates that should be in the records.
@@ -163,18 +176,18 @@ fn keep_wanted(context: &DnsContext, candidates: &mut Vec<Candidate>) {
     let idle_takes_over = all_are_down
         && !staying_is_published
         && any(&|candidate| !candidate.is_leaving && candidate.health == Health::Idle);
-    // The user has approved taking the app off every cluster.
-    let is_ending = context
-        .assignments
-        .shares
-        .keys()
-        .all(|cluster| context.assignments.removal_state(cluster) == RemovalState::AwaitingDns)
-        && !context.assignments.shares.is_empty();
+    let is_ending = context.assignments.is_ending();
+    let is_on_its_way_out = |candidate: &Candidate| context.assignments.is_leaving(candidate.cluster);
+    // Agents return to a new leader in any order. That must not undo a withdrawal, and so start its wait again.
+    let replacement_is_expected = any(&|candidate| {
+        is_published(candidate) && !is_on_its_way_out(candidate) && is_expected(context, candidate)
+    });
     let may_withdraw = has_whole_view(context, candidates);
 
     candidates.retain(|candidate| match (candidate.health, candidate.is_leaving) {
         _ if is_published(candidate) && !may_withdraw => true,
         _ if is_ending => false,
+        _ if replacement_is_expected && !is_published(candidate) && is_on_its_way_out(candidate) => false,
         (Health::Serving, is_leaving) => !(is_leaving && staying_serves),
         (Health::Starting, _) => starting_takes_over,
         (Health::Idle, false) if idle_takes_over => true,
@@ -187,12 +200,17 @@ fn keep_wanted(context: &DnsContext, candidates: &mut Vec<Candidate>) {
 
 /// Returns false while over half of the fleet is away, and while a new leader has yet to hear from a published cluster.
 fn has_whole_view(context: &DnsContext, candidates: &[Candidate]) -> bool {
-    let is_expected = |member: &MemberState| {
-        !member.history.has_connected && member.connection == ConnectionState::Reconnecting
-    };
     let mut published = candidates.iter().filter(|candidate| candidate.before.is_some());
     context.input.availability.mostly_connected_since.is_some()
-        && !published.any(|candidate| context.input.member(candidate.cluster).is_some_and(is_expected))
+        && !published.any(|candidate| is_expected(context, candidate))
+}
+
+/// Returns whether this is one of the app's clusters, and a new leader is still giving it time to connect.
+fn is_expected(context: &DnsContext, candidate: &Candidate) -> bool {
+    candidate.health == Health::Unknown
+        && context.input.member(candidate.cluster).is_some_and(|member| {
+            !member.history.has_connected && member.connection == ConnectionState::Reconnecting
+        })
 }
 
 /// Why a cluster that serves is not published.

@@ -18,12 +18,14 @@ pub(super) struct Hosts {
     pub claims: BTreeMap<String, Timestamp>,
     /// Those to publish.
     pub held: Vec<String>,
+    /// A claim is about to be stored, and its host may then be held.
+    pub is_claiming: bool,
     pub fault: Option<Explanation>,
 }
 
 pub(super) fn claim(context: &DnsContext, settings: &Dns) -> Hosts {
     let DnsContext { input, policies, previous, requeue, .. } = *context;
-    let mut hosts = Hosts { claims: BTreeMap::new(), held: Vec::new(), fault: None };
+    let mut hosts = Hosts { claims: BTreeMap::new(), held: Vec::new(), is_claiming: false, fault: None };
     for host in &settings.hosts {
         let stored = previous.and_then(|memory| memory.claims.get(host)).copied();
         let records = input.dns.endpoint.object().into_iter().flat_map(|endpoint| &endpoint.spec.endpoints);
@@ -35,20 +37,33 @@ pub(super) fn claim(context: &DnsContext, settings: &Dns) -> Hosts {
         if !is_allowed {
             continue;
         }
-        let since = stored.unwrap_or(input.now);
+        // A hub with no decision, as after a restore, dates the claim by the records that it finds.
+        let found = input.dns.endpoint.object().filter(|_| is_published && previous.is_none());
+        let since_found = found.and_then(|endpoint| Some(endpoint.metadata.creation_timestamp.as_ref()?.0));
+        let since = stored.or(since_found).unwrap_or(input.now);
         hosts.claims.insert(host.clone(), since);
-        let rivals = input.dns.rivals.iter().filter(|rival| rival.host == *host);
-        match rivals.min().filter(|rival| (rival.since, &rival.app) < (since, input.id)) {
-            Some(rival) => {
-                let message = format!("{host} belongs to the app {}, which asked for it first", rival.app);
-                hosts.fault = hosts.fault.or(Some(Explanation::new(Reason::HostTaken, message)));
-            }
+        // Only an app whose claim is stored is seen by its rivals, and woken when they give the host up.
+        if stored.is_none() {
+            requeue.schedule_soon();
+        }
+        match why_taken(input, host, since, is_published) {
+            Some(message) => hosts.fault = hosts.fault.or(Some(Explanation::new(Reason::HostTaken, message))),
             None if stored.is_some() || is_published => hosts.held.push(host.clone()),
             // The claim is stored first, so that of two apps which ask at once, the later sees the earlier.
-            None => requeue.schedule_soon(),
+            None => hosts.is_claiming = true,
         }
     }
     hosts
+}
+
+fn why_taken(input: &ReconcileInput, host: &str, since: Timestamp, is_published: bool) -> Option<String> {
+    let oldest_rival = input.dns.rivals.iter().filter(|rival| rival.host == host).min();
+    if let Some(rival) = oldest_rival.filter(|rival| (rival.since, &rival.app) < (since, input.id)) {
+        return Some(format!("{host} belongs to the app {}, which asked for it first", rival.app));
+    }
+    // Records outlast their claim: briefly while a host changes hands, and for good after a deletion with Keep.
+    let other = input.dns.published_by_others.get(host).filter(|_| !is_published)?;
+    Some(format!("{host} is still in the DNSEndpoint {other}; if that app is gone, delete its DNSEndpoint"))
 }
 
 fn is_within(host: &str, domain: &str) -> bool {

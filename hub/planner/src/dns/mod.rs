@@ -11,7 +11,10 @@ mod records;
 mod withdrawals;
 
 pub(crate) use context::{DnsContext, DnsOutcome};
-use flotilla_crds::{DnsMemory, condition::Reason};
+use flotilla_crds::{
+    DnsMemory,
+    condition::{self, Reason, Type},
+};
 pub use hosts::{DNS_SYNC_INTERVAL, warn_of_short_drain_delay};
 pub(crate) use hosts::{refuse_new_hosts, warnings};
 pub(crate) use withdrawals::{clusters_in_dns, withdraw_all};
@@ -22,10 +25,7 @@ pub(crate) fn plan(context: &DnsContext) -> DnsOutcome {
     let DnsContext { input, previous, requeue, .. } = *context;
     let Some(settings) = context.settings else { return withdraw_all(input, previous, requeue) };
     if let ObservedEndpoint::Unknown = input.dns.endpoint {
-        // The records cannot be changed, so the clusters that they lead to must stay.
-        let status = previous
-            .map(|memory| records::status(memory, memory.claims.keys().cloned().collect(), Vec::new()));
-        return DnsOutcome { memory: previous.cloned(), status, fault: unavailable(input), write: None };
+        return leave_unchanged(input, previous);
     }
     let hosts = hosts::claim(context, settings);
     // A hub with no decision, as after a restore, starts from the records that it finds.
@@ -33,7 +33,10 @@ pub(crate) fn plan(context: &DnsContext) -> DnsOutcome {
     let before = previous
         .filter(|memory| !memory.published.is_empty())
         .map_or_else(found, |memory| memory.published.clone());
+    // When an edit replaces every host, the records stay until the new claims are stored.
+    let is_renaming = hosts.held.is_empty() && hosts.is_claiming;
     let choice = match hosts.held.is_empty() {
+        true if is_renaming => choice::Choice { published: before, left_out: Vec::new() },
         true => choice::Choice::default(),
         false => choice::choose(context, settings, &before),
     };
@@ -54,9 +57,24 @@ pub(crate) fn plan(context: &DnsContext) -> DnsOutcome {
     let left_out = choice.left_out.iter().map(|(why, _)| why).find(|why| why.reason != Reason::RecordFull);
     DnsOutcome {
         fault: unavailable(input).or(hosts.fault).or(left_out.cloned()).or_else(nothing_serves),
-        write: records::write(input, &memory, &hosts.held),
+        write: records::write(input, &memory, &hosts.held).filter(|_| !is_renaming),
         status: Some(records::status(&memory, hosts.held, choice.left_out)),
         memory: Some(memory),
+    }
+}
+
+/// The records cannot be changed, so the clusters that they lead to must stay. A routine new list changes no status.
+fn leave_unchanged(input: &ReconcileInput, previous: Option<&DnsMemory>) -> DnsOutcome {
+    let status = input.app.and_then(|app| app.status.as_ref().ok());
+    let last_fault = || {
+        let found = condition::find(&status?.conditions, Type::DnsPublished)?;
+        Some(Explanation::new(found.reason.parse().ok()?, &found.message))
+    };
+    DnsOutcome {
+        memory: previous.cloned(),
+        status: status.and_then(|status| status.dns.as_deref().cloned()),
+        fault: unavailable(input).or_else(last_fault),
+        write: None,
     }
 }
 

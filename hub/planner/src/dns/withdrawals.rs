@@ -4,12 +4,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::DnsMemory;
+use flotilla_crds::{Dns, DnsMemory};
 use flotilla_proto::ClusterName;
 use jiff::{RoundMode, TimestampRound, Unit};
 
 use super::{context::DnsOutcome, records};
-use crate::model::{ObservedEndpoint, ReconcileInput, RequeueAt, group_by_value};
+use crate::model::{DnsInput, ObservedEndpoint, ReconcileInput, RequeueAt, group_by_value};
 
 fn in_endpoint(input: &ReconcileInput) -> BTreeSet<ClusterName> {
     let published = input.dns.endpoint.object().into_iter().flat_map(|endpoint| endpoint.published());
@@ -25,8 +25,21 @@ pub(crate) fn clusters_in_dns(input: &ReconcileInput, previous: Option<&DnsMemor
             .iter()
             .filter(|(since, _)| since.is_none_or(|since| input.now < settings.drain_delay().after(since)));
         clusters.extend(waiting.flat_map(|(_, clusters)| clusters.iter().cloned()));
+    } else if is_loading(input) && settings_in_spec(input).is_some() {
+        // After a restore there may be records that the decision knows nothing of.
+        let assignments = input.app.iter().flat_map(|app| &app.status).flat_map(|status| &status.assignments);
+        clusters.extend(assignments.flat_map(|group| group.clusters.iter().cloned()));
     }
     clusters
+}
+
+fn is_loading(input: &ReconcileInput) -> bool {
+    let DnsInput { endpoint, domains, error, .. } = input.dns;
+    matches!(endpoint, ObservedEndpoint::Unknown) && !domains.is_empty() && error.is_none()
+}
+
+fn settings_in_spec<'a>(input: &ReconcileInput<'a>) -> Option<&'a Dns> {
+    input.app?.spec.as_ref().ok()?.dns.as_ref()
 }
 
 /// Fills in `next.withdrawn`: every cluster that clients may reach, and that `next` does not publish.
@@ -73,7 +86,8 @@ pub(crate) fn withdraw_all(
     previous: Option<&DnsMemory>,
     requeue: &RequeueAt,
 ) -> DnsOutcome {
-    let settings = previous.map(|memory| memory.settings.clone()).unwrap_or_default();
+    let settings =
+        previous.map(|memory| &memory.settings).or(settings_in_spec(input)).cloned().unwrap_or_default();
     let mut memory = DnsMemory { settings, ..DnsMemory::default() };
     update(input, previous, &mut memory, requeue);
     let write = records::write(input, &memory, &[]);

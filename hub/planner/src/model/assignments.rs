@@ -80,6 +80,12 @@ impl Assignments {
         self.leaving.contains_key(cluster)
     }
 
+    /// Returns whether only DNS keeps the app on any cluster, which means that the user has approved taking it off all.
+    pub fn is_ending(&self) -> bool {
+        !self.shares.is_empty()
+            && self.shares.keys().all(|cluster| self.removal_state(cluster) == RemovalState::AwaitingDns)
+    }
+
     pub fn leaving(&self) -> impl Iterator<Item = &ClusterName> {
         self.leaving.keys()
     }

@@ -1,6 +1,6 @@
 //! What the hub knows about DNS for one app, beyond that app's own status.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_crds::DnsEndpoint;
 use flotilla_proto::AppId;
@@ -13,6 +13,8 @@ pub struct DnsInput {
     pub endpoint: ObservedEndpoint,
     /// Other apps' stored claims to the hosts that this app names or has claimed.
     pub rivals: Vec<HostClaim>,
+    /// Those of its hosts that another app's DNSEndpoint has, each with that app.
+    pub published_by_others: BTreeMap<String, AppId>,
     /// Why the last list of DNSEndpoints failed, or else the last write of this app's.
     pub error: Option<String>,
 }

@@ -13,7 +13,7 @@ use flotilla_proto::ClusterName;
 use super::{context::PlacementContext, selection::Selection, typos};
 use crate::{
     format::short_list,
-    model::{Approvals, RemovalState},
+    model::{Approvals, Assignments, RemovalState},
 };
 
 /// How long a removal counts against `maxRemovals`.
@@ -41,6 +41,10 @@ pub(super) fn review<'a>(
 ) -> ReviewedRemovals<'a> {
     let (previous, now) = (context.previous, context.input.now);
     let leaves_no_cluster = selection.wanted.is_empty();
+    // The stored assignments still have a replacement whose MemberCluster has just been deleted.
+    let stored = context.input.app.and_then(|app| app.status.as_ref().ok());
+    let may_go_on =
+        !leaves_no_cluster || stored.is_some_and(|status| Assignments::from_status(status).is_ending());
     let user_approved = approvals.consume(Request::ApproveRemovals);
 
     // The budget does not refill while a removal is held, or waiting ten minutes would replace the approval.
@@ -56,7 +60,7 @@ pub(super) fn review<'a>(
         let is_approved = match previous.removal_state(cluster) {
             RemovalState::AwaitingApproval => user_approved,
             RemovalState::Staying => !leaves_no_cluster && selection.exempt_from_guard.contains(cluster),
-            _ => !leaves_no_cluster,
+            _ => may_go_on,
         };
         if is_approved {
             removals.approved.push(cluster);

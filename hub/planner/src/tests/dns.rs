@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{
-    DnsRecord, Scheduling,
+    DnsRecord, Request, Scheduling,
     condition::{self, Type},
 };
 use flotilla_proto::{AppId, Intent};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::hub_model::{HubModel, NOTHING, UNREACHABLE, cluster_name};
 use crate::{
     ConnectionState::{Connected, Reconnecting},
-    HostClaim, ObservedEndpoint,
+    HostClaim, JoinState, ObservedEndpoint,
 };
 
 /// The default delay, and the second to which its start is rounded up.
@@ -290,6 +290,119 @@ fn a_missing_crd_is_named_and_holds_no_removal_for_longer_than_the_delay() {
     model.settle();
     model.wait(DRAIN);
     assert_eq!((model.settle(), fault(&model)), (vec!["a Remove".to_owned()], "DnsUnavailable"));
+}
+
+#[test]
+fn an_approved_removal_from_every_cluster_stays_approved_through_the_wait() {
+    let mut model = running(&["a", "b"], spec(json!({"clusters": ["a"]})));
+    let mut replaced = model.clone();
+    model.apply(spec(json!({"selector": {"matchLabels": {"no": "match"}}})));
+    model.settle();
+    assert_eq!(records(&model), ["A 192.0.2.1"]);
+    model.grant(Request::ApproveRemovals);
+    assert_eq!((model.settle().len(), records(&model).len()), (0, 0));
+    model.wait(DRAIN);
+    assert_eq!(model.settle(), ["a Remove"]);
+
+    // Losing the replacement during the wait approves nothing.
+    replaced.apply(spec(json!({"clusters": ["b"]})));
+    replaced.settle();
+    replaced.fleet.remove("b");
+    replaced.settle();
+    replaced.wait(DRAIN);
+    assert_eq!((replaced.settle().len(), records(&replaced)), (0, vec!["A 192.0.2.1".to_owned()]));
+}
+
+#[test]
+fn a_withdrawal_stands_when_the_old_cluster_is_first_to_reach_a_new_leader() {
+    let mut model = running(&["a", "b", "c"], spec(json!({"clusters": ["a"]})));
+    model.apply(spec(json!({"clusters": ["b"]})));
+    model.settle();
+    model.wait(100);
+    model.set_connection("b", Reconnecting);
+    model.member("b").history.has_connected = false;
+    model.settle();
+    assert_eq!(records(&model), ["A 192.0.2.2"]);
+    model.set_connection("b", Connected);
+    model.wait(21);
+    assert_eq!(model.settle(), ["a Remove"]);
+}
+
+#[test]
+fn a_cluster_that_is_wanted_again_is_not_published_while_its_removal_is_on_the_way() {
+    let mut model = running(&["a", "b"], spec(json!({"all": true})));
+    model.apply(spec(json!({"clusters": ["b"]})));
+    model.settle();
+    model.wait(DRAIN);
+    while model.reconcile() {}
+    model.apply(spec(json!({"all": true})));
+    while model.reconcile() {
+        assert_eq!(records(&model), ["A 192.0.2.2"]);
+    }
+    model.settle();
+    assert_eq!(records(&model), ["A 192.0.2.1,192.0.2.2"]);
+}
+
+#[test]
+fn a_new_host_takes_over_the_clusters_of_the_old_one() {
+    let mut model = running(&["a", "b", "c"], spec(json!({"all": true})));
+    model.set_connection("a", UNREACHABLE);
+    model.apply(json!({"dns": {"hosts": ["store.example.com"]}}));
+    while model.reconcile() {
+        assert_eq!(records(&model), ["A 192.0.2.1,192.0.2.2,192.0.2.3"]);
+    }
+    assert_eq!(model.dns.endpoint.object().unwrap().spec.endpoints[0].dns_name, "store.example.com");
+}
+
+#[test]
+fn a_new_list_of_dns_endpoints_changes_no_status() {
+    let mut model = fleet(&["a", "b"]);
+    model.addresses.remove("b");
+    model.apply(spec(json!({"all": true})));
+    model.settle();
+    let before = model.status().clone();
+    model.dns.endpoint = ObservedEndpoint::Unknown;
+    model.settle();
+    assert_eq!((model.status(), fault(&model)), (&before, "NoAddress"));
+}
+
+#[test]
+fn a_restored_app_removes_nothing_until_it_has_seen_its_records() {
+    let mut model = running(&["a", "b"], spec(json!({"all": true})));
+    let endpoint = std::mem::take(&mut model.dns.endpoint);
+    model.app.as_mut().unwrap().status.as_mut().unwrap().decision.as_mut().unwrap().dns = None;
+    let mut deleted = model.clone();
+    model.apply(spec(json!({"clusters": ["b"]})));
+    deleted.delete();
+    assert_eq!((model.settle().len(), deleted.settle().len()), (0, 0));
+    model.dns.endpoint = endpoint;
+    model.settle();
+    model.wait(DRAIN);
+    assert_eq!(model.settle(), ["a Remove"]);
+}
+
+#[test]
+fn an_orphan_is_not_deleted_within_its_delay() {
+    let mut model = running(&["a", "b"], spec(json!({"all": true})));
+    let member = model.fleet.remove_entry("a");
+    model.apply(spec(json!({"clusters": ["b"]})));
+    model.settle();
+    model.fleet.extend(member);
+    model.member("a").orphans_to_delete = model.copies["a"].stamp().into_iter().collect();
+    assert_eq!(model.settle(), NOTHING);
+    model.wait(DRAIN);
+    assert_eq!(model.settle(), ["a Remove"]);
+}
+
+#[test]
+fn a_member_cluster_that_cannot_be_read_keeps_its_pin() {
+    let mut model = running(&["a"], spec(json!({"all": true})));
+    model.member("a").spec.addresses = vec!["198.51.100.7".into()];
+    model.settle();
+    let member = model.member("a");
+    (member.spec, member.join_state) = (Default::default(), JoinState::Unreadable);
+    model.settle();
+    assert_eq!(records(&model), ["A 198.51.100.7"]);
 }
 
 #[test]
