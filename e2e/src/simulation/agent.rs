@@ -218,6 +218,7 @@ impl AgentContext for ModelledAgent {
                 children.keys().filter(|key| key.0 == app_id).map(|key| &key.1),
             );
             env.trace(|| format!("{name} records {} {:?} {:?}", app_id.name, slot.stamp, slot.intent));
+            env.checker.borrow().check_is_out_of_dns(&app_id, name, slot, env.elapsed.get());
             env.checker.borrow_mut().on_slot_recorded(&app_id, name, slot);
             let mut stored = secret.clone();
             let version = self.cluster.next_version();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, rc::Rc};
 
-use flotilla_crds::{FleetPolicy, MemberCluster, Stored, WebApp};
+use flotilla_crds::{DnsEndpoint, FleetPolicy, MemberCluster, Stored, WebApp};
 use flotilla_daemon::watch::WatchEvent;
 use k8s_openapi::api::{
     apps::v1::ControllerRevision,
@@ -27,6 +27,7 @@ pub struct HubApiServer {
     /// The Secrets that are labelled for delivery.
     pub source_secrets: ObjectStore<Secret>,
     pub kept_secrets: ObjectStore<Secret>,
+    pub dns_endpoints: ObjectStore<DnsEndpoint>,
     /// The id of the hub process that holds the Lease.
     pub lease_holder: u64,
 }
@@ -79,6 +80,18 @@ impl<K: Resource + Clone> ObjectStore<K> {
     pub fn get_at_version(&self, name: &str, version: Option<String>) -> kube::Result<K> {
         let object = self.get(name)?;
         if object.resource_version() == version { Ok(object) } else { Err(api_error(409)) }
+    }
+
+    /// Fails as a create would or, if the object has a resource version, as a replace would.
+    pub fn check_can_save(&self, object: &K) -> kube::Result<()> {
+        let name = object.name_any();
+        match object.resource_version() {
+            None if self.objects.contains_key(&name) => {
+                Err(kube::Error::Api(Status::failure("it exists", "AlreadyExists").with_code(409).boxed()))
+            }
+            None => Ok(()),
+            version => self.get_at_version(&name, version).map(drop),
+        }
     }
 
     /// Changes the object, if it exists.

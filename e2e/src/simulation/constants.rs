@@ -18,3 +18,10 @@ pub const SOAK: Duration = Duration::from_secs(20);
 
 /// Each mistyped cluster name is new, and starts with this.
 pub const TYPO_PREFIX: &str = "typo-";
+
+/// The hub's only DNS domain.
+pub const DNS_DOMAIN: &str = "example.com";
+/// The only host that two apps may both ask for.
+pub const SHARED_HOST: &str = "www.example.com";
+/// The `drainDelay` of every app that has `dns`.
+pub const DRAIN_DELAY: Duration = Duration::from_secs(30);

@@ -66,6 +66,7 @@ impl SimulatedFleet {
                     .for_each(|request| self.make_request(name, request));
             }
             CLUSTERS.into_iter().for_each(|cluster| self.delete_orphans(cluster));
+            self.delete_kept_dns_endpoints();
             self.settle();
             if self.env.write_count.get() == previous_write_count {
                 break;
@@ -89,6 +90,7 @@ impl SimulatedFleet {
         assert!(actual.iter().eq(&expected), "the members hold {actual:?}, and should hold {expected:?}");
         assert!(self.env.api_server.borrow().tombstones.objects.is_empty(), "a tombstone has leaked");
         self.check_kept_values();
+        self.check_records();
 
         let previous_write_count = self.env.write_count.get();
         self.wait_seconds(7200);

@@ -81,13 +81,12 @@ impl SimulatedFleet {
             24 => self.half_open_streams.iter_mut().for_each(|stream| _ = stream.deliver_to_hub()),
             25..27 => {
                 trace("(a backup is taken)");
-                let timeline = env.checker.borrow().timeline.clone();
-                self.backup = Some(HubBackup { api_server: env.api_server.borrow().clone(), timeline });
+                self.backup = Some(self.take_backup());
             }
             27..30 if let Some(backup) = self.backup.clone() => {
                 if env.one_in(3) {
                     trace("the backup's objects are applied to a new cluster");
-                    self.restore(self.reapply_to_empty_cluster(&backup.api_server));
+                    self.restore(self.reapply_to_empty_cluster(&backup, env.one_in(2)));
                 } else {
                     trace("the backup is restored");
                     self.restore(backup);
@@ -130,9 +129,22 @@ impl SimulatedFleet {
         }
     }
 
-    /// Returns what applying these objects to an empty cluster gives: new UIDs, and nothing that a hub has written.
-    fn reapply_to_empty_cluster(&self, source: &HubApiServer) -> HubBackup {
-        let mut api_server = HubApiServer::default();
+    pub fn take_backup(&self) -> HubBackup {
+        let timeline = self.env.checker.borrow().timeline.clone();
+        HubBackup { api_server: self.env.api_server.borrow().clone(), timeline }
+    }
+
+    /// Returns what applying a backup's objects to an empty cluster gives: new UIDs, and nothing that a hub has written
+    /// but perhaps the DNSEndpoints.
+    pub fn reapply_to_empty_cluster(&self, backup: &HubBackup, with_dns_endpoints: bool) -> HubBackup {
+        let (source, mut api_server) = (&backup.api_server, HubApiServer::default());
+        let mut timeline = HubTimeline::default();
+        if with_dns_endpoints {
+            timeline = HubTimeline::starting_with(backup.timeline.dns.reapplied());
+            for endpoint in source.dns_endpoints.objects.values().cloned() {
+                api_server.dns_endpoints.put(endpoint);
+            }
+        }
         for member in source.members.objects.values().cloned() {
             api_server.members.put(Stored { status: Ok(Default::default()), ..member });
         }
@@ -149,10 +161,10 @@ impl SimulatedFleet {
             app.metadata.finalizers = None;
             api_server.apps.put(Stored { status: Ok(Default::default()), ..app });
         }
-        HubBackup { api_server, timeline: HubTimeline::default() }
+        HubBackup { api_server, timeline }
     }
 
-    fn restore(&mut self, HubBackup { api_server, timeline }: HubBackup) {
+    pub fn restore(&mut self, HubBackup { api_server, timeline }: HubBackup) {
         self.env.api_server.replace(api_server);
         self.env.checker.borrow_mut().on_hub_restored(timeline);
         self.env.checker.borrow_mut().excuse_forgotten_runners(self.user.app_names, &CLUSTERS);
@@ -178,6 +190,7 @@ impl SimulatedFleet {
             member.old_agent = None;
             member.cluster.foreign_objects.borrow_mut().clear();
             member.cluster.blocks_new_pods.set(false);
+            member.cluster.blocks_load_balancers.set(false);
             member.cluster.widgets.take();
             member.cluster.prometheus.replace(Some(Box::new(error_rate)));
         }

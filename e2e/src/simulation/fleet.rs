@@ -12,7 +12,7 @@ use flotilla_proto::{ClusterName, Instruction, capability};
 use super::{
     agent::{AgentProcess, ModelledAgent},
     api_server::HubApiServer,
-    constants::CLUSTERS,
+    constants::{CLUSTERS, DRAIN_DELAY},
     environment::Environment,
     gate_outcomes::{error_rate, job_behavior},
     hub::{HubProcess, HubWatch, SimulatedHub},
@@ -25,6 +25,8 @@ use super::{
 const MAX_STEPS_TO_SETTLE: usize = 20_000;
 /// `settle` waits for timers that are due within this time, such as a retry's.
 const SHORT_TIMER: Duration = Duration::from_secs(3);
+/// A failed write of a DNSEndpoint is tried again within this time.
+const DNS_RETRY_TIMER: Duration = Duration::from_secs(6);
 /// A hub closes a stream that has been silent for this long.
 const STREAM_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -77,7 +79,7 @@ enum FleetStep {
 enum MemberStep {
     AgentReconcile,
     AgentWatchEvent,
-    /// The Deployment controller, or else the Job controller.
+    /// The first of the Deployment, Job and load balancer controllers that has work.
     Controllers,
     /// An agent that has no stream connects instead.
     AgentSends,
@@ -185,7 +187,9 @@ impl SimulatedFleet {
                 had_event
             }
             (MemberStep::Controllers, _) => {
-                cluster.step_deployment_controller() || cluster.step_job_controller()
+                cluster.step_deployment_controller()
+                    || cluster.step_job_controller()
+                    || cluster.step_load_balancer_controller()
             }
             (MemberStep::AgentSends, None) if !*is_partitioned => {
                 self.connect(member_index, self.hubs.len() - 1)
@@ -283,6 +287,10 @@ impl SimulatedFleet {
     /// Moves the clock forward. Each agent then has a heartbeat to send, and half-open streams may time out.
     fn advance_clock_to(&mut self, time: Duration) {
         let do_streams_time_out = time > self.env.elapsed.get() + STREAM_TIMEOUT;
+        // The hub times a withdrawal by its cache, so the guarantee assumes a watch that lags by less than the delay.
+        if time > self.env.elapsed.get() + DRAIN_DELAY / 2 {
+            self.hubs.iter().for_each(|process| process.hub.catch_up_with_dns_endpoints());
+        }
         self.env.elapsed.update(|elapsed| elapsed.max(time));
         for member in &self.members {
             member.process.agent.with_state(|state| state.set_api_server_ready(true));
@@ -316,7 +324,8 @@ impl SimulatedFleet {
 
     /// Returns whether a timer, such as a retry's, is about to end a fleet's rest.
     pub fn has_short_timer(&self) -> bool {
-        self.next_timer().is_some_and(|time| time < self.env.elapsed.get() + SHORT_TIMER)
+        let limit = if self.user.has_dns { DNS_RETRY_TIMER } else { SHORT_TIMER };
+        self.next_timer().is_some_and(|time| time < self.env.elapsed.get() + limit)
     }
 
     fn next_timer(&self) -> Option<Duration> {
@@ -332,6 +341,7 @@ fn agent_info(cluster: &SimulatedCluster) -> AgentInfo {
     let allowed_kinds: AllowedKinds = "default,Widget.example.com".parse().expect("these are valid kinds");
     let mut capabilities = allowed_kinds.capabilities(|kind| KINDS.contains(&kind));
     capabilities.extend(cluster.prometheus.borrow().is_some().then(|| capability::PROMETHEUS.into()));
+    capabilities.push(capability::ENTRY_ADDRESSES.into());
     AgentInfo {
         version: "simulated".into(),
         by_former_address: false,

@@ -68,6 +68,8 @@ pub struct SimulatedCluster {
     pub watch_events: RefCell<VecDeque<(ChildKind, WatchEvent<ObservedChild>)>>,
     /// While this is true, no new pod becomes ready.
     pub blocks_new_pods: Cell<bool>,
+    /// While this is true, no Service has an address.
+    pub blocks_load_balancers: Cell<bool>,
     /// Every Job that has ever been created, oldest first.
     pub jobs: RefCell<Vec<SimulatedJob>>,
     pub job_behavior: RefCell<JobModel>,
@@ -93,6 +95,7 @@ impl SimulatedCluster {
             serving_templates: RefCell::default(),
             watch_events: RefCell::default(),
             blocks_new_pods: Cell::default(),
+            blocks_load_balancers: Cell::default(),
             jobs: RefCell::default(),
             job_behavior: RefCell::new(Box::new(JobBehavior::by_image)),
             prometheus: RefCell::default(),
@@ -132,6 +135,7 @@ impl SimulatedCluster {
         let mut object = self.children.borrow_mut().remove(key).ok_or_else(|| api_error(404))?;
         if *kind == ChildKind::DEPLOYMENT {
             self.serving_templates.borrow_mut().remove(app_id);
+            self.env.checker.borrow_mut().on_all_pods_lost(app_id, &self.name);
         }
         object.metadata.resource_version = self.next_version();
         let event = WatchEvent::Deleted(ObservedChild::new(*kind, &object));
@@ -242,11 +246,14 @@ impl SimulatedCluster {
         let mut status = self.children.borrow()[key].data["status"].clone();
         if let Some(left) = status["readyReplicas"].as_u64().and_then(|ready| ready.checked_sub(1)) {
             (status["readyReplicas"], status["availableReplicas"]) = (left.into(), left.into());
+            if left == 0 {
+                self.env.checker.borrow_mut().on_all_pods_lost(&key.0, &self.name);
+            }
             self.set_status(key, status);
         }
     }
 
-    fn set_status(&self, key: &ObjectKey, status: Value) {
+    pub fn set_status(&self, key: &ObjectKey, status: Value) {
         let mut object = self.children.borrow()[key].clone();
         object.data["status"] = status;
         self.put(key.clone(), object);

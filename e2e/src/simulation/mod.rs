@@ -4,14 +4,17 @@
 //! and Job controllers, Prometheus, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
 //! The hub's planner may be delayed too, and a crash drops a reconcile wherever it is waiting.
 //!
-//! `fleet` chooses what happens next, `faults`, `user_actions` and `policies` disturb it, `invariants` checks every write
-//! and instruction, `wake_ups` checks the fleet at rest, and `convergence` checks the state in which each run ends.
+//! `fleet` chooses what happens next, `faults`, `user_actions`, `policies` and `dns` disturb it, `invariants` checks every
+//! write and instruction, `wake_ups` checks the fleet at rest, and `convergence` checks the state in which each run ends.
 
 mod agent;
 mod api_server;
 mod constants;
 mod convergence;
 mod cron_jobs;
+mod dns;
+#[cfg(test)]
+mod dns_scenarios;
 mod environment;
 mod faults;
 mod fleet;
@@ -104,6 +107,7 @@ fn run_seed(seed: u64, is_traced: bool) -> RecordedRun {
                 12..15 => fleet.wait_seconds(env.choose(&[1, 5, 40, 700])),
                 15..17 => fleet.settle_and_check_wake_ups(),
                 17..21 if fleet.user.has_policies => fleet.take_random_policy_action(),
+                21..24 if fleet.user.has_dns => fleet.take_random_dns_action(),
                 _ => _ = fleet.step(),
             }
         }

@@ -24,6 +24,8 @@ pub struct SimulatedUser {
     pub has_cron_job: bool,
     /// Whether the user writes FleetPolicies and `dependsOn`.
     pub has_policies: bool,
+    /// Whether the apps gain and lose `dns`, and have a LoadBalancer Service.
+    pub has_dns: bool,
     pub gates: ReleaseGates,
     /// Every image that has been released so far.
     pub images: Vec<String>,
@@ -42,6 +44,7 @@ impl SimulatedUser {
             has_objects: false,
             has_cron_job: false,
             has_policies: false,
+            has_dns: false,
             gates: ReleaseGates::default(),
             images: Vec::new(),
             secret_use: None,
@@ -62,7 +65,8 @@ impl SimulatedUser {
             has_check: env.one_in(2),
         });
         let has_policies = env.one_in(3);
-        let app_count = if env.one_in(if has_policies { 2 } else { 8 }) { 2 } else { 1 };
+        let has_dns = env.one_in(3);
+        let app_count = if env.one_in(if has_policies || has_dns { 2 } else { 8 }) { 2 } else { 1 };
         // Two apps cannot both own a Secret of the same name on a member.
         let secret_use =
             if app_count == 1 && env.one_in(2) { SecretUse::InPlace } else { SecretUse::Environment };
@@ -73,6 +77,7 @@ impl SimulatedUser {
             has_objects: env.one_in(3),
             has_cron_job: env.one_in(2),
             has_policies,
+            has_dns,
             ..Self::new(app_count, rollout)
         }
     }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     constants::{CLUSTERS, NAMESPACE, SECRET},
     cron_jobs::fleet_job,
+    dns::random_dns,
     fleet::SimulatedFleet,
     member_kinds::set_objects,
     policies::set_dependency,
@@ -93,6 +94,10 @@ impl SimulatedFleet {
         if let Some(secret_use) = self.user.secret_use {
             secret_use.add_to(&mut spec);
         }
+        if self.user.has_dns {
+            spec["service"] = json!({"type": "LoadBalancer"});
+            spec["dns"] = json!(random_dns(&self.env, name));
+        }
         let mut spec = from_json(spec);
         set_image(&mut spec, self.user.new_first_image(&self.env));
         if self.user.has_policies && name != self.user.app_names[0] && self.env.one_in(2) {
@@ -151,6 +156,9 @@ impl SimulatedFleet {
         self.env.checker.borrow_mut().gates.excuse_migrations(&[name], &self.user.images);
         let mut api_server = self.env.api_server.borrow_mut();
         let mut app = api_server.apps.objects[name].clone();
+        if app.spec.as_ref().is_ok_and(|spec| spec.deletion_policy == Some(DeletionPolicy::Keep)) {
+            self.env.checker.borrow_mut().timeline.dns.may_outlive_app.insert(name.to_owned());
+        }
         app.metadata.deletion_timestamp.get_or_insert(Time(self.env.now().wall));
         api_server.put_app(app);
     }
@@ -218,7 +226,7 @@ impl SimulatedFleet {
         });
     }
 
-    fn edit_member(
+    pub fn edit_member(
         &mut self,
         cluster: &str,
         description: &str,

@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::ControllerRevision;
 
 use super::{gates::GateFacts, hub_view::HubView};
 use crate::simulation::{
+    api_server::WatchPosition,
     constants::{CLUSTERS, SECRET},
     release::Release,
 };
@@ -43,6 +44,7 @@ pub(super) enum CommittedIntent {
 /// What has happened on the hub's API server. Restoring a backup rewinds this too.
 #[derive(Clone, Default)]
 pub struct HubTimeline {
+    pub dns: DnsFacts,
     pub(super) commit_numbers: BTreeMap<Stamp, CommitNumber>,
     /// The commits that a hub on this timeline can know of, or that the user has accepted.
     pub(super) known_commits: Rc<BTreeSet<CommitNumber>>,
@@ -59,6 +61,17 @@ pub struct HubTimeline {
     pub(super) is_undoing: BTreeMap<String, bool>,
     /// For each app that has yet to give every cluster its revision, what the hub had seen when that began.
     pub(super) rollout_starts: BTreeMap<String, HubView>,
+}
+
+/// Where the DNSEndpoints lead, and have led.
+#[derive(Clone, Default)]
+pub struct DnsFacts {
+    /// The copies in the records, each with the earliest version of its app that the next write can be based on.
+    pub(super) published: BTreeMap<CopyId, WatchPosition>,
+    /// When each other copy left the records.
+    pub(super) withdrawn: BTreeMap<CopyId, Duration>,
+    /// The apps whose DNSEndpoint may be left when they are gone.
+    pub may_outlive_app: BTreeSet<String>,
 }
 
 /// What one commit lets the hub send.
@@ -113,6 +126,7 @@ pub struct InvariantChecker {
     pub(super) pins_by_revision_hash: BTreeMap<Digest, String>,
     pub(super) image_first_requested: BTreeMap<String, Duration>,
     pub(super) first_available: BTreeMap<AvailableCopy, Duration>,
+    pub(super) copies_that_lost_all_pods: BTreeSet<CopyId>,
     pub(super) once_stable_releases: BTreeSet<Release>,
     /// The releases whose rollout had no canary at some time.
     pub(super) releases_without_canary: BTreeSet<Release>,
@@ -120,6 +134,13 @@ pub struct InvariantChecker {
     pub(super) assignments: BTreeSet<(CopyId, Release)>,
     /// Those of them from before a restore, or from an earlier app of the same name.
     pub(super) forgotten_assignments: BTreeSet<(CopyId, Release)>,
+}
+
+impl HubTimeline {
+    /// Returns the start of a timeline on a cluster that has never had a hub.
+    pub fn starting_with(dns: DnsFacts) -> Self {
+        Self { dns, ..Self::default() }
+    }
 }
 
 impl InvariantChecker {

@@ -14,6 +14,7 @@
 //! | `quota` | Growth never takes the namespace past a quota |
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
 //! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
+//! | `dns` | Records shrink only for a reason, and a copy goes only once it has been out of them for its delay |
 //! | `gates` | Pods wait for their migration, a hook that has passed does not run again, and a stage needs a good reading |
 //! | `secrets` | A cluster is sent only the value that its revision pins, and a value is kept while it is needed |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
@@ -21,6 +22,7 @@
 mod checker;
 mod children;
 mod cron_jobs;
+mod dns;
 mod failures;
 mod gates;
 mod hub_view;
@@ -36,6 +38,7 @@ mod typos;
 
 pub use checker::{HubTimeline, InvariantChecker};
 pub use children::{ChildOperation, check_foreign_object_write, check_record_covers};
+pub use dns::DnsWrite;
 pub use gates::HookRun;
 pub use hub_view::{HubView, effective_spec};
 pub use policies::is_held_back;
