@@ -1,12 +1,12 @@
 //! Checks that freezes, invalid policies and dependencies hold back every release, and nothing else.
 
-use flotilla_crds::{RolloutPhase, Stored, WebApp, WebAppStatus};
+use flotilla_crds::{RolloutPhase, Stored, WaitingFor, WebApp, WebAppStatus};
 use flotilla_proto::ClusterName;
 
 use super::{
     checker::{CopyId, InvariantChecker},
     hub_view::{HubView, Policies, applicable},
-    status_change::{NO_REVISION, StatusChange, leaving_in, shares_in},
+    status_change::{NO_REVISION, StatusChange, leaving_in, leaving_where, shares_in},
 };
 use crate::simulation::{api_server::HubApiServer, constants::ZONE_LABEL, secrets::stages_secrets};
 
@@ -120,7 +120,12 @@ impl InvariantChecker {
                     let leaving = leaving_in(status);
                     shares_in(status).into_keys().filter(|cluster| !leaving.contains(cluster)).count()
                 };
-                assert!(staying(next) >= staying(previous), "a move of {app} to {cluster} is held: {reason}");
+                // Exception: a copy that waits for approval is not going yet, and still counts against the quota.
+                let held = leaving_where(next, |waiting_for| waiting_for == WaitingFor::Approval).len();
+                assert!(
+                    staying(next) + held >= staying(previous),
+                    "a move of {app} to {cluster} is held: {reason}"
+                );
                 continue;
             };
             assert!(
