@@ -122,8 +122,15 @@ impl InvariantChecker {
                 };
                 // Exception: a copy that waits for approval is not going yet, and still counts against the quota.
                 let held = leaving_where(next, |waiting_for| waiting_for == WaitingFor::Approval).len();
+                // Exception: a new quota admits what the app then runs, and a cluster that is no longer a member is not that.
+                let is_new_quota = previous.decision.as_ref().is_none_or(|decision| decision.quota.is_none());
+                let leaving = leaving_in(next);
+                let is_lost =
+                    |cluster: &&ClusterName| !shares.contains_key(cluster) && !leaving.contains(cluster);
+                let lost =
+                    if is_new_quota { shares_in(previous).into_keys().filter(is_lost).count() } else { 0 };
                 assert!(
-                    staying(next) + held >= staying(previous),
+                    staying(next) + held + lost >= staying(previous),
                     "a move of {app} to {cluster} is held: {reason}"
                 );
                 continue;

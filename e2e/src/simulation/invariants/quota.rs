@@ -30,12 +30,18 @@ impl InvariantChecker {
         let StatusChange { app, previous, next, .. } = change;
         // Exception: a quota removes nothing, so a copy that waited for its replacement may come to stay beside it.
         let (mut kept, going) = (previous.clone(), going_in(next));
-        for group in kept.leaving.iter_mut().filter(|group| group.waiting_for == WaitingFor::Replacement) {
+        let may_stay = [WaitingFor::Replacement, WaitingFor::Dns];
+        for group in kept.leaving.iter_mut().filter(|group| may_stay.contains(&group.waiting_for)) {
             group.clusters.retain(|cluster| going.contains(cluster));
         }
         // A hub answers for the sum of its own writes, even of those that it had yet to make when it planned this one.
         let at_write = HubView { own_writes: view.latest_own_writes.clone(), ..view.clone() };
-        for resource in [QuotaResource::Apps, QuotaResource::Replicas] {
+        // Exception: when a split ends in mid-move, its overlap comes to count though no share has grown.
+        let before = shares_in(previous);
+        let has_grown = shares_in(next).iter().any(|(cluster, share)| {
+            before.get(cluster).is_none_or(|earlier| earlier.replicas < share.replicas)
+        });
+        for resource in [QuotaResource::Apps, QuotaResource::Replicas].into_iter().filter(|_| has_grown) {
             self.check_growth(change, resource, self.usage(&kept, resource), &at_write, api_server);
         }
 

@@ -52,7 +52,10 @@ impl InvariantChecker {
         self.update_added_copies(change);
         let (next_shares, leaving) = (shares_in(change.next), leaving_in(change.next));
         let total_replicas = change.spec.placement.as_ref().and_then(|placement| placement.split.as_ref());
-        let total_replicas = total_replicas.map(|split| split.total_replicas as u64);
+        // Exception: a quota may hold a split below the total in its spec.
+        let under_quota = change.next.decision.as_ref().filter(|decision| decision.quota.is_some());
+        let admitted = under_quota.and_then(|decision| decision.moves.total).unwrap_or(i32::MAX);
+        let total_replicas = total_replicas.map(|split| split.total_replicas.min(admitted) as u64);
         for cluster in shares_in(change.previous).into_keys() {
             if next_shares.contains_key(cluster) || !leaving.contains(cluster) {
                 continue;
