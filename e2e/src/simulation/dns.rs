@@ -88,6 +88,8 @@ impl SimulatedFleet {
                 self.edit_spec(app, |spec| spec.placement = from_json(json!({"clusters": [cluster]})));
                 self.tell_checker_what_user_wants();
                 self.settle_and_check_wake_ups();
+                self.wait_seconds(env.choose(&[5, 40]));
+                self.settle_and_check_wake_ups();
             }
         }
     }

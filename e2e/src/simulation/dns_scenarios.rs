@@ -10,7 +10,7 @@ use super::{
     fleet::SimulatedFleet,
     hub::HubWatch,
     scenarios::run_as,
-    user::SimulatedUser,
+    user::{SimulatedUser, from_json},
 };
 
 /// Runs a script once `shop` is published on `a`, under the host that both apps may ask for.
@@ -57,6 +57,21 @@ fn a_host_passes_to_the_next_claim_once_its_records_are_gone() {
             assert_eq!([fleet.shared_host_in("shop"), fleet.shared_host_in("cart")], ["", "192.0.2.2"]);
         });
     }
+}
+
+#[test]
+fn the_hub_wakes_by_itself_to_remove_a_copy_when_its_delay_is_over() {
+    run_scenario(DeletionPolicy::Delete, |fleet| {
+        fleet.edit_spec("shop", |spec| spec.placement = from_json(json!({"clusters": ["b"]})));
+        fleet.tell_checker_what_user_wants();
+        fleet.settle_fully();
+        assert_eq!(fleet.shared_host_in("shop"), "192.0.2.2");
+        for (seconds, is_removed) in [(20, false), (15, true)] {
+            fleet.wait_seconds(seconds);
+            fleet.settle();
+            assert_eq!(fleet.members[0].cluster.children.borrow().is_empty(), is_removed);
+        }
+    });
 }
 
 #[test]
