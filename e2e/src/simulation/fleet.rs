@@ -341,7 +341,6 @@ fn agent_info(cluster: &SimulatedCluster) -> AgentInfo {
     let allowed_kinds: AllowedKinds = "default,Widget.example.com".parse().expect("these are valid kinds");
     let mut capabilities = allowed_kinds.capabilities(|kind| KINDS.contains(&kind));
     capabilities.extend(cluster.prometheus.borrow().is_some().then(|| capability::PROMETHEUS.into()));
-    capabilities.push(capability::ENTRY_ADDRESSES.into());
     AgentInfo {
         version: "simulated".into(),
         by_former_address: false,

@@ -116,23 +116,7 @@ impl InvariantChecker {
             let (cluster, reason) = (&row.name, &row.reason);
             let Some(share) = shares.get(cluster) else {
                 // A quota keeps this cluster out. It may do so only once each cluster that goes has its replacement.
-                let staying = |status| {
-                    let leaving = leaving_in(status);
-                    shares_in(status).into_keys().filter(|cluster| !leaving.contains(cluster)).count()
-                };
-                // Exception: a copy that waits for approval is not going yet, and still counts against the quota.
-                let held = leaving_where(next, |waiting_for| waiting_for == WaitingFor::Approval).len();
-                // Exception: a new quota admits what the app then runs, and a cluster that is no longer a member is not that.
-                let is_new_quota = previous.decision.as_ref().is_none_or(|decision| decision.quota.is_none());
-                let leaving = leaving_in(next);
-                let is_lost =
-                    |cluster: &&ClusterName| !shares.contains_key(cluster) && !leaving.contains(cluster);
-                let lost =
-                    if is_new_quota { shares_in(previous).into_keys().filter(is_lost).count() } else { 0 };
-                assert!(
-                    staying(next) + held + lost >= staying(previous),
-                    "a move of {app} to {cluster} is held: {reason}"
-                );
+                assert!(!lacks_replacement(previous, next), "a move of {app} to {cluster} is held: {reason}");
                 continue;
             };
             assert!(
@@ -148,6 +132,25 @@ impl InvariantChecker {
             );
         }
     }
+}
+
+/// Returns whether a copy has begun to leave, or is gone, with no other in its place.
+fn lacks_replacement(previous: &WebAppStatus, next: &WebAppStatus) -> bool {
+    let staying = |status| {
+        let leaving = leaving_in(status);
+        shares_in(status).into_keys().filter(|cluster| !leaving.contains(cluster)).count()
+    };
+    let (shares, leaving) = (shares_in(next), leaving_in(next));
+    let is_unplaced = |cluster: &&ClusterName| !shares.contains_key(cluster) && !leaving.contains(cluster);
+    // Exception: a copy that waits for approval is not going yet, and still counts against the quota.
+    let held = leaving_where(next, |waiting_for| waiting_for == WaitingFor::Approval).len();
+    // Exception: each named cluster that cannot take the app keeps an old copy running, which counts too.
+    let kept =
+        next.clusters.iter().filter(|row| is_unplaced(&&row.name) && !is_held_back(&row.reason)).count();
+    // Exception: a new quota admits what the app then runs, which is nothing on a cluster that is no longer a member.
+    let is_new_quota = previous.decision.as_ref().is_none_or(|decision| decision.quota.is_none());
+    let lost = if is_new_quota { shares_in(previous).into_keys().filter(is_unplaced).count() } else { 0 };
+    staying(next) + held + kept + lost < staying(previous)
 }
 
 /// Checks that only the app's own spec, or a staged Secret, makes a revision.
