@@ -133,7 +133,7 @@ fn an_http_route_is_created_once_its_crd_is_installed_without_an_agent_restart()
     fleet.wait_for_cluster_states("shop", &["c Failed KindMissing"])?;
     fleet.deploy("other", spec())?;
 
-    c.install_http_route_crd()?;
+    c.install_gateway_api_crd("HTTPRoute")?;
     fleet.wait_until_ready("shop")?;
     let route_path = c.http_route_path("shop");
     c.cluster.delete(&route_path)?;

@@ -23,6 +23,7 @@ mod cron_jobs;
 mod dashboard;
 mod deletion;
 mod demo;
+mod dns;
 mod dns_commands;
 mod drift_repair;
 mod duplicate_agents;

@@ -157,7 +157,7 @@ fn one_failed_pull_and_evictions_are_tolerated_but_repeated_restarts_fail_a_rele
 fn a_rejected_route_and_an_autoscaler_that_cannot_scale_are_reported() -> Result<()> {
     let fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
     let b = fleet.join("b")?;
-    b.install_http_route_crd()?;
+    b.install_gateway_api_crd("HTTPRoute")?;
     let route = |gateway: &str| json!({"enabled": true, "parentRefs": [{"name": gateway}]});
     let autoscaling = json!({"enabled": true, "maxReplicas": 3});
     fleet.deploy("shop", spec().set("httpRoute", route("edge")).set("autoscaling", autoscaling))?;

@@ -182,27 +182,30 @@ impl TestMember {
         Ok(())
     }
 
-    /// Installs an HTTPRoute CRD that accepts any fields.
-    pub fn install_http_route_crd(&self) -> Result<()> {
+    /// Installs a CRD of the Gateway API that accepts any fields, unless another test has done so.
+    pub fn install_gateway_api_crd(&self, kind: &str) -> Result<()> {
+        let plural = format!("{}s", kind.to_lowercase());
         let schema =
             json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let crd = json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
             "metadata": {
-                "name": "httproutes.gateway.networking.k8s.io",
+                "name": format!("{plural}.gateway.networking.k8s.io"),
                 "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
             },
             "spec": {
                 "group": "gateway.networking.k8s.io",
                 "scope": "Namespaced",
-                "names": {"kind": "HTTPRoute", "plural": "httproutes"},
+                "names": {"kind": kind, "plural": plural},
                 "versions": [
                     {"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}},
                 ],
             },
         });
-        self.cluster.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd)?;
-        wait_until_true("HTTPRoutes to be served", || {
-            Ok(self.cluster.request("GET", "/apis/gateway.networking.k8s.io/v1/httproutes", None)?.is_some())
+        self.kubectl_with(&["apply", "--server-side"], &crd)?;
+        let path = format!("/apis/gateway.networking.k8s.io/v1/{plural}");
+        wait_until_true(&format!("{plural} to be served"), || {
+            Ok(self.cluster.request("GET", &path, None)?.is_some())
         })
     }
 
