@@ -408,6 +408,25 @@ spec:
                 items:
                   type: string
                 type: array
+              settledAllocatable:
+                description: The size that weighBy uses. Given only while it differs from allocatable.
+                nullable: true
+                properties:
+                  changesAt:
+                    description: When a change of a fifth or more will be taken over, if it lasts.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  cpu:
+                    description: CPU, as a quantity.
+                    type: string
+                  memory:
+                    description: Memory, as a quantity.
+                    type: string
+                required:
+                - cpu
+                - memory
+                type: object
             type: object
         title: MemberCluster
         type: object
@@ -987,6 +1006,16 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  share:
+                    description: |-
+                      With placement.split, how maxReplicas is divided. Fixed when absent: by the weights. Demand: starting from the
+                      weights, the hub lends unused headroom to the clusters whose autoscaler is at its bound.
+                    enum:
+                    - Fixed
+                    - Demand
+                    - null
+                    nullable: true
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: "needs enabled: true or false"
@@ -3606,6 +3635,16 @@ spec:
                           minimum: 1.0
                           nullable: true
                           type: integer
+                        share:
+                          description: |-
+                            With placement.split, how maxReplicas is divided. Fixed when absent: by the weights. Demand: starting from the
+                            weights, the hub lends unused headroom to the clusters whose autoscaler is at its bound.
+                          enum:
+                          - Fixed
+                          - Demand
+                          - null
+                          nullable: true
+                          type: string
                       type: object
                     clusters:
                       description: The clusters that it applies to, by name.
@@ -5075,6 +5114,8 @@ spec:
                   x-kubernetes-validations:
                   - message: give exactly one of clusters and selector
                     rule: has(self.clusters) != has(self.selector)
+                  - message: an override cannot set autoscaling.share; set it in spec.autoscaling
+                    rule: "!self.?autoscaling.share.hasValue()"
                 maxItems: 256
                 nullable: true
                 type: array
@@ -5151,8 +5192,8 @@ spec:
                           rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
                       failback:
                         description: |-
-                          Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
-                          the cluster's connection has been stable.
+                          Manual: the app stays where it went until `flotilla rebalance`. Automatic moves it back once the cluster's
+                          connection has been stable. When absent: Manual, or Automatic with prefer.
                         enum:
                         - Manual
                         - Automatic
@@ -5194,6 +5235,89 @@ spec:
                       data does not move with it.
                     nullable: true
                     type: boolean
+                  prefer:
+                    description: |-
+                      Tiers of clusters, best first. A cluster is in the first that matches it, and the rest go last. A later tier takes
+                      only what the earlier ones cannot, and gives it back unless failover.failback is Manual.
+                    items:
+                      properties:
+                        clusters:
+                          description: The clusters of this tier, by name.
+                          items:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                          maxItems: 5000
+                          minItems: 1
+                          nullable: true
+                          type: array
+                        selector:
+                          description: The clusters of this tier, by label.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: Requirements that its labels must all meet.
+                              items:
+                                properties:
+                                  key:
+                                    description: The label's key.
+                                    maxLength: 317
+                                    pattern: >-
+                                      ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                    type: string
+                                  operator:
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: The values for In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                      type: string
+                                    maxItems: 5000
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                                x-kubernetes-validations:
+                                - message: In and NotIn need values; Exists and DoesNotExist take none
+                                  rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                              maxItems: 32
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                type: string
+                              description: Labels that it must have, with these values.
+                              maxProperties: 32
+                              type: object
+                              x-kubernetes-validations:
+                              - message: keys must be label keys, such as env or example.com/tier
+                                rule: >-
+                                  self.all(k,
+                                  k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          type: object
+                          x-kubernetes-map-type: atomic
+                          x-kubernetes-validations:
+                          - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                            rule: >-
+                              size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                              > 0
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give exactly one of clusters and selector
+                        rule: has(self.clusters) != has(self.selector)
+                    maxItems: 8
+                    minItems: 1
+                    nullable: true
+                    type: array
                   selector:
                     description: Every cluster that has joined and whose MemberCluster has these labels.
                     nullable: true
@@ -5260,7 +5384,7 @@ spec:
                       spillAfter:
                         description: >-
                           Replicas that a cluster cannot schedule for this long move to the others. Off
-                          when absent.
+                          when absent, or 2m with prefer.
                         maxLength: 24
                         nullable: true
                         type: string
@@ -5275,6 +5399,16 @@ spec:
                         maximum: 2147483647.0
                         minimum: 0.0
                         type: integer
+                      weighBy:
+                        description: |-
+                          Weigh each cluster by what its nodes offer to pods, in place of weights. A change of size counts once it has been
+                          at least a fifth for 10 minutes.
+                        enum:
+                        - AllocatableCPU
+                        - AllocatableMemory
+                        - null
+                        nullable: true
+                        type: string
                       weights:
                         description: A cluster has the first weight that matches it, or else 1.
                         items:
@@ -5366,6 +5500,9 @@ spec:
                     required:
                     - totalReplicas
                     type: object
+                    x-kubernetes-validations:
+                    - message: give either weights or weighBy
+                      rule: "!self.?weighBy.hasValue() || !has(self.weights)"
                   spreadBy:
                     description: |-
                       Label keys. The picked clusters are spread evenly over the first key's values, and within each over
@@ -5427,6 +5564,10 @@ spec:
                   rule: "!has(self.spreadBy) || has(self.count)"
                 - message: failover needs count or split; without them the app has nowhere else to go
                   rule: "!has(self.failover) || has(self.count) || has(self.split)"
+                - message: >-
+                    prefer needs count or split; without them the app is on every matching cluster
+                    already
+                  rule: "!self.?prefer.hasValue() || has(self.count) || has(self.split)"
               podAnnotations:
                 additionalProperties:
                   type: string
@@ -6786,6 +6927,8 @@ spec:
                 with placement.split, an override cannot set replicas, or switch or bound
                 autoscaling; use weights
               rule: "!self.?placement.split.hasValue() || !has(self.overrides) || self.overrides.all(o, !has(o.replicas) && (!has(o.autoscaling) || !(has(o.autoscaling.enabled) || has(o.autoscaling.minReplicas) || has(o.autoscaling.maxReplicas))))"
+            - message: "autoscaling.share: Demand needs placement.split; without it each cluster has maxReplicas to itself"
+              rule: "!self.?autoscaling.share.hasValue() || self.autoscaling.share != 'Demand' || self.?placement.split.hasValue()"
           status:
             default:
               observedGeneration: -1
@@ -6985,6 +7128,9 @@ spec:
                       format: int64
                       nullable: true
                       type: integer
+                    scalingLimited:
+                      description: Its autoscaler wants more replicas than its upper bound allows.
+                      type: boolean
                     state:
                       description: How the app is doing there.
                       enum:
@@ -7595,7 +7741,7 @@ spec:
             size(self.metadata.name) <= 63 &&
             self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
         - message: spec.dependsOn cannot name the app itself
-          rule: "!has(self.spec.dependsOn) || self.spec.dependsOn.all(other, other.name != self.metadata.name)"
+          rule: "!self.?spec.dependsOn.hasValue() || self.spec.dependsOn.all(other, other.name != self.metadata.name)"
     served: true
     storage: true
     subresources:
@@ -7702,8 +7848,8 @@ spec:
                               rule: self != '' && self.matches('^([0-9]{1,4}h)?([0-9]{1,6}m)?([0-9]{1,7}s)?$')
                           failback:
                             description: |-
-                              Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
-                              the cluster's connection has been stable.
+                              Manual: the app stays where it went until `flotilla rebalance`. Automatic moves it back once the cluster's
+                              connection has been stable. When absent: Manual, or Automatic with prefer.
                             enum:
                             - Manual
                             - Automatic
@@ -7746,6 +7892,89 @@ spec:
                           data does not move with it.
                         nullable: true
                         type: boolean
+                      prefer:
+                        description: |-
+                          Tiers of clusters, best first. A cluster is in the first that matches it, and the rest go last. A later tier takes
+                          only what the earlier ones cannot, and gives it back unless failover.failback is Manual.
+                        items:
+                          properties:
+                            clusters:
+                              description: The clusters of this tier, by name.
+                              items:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                              maxItems: 5000
+                              minItems: 1
+                              nullable: true
+                              type: array
+                            selector:
+                              description: The clusters of this tier, by label.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: Requirements that its labels must all meet.
+                                  items:
+                                    properties:
+                                      key:
+                                        description: The label's key.
+                                        maxLength: 317
+                                        pattern: >-
+                                          ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                        type: string
+                                      operator:
+                                        description: In, NotIn, Exists or DoesNotExist.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: The values for In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                          type: string
+                                        maxItems: 5000
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (size(self.?values.orValue([])) > 0)
+                                  maxItems: 32
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                                    type: string
+                                  description: Labels that it must have, with these values.
+                                  maxProperties: 32
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: keys must be label keys, such as env or example.com/tier
+                                    rule: >-
+                                      self.all(k,
+                                      k.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-validations:
+                              - message: "needs matchLabels or matchExpressions; for every cluster, give all: true instead"
+                                rule: >-
+                                  size(self.?matchLabels.orValue({})) + size(self.?matchExpressions.orValue([]))
+                                  > 0
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give exactly one of clusters and selector
+                            rule: has(self.clusters) != has(self.selector)
+                        maxItems: 8
+                        minItems: 1
+                        nullable: true
+                        type: array
                       selector:
                         description: Every cluster that has joined and whose MemberCluster has these labels.
                         nullable: true
@@ -7812,7 +8041,7 @@ spec:
                           spillAfter:
                             description: >-
                               Replicas that a cluster cannot schedule for this long move to the others. Off
-                              when absent.
+                              when absent, or 2m with prefer.
                             maxLength: 24
                             nullable: true
                             type: string
@@ -7827,6 +8056,16 @@ spec:
                             maximum: 2147483647.0
                             minimum: 0.0
                             type: integer
+                          weighBy:
+                            description: |-
+                              Weigh each cluster by what its nodes offer to pods, in place of weights. A change of size counts once it has been
+                              at least a fifth for 10 minutes.
+                            enum:
+                            - AllocatableCPU
+                            - AllocatableMemory
+                            - null
+                            nullable: true
+                            type: string
                           weights:
                             description: A cluster has the first weight that matches it, or else 1.
                             items:
@@ -7918,6 +8157,9 @@ spec:
                         required:
                         - totalReplicas
                         type: object
+                        x-kubernetes-validations:
+                        - message: give either weights or weighBy
+                          rule: "!self.?weighBy.hasValue() || !has(self.weights)"
                       spreadBy:
                         description: |-
                           Label keys. The picked clusters are spread evenly over the first key's values, and within each over

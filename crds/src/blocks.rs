@@ -209,10 +209,20 @@ pub struct Autoscaling {
     /// The most replicas. Required when enabled.
     #[schemars(range(min = 1, max = i32::MAX))]
     pub max_replicas: Option<i32>,
+    /// With placement.split, how maxReplicas is divided. Fixed when absent: by the weights. Demand: starting from the
+    /// weights, the hub lends unused headroom to the clusters whose autoscaler is at its bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub share: Option<AutoscalingShare>,
     /// As in a HorizontalPodAutoscaler. When absent: 80% of the CPU request.
     pub metrics: Option<Vec<MetricSpec>>,
     /// As in a HorizontalPodAutoscaler.
     pub behavior: Option<HorizontalPodAutoscalerBehavior>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AutoscalingShare {
+    Fixed,
+    Demand,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

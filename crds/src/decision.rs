@@ -149,6 +149,46 @@ pub struct PlacementMemory {
     /// The spec, or a revision that a cluster runs, has a PersistentVolumeClaim or a StatefulSet.
     #[serde(skip_serializing_if = "is_default")]
     pub has_data: bool,
+    /// With `prefer`, the clusters that have been full, away or closed while a later tier was in use.
+    #[serde(skip_serializing_if = "is_default")]
+    pub passed_over: BTreeSet<ClusterName>,
+    /// With `prefer`, the full clusters that are to be tried again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: BTreeMap<ClusterName, Retry>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lending: LendingMemory,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    /// How many tries have been started.
+    pub tries: u32,
+    /// When the next starts. `None` while one is under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub at: Option<Timestamp>,
+}
+
+/// With `share: Demand`, the changes of the autoscalers' upper bounds that are under way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LendingMemory {
+    /// The clusters that have not confirmed a lower bound.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lowering: BTreeMap<ClusterName, Lowering>,
+    /// The bound that each of these clusters is to get, once the lenders have confirmed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub promised: BTreeMap<ClusterName, i32>,
+    /// Since when a borrower has had headroom that it could give back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub idle_since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lowering {
+    /// The highest bound that may still be in force on the cluster.
+    pub from: i32,
+    pub since: Timestamp,
 }
 
 /// The recent removals that count against `maxRemovals`.

@@ -86,8 +86,7 @@ pub fn definitions() -> [CustomResourceDefinition; 2] {
                        because it names a Service";
         require_name(root, "^[a-z]([-a-z0-9]*[a-z0-9])?$", requirement);
         adapt_kubernetes_schemas(root, "");
-        let rule =
-            "!has(self.spec.dependsOn) || self.spec.dependsOn.all(other, other.name != self.metadata.name)";
+        let rule = "!self.?spec.dependsOn.hasValue() || self.spec.dependsOn.all(other, other.name != self.metadata.name)";
         add_rule(root, rule, "spec.dependsOn cannot name the app itself");
         // With no status at all, kstatus tools would read a new WebApp as done.
         set_default(root, "status", json!({"observedGeneration": -1}));

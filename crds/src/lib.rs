@@ -54,11 +54,11 @@ pub use hook::{HookRow, HookState, HookTime, Hooks};
 pub use int_or_percent::IntOrPercent;
 pub use member_cluster::{
     Allocatable, Identity, MemberCluster, MemberClusterSpec, MemberClusterStatus, Namespaces, Orphan,
-    Scheduling,
+    Scheduling, SettledAllocatable,
 };
 pub use overrides::{Override, Unset};
 pub use patch::ChildPatch;
-pub use placement::{Failback, Failover, Placement, Split, Weight};
+pub use placement::{Failback, Failover, Placement, Split, Tier, WeighBy, Weight};
 pub use port::{Port, Protocol};
 pub use process::{CronJob, Hook, Per, Worker};
 pub use quota::{Quantity, Quota, QuotaResource, QuotaRow, Usage};

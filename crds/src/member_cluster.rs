@@ -199,6 +199,10 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocatable: Option<Allocatable>,
 
+    /// The size that weighBy uses. Given only while it differs from allocatable.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settled_allocatable: Option<SettledAllocatable>,
+
     /// How many apps the agent runs, orphans included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub apps: Option<i64>,
@@ -218,6 +222,18 @@ pub struct Allocatable {
     pub cpu: String,
     /// Memory, as a quantity.
     pub memory: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SettledAllocatable {
+    /// CPU, as a quantity.
+    pub cpu: String,
+    /// Memory, as a quantity.
+    pub memory: String,
+    /// When a change of a fifth or more will be taken over, if it lasts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -17,6 +17,9 @@ use crate::{
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "has(self.clusters) != has(self.selector)",
     "message": "give exactly one of clusters and selector"
+}, {
+    "rule": "!self.?autoscaling.share.hasValue()",
+    "message": "an override cannot set autoscaling.share; set it in spec.autoscaling"
 }]))]
 pub struct Override {
     /// The clusters that it applies to, by name.

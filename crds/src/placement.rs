@@ -23,6 +23,10 @@ use crate::{
     {
         "rule": "!has(self.failover) || has(self.count) || has(self.split)",
         "message": "failover needs count or split; without them the app has nowhere else to go"
+    },
+    {
+        "rule": "!self.?prefer.hasValue() || has(self.count) || has(self.split)",
+        "message": "prefer needs count or split; without them the app is on every matching cluster already"
     }
 ]))]
 pub struct Placement {
@@ -53,6 +57,12 @@ pub struct Placement {
     #[schemars(length(min = 1, max = 4), inner(length(max = 317), regex(pattern = patterns::LABEL_KEY)))]
     pub spread_by: Option<Vec<String>>,
 
+    /// Tiers of clusters, best first. A cluster is in the first that matches it, and the rest go last. A later tier takes
+    /// only what the earlier ones cannot, and gives it back unless failover.failback is Manual.
+    #[schemars(length(min = 1, max = 8))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefer: Option<Vec<Tier>>,
+
     /// The clusters' taints that the app tolerates.
     #[schemars(length(max = 32))]
     pub tolerations: Option<Vec<Toleration>>,
@@ -76,8 +86,41 @@ pub struct Placement {
     pub max_unreachable: Option<IntOrPercent>,
 }
 
+impl Placement {
+    /// Returns the index of a cluster's tier in `prefer`, or the number of tiers if it is in none.
+    pub fn tier_of(&self, cluster: &ClusterName, labels: &StringMap) -> usize {
+        let tiers = self.prefer.as_deref().unwrap_or_default();
+        let matches = |tier: &Tier| selects_cluster(&tier.clusters, &tier.selector, cluster, labels);
+        tiers.iter().position(matches).unwrap_or(tiers.len())
+    }
+
+    /// Returns whether the app moves back by itself, to a cluster that it failed over from or to an earlier tier.
+    pub fn fails_back(&self) -> bool {
+        let failback = self.failover.as_ref().and_then(|failover| failover.failback);
+        failback.map_or(self.prefer.is_some(), |failback| failback == Failback::Automatic)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.clusters) != has(self.selector)",
+    "message": "give exactly one of clusters and selector"
+}]))]
+pub struct Tier {
+    /// The clusters of this tier, by name.
+    #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
+    pub clusters: Option<Vec<ClusterName>>,
+    /// The clusters of this tier, by label.
+    pub selector: Option<Selector>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!self.?weighBy.hasValue() || !has(self.weights)",
+    "message": "give either weights or weighBy"
+}]))]
 pub struct Split {
     /// The replicas on all clusters together. While autoscaling is enabled, its bounds are divided instead.
     #[schemars(range(min = 0, max = i32::MAX))]
@@ -87,8 +130,20 @@ pub struct Split {
     #[schemars(length(max = 64))]
     pub weights: Option<Vec<Weight>>,
 
-    /// Replicas that a cluster cannot schedule for this long move to the others. Off when absent.
+    /// Weigh each cluster by what its nodes offer to pods, in place of weights. A change of size counts once it has been
+    /// at least a fifth for 10 minutes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weigh_by: Option<WeighBy>,
+
+    /// Replicas that a cluster cannot schedule for this long move to the others. Off when absent, or 2m with prefer.
     pub spill_after: Option<HumanDuration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum WeighBy {
+    #[serde(rename = "AllocatableCPU")]
+    AllocatableCpu,
+    AllocatableMemory,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -120,8 +175,8 @@ impl Split {
 pub struct Failover {
     /// How long a cluster must have been Unreachable.
     pub after: HumanDuration,
-    /// Manual when absent: the app stays where it went until `flotilla rebalance`. Automatic moves it back once
-    /// the cluster's connection has been stable.
+    /// Manual: the app stays where it went until `flotilla rebalance`. Automatic moves it back once the cluster's
+    /// connection has been stable. When absent: Manual, or Automatic with prefer.
     pub failback: Option<Failback>,
 }
 

@@ -45,8 +45,16 @@ fn with_implied_keywords(schema: &Value) -> Value {
     schema
 }
 
-/// Adds each incompatible change to `breaks`. A new CEL rule counts as one even if it concerns only new
-/// fields, since its text does not show that.
+/// Returns whether a rule has the form `!self.?PATH.hasValue() || ...`, for a field that the old schema lacks.
+fn concerns_only_a_new_field(rule: &Value, old: &Value) -> bool {
+    let guard = rule.as_str().and_then(|rule| rule.strip_prefix("!self.?")?.split_once(".hasValue()"));
+    guard.is_some_and(|(path, rest)| {
+        let is_guarded = rest.is_empty() || (rest.starts_with(" || ") && !rest.contains(" ? "));
+        is_guarded && path.split('.').fold(old, |schema, name| &schema["properties"][name]).is_null()
+    })
+}
+
+/// Adds each incompatible change to `breaks`.
 fn find_breaks(path: &str, old: &Value, new: &Value, breaks: &mut Vec<String>) {
     if new.is_null() {
         return breaks.push(format!("{path} is gone"));
@@ -64,7 +72,8 @@ fn find_breaks(path: &str, old: &Value, new: &Value, breaks: &mut Vec<String>) {
     let requires_more = items(&new["required"]).iter().any(|field| !items(&old["required"]).contains(field));
     let drops_a_choice = items(&old["enum"]).iter().any(|choice| !items(&new["enum"]).contains(choice));
     let narrows_enum = new["enum"].is_array() && (old["enum"].is_null() || drops_a_choice);
-    let adds_a_rule = rules(new).iter().any(|rule| !rules(old).contains(rule));
+    let adds_a_rule =
+        rules(new).iter().any(|rule| !rules(old).contains(rule) && !concerns_only_a_new_field(rule, old));
     let changed = IMMUTABLE_KEYWORDS
         .into_iter()
         .filter(|key| old[key] != new[key])
@@ -117,6 +126,8 @@ fn each_kind_of_break_is_reported_and_a_looser_schema_is_not() {
         (json!({"enum": ["x"]}), json!([]), true),
         (json!({"maxLength": 4}), json!([]), true),
         (json!({"x-kubernetes-validations": [{"rule": "false"}]}), json!([]), true),
+        (json!({"x-kubernetes-validations": [{"rule": "!self.?new.hasValue() || false"}]}), json!([]), false),
+        (json!({"x-kubernetes-validations": [{"rule": "!self.?new.hasValue() && false"}]}), json!([]), true),
         (json!({}), json!(["a"]), true),
         (Value::Null, json!([]), true),
     ] {

@@ -59,6 +59,10 @@ pub const FINALIZER: &str = "flotilla.dev/children";
             "(!has(o.autoscaling) || !(has(o.autoscaling.enabled) || has(o.autoscaling.minReplicas) || has(o.autoscaling.maxReplicas))))"
         ),
         "message": "with placement.split, an override cannot set replicas, or switch or bound autoscaling; use weights"
+    },
+    {
+        "rule": "!self.?autoscaling.share.hasValue() || self.autoscaling.share != 'Demand' || self.?placement.split.hasValue()",
+        "message": "autoscaling.share: Demand needs placement.split; without it each cluster has maxReplicas to itself"
     }
 ]))]
 pub struct WebAppSpec {

@@ -161,6 +161,9 @@ pub struct ClusterRow {
     pub replicas: i32,
     /// How many are known to be ready.
     pub ready_replicas: i32,
+    /// Its autoscaler wants more replicas than its upper bound allows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub scaling_limited: bool,
     /// Why it is not Ready, or what is wrong although it is Ready, in one word.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -282,6 +285,7 @@ impl WebAppStatus {
             revision: None,
             replicas: 0,
             ready_replicas: 0,
+            scaling_limited: false,
             reason: String::new(),
             message: String::new(),
             addresses: Vec::new(),

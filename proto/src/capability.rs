@@ -22,6 +22,9 @@ pub const PROMETHEUS: &str = "prometheus";
 /// The agent reads Gateways, and says at which of its addresses users reach an app.
 pub const ENTRY_ADDRESSES: &str = "entry-addresses";
 
+/// The agent reports the bound and the demand of an app's HorizontalPodAutoscaler.
+pub const AUTOSCALER_STATUS: &str = "autoscaler-status";
+
 /// The agent answers a Summons. The next three say what its member allows, by `--allow-access`.
 pub const ACCESS: &str = "access";
 /// This covers pods and Events too.

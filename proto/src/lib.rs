@@ -41,7 +41,8 @@ pub use id::{AppId, ClusterName, FleetId};
 pub use instruction::{Action, Born, Instruction, Intent, Slot};
 pub use number::Number;
 pub use report::{
-    AgentReason, Cause, CopyDetails, Health, Heartbeat, MemberFacts, Phase, Refusal, Report, truncate_message,
+    AgentReason, AutoscalerStatus, Cause, CopyDetails, Health, Heartbeat, MemberFacts, Phase, Refusal,
+    Report, truncate_message,
 };
 pub use stamp::{RunId, Stamp, StampHistory};
 pub use task_report::{CheckReport, HookPhase, HookReport, Sample};

@@ -28,12 +28,32 @@ pub struct Health {
     pub awaits_gateway: bool,
     /// The replica count that an autoscaler has chosen, if one owns it.
     pub scaled_to: Option<u32>,
+    /// The HorizontalPodAutoscaler of the child set's main Deployment. Older agents do not report it.
+    pub autoscaler: Option<AutoscalerStatus>,
     /// The addresses of the app's load balancers, its Ingress and its Gateways.
     pub addresses: Vec<String>,
     /// When the hold ends, if the app is on hold, whether the hold was set on the hub or on the member.
     pub held_until: Option<jiff::Timestamp>,
     /// `None` if there are none, as for most apps.
     pub details: Option<Box<CopyDetails>>,
+}
+
+/// A HorizontalPodAutoscaler, as the member's API server has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AutoscalerStatus {
+    /// Its `spec.maxReplicas`.
+    pub max_replicas: u32,
+    /// Its `status.desiredReplicas`.
+    pub desired_replicas: u32,
+    /// When it last ran, it wanted more replicas than its upper bound or its scale-up rate allowed.
+    pub wants_more: bool,
+}
+
+impl AutoscalerStatus {
+    /// Returns whether it is held back by the upper bound that it has now.
+    pub fn is_at_bound(self) -> bool {
+        self.wants_more && self.desired_replicas >= self.max_replicas
+    }
 }
 
 /// What there is to say about a copy's cron jobs, `objects`, tasks and addresses.

@@ -37,6 +37,7 @@ impl AppState {
             contents: self.contents.clone(),
             awaits_gateway: self.current_problems().any(|problem| *problem == ChildProblem::AwaitingGateway),
             scaled_to,
+            autoscaler: None,
             addresses,
             held_until: self.held_until,
         }

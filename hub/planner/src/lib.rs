@@ -51,9 +51,9 @@ pub use decision::ReconcileCache;
 pub use deletion::finalize_before_caches_sync;
 pub use dns::{DNS_SYNC_INTERVAL, warn_of_short_drain_delay};
 pub use model::{
-    AppCopies, AppCopy, AppPlan, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret,
-    DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability, FleetState,
-    HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead,
+    AppCopies, AppCopy, AppPlan, ClusterSize, ConnectionHistory, ConnectionState, DeferrableWrite,
+    DeliverableSecret, DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability,
+    FleetState, HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead,
     ObservedEndpoint, Policy, QuotaClaim, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate,
     Tombstone, UnreachableCause,
 };

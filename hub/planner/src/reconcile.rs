@@ -71,7 +71,7 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
 
     // 5. Add the instructions, and say what should cause the next reconcile.
     delivery::add_instructions(sync_states, can_send_more, &mut plan);
-    delivery::mark_cron_job_moves(&next, &mut plan);
+    delivery::mark_same_pods(&next, &mut plan);
     next.add_triggers(&mut plan);
     sweep.add_with_progress(input.tombstone, &mut plan);
 

@@ -20,7 +20,7 @@ pub struct CommittedPlan<'a, Io> {
 #[must_use]
 pub struct CommittedInstructions {
     instructions: Vec<(ClusterName, Instruction)>,
-    pub(crate) cron_job_moves: BTreeSet<ClusterName>,
+    pub(crate) same_pods: BTreeSet<ClusterName>,
 }
 
 /// The writes that no instruction depends on.
@@ -42,10 +42,7 @@ pub async fn write_required<Io: HubIo>(
         writer.write_required(write).await?;
     }
     Ok(CommittedPlan {
-        instructions: CommittedInstructions {
-            instructions: plan.instructions,
-            cron_job_moves: plan.cron_job_moves,
-        },
+        instructions: CommittedInstructions { instructions: plan.instructions, same_pods: plan.same_pods },
         remaining_writes: RemainingWrites {
             writer,
             events: plan.events,
@@ -69,7 +66,7 @@ impl<Io: HubIo> RemainingWrites<'_, Io> {
 impl CommittedInstructions {
     #[deprecated = "only for the released `World::send`, whose caller makes the writes; use `write_required`"]
     pub(crate) fn unchecked(cluster: ClusterName, instruction: Instruction) -> Self {
-        Self { instructions: vec![(cluster, instruction)], cron_job_moves: BTreeSet::new() }
+        Self { instructions: vec![(cluster, instruction)], same_pods: BTreeSet::new() }
     }
 }
 

@@ -17,17 +17,17 @@ impl LeaderState {
     /// A cluster that is back counts as disconnected until it has listed its slots.
     /// Either event has already queued the app for another reconcile.
     pub fn deliver(&mut self, mut instructions: CommittedInstructions) {
-        let cron_job_moves = std::mem::take(&mut instructions.cron_job_moves);
+        let same_pods = std::mem::take(&mut instructions.same_pods);
         for (cluster, instruction) in instructions {
             let stream = self.connections.stream_of_mut(&cluster);
             let Some(stream) = stream.filter(|stream| stream.has_listed_slots()) else { continue };
             stream.apps.insert(instruction.app.clone());
             let entry = self.apps.entry(instruction.app.clone()).or_default();
-            let is_cron_job_move = cron_job_moves.contains(&cluster);
+            let keeps_pods = same_pods.contains(&cluster);
             let copy = Arc::make_mut(&mut entry.copies).entry(cluster).or_default();
             if copy.record_sent(&instruction) {
-                if is_cron_job_move {
-                    copy.record_cron_job_move();
+                if keeps_pods {
+                    copy.record_same_pods();
                 }
                 stream.push_outgoing(instruction);
             }

@@ -32,6 +32,10 @@ impl LeaderState {
         let (entry, member_state) = (self.members.get(cluster)?, self.fleet.get(cluster)?);
         let (status, event) = self.next_member_status(cluster, entry, member_state, now);
         let until_state_changes = self.time_until_state_changes(cluster, member_state, now);
+        let changes_at = status.settled_allocatable.as_ref().and_then(|size| size.changes_at.as_ref());
+        let until_size_changes = changes_at
+            .and_then(|time| Duration::try_from(time.0.duration_since(now.wall)).ok())
+            .filter(|wait| !wait.is_zero());
 
         let entry = self.members.get_mut(cluster)?;
         let previous = entry.member.status.as_ref().ok();
@@ -49,7 +53,10 @@ impl LeaderState {
             member: entry.member.clone(),
             status: (has_changed && until_write_turn.is_none()).then_some(status),
             event,
-            requeue_after: [until_state_changes, until_write_turn].into_iter().flatten().min(),
+            requeue_after: [until_state_changes, until_size_changes, until_write_turn]
+                .into_iter()
+                .flatten()
+                .min(),
         })
     }
 

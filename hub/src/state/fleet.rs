@@ -105,6 +105,7 @@ impl LeaderState {
             previous.labels != current.labels
                 || previous.join_state != current.join_state
                 || previous.spec != current.spec
+                || previous.size != current.size
         });
         let change = MemberChange {
             cluster,

@@ -10,9 +10,9 @@ use super::{
     wire,
 };
 use crate::{
-    Action, AgentReason, AppId, Born, Cause, ChildSet, Contents, CopyDetails, Digest, Health, Heartbeat,
-    Instruction, Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, TaskSet,
-    TaskSetId, tenancy, truncate_message,
+    Action, AgentReason, AppId, AutoscalerStatus, Born, Cause, ChildSet, Contents, CopyDetails, Digest,
+    Health, Heartbeat, Instruction, Intent, Malformed, MemberFacts, Phase, Refusal, Report, RunId, Slot,
+    Stamp, TaskSet, TaskSetId, tenancy, truncate_message,
 };
 
 /// The largest message that either side accepts: one child set, its tasks and their envelope.
@@ -213,6 +213,13 @@ impl From<Health> for wire::Health {
             contents: health.contents.as_deref().map(Into::into),
             ready_replicas: health.ready_replicas,
             scaled_to: health.scaled_to,
+            autoscaler: health.autoscaler.map(
+                |AutoscalerStatus { max_replicas, desired_replicas, wants_more }| wire::AutoscalerStatus {
+                    max_replicas,
+                    desired_replicas,
+                    wants_more,
+                },
+            ),
             addresses: addresses_within_limits(health.addresses),
             held_until: health.held_until.map(Timestamp::as_second),
             cause: health.cause.map(Into::into),
@@ -242,6 +249,13 @@ impl From<wire::Health> for Health {
             contents: health.contents.and_then(checked_contents),
             held_until: health.held_until.map(timestamp),
             scaled_to: health.scaled_to,
+            autoscaler: health.autoscaler.map(
+                |wire::AutoscalerStatus { max_replicas, desired_replicas, wants_more }| AutoscalerStatus {
+                    max_replicas,
+                    desired_replicas,
+                    wants_more,
+                },
+            ),
             addresses: addresses_within_limits(health.addresses),
             ready_replicas: health.ready_replicas,
             cause: health.cause.map(Into::into),
@@ -399,6 +413,7 @@ mod tests {
                 })),
                 ready_replicas: 2,
                 scaled_to: Some(3),
+                autoscaler: Some(AutoscalerStatus { max_replicas: 4, desired_replicas: 3, wants_more: true }),
                 addresses: vec!["192.0.2.1".into()],
                 cause: Some(cause.clone()),
             },

@@ -110,14 +110,23 @@ impl From<&Member> for MemberState {
             history,
             capabilities,
             orphans_to_delete: condemned,
+            size: None,
         }
     }
 }
 
 impl From<MemberState> for Member {
     fn from(member: MemberState) -> Self {
-        let MemberState { labels, spec, join_state, connection, history, capabilities, orphans_to_delete } =
-            member;
+        let MemberState {
+            labels,
+            spec,
+            join_state,
+            connection,
+            history,
+            capabilities,
+            orphans_to_delete,
+            ..
+        } = member;
         let (link, attendance) = (connection.into(), history.into());
         Self {
             labels,

@@ -11,7 +11,7 @@ use flotilla_proto::ClusterName;
 use super::{context::ValidSpec, next::NextDecision};
 use crate::{
     model::{Assignments, Explanation, QuotaClaim, RemovalState, Share, exceeded},
-    placement::SizeLimit,
+    placement::{self, SizeLimit},
     rollout::QuotaHold,
 };
 
@@ -119,10 +119,11 @@ impl NextDecision<'_> {
         wanted: &BTreeMap<ClusterName, Share>,
         coming: Option<i64>,
     ) -> Usage {
-        let on_cluster = |(cluster, share): (&ClusterName, &Share)| {
-            // A share may be above its wanted size for the length of a move, which does not count.
-            let settled = wanted.get(cluster).unwrap_or(share);
-            let with = |revision| self.revisions.usage(cluster, revision, settled.most_replicas());
+        // A share may be above its wanted size for the length of a move, which does not count.
+        let settled = |cluster: &ClusterName, share: &Share| *wanted.get(cluster).unwrap_or(share);
+        let on_cluster = |cluster: &ClusterName, share: &Share, replicas: i32| {
+            let settled = settled(cluster, share);
+            let with = |revision| self.revisions.usage(cluster, revision, replicas);
             let assigned = Some(share.revision).filter(|&number| number != Share::NO_REVISION);
             // A cluster keeps its size until it has a revision that agrees with the spec about autoscaling.
             let kept = assigned
@@ -141,8 +142,28 @@ impl NextDecision<'_> {
             .shares
             .iter()
             .filter(|(cluster, _)| assignments.removal_state(cluster) == RemovalState::AwaitingReplacement);
-        let shares = counted(assignments).chain(replaced.take(self.placement.selection.excluded.len()));
-        Usage { apps: counted(assignments).next().is_some().into(), ..shares.map(on_cluster).sum() }
+        let replaced = replaced.take(self.placement.selection.excluded.len());
+        let at_most = |(cluster, share)| on_cluster(cluster, share, settled(cluster, share).most_replicas());
+        let of_counted = if self.context.spec.is_ok_and(|valid| placement::shares_by_demand(valid.spec)) {
+            // All the headroom may be lent to the cluster whose pods ask for the most.
+            let minimum = |(cluster, share)| settled(cluster, share).replicas;
+            let headroom =
+                |(cluster, share)| settled(cluster, share).most_replicas() - minimum((cluster, share));
+            let headroom = counted(assignments).map(headroom).fold(0, i32::saturating_add);
+            let with = |entry @ (cluster, share), more: i32| {
+                on_cluster(cluster, share, minimum(entry).saturating_add(more))
+            };
+            let loans =
+                counted(assignments).map(|entry| with(entry, headroom).saturating_sub(with(entry, 0)));
+            counted(assignments).map(|entry| with(entry, 0)).sum::<Usage>()
+                + loans.fold(Usage::default(), Usage::max)
+        } else {
+            counted(assignments).map(at_most).sum()
+        };
+        Usage {
+            apps: counted(assignments).next().is_some().into(),
+            ..of_counted + replaced.map(at_most).sum()
+        }
     }
 
     fn explain(&self, resource: QuotaResource, requested: Usage) -> Explanation {

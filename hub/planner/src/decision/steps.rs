@@ -73,6 +73,8 @@ impl<'a> NextDecision<'a> {
             is_edited,
         );
         context.size_limit = size_limit;
+        context.is_rolling_out =
+            self.previous.staying().any(|(_, share)| Some(share.revision) != self.stable_revision);
         context.in_dns = dns::clusters_in_dns(input, self.context.previous_dns());
         self.placement =
             placement::place(&context, &mut self.assignments, &mut self.decision, &mut self.approvals);

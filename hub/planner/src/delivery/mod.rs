@@ -43,14 +43,14 @@ pub(crate) fn add_instructions(sync_states: SyncStates, can_send_more: bool, pla
     }
 }
 
-/// Finds the instructions that change a copy's singleton cron jobs and nothing else.
-pub(crate) fn mark_cron_job_moves(next: &NextDecision, plan: &mut AppPlan) {
+/// Finds the instructions that change a copy's singleton cron jobs or its autoscaler's upper bound, and nothing else.
+pub(crate) fn mark_same_pods(next: &NextDecision, plan: &mut AppPlan) {
     let has_same_pods = |cluster| {
         let share = next.assignments.shares.get(cluster);
         share.is_some_and(|&share| next.revisions.copy_with_children(cluster, share).is_some())
     };
-    if next.revisions.all().any(|revision| revision.has_singletons) {
+    if next.revisions.all().any(|revision| revision.has_singletons || revision.spec.autoscaling.is_some()) {
         let clusters = plan.instructions.iter().map(|(cluster, _)| cluster);
-        plan.cron_job_moves = clusters.filter(|cluster| has_same_pods(*cluster)).cloned().collect();
+        plan.same_pods = clusters.filter(|cluster| has_same_pods(*cluster)).cloned().collect();
     }
 }

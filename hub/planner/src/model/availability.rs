@@ -19,6 +19,8 @@ pub struct FleetAvailability {
     pub(crate) mostly_connected_since: Option<Timestamp>,
     /// When the first agent connected to this leader.
     pub(crate) first_connection: Option<Timestamp>,
+    /// A preview has no streams, so it does not know how long any cluster has been connected.
+    pub(crate) is_preview: bool,
     counts: MemberCounts,
 }
 
@@ -52,8 +54,13 @@ impl FleetAvailability {
             is_outage: false,
             mostly_connected_since: None,
             first_connection: None,
+            is_preview: false,
             counts: MemberCounts::default(),
         }
+    }
+
+    pub(crate) fn for_preview() -> Self {
+        Self { is_preview: true, ..Self::new(Duration::from_secs(30)) }
     }
 
     /// Records that one member was added, changed or removed. Returns whether that pauses or resumes failover.

@@ -19,8 +19,8 @@ pub struct AppCopy {
     pub(crate) slot: Option<Slot>,
     /// What the slot will hold once the instruction that is in flight arrives.
     pub(crate) in_flight: Option<Slot>,
-    /// Whether that instruction only adds or removes a cron job, and so leaves the pods as they are.
-    is_moving_cron_job: bool,
+    /// Whether that instruction only moves a cron job or an autoscaler's upper bound, and so replaces no pod.
+    keeps_pods: bool,
     /// A preview has made this copy up from its row in the status, so it has no reports on hooks and checks.
     pub(crate) is_from_status: bool,
     pub(crate) health: Health,
@@ -32,7 +32,7 @@ impl AppCopy {
     pub(crate) const EMPTY: &Self = &Self {
         slot: None,
         in_flight: None,
-        is_moving_cron_job: false,
+        keeps_pods: false,
         is_from_status: false,
         health: Health {
             phase: Phase::Working,
@@ -41,6 +41,7 @@ impl AppCopy {
             contents: None,
             awaits_gateway: false,
             scaled_to: None,
+            autoscaler: None,
             addresses: Vec::new(),
             held_until: None,
             details: None,
@@ -59,7 +60,7 @@ impl AppCopy {
     }
 
     pub fn record_report(&mut self, mut report: Report, now: Timestamp) {
-        let keeps_pods = self.is_moving_cron_job && self.in_flight.is_some() && report.slot == self.in_flight;
+        let keeps_pods = self.keeps_pods && self.in_flight.is_some() && report.slot == self.in_flight;
         if self.slot.map(|slot| slot.intent) != report.slot.map(|slot| slot.intent) && !keeps_pods {
             self.readiness = ReadinessHistory::EMPTY;
         }
@@ -80,13 +81,13 @@ impl AppCopy {
     /// agent would refuse it.
     pub fn record_sent(&mut self, instruction: &Instruction) -> bool {
         let slot = instruction.applied_to(self.slot);
-        slot.map(|slot| (self.in_flight, self.is_moving_cron_job) = (Some(slot), false)).is_some()
+        slot.map(|slot| (self.in_flight, self.keeps_pods) = (Some(slot), false)).is_some()
     }
 
-    /// Records that the instruction just sent is one of `AppPlan::cron_job_moves`. The copy then keeps its history of
+    /// Records that the instruction just sent is one of `AppPlan::same_pods`. The copy then keeps its history of
     /// readiness, so that no soak starts again.
-    pub fn record_cron_job_move(&mut self) {
-        self.is_moving_cron_job = true;
+    pub fn record_same_pods(&mut self) {
+        self.keeps_pods = true;
     }
 
     /// Returns the names of the CronJobs that may run on the member.
@@ -136,6 +137,11 @@ impl AppCopy {
     /// Returns the replica count that an autoscaler has chosen.
     pub(crate) fn scaled_to(&self) -> Option<i32> {
         self.health.scaled_to.map(|count| count.try_into().unwrap_or(i32::MAX))
+    }
+
+    /// Returns the upper bound that the autoscaler has on the member.
+    pub(crate) fn autoscaler_bound(&self) -> Option<i32> {
+        self.health.autoscaler.map(|autoscaler| autoscaler.max_replicas.try_into().unwrap_or(i32::MAX))
     }
 
     /// Returns whether the agent has carried out exactly this intent, with no other instruction in flight.

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use super::{
     connection::{ConnectionHistory, ConnectionState, UnreachableCause},
     explanation::Explanation,
+    size::ClusterSize,
 };
 
 /// Each member is shared, so that a snapshot of a large fleet is cheap.
@@ -29,6 +30,8 @@ pub struct MemberState {
     pub capabilities: Arc<BTreeSet<String>>,
     /// The stamps of the orphans that the user has asked to delete.
     pub orphans_to_delete: BTreeSet<Stamp>,
+    /// `None` if the agent has never reported the cluster's nodes.
+    pub size: Option<ClusterSize>,
 }
 
 impl MemberState {
@@ -47,6 +50,7 @@ impl MemberState {
             connection,
             history,
             capabilities: Arc::default(),
+            size: stored.status.as_ref().ok().and_then(ClusterSize::settled),
             orphans_to_delete: orphan_ids.filter_map(|id| id.trim().parse().ok()).collect(),
         }
     }

@@ -25,6 +25,7 @@ mod requeue;
 mod restriction;
 mod secrets;
 mod share;
+mod size;
 mod tombstone;
 
 pub(crate) use affinity::affinity;
@@ -55,5 +56,6 @@ pub(crate) use requeue::RequeueAt;
 pub(crate) use restriction::{Restriction, runs_known_copy, suggests_restore};
 pub use secrets::{DeliverableSecret, DeliverableSecrets};
 pub use share::Share;
+pub use size::ClusterSize;
 pub(crate) use tombstone::PendingDeletion;
 pub use tombstone::Tombstone;

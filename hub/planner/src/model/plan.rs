@@ -18,8 +18,8 @@ pub struct AppPlan {
     pub required_writes: Vec<RequiredWrite>,
     /// These are sent once all the required writes have succeeded.
     pub instructions: Vec<(ClusterName, Instruction)>,
-    /// The clusters whose instruction only adds or removes a cron job.
-    pub cron_job_moves: BTreeSet<ClusterName>,
+    /// The clusters whose instruction only moves a cron job or an autoscaler's upper bound.
+    pub same_pods: BTreeSet<ClusterName>,
     /// No instruction depends on these, so they may be delayed or left to a later reconcile.
     pub deferrable_writes: Vec<DeferrableWrite>,
     /// These describe the required writes, and are published after them.

@@ -32,6 +32,7 @@ impl StatusPriority {
             apps: None,
             nodes: None,
             allocatable: None,
+            settled_allocatable: None,
             ..status.clone()
         };
         let otherwise =

@@ -12,6 +12,7 @@ use flotilla_proto::ClusterName;
 use super::{
     apportion::{Recipient, apportion},
     context::PlacementContext,
+    lending::shares_by_demand,
 };
 use crate::model::{AppCopy, Share, affinity};
 
@@ -38,11 +39,18 @@ pub(super) fn raise_minimums(
             .any(|(cluster, share)| share.max_replicas.is_some_and(|max| current_scale(cluster) > max))
     };
     let is_autoscaled = wanted.values().any(|share| share.max_replicas.is_some());
-    if !is_autoscaled || (leaving.is_empty() && !(is_split && is_shifting_replicas())) {
+    // A cluster that borrows headroom is above its own maximum by design.
+    let may_shift = is_split && !shares_by_demand(context.spec);
+    if !is_autoscaled || (leaving.is_empty() && !(may_shift && is_shifting_replicas())) {
         memory.floor = None;
     } else if is_split {
         let total = || previous.shares.keys().map(current_scale).fold(0, i32::saturating_add);
-        raise_total(context, *memory.floor.get_or_insert_with(total), wanted);
+        let floor = *memory.floor.get_or_insert_with(total);
+        // A borrower keeps the replicas that it has, so only the rest must be made anew.
+        if shares_by_demand(context.spec) {
+            raise_total(context, floor, |cluster, _| current_scale(cluster), wanted);
+        }
+        raise_total(context, floor, |_, share| share.most_replicas(), wanted);
     } else {
         let largest = || leaving.iter().copied().map(current_scale).max().unwrap_or(0);
         raise_each_new_cluster(context, *memory.floor.get_or_insert_with(largest), wanted);
@@ -62,18 +70,24 @@ fn raise_each_new_cluster(context: &PlacementContext, floor: i32, wanted: &mut B
     }
 }
 
-/// Raises the minimums of a split until they add up to `floor`, in proportion to the maximums.
-fn raise_total(context: &PlacementContext, floor: i32, wanted: &mut BTreeMap<ClusterName, Share>) {
-    let headroom = |share: &Share| share.max_replicas.unwrap_or(share.replicas) - share.replicas;
+/// Raises the minimums of a split until they add up to `floor`, in proportion to the maximums and none past `limit`.
+fn raise_total(
+    context: &PlacementContext,
+    floor: i32,
+    limit: impl Fn(&ClusterName, &Share) -> i32,
+    wanted: &mut BTreeMap<ClusterName, Share>,
+) {
+    let headroom = |(cluster, share): (&ClusterName, &Share)| (limit(cluster, share) - share.replicas).max(0);
     let recipient = |(cluster, share): (&ClusterName, &Share)| Recipient {
         weight: share.max_replicas.unwrap_or(1).max(1).unsigned_abs(),
         gets_at_least_one: false,
         current: 0,
         affinity: affinity(context.input.id, cluster),
-        capacity: Some(headroom(share)),
+        capacity: Some(headroom((cluster, share))),
     };
-    let missing = floor.saturating_sub(wanted.values().map(|share| share.replicas).sum());
-    let total_headroom = wanted.values().map(headroom).fold(0, i32::saturating_add);
+    let max_total = wanted.values().map(|share| share.most_replicas()).fold(0, i32::saturating_add);
+    let missing = floor.min(max_total).saturating_sub(wanted.values().map(|share| share.replicas).sum());
+    let total_headroom = wanted.iter().map(headroom).fold(0, i32::saturating_add);
     let extras =
         apportion(missing.clamp(0, total_headroom), &wanted.iter().map(recipient).collect::<Vec<_>>());
     wanted.values_mut().zip(extras).for_each(|(share, extra)| share.replicas += extra);

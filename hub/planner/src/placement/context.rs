@@ -29,10 +29,14 @@ pub(crate) struct PlacementContext<'a> {
     pub(super) has_data: bool,
     /// The members, and the clusters that the placement names, that cannot gain the app.
     pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
+    /// Empty without `prefer`.
+    tiers: BTreeMap<&'a ClusterName, usize>,
     /// Set while a quota holds back the app's growth.
     pub size_limit: Option<SizeLimit>,
     /// The clusters to which DNS may still lead clients.
     pub in_dns: BTreeSet<ClusterName>,
+    /// Whether some of the app's clusters have a revision that is not the stable one.
+    pub is_rolling_out: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +72,9 @@ impl<'a> PlacementContext<'a> {
             .filter_map(|cluster| Some((cluster, filter::exclusion(input, spec, cluster)?)))
             .collect();
         let placement = spec.placement.clone().unwrap_or_default();
+        let members = placement.prefer.iter().flat_map(|_| input.fleet);
+        let tiers =
+            members.map(|(cluster, member)| (cluster, placement.tier_of(cluster, &member.labels))).collect();
         let stored = input.app.and_then(|app| app.status.as_ref().ok()?.decision.as_ref());
         let has_data =
             data::has_data(spec, previous, revisions, stored.is_some_and(|decision| decision.moves.has_data));
@@ -82,8 +89,10 @@ impl<'a> PlacementContext<'a> {
             is_edited,
             has_data,
             exclusions,
+            tiers,
             size_limit: None,
             in_dns: BTreeSet::new(),
+            is_rolling_out: false,
         }
     }
 
@@ -113,6 +122,40 @@ impl<'a> PlacementContext<'a> {
     pub(super) fn split_maximum(&self) -> Option<i32> {
         let maximum = self.spec.enabled_autoscaling()?.max_replicas?;
         Some(self.size_limit.map_or(maximum, |limit| maximum.min(limit.max_replicas)))
+    }
+
+    /// Returns the index of the cluster's tier. Without `prefer`, all clusters are in tier 0.
+    pub(super) fn tier_of(&self, cluster: &ClusterName) -> usize {
+        self.tiers.get(cluster).copied().unwrap_or(0)
+    }
+
+    /// Returns whether the cluster has been connected for long enough that the app may move back to it.
+    pub(super) fn is_stable(&self, cluster: &ClusterName) -> bool {
+        let failover_after = self.placement.failover.as_ref().map(|failover| failover.after.0);
+        let base_wait = failover_after.unwrap_or_default().max(self.input.availability.lost_after);
+        // A preview cannot tell, and must show the move that an edit of `prefer` causes.
+        let is_assumed = self.input.availability.is_preview && self.placement.prefer.is_some();
+        self.input.member(cluster).is_some_and(|member| {
+            member.is_available() && (is_assumed || self.requeue.is_due(member.history.stable_at(base_wait)))
+        })
+    }
+
+    /// Returns whether the app moves back by itself, after a failover or to an earlier tier.
+    pub(super) fn fails_back(&self) -> bool {
+        self.placement.fails_back() && !self.is_pinned()
+    }
+
+    /// Returns the last tier that has a share, or 0 if none has.
+    pub(super) fn last_tier_in_use(&self) -> usize {
+        let clusters = self.placement.prefer.iter().flat_map(|_| self.previous.shares.keys());
+        clusters.map(|cluster| self.tier_of(cluster)).max().unwrap_or(0)
+    }
+
+    /// Returns how long a cluster may have replicas that it cannot schedule, before it counts as full.
+    pub(super) fn spill_after(&self) -> Option<HumanDuration> {
+        let default = HumanDuration(self.input.availability.lost_after * 4);
+        let given = self.placement.split.as_ref().and_then(|split| split.spill_after);
+        given.or((self.placement.prefer.is_some() && !self.is_pinned()).then_some(default))
     }
 
     /// Returns how many clusters to pick. A split cannot use more clusters than it has replicas.

@@ -42,6 +42,7 @@ pub(crate) fn warning(spec: &WebAppSpec, has_data: bool) -> Option<String> {
     let placement =
         spec.placement.as_ref().filter(|placement| has_data && placement.move_without_data != Some(true))?;
     let spills = placement.split.as_ref().is_some_and(|split| split.spill_after.is_some());
-    let field = placement.failover.as_ref().map(|_| "failover").or(spills.then_some("split.spillAfter"))?;
+    let field = placement.failover.as_ref().map(|_| "failover").or(spills.then_some("split.spillAfter"));
+    let field = field.or(placement.prefer.as_ref().map(|_| "prefer"))?;
     Some(format!("spec.placement.{field} will not move the app, because {WHY_PINNED}"))
 }

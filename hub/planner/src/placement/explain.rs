@@ -1,12 +1,15 @@
 //! The messages about a placement: why it is stalled, why it differs from the spec, and why each cluster was chosen or not.
 
-use flotilla_crds::{Failback, Placement, WebAppSpec, condition::Reason, decision::PlacementMemory};
+use std::collections::BTreeMap;
+
+use flotilla_crds::{Placement, WebAppSpec, condition::Reason, decision::PlacementMemory};
 use flotilla_proto::{ClusterName, capability, label};
 
 use super::{
     context::PlacementContext,
     data::WHY_PINNED,
     filter::{Exclusion, worst_untolerated_taint},
+    lending,
     selection::Selection,
 };
 use crate::{
@@ -84,6 +87,12 @@ pub(super) fn deviation(
 ) -> Option<Explanation> {
     let (found, count) = (selection.wanted.len(), context.count().unwrap_or(0));
     let command = |subcommand| command(subcommand, context.input.id);
+    let old_agents = || {
+        selection
+            .wanted
+            .keys()
+            .filter(|cluster| context.input.member(cluster).is_some_and(lending::cannot_lend))
+    };
     let (reason, message) = if found == 0 {
         return None;
     } else if selection.is_failover_paused && !context.is_pinned() {
@@ -94,9 +103,9 @@ pub(super) fn deviation(
             format!("it cannot move off {}: {}", short_list(&selection.stuck), why_stuck(context)),
         )
     } else if !memory.displaced.is_empty() {
-        let failback = match context.placement.failover.as_ref().and_then(|failover| failover.failback) {
-            Some(Failback::Automatic) => ", and moves back once that has stayed connected".into(),
-            _ => format!("; {} moves it back", command("rebalance")),
+        let failback = match context.placement.fails_back() {
+            true => ", and moves back once that has stayed connected".into(),
+            false => format!("; {} moves it back", command("rebalance")),
         };
         (Reason::FailedOver, format!("it has failed over from {}{failback}", short_list(&memory.displaced)))
     } else if found < count && context.size_limit.is_none() {
@@ -107,7 +116,14 @@ pub(super) fn deviation(
         )
     } else if !memory.room.is_empty() {
         let (full, rebalance) = (short_list(memory.room.keys()), command("rebalance"));
-        (Reason::Spilled, format!("{full} could not schedule a whole share; {rebalance} tries again"))
+        let next = match memory.retries.values().filter_map(|retry| retry.at).min() {
+            Some(time) => format!("the hub tries again at {time:.0}, and {rebalance} does so at once"),
+            None => format!("{rebalance} tries again"),
+        };
+        (Reason::Spilled, format!("{full} could not schedule a whole share; {next}"))
+    } else if lending::shares_by_demand(context.spec) && old_agents().next().is_some() {
+        let message = "is too old for share: Demand, so that cluster neither lends nor borrows; upgrade it";
+        (Reason::AgentTooOld, format!("the agent on {} {message}", short_list(old_agents())))
     } else {
         return None;
     };
@@ -133,19 +149,19 @@ pub(crate) fn why_stuck(context: &PlacementContext) -> &'static str {
 pub(crate) fn explain_cluster(
     context: &PlacementContext,
     selection: &Selection,
+    bounds: &BTreeMap<ClusterName, i32>,
     memory: &PlacementMemory,
     cluster: &ClusterName,
 ) -> String {
     let member = context.input.member(cluster);
-    if selection.wanted.contains_key(cluster) {
-        let split = context.placement.split.as_ref();
+    if let Some(fair) = selection.wanted.get(cluster) {
         let facts = [
             Some(context.count().map_or("the placement matches it".into(), |count| {
                 format!("it is among the {count} picked")
             })),
-            split
-                .zip(member)
-                .map(|(split, member)| format!("its weight is {}", split.weight_of(cluster, &member.labels))),
+            context.placement.prefer.as_ref().map(|_| format!("it is in {}", name_tier(context, cluster))),
+            member.and_then(|member| explain_weight(context, cluster, member)),
+            bounds.get(cluster).zip(fair.max_replicas).map(|(&bound, fair_share)| explain_loan(bound, fair_share)),
             memory
                 .room
                 .get(cluster)
@@ -161,12 +177,26 @@ pub(crate) fn explain_cluster(
         ];
         return facts.into_iter().flatten().collect::<Vec<String>>().join("; ");
     }
+    let last_tier = context.placement.prefer.as_ref().map(|_| selection.last_tier);
     match (context.exclusions.get(cluster), member) {
         (Some(exclusion), _) => exclusion.explain().message,
         _ if selection.over_quota.contains(cluster) => "a quota leaves no room for it".into(),
         _ if memory.displaced.contains(cluster) => "the app has failed over from it".into(),
         _ if memory.room.get(cluster) == Some(&0) => "it could schedule none of its replicas".into(),
+        _ if context.placement.split.is_none() && memory.room.contains_key(cluster) => {
+            "it could not schedule all of its replicas".into()
+        }
         (_, Some(member)) if !member.is_available() => "it is unreachable, so it is not picked".into(),
+        _ if last_tier.is_some_and(|last| context.tier_of(cluster) > last) => {
+            format!("it is in {}, and the earlier tiers are enough", name_tier(context, cluster))
+        }
+        _ if last_tier.is_some_and(|last| context.tier_of(cluster) < last) => {
+            let when = match context.fails_back() {
+                true => "once it has stayed connected and can take the app".into(),
+                false => format!("on {}", command("rebalance", context.input.id)),
+            };
+            format!("it is in {}, and takes over from a later one {when}", name_tier(context, cluster))
+        }
         _ if context.count().is_none() => "its share of the split is 0".into(),
         (_, Some(member)) if let Some(missing) = missing_capability(context.spec, cluster, member) => {
             format!("it is the last pick, because {}", explain_missing_capability(&missing).message)
@@ -175,6 +205,34 @@ pub(crate) fn explain_cluster(
             format!("its taint {taint} makes it the last pick")
         }
         _ => format!("it qualifies, but count is met by {}", short_list(selection.wanted.keys())),
+    }
+}
+
+fn name_tier(context: &PlacementContext, cluster: &ClusterName) -> String {
+    match context.tier_of(cluster) {
+        tier if context.placement.prefer.as_ref().is_some_and(|tiers| tier < tiers.len()) => {
+            format!("tier {} of prefer", tier + 1)
+        }
+        _ => "the last tier, as prefer does not match it".into(),
+    }
+}
+
+fn explain_weight(context: &PlacementContext, cluster: &ClusterName, member: &MemberState) -> Option<String> {
+    let split = context.placement.split.as_ref()?;
+    Some(match (split.weigh_by, member.size) {
+        (None, _) => format!("its weight is {}", split.weight_of(cluster, &member.labels)),
+        (Some(by), Some(size)) => format!("it is weighed by its {}", size.describe(by)),
+        (Some(_), None) => "its agent has not reported its size, so it keeps what it has".into(),
+    })
+}
+
+fn explain_loan(bound: i32, fair_share: i32) -> String {
+    match bound - fair_share {
+        0 => format!("it may scale to its fair share of {fair_share}"),
+        loan @ 1.. => {
+            format!("it may scale to {bound}, having borrowed {loan} beyond its fair share of {fair_share}")
+        }
+        loan => format!("it may scale to {bound}, having lent {} of its fair share of {fair_share}", -loan),
     }
 }
 

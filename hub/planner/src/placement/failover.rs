@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::{Failback, Failover, decision::PlacementMemory};
+use flotilla_crds::{Failover, decision::PlacementMemory};
 use flotilla_proto::ClusterName;
 
 use super::context::PlacementContext;
@@ -64,14 +64,8 @@ pub(super) fn due(context: &PlacementContext, memory: &PlacementMemory) -> DueFa
         }
     }
 
-    if failover.failback == Some(Failback::Automatic) && !context.is_pinned() {
-        let base_wait = failover.after.0.max(input.availability.lost_after);
-        let is_stable = |cluster: &&ClusterName| {
-            input.member(cluster).is_some_and(|member| {
-                member.is_available() && requeue.is_due(member.history.stable_at(base_wait))
-            })
-        };
-        due.back_to = memory.displaced.iter().filter(is_stable).cloned().collect();
+    if context.fails_back() {
+        due.back_to = memory.displaced.iter().filter(|cluster| context.is_stable(cluster)).cloned().collect();
     }
     due
 }

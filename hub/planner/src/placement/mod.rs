@@ -8,16 +8,19 @@ mod explain;
 mod failover;
 mod filter;
 mod growth;
+mod lending;
+mod loans;
 mod pick;
 mod removal_guard;
 mod replicas;
 mod selection;
 mod spill;
 mod spread;
+mod tiers;
 mod transition;
 mod typos;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) use context::{PlacementContext, SizeLimit};
 pub(crate) use data::warning as data_warning;
@@ -27,6 +30,7 @@ pub(crate) use filter::names_cluster;
 pub use filter::placement_matches;
 use flotilla_crds::{Decision, Request};
 use flotilla_proto::{ClusterName, HookPhase};
+pub(crate) use lending::shares_by_demand;
 use pick::PickMode;
 use selection::Selection;
 
@@ -35,6 +39,8 @@ use crate::model::{Approvals, Assignments, Explanation};
 #[derive(Default)]
 pub(crate) struct PlacementOutcome {
     pub selection: Selection,
+    /// With `share: Demand`, the upper bound that each cluster is to end up with. Those in `selection` are the fair shares.
+    pub bounds: BTreeMap<ClusterName, i32>,
     /// Clusters that still have a share, but no longer qualify. Their copies are not updated while they wait to leave.
     pub disqualified: BTreeSet<ClusterName>,
     /// Nothing is placed yet, because agents that have not connected may already run the app.
@@ -92,6 +98,7 @@ pub(crate) fn place(
         .filter(|cluster| context.input.member(cluster).is_some_and(|member| !member.is_unavailable()))
         .collect();
     transition::step(context, &selection, &removals, &hook_runners, memory, assignments);
+    let bounds = lending::lend(context, &selection.wanted, memory, assignments);
 
     let is_disqualified = |cluster: &&ClusterName| !context.may_keep_copy(cluster);
     PlacementOutcome {
@@ -101,5 +108,6 @@ pub(crate) fn place(
         deviation: explain::deviation(context, &selection, memory),
         refused_rebalance: (is_rebalance && context.is_pinned()).then(explain::refused_rebalance),
         selection,
+        bounds,
     }
 }

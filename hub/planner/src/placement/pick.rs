@@ -67,16 +67,16 @@ pub(super) fn pick<'a>(
         .filter_map(|(cluster, member)| Some((cluster, rank(context, memory, due, mode, cluster, member)?)))
         .collect();
     demote_unable(context, mode, &mut ranks);
-    let mut tiers = BTreeMap::<Rank, Vec<_>>::new();
+    let last_tier = context.last_tier_in_use();
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (&cluster, &rank) in &ranks {
-        let tier = if mode == PickMode::Sticky { rank } else { rank.max(Rank::New) };
-        tiers.entry(tier).or_default().push(cluster);
+        groups.entry(pick_order(context, mode, last_tier, cluster, rank)).or_default().push(cluster);
     }
 
     let mut chosen = Vec::new();
-    for (tier, mut candidates) in tiers {
+    for (PickOrder { rank, .. }, mut candidates) in groups {
         // In a split, the clusters chosen so far can take the replicas of one that the app should avoid.
-        let can_be_covered = |cluster: &ClusterName| match tier {
+        let can_be_covered = |cluster: &ClusterName| match rank {
             Rank::Recovered => !chosen.is_empty(),
             Rank::LastResort if context.previous.is_leaving(cluster) => !chosen.is_empty(),
             Rank::LastResort => {
@@ -98,6 +98,36 @@ pub(super) fn pick<'a>(
         chosen.extend(candidates.into_iter().take(needed));
     }
     Pick { chosen: chosen.into_iter().collect(), ranks }
+}
+
+/// Clusters with a lower value are picked first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PickOrder {
+    /// The rank, but the same for all the clusters that compete by their tier.
+    class: Rank,
+    tier: usize,
+    rank: Rank,
+}
+
+fn pick_order(
+    context: &PlacementContext,
+    mode: PickMode,
+    last_tier: usize,
+    cluster: &ClusterName,
+    rank: Rank,
+) -> PickOrder {
+    // If the tiers are all full, the app stays where it has got to.
+    let is_stuck = rank == Rank::LastResort && context.placement.prefer.is_some();
+    let tier = if is_stuck { context.previous.is_leaving(cluster).into() } else { context.tier_of(cluster) };
+    let rank = if mode == PickMode::Sticky { rank } else { rank.max(Rank::New) };
+    let competes_by_tier = mode == PickMode::Sticky
+        && context.fails_back()
+        && match rank {
+            Rank::Original | Rank::Current | Rank::Substitute => true,
+            Rank::HasCopy | Rank::New => tier < last_tier && context.is_stable(cluster),
+            _ => false,
+        };
+    PickOrder { class: if competes_by_tier { Rank::Original } else { rank }, tier, rank }
 }
 
 /// With `count`, puts last the new clusters that lack a capability which the app's workers, cron jobs or objects need.
@@ -143,7 +173,9 @@ fn rank(
     }
 
     let is_failed_over = memory.displaced.contains(cluster) && !due.back_to.contains(cluster);
-    let is_full = memory.room.get(cluster) == Some(&0);
+    // Without a split, a cluster takes all of its replicas or none.
+    let is_full =
+        memory.room.get(cluster).is_some_and(|&room| room == 0 || context.placement.split.is_none());
     let is_rebalanced_away = mode == PickMode::Rebalance && member.connection.is_unreachable();
     let should_leave = (exclusion == Some(&Exclusion::Draining) && !context.is_pinned())
         || due.from.contains(cluster)

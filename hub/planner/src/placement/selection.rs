@@ -11,7 +11,7 @@ use super::{
     filter::Exclusion,
     growth,
     pick::{self, Pick, PickMode, Rank},
-    replicas, spill,
+    replicas, spill, tiers,
 };
 use crate::model::Share;
 
@@ -24,10 +24,13 @@ pub(crate) struct Selection {
     pub over_quota: BTreeSet<ClusterName>,
     /// Clusters that the app should leave but stays on, because it has data or nowhere else to go.
     pub stuck: BTreeSet<ClusterName>,
-    /// Clusters that the app leaves by drain, failover, spill or rebalance. The removal guard does not count these.
+    /// Clusters that the app leaves by drain, failover, spill or rebalance, or for an earlier tier. The removal guard
+    /// does not count these.
     pub(super) exempt_from_guard: BTreeSet<ClusterName>,
     /// How many clusters `count` is short of, that a disconnected cluster could make up by reconnecting.
     pub(super) awaited: usize,
+    /// The last tier of `prefer` that is wanted.
+    pub(super) last_tier: usize,
     /// Whether the app would fail over, if most of the fleet were not unreachable too.
     pub(super) is_failover_paused: bool,
     /// Whether the selection may change when any matching cluster connects or disconnects.
@@ -65,9 +68,14 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
 
     let is_planned_move =
         mode == PickMode::Rebalance || pick.ranks.values().any(|&rank| rank == Rank::Original);
+    let last_tier = wanted.keys().map(|cluster| context.tier_of(cluster)).max().unwrap_or(0);
+    let returned_tier = tiers::track_passed_over(context, memory, &wanted, last_tier);
     let is_exempt = |cluster: &&ClusterName| match pick.ranks.get(*cluster) {
         Some(Rank::LastResort | Rank::Recovered) => true,
-        Some(_) => is_planned_move || memory.room.contains_key(*cluster),
+        Some(_) => {
+            let gives_back = returned_tier.is_some_and(|tier| tier < context.tier_of(cluster));
+            is_planned_move || gives_back || memory.room.contains_key(*cluster)
+        }
         None => false,
     };
     let shortfall = context.count().unwrap_or(0).saturating_sub(pick.chosen.len() + over_quota.len());
@@ -80,6 +88,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         wanted.keys().filter(|cluster| pick.ranks.get(cluster) == Some(&Rank::LastResort)).cloned().collect();
     stuck.extend(pinned.into_iter().filter(|cluster| wanted.contains_key(cluster)));
     Selection {
+        last_tier,
         excluded,
         exempt_from_guard: previous.shares.keys().filter(is_exempt).cloned().collect(),
         awaited: disconnected.min(shortfall),
@@ -87,6 +96,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         watches_fleet: shortfall > 0
             || (disconnected > 0 && context.count().is_none())
             || due.has_unreachable_cluster
+            || last_tier > 0
             || !stuck.is_empty()
             || !memory.displaced.is_empty(),
         wants_failover_turn,
@@ -115,6 +125,10 @@ fn remember_moves(context: &PlacementContext, memory: &mut PlacementMemory, due:
     memory.ousted = previous.keys().filter(|cluster| context.evicts(cluster)).cloned().collect();
     memory.displaced.extend(due.from.iter().cloned());
     memory.displaced.retain(|cluster| !chosen.contains(cluster));
+    // With tiers, a cluster that has recovered may not be needed again.
+    if context.placement.prefer.is_some() {
+        memory.displaced.retain(|cluster| !due.back_to.contains(cluster));
+    }
 
     let is_dropped = |cluster: &ClusterName| previous.contains_key(cluster) && !chosen.contains(cluster);
     if context.count().is_some() && memory.displaced.iter().chain(&memory.ousted).any(is_dropped) {

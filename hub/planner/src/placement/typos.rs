@@ -13,13 +13,15 @@ const MAX_REMEMBERED_TERMS: usize = 5000;
 /// Describes each name, label key, label value and taint key in a placement that no member has.
 pub(super) fn unmatched_terms(placement: &Placement, fleet: &FleetState) -> BTreeSet<String> {
     let weights = || placement.split.iter().flat_map(|split| split.weights.iter().flatten());
-    let names = placement.clusters.iter().chain(weights().flat_map(|weight| &weight.clusters)).flatten();
+    let tiers = || placement.prefer.iter().flatten();
+    let lists = weights().flat_map(|weight| &weight.clusters).chain(tiers().flat_map(|tier| &tier.clusters));
+    let names = placement.clusters.iter().chain(lists).flatten();
     let mut terms: BTreeSet<_> =
         names.filter(|name| !fleet.contains_key(*name)).map(|name| format!("the name {name}")).collect();
 
-    for Selector { match_labels, match_expressions } in
-        placement.selector.iter().chain(weights().flat_map(|weight| &weight.selector))
-    {
+    let selectors =
+        weights().flat_map(|weight| &weight.selector).chain(tiers().flat_map(|tier| &tier.selector));
+    for Selector { match_labels, match_expressions } in placement.selector.iter().chain(selectors) {
         for (key, value) in match_labels {
             terms.extend(unmatched_labels(fleet, key, std::slice::from_ref(value)));
         }

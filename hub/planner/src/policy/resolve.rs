@@ -71,7 +71,7 @@ impl EffectiveSpec {
         });
         // The fields that need another go last. The sort is stable, so the first policy by name still wins.
         let mut defaults: Vec<_> = defaults.collect();
-        defaults.sort_by_key(|(_, name, _)| matches!(name.as_str(), "failover" | "spreadBy"));
+        defaults.sort_by_key(|(_, name, _)| matches!(name.as_str(), "failover" | "prefer" | "spreadBy"));
 
         let mut fields = fields_of(&own.placement);
         let has_any =
@@ -80,7 +80,7 @@ impl EffectiveSpec {
             let fits = match name.as_str() {
                 name if CLUSTER_FIELDS.contains(&name) => !has_any(&fields, &CLUSTER_FIELDS),
                 "split" => !sets_replica_counts(own),
-                "failover" => has_any(&fields, &["count", "split"]),
+                "failover" | "prefer" => has_any(&fields, &["count", "split"]),
                 "spreadBy" => has_any(&fields, &["count"]),
                 _ => true,
             };

@@ -1,7 +1,7 @@
 //! Rebuilds the agents' reports from a WebApp's status, since a preview has no streams.
 
 use flotilla_crds::{State, WebAppStatus};
-use flotilla_proto::{CopyDetails, Digest, Health, Intent, Phase, Report, Slot};
+use flotilla_proto::{AutoscalerStatus, CopyDetails, Digest, Health, Intent, Phase, Report, Slot};
 
 use crate::{
     model::{AppCopies, AppCopy, Assignments, Holds, ReconcileInput},
@@ -28,8 +28,19 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
         let phase = if row.state == State::Ready { Phase::Done } else { Phase::Working };
         let cron_jobs = share.map(|share| revisions.cron_jobs_held_by(&row.name, share)).unwrap_or_default();
         let details = CopyDetails { cron_jobs, ..CopyDetails::default() }.if_any();
-        let health =
-            Health { phase, ready_replicas: row.ready_replicas.unsigned_abs(), details, ..Health::default() };
+        // A preview shows what an edit does to the bounds, and leaves new loans to the hub.
+        let autoscaler = share.and_then(|share| share.max_replicas).map(|max| AutoscalerStatus {
+            max_replicas: max.unsigned_abs(),
+            desired_replicas: row.replicas.unsigned_abs(),
+            wants_more: false,
+        });
+        let health = Health {
+            phase,
+            ready_replicas: row.ready_replicas.unsigned_abs(),
+            autoscaler,
+            details,
+            ..Health::default()
+        };
         let mut copy = AppCopy::default();
         copy.is_from_status = true;
         copy.record_report(

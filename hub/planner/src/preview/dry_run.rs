@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use flotilla_crds::{
@@ -139,7 +138,13 @@ impl PreviewInput<'_> {
                 false,
             );
             let explain = |cluster: &ClusterName| {
-                placement::explain_cluster(&context, selection, &next.decision.moves, cluster)
+                placement::explain_cluster(
+                    &context,
+                    selection,
+                    &next.placement.bounds,
+                    &next.decision.moves,
+                    cluster,
+                )
             };
             let clusters = self.fleet.keys().chain(selection.excluded.keys());
             let stages = run.stages();
@@ -312,7 +317,7 @@ impl PreviewInput<'_> {
             dependencies,
             fleet,
             // Only the leader knows how long a cluster has been in its state, so no failover or failback is foreseen.
-            availability: &FleetAvailability::new(Duration::from_secs(30)),
+            availability: &FleetAvailability::for_preview(),
             has_failover_turn: false,
             copies: &AppCopies::new(),
             last_committed: None,
@@ -356,8 +361,11 @@ impl DryRun<'_> {
 
     /// Returns each cluster's share once the rollout and any move have finished.
     fn final_shares(&self) -> impl Iterator<Item = (ClusterName, Share)> {
-        let wanted = self.next.placement.selection.wanted.iter();
-        wanted.map(|(cluster, &share)| (cluster.clone(), Share { revision: self.revision.number, ..share }))
+        let placement = &self.next.placement;
+        placement.selection.wanted.iter().map(|(cluster, &share)| {
+            let max_replicas = placement.bounds.get(cluster).copied().or(share.max_replicas);
+            (cluster.clone(), Share { revision: self.revision.number, max_replicas, ..share })
+        })
     }
 
     /// Returns the revisions as they render once the spec's is stable, with no Secrets kept for a rollback.

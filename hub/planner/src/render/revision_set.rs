@@ -178,7 +178,7 @@ impl<'a> RevisionSet<'a> {
     }
 
     /// Returns the cluster's copy if it has this share's children, and no instruction is in flight except to move a
-    /// cron job or to change its tasks.
+    /// cron job or the autoscaler's upper bound, or to change its tasks.
     pub fn copy_in_sync(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
         let copy = self.copy_with_children(cluster, share)?;
         let leaves_pods_alone = |sent: Slot| {
@@ -190,11 +190,12 @@ impl<'a> RevisionSet<'a> {
 
     /// Works like `copy_in_sync`, but allows an instruction in flight that changes only the stamp or the hold.
     ///
-    /// Which singleton cron jobs the copy has does not count, so that moving one disturbs no rollout and no placement.
+    /// Neither the copy's singleton cron jobs nor its autoscaler's upper bound count, so that moving one of them
+    /// disturbs no rollout and no placement.
     pub fn copy_with_children(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
         let copy = self.input.live_copy(cluster)?;
         let has_singletons = self.get(share.revision)?.has_singletons;
-        let is_share = |intent: Intent| {
+        let is_exactly = |share: Share, intent: Intent| {
             let matches = |is_included: &dyn Fn(&ClusterCronJob) -> bool| {
                 let rendered =
                     self.with_jobs(cluster, share, is_included, |target| self.renderer.render(target));
@@ -205,10 +206,17 @@ impl<'a> RevisionSet<'a> {
             matches(&|job| self.runners.contains(job.name, cluster))
                 || (has_singletons && (matches(&is_reported) || matches(&|_| false)))
         };
+        let other_bound =
+            copy.autoscaler_bound().filter(|&bound| share.max_replicas.is_some_and(|max| max != bound));
+        let is_share = |intent| {
+            is_exactly(share, intent)
+                || other_bound
+                    .is_some_and(|bound| is_exactly(Share { max_replicas: Some(bound), ..share }, intent))
+        };
         let intent = copy.slot?.intent;
-        let is_unchanged = copy
-            .in_flight
-            .is_none_or(|sent| sent.intent == intent || (has_singletons && is_share(sent.intent)));
+        let is_unchanged = copy.in_flight.is_none_or(|sent| {
+            sent.intent == intent || ((has_singletons || other_bound.is_some()) && is_share(sent.intent))
+        });
         (is_unchanged && is_share(intent)).then_some(copy)
     }
 }

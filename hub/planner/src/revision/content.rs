@@ -256,11 +256,10 @@ fn clear_replica_bounds(autoscaling: &mut Option<Autoscaling>) {
     *autoscaling = autoscaling.take().and_then(|base| with_bounds_of(base, &None));
 }
 
-/// Returns `base` with the `minReplicas` and `maxReplicas` of `source`, or `None` if that leaves it empty.
+/// Returns `base` with the `minReplicas`, `maxReplicas` and `share` of `source`, or `None` if that leaves it empty.
 fn with_bounds_of(base: Autoscaling, source: &Option<Autoscaling>) -> Option<Autoscaling> {
-    let (min_replicas, max_replicas) =
-        source.as_ref().map_or((None, None), |source| (source.min_replicas, source.max_replicas));
-    Some(Autoscaling { min_replicas, max_replicas, ..base })
+    let Autoscaling { min_replicas, max_replicas, share, .. } = source.clone().unwrap_or_default();
+    Some(Autoscaling { min_replicas, max_replicas, share, ..base })
         .filter(|merged| *merged != Autoscaling::default())
 }
 

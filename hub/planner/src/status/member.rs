@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::events;
-use crate::model::{ConnectionState, Event, JoinState, MemberState};
+use crate::model::{ClusterSize, ConnectionState, Event, JoinState, MemberState};
 
 const MAX_ORPHANS_LISTED: usize = 1000;
 /// Clock skew is shown only above this many seconds, and is updated only when it changes by more than this.
@@ -52,7 +52,9 @@ pub fn build_member_status(
 
     match (member.connection, agent) {
         (ConnectionState::Connected, Some(agent)) => {
+            let previous_size = ClusterSize::settled(&status);
             write_agent_details(agent, &mut status);
+            status.settled_allocatable = ClusterSize::settle(previous_size, &status, now);
             status.last_seen.take_if(|_| !member.history.is_flapping);
         }
         (ConnectionState::Unreachable(_), _) if status.agent_version.is_some() => {

@@ -3,7 +3,7 @@
 use std::{cell::LazyCell, collections::BTreeMap};
 
 use flotilla_crds::{ClusterRow, State, condition::Reason};
-use flotilla_proto::{Cause, ClusterName, Phase, truncate_message};
+use flotilla_proto::{AutoscalerStatus, Cause, ClusterName, Phase, truncate_message};
 
 use super::notes;
 use crate::{
@@ -85,6 +85,7 @@ fn blank_row(cluster: &ClusterName, share: Option<&Share>) -> ClusterRow {
         revision: share.map(|share| share.revision).filter(|&revision| revision != Share::NO_REVISION),
         replicas: share.map_or(0, |share| share.replicas),
         ready_replicas: 0,
+        scaling_limited: false,
         reason: String::new(),
         message: String::new(),
         addresses: Vec::new(),
@@ -110,6 +111,7 @@ fn add_counts(row: &mut ClusterRow, copy: &AppCopy) {
     if copy.runs() && row.revision.is_some() {
         row.replicas = copy.scaled_to().unwrap_or(row.replicas);
         row.ready_replicas = copy.ready_replicas().min(row.replicas);
+        row.scaling_limited = copy.health.autoscaler.is_some_and(AutoscalerStatus::is_at_bound);
         row.addresses.clone_from(&copy.health.addresses);
     }
 }

@@ -1,8 +1,8 @@
 //! The model's agents, which carry out instructions when the test lets them, and report their true health.
 
 use flotilla_proto::{
-    Action, AgentReason, Cause, ChildSet, ClusterName, CopyDetails, Health, Instruction, Intent, Phase,
-    Report,
+    Action, AgentReason, AutoscalerStatus, Cause, ChildSet, ClusterName, CopyDetails, Health, Instruction,
+    Intent, Phase, Report,
 };
 
 use super::hub_model::{HubModel, cron_jobs_in};
@@ -21,7 +21,8 @@ impl HubModel {
         let (wanted, ready_replicas) = (self.wanted_on(cluster), self.ready_on(cluster));
         let health = Health {
             ready_replicas,
-            scaled_to: self.scaled_to.contains_key(cluster).then_some(wanted),
+            scaled_to: self.scaled_to.get(cluster).or(self.demand.get(cluster)).map(|_| wanted),
+            autoscaler: self.autoscaler_on(cluster),
             details: self.details_on(cluster),
             addresses: self.addresses.get(cluster).cloned().unwrap_or_default(),
             ..Health::default()
@@ -73,7 +74,16 @@ impl HubModel {
 
     fn wanted_on(&self, cluster: &ClusterName) -> u32 {
         let runs = self.slots.get(cluster).is_some_and(|slot| slot.intent.is_run());
-        self.replicas.get(cluster).max(self.scaled_to.get(cluster)).copied().filter(|_| runs).unwrap_or(0)
+        let scaled_to =
+            self.scaled_to.get(cluster).or(self.demand.get(cluster).min(self.bounds.get(cluster)));
+        self.replicas.get(cluster).max(scaled_to).copied().filter(|_| runs).unwrap_or(0)
+    }
+
+    fn autoscaler_on(&self, cluster: &ClusterName) -> Option<AutoscalerStatus> {
+        let is_reported = self.fleet[cluster].capabilities.contains("autoscaler-status");
+        let max_replicas = *self.bounds.get(cluster).filter(|_| is_reported)?;
+        let wants_more = self.demand.get(cluster).is_some_and(|&demand| demand > max_replicas);
+        Some(AutoscalerStatus { max_replicas, desired_replicas: self.wanted_on(cluster), wants_more })
     }
 
     /// Returns how many replicas are really ready there, whether or not the hub knows.
@@ -91,6 +101,15 @@ impl HubModel {
                 let recorded = cron_jobs_in(instruction);
                 self.cron_jobs.entry(cluster.clone()).or_default().extend(recorded.clone());
                 self.recorded_cron_jobs.insert(cluster.clone(), recorded);
+                self.bounds.remove(cluster);
+            }
+            if let Action::Run(children) = &instruction.action {
+                let bounds = children
+                    .decode()
+                    .unwrap()
+                    .into_iter()
+                    .filter_map(|child| child["spec"]["maxReplicas"].as_u64());
+                self.bounds.extend(bounds.map(|bound| (cluster.clone(), bound.try_into().unwrap())));
             }
             if let Action::Run(children) = &instruction.action
                 && let Some(deployment) =

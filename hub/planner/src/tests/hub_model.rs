@@ -70,6 +70,10 @@ pub struct HubModel {
     pub addresses: BTreeMap<ClusterName, Vec<String>>,
     /// What autoscalers have chosen.
     pub scaled_to: BTreeMap<ClusterName, u32>,
+    /// The upper bound of each cluster's autoscaler.
+    pub bounds: BTreeMap<ClusterName, u32>,
+    /// The replicas that the load on each cluster calls for. Its autoscaler follows that within its bounds.
+    pub demand: BTreeMap<ClusterName, u32>,
     /// Instructions that were sent and have not been delivered.
     pub in_flight: Vec<(ClusterName, Instruction)>,
     pub orphans: BTreeSet<ClusterName>,
@@ -103,6 +107,7 @@ impl HubModel {
                 "checks",
                 "prometheus",
                 "entry-addresses",
+                "autoscaler-status",
                 "allows:CronJob.batch",
                 "allows:PersistentVolumeClaim",
                 "allows:StatefulSet.apps",
@@ -152,6 +157,8 @@ impl HubModel {
             events: Vec::new(),
             replicas: BTreeMap::new(),
             scaled_to: BTreeMap::new(),
+            bounds: BTreeMap::new(),
+            demand: BTreeMap::new(),
             secrets: [].into(),
             kept_secrets: Vec::new(),
             copies: AppCopies::new(),
@@ -331,9 +338,8 @@ impl HubModel {
     pub fn reconcile(&mut self) -> bool {
         let plan = self.plan();
         invariants::check(self, &plan);
-        let AppPlan {
-            required_writes, instructions, cron_job_moves, deferrable_writes, orphans, events, ..
-        } = plan;
+        let AppPlan { required_writes, instructions, same_pods, deferrable_writes, orphans, events, .. } =
+            plan;
         self.events.extend(events.into_iter().map(|event| event.reason));
         let has_acted =
             !required_writes.is_empty() || !instructions.is_empty() || !deferrable_writes.is_empty();
@@ -341,8 +347,8 @@ impl HubModel {
         for (cluster, instruction) in instructions {
             let copy = self.copies.entry(cluster.clone()).or_default();
             assert!(copy.record_sent(&instruction));
-            if cron_job_moves.contains(&cluster) {
-                copy.record_cron_job_move();
+            if same_pods.contains(&cluster) {
+                copy.record_same_pods();
             }
             self.in_flight.push((cluster, instruction));
         }
