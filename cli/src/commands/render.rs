@@ -3,7 +3,7 @@
 use std::{borrow::Cow, path::PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use flotilla_crds::{Per, Stored, WebApp, WebAppSpec, blocks::StringMap};
+use flotilla_crds::{Per, Stored, WebApp, WebAppSpec, WebAppStatus, blocks::StringMap};
 use flotilla_planner::{placement_matches, preview};
 use flotilla_proto::{AppId, ClusterName, label};
 use kube::ResourceExt;
@@ -78,6 +78,16 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
                 "The Secret {secret} is left out, because the hub is not known to deliver it."
             ));
         }
+        let with_share = status
+            .filter(|_| args.filename.is_none())
+            .and_then(|status| with_share_of(spec, status, cluster));
+        if with_share.is_none() && spec.placement.as_ref().is_some_and(|placement| placement.split.is_some())
+        {
+            terminal::note(&format!(
+                "The replica counts of {name} are not those of {cluster}, because its share of the split is not known."
+            ));
+        }
+        let spec = with_share.as_ref().unwrap_or(spec);
         let hook_jobs = preview::hook_jobs(&id, spec, secret_hashes.clone(), cluster, &cluster_labels);
         let rendered = preview::children(&id, spec, secret_hashes, cluster, &cluster_labels);
 
@@ -112,6 +122,23 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
     terminal::print(&args.output.serialize_manifests(&children)?)
 }
 
+/// Returns the spec with the counts that the hub has assigned to the cluster in place of a split's totals, or `None` if
+/// there is no split or no such assignment.
+fn with_share_of(spec: &WebAppSpec, status: &WebAppStatus, cluster: &ClusterName) -> Option<WebAppSpec> {
+    spec.placement.as_ref()?.split.as_ref()?;
+    let share = status.assignments.iter().find(|group| group.clusters.contains(cluster))?;
+    let mut spec = WebAppSpec { placement: None, ..spec.clone() };
+    match spec.autoscaling.as_mut().filter(|autoscaling| autoscaling.enabled == Some(true)) {
+        Some(autoscaling) => {
+            autoscaling.min_replicas = Some(share.replicas);
+            autoscaling.max_replicas = Some(share.max_replicas?);
+            autoscaling.share = None;
+        }
+        None => spec.replicas = Some(share.replicas),
+    }
+    Some(spec)
+}
+
 /// Returns whether a cron job has `per: Cluster`, once the cluster's overrides are applied.
 fn runs_on_every_cluster(spec: &WebAppSpec, job: &str, cluster: &ClusterName, labels: &StringMap) -> bool {
     let overrides = spec.overrides.iter().flatten().filter(|entry| entry.applies_to(cluster, labels));
@@ -132,14 +159,43 @@ async fn read_from_hub(client: &ApiClient, name: &str, cluster: &ClusterName) ->
     let mut fleet = ObservedFleet::default();
     fleet.load_policies(client).await?;
     fleet.load_namespace_labels(client, client.namespace()).await?;
-    let app = fleet.with_effective_spec(&app.id(), &app);
+    let mut app = fleet.with_effective_spec(&app.id(), &app);
     let spec = if fleet.leaves_out_policies {
         app.reported_spec()
     } else {
         app.spec.as_ref().ok().map(Cow::Borrowed)
     };
-    if spec.is_some_and(|spec| !placement_matches(&spec, cluster, &cluster_labels)) {
+    if spec.as_ref().is_some_and(|spec| !placement_matches(spec, cluster, &cluster_labels)) {
         terminal::warn(&format!("the placement of {name} does not choose {cluster}"));
     }
+    // A split may come from a policy that the user cannot read.
+    let placement = spec.and_then(|spec| spec.placement.clone());
+    app.spec.iter_mut().for_each(|spec| spec.placement.clone_from(&placement));
     Ok(RenderSource { apps: vec![app], cluster_labels })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::view::autoscaling::tests::borrowing_app;
+
+    fn spec_of_child(app: &Stored<WebApp>, cluster: &str, kind: &str) -> Option<Value> {
+        let cluster = ClusterName::new(cluster);
+        let spec = with_share_of(app.spec.as_ref().unwrap(), app.status.as_ref().unwrap(), &cluster)?;
+        let children = preview::children(&app.id(), &spec, [].into(), &cluster, &[].into()).unwrap();
+        Some(children.iter().find(|child| child["kind"] == kind).unwrap()["spec"].clone())
+    }
+
+    #[test]
+    fn a_cluster_of_a_split_is_rendered_with_the_share_that_the_hub_gave_it() {
+        let app = borrowing_app(|_| {});
+        let autoscaler = spec_of_child(&app, "a", "HorizontalPodAutoscaler").unwrap();
+        assert_eq!((&autoscaler["minReplicas"], &autoscaler["maxReplicas"]), (&json!(2), &json!(35)));
+        assert_eq!(spec_of_child(&app, "other", "Deployment"), None);
+
+        let fixed = borrowing_app(|app| app["spec"]["autoscaling"] = Value::Null);
+        assert_eq!(spec_of_child(&fixed, "a", "Deployment").unwrap()["replicas"], 2);
+    }
 }

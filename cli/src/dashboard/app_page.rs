@@ -1,4 +1,4 @@
-//! The page for one app: its parts, its DNS, its rollout's stages and gates, its clusters and its revisions.
+//! The page for one app: its autoscaling, its parts, its DNS, its rollout's stages and gates, its clusters and its revisions.
 
 use anyhow::Result;
 use flotilla_crds::{
@@ -8,6 +8,7 @@ use flotilla_crds::{
 use maud::{Markup, Render, html};
 
 use super::{
+    capacity,
     components::{
         NamedCopy, app_name, cluster_link, copies_table, facts_list, hub_message, safe_text, state_icon,
         table_header,
@@ -45,6 +46,7 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
             (hub_message(readiness.message))
         }
         (app_facts(app))
+        (capacity::render(app))
         (lines_table("Parts", &AppParts::of(app).lines(), hub_message))
         (lines_table("DNS", &DnsView::of(app).map(|dns| dns.lines(usize::MAX)).unwrap_or_default(), safe_text))
         (lines_table("From policies", &policy_lines(app), safe_text))

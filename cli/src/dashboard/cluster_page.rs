@@ -1,6 +1,6 @@
 //! The page for one cluster: its health, its apps, its cron jobs, its orphans and the kinds that it allows.
 
-use flotilla_crds::{MemberCluster, Stored, WebApp};
+use flotilla_crds::{MemberCluster, SettledAllocatable, Stored, WebApp};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 use maud::{Markup, html};
@@ -76,6 +76,7 @@ fn member_summary(member: &Stored<MemberCluster>) -> Markup {
         ("Agent", status.agent_version),
         ("Nodes", status.nodes.map(|nodes| nodes.to_string())),
         ("Allocatable", status.allocatable.map(|total| format!("{} CPU, {}", total.cpu, total.memory))),
+        ("Size for weighBy", status.settled_allocatable.map(describe_settled_size)),
         ("Clock skew", status.clock_skew_seconds.map(|seconds| format!("{seconds} s"))),
         ("Pinned addresses", Some(spec.addresses.join(", "))),
         ("Taints", Some(taints.join(", "))),
@@ -86,4 +87,9 @@ fn member_summary(member: &Stored<MemberCluster>) -> Markup {
         p.subtitle { b { (safe_text(readiness.reason)) } ": " (hub_message(readiness.message)) }
         (facts)
     }
+}
+
+fn describe_settled_size(SettledAllocatable { cpu, memory, changes_at }: SettledAllocatable) -> String {
+    let until = changes_at.map(|time| format!(", until {}", time.0.strftime("%F %T UTC")));
+    format!("{cpu} CPU, {memory}{}", until.unwrap_or_default())
 }

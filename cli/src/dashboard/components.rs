@@ -158,7 +158,7 @@ pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQue
             matches_any(&word, [name.as_str(), &row.status.state.to_string(), &row.status.reason])
         });
     }
-    copies.sort_by_key(|copy| copy.row.status.state);
+    copies.sort_by_key(|copy| (copy.row.status.state, !copy.row.status.scaling_limited));
     let page = paginate(&copies, list_name, COPIES_PER_PAGE, query);
     html! {
         @if copies.len() < total {
@@ -174,7 +174,10 @@ pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQue
                             th scope="row" { (link) }
                             td { (state_badge(DisplayState::Is(row.status.state))) }
                             td { (text::or_dash(row.status.revision)) }
-                            td { (row.replicas()) }
+                            td {
+                                (row.replicas())
+                                @if let Some(autoscaler) = row.autoscaler { div.muted[!autoscaler.at_bound] { (autoscaler) } }
+                            }
                             td.wide {
                                 b { (safe_text(&row.status.reason)) } " " (hub_message(&row.detail()))
                                 @for note in &row.status.notes { div.muted { (hub_message(&note.message)) } }

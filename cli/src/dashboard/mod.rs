@@ -5,6 +5,7 @@
 //! Only `inspection` reaches into a member, and only when the viewer presses a button.
 
 mod app_page;
+mod capacity;
 mod cluster_page;
 mod components;
 mod data;

@@ -7,7 +7,7 @@ use flotilla_proto::ClusterName;
 use serde_json::json;
 
 use super::{app_page, cluster_page, data::DashboardData, fleet_page, search::PageQuery};
-use crate::view::dns::tests::moving_app;
+use crate::view::{autoscaling::tests::borrowing_app, dns::tests::moving_app};
 
 /// Returns a fleet in which every app is on every cluster, and the last app has failed on the last cluster.
 fn fleet_with_one_failure(app_count: usize, cluster_count: usize) -> DashboardData {
@@ -159,4 +159,37 @@ fn a_fault_of_dns_is_a_problem_and_the_app_page_shows_the_records_as_text() {
     let data = DashboardData { apps: [Arc::new(app)].into_iter().collect(), ..DashboardData::default() };
     let page = render_fleet_page(&data, "q=hosttaken");
     assert!(page.contains("1 problem") && page.contains("&lt;b&gt;taken"), "{page}");
+}
+
+#[test]
+fn an_autoscaled_app_on_the_largest_fleet_fits_a_small_page_that_starts_with_its_busiest_cluster() {
+    let app = borrowing_app(|app| {
+        let clusters: Vec<_> = (3..5000).map(|number| format!("edge-{number:04}")).collect();
+        let group = json!({"revision": 1, "replicas": 1, "maxReplicas": 2, "clusters": clusters});
+        app["status"]["assignments"].as_array_mut().unwrap().push(group);
+    });
+    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    let first_card = page.split("<li class=\"card\">").nth(1).unwrap();
+    assert!(
+        first_card.contains("/clusters/a") && first_card.contains("35 in 2..35, at bound"),
+        "{first_card}"
+    );
+    for expected in ["41 of at most 60 replicas", "the busiest 8 of 5000", "? in 1..2"] {
+        assert!(page.contains(expected), "{expected} is not in {page}");
+    }
+    assert!(page.len() < 60_000, "{}", page.len());
+}
+
+#[test]
+fn a_cluster_shows_the_size_that_weigh_by_uses_only_where_it_differs() {
+    let settled = json!({"cpu": "8000m", "memory": "1024Mi", "changesAt": "2027-01-05T12:00:00Z"});
+    let members = json!([
+        {"metadata": {"name": "a"}, "status": {"settledAllocatable": settled}},
+        {"metadata": {"name": "b"}, "status": {"allocatable": {"cpu": "8", "memory": "1Gi"}}},
+    ]);
+    let data =
+        DashboardData { members: serde_json::from_value(members).unwrap(), ..DashboardData::default() };
+    let page = |name| cluster_page::render(&data, name, &PageQuery::default()).unwrap().into_string();
+    assert!(page("a").contains("8000m CPU, 1024Mi, until 2027-01-05 12:00:00 UTC"), "{}", page("a"));
+    assert!(!page("b").contains("weighBy"));
 }

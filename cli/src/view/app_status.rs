@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::{
     app_parts::AppParts,
+    autoscaling::AutoscalingView,
     causes::{self, SharedCause},
     copy_row::CopyRow,
     dns::{DnsView, MAX_PUBLISHED_IN_TEXT},
@@ -48,6 +49,7 @@ pub struct AppStatusView {
     revision: Option<i64>,
     replicas: i64,
     ready_replicas: i64,
+    autoscaling: Option<AutoscalingView>,
     total_clusters: i32,
     ready_clusters: i32,
     clusters: Vec<CopyRow>,
@@ -82,6 +84,7 @@ impl AppStatusView {
             revision: status.revision,
             replicas: status.replicas,
             ready_replicas: status.ready_replicas,
+            autoscaling: AutoscalingView::of(app),
             total_clusters: summary.clusters,
             ready_clusters: summary.ready,
             clusters: CopyRow::all(&status).collect(),
@@ -108,6 +111,7 @@ impl AppStatusView {
             format!("Replicas:  {replicas}"),
             format!("Status:    {status}"),
         ];
+        lines.extend(self.autoscaling.iter().map(|view| text::labelled(("Scaling", view.summary()))));
         if let Some(placement) = &self.placement
             && !message.contains(placement)
         {
@@ -142,17 +146,22 @@ impl AppStatusView {
         if self.clusters.is_empty() {
             return self.header();
         }
+        let is_autoscaled = self.autoscaling.is_some();
         let rows = self.clusters.iter().map(|row| {
-            vec![
+            let mut cells = vec![
                 row.status.name.to_string(),
                 row.status.state.to_string(),
                 or_dash(row.status.revision),
                 row.replicas(),
-                row.status.reason.clone(),
-                row.detail(),
-            ]
+            ];
+            cells.extend(is_autoscaled.then(|| or_dash(row.autoscaler)));
+            cells.extend([row.status.reason.clone(), row.detail()]);
+            cells
         });
-        let table = text::table(&["CLUSTER", "STATE", "REVISION", "REPLICAS", "REASON", "MESSAGE"], rows);
+        let mut titles = vec!["CLUSTER", "STATE", "REVISION", "REPLICAS"];
+        titles.extend(is_autoscaled.then_some("AUTOSCALER"));
+        titles.extend(["REASON", "MESSAGE"]);
+        let table = text::table(&titles, rows);
         format!("{}\n{table}", self.header())
     }
 }

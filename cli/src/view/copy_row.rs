@@ -1,5 +1,7 @@
 //! The table row for one copy: one app on one cluster.
 
+use std::fmt;
+
 use flotilla_crds::{ClusterRow, State, WebAppStatus};
 use serde::Serialize;
 
@@ -11,12 +13,45 @@ pub struct CopyRow {
     /// `status.clusters` has room for only some clusters, and this one appears only in the grouped lists. Its message
     /// may then be that of another cluster in its group, and its ready replicas are unknown unless it is Ready.
     from_group: bool,
+    /// `None` unless the copy is assigned an autoscaler.
+    pub autoscaler: Option<AutoscalerUse>,
+}
+
+/// One cluster's share of an autoscaled app, and how much of it is in use.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AutoscalerUse {
+    min_replicas: i32,
+    pub max_replicas: i32,
+    /// What the autoscaler has chosen. `None` if the cluster is unreachable, or is not in `status.clusters`.
+    pub replicas: Option<i32>,
+    /// It is known to want more than `max_replicas`.
+    pub at_bound: bool,
+}
+
+impl fmt::Display for AutoscalerUse {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let replicas = self.replicas.map_or("?".into(), |replicas| replicas.to_string());
+        let limit = if self.at_bound { ", at bound" } else { "" };
+        write!(formatter, "{replicas} in {}..{}{limit}", self.min_replicas, self.max_replicas)
+    }
 }
 
 impl CopyRow {
     pub fn new(app_status: &WebAppStatus, status: ClusterRow) -> Self {
         let from_group = app_status.clusters.iter().all(|listed| listed.name != status.name);
-        Self { status, from_group }
+        let is_use_known = !from_group && status.state != State::Unreachable && status.revision.is_some();
+        let autoscaler = app_status.assignments.iter().find_map(|group| {
+            let max_replicas = group.max_replicas?;
+            group.clusters.binary_search(&status.name).ok()?;
+            Some(AutoscalerUse {
+                min_replicas: group.replicas,
+                max_replicas,
+                replicas: is_use_known.then_some(status.replicas),
+                at_bound: status.scaling_limited,
+            })
+        });
+        Self { status, from_group, autoscaler }
     }
 
     /// Returns a row for each of the app's clusters, worst first.
@@ -26,6 +61,10 @@ impl CopyRow {
 
     /// Formats the ready and the desired replicas, as in `2/3` or `?/3`.
     pub fn replicas(&self) -> String {
+        // The groups give only an autoscaler's minimum.
+        if self.from_group && self.autoscaler.is_some() {
+            return "?/?".into();
+        }
         let ClusterRow { state, ready_replicas, replicas, .. } = self.status;
         let is_ready_count_known = !self.from_group || state == State::Ready;
         if is_ready_count_known { format!("{ready_replicas}/{replicas}") } else { format!("?/{replicas}") }

@@ -4,6 +4,7 @@
 pub mod allowed_kinds;
 pub mod app_parts;
 pub mod app_status;
+pub mod autoscaling;
 pub mod causes;
 pub mod copy_row;
 pub mod display_state;

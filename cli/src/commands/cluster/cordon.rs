@@ -35,7 +35,8 @@ pub async fn run(client: &ApiClient, args: CordonArgs, scheduling: Scheduling) -
         client.set_scheduling(&name, scheduling).await?;
         let text = if scheduling == Scheduling::Open {
             format!(
-                "{name} takes apps again. Those that have moved away return on `flotilla rebalance APP`.\n"
+                "{name} takes apps again. Those that have moved away return on `flotilla rebalance APP`, or by \
+                 themselves if their `prefer` ranks it higher and they fail back.\n"
             )
         } else {
             format!("{name} takes no new app, and keeps those that it has.\n")

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use flotilla_crds::{
-    MemberCluster, Scheduling, Stored,
+    Allocatable, MemberCluster, Scheduling, SettledAllocatable, Stored,
     blocks::StringMap,
     condition::{self, Type},
 };
@@ -61,6 +61,9 @@ struct ListedCluster {
     apps: Option<i64>,
     orphans: Vec<String>,
     nodes: Option<i64>,
+    allocatable: Option<Allocatable>,
+    /// The size that `weighBy` uses, if it differs from `allocatable`.
+    settled_allocatable: Option<SettledAllocatable>,
     kubernetes_version: Option<String>,
     agent_version: Option<String>,
     last_seen: Option<Time>,
@@ -129,6 +132,8 @@ impl ListedCluster {
             apps: status.apps,
             orphans: status.orphans.into_iter().map(|orphan| orphan.app).collect(),
             nodes: status.nodes,
+            allocatable: status.allocatable,
+            settled_allocatable: status.settled_allocatable,
             kubernetes_version: status.kubernetes_version,
             agent_version: status.agent_version,
             last_seen: status.last_seen,

@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::{Event, Secret};
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
-    dns_checks,
+    capacity_checks, dns_checks,
     facts::FleetFacts,
     finding::{CheckFindings, Finding},
     gate_checks, policy_checks,
@@ -36,6 +36,7 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFact
     findings.extend(check_cron_jobs(&apps));
     findings.extend(gate_checks::check_hooks(&apps));
     findings.extend(gate_checks::check_checks(&apps, &facts.members));
+    findings.extend(capacity_checks::check_capacity(&apps, &facts.members));
     match client.list_policies().await {
         Ok(policies) => findings.extend(policy_checks::check_policies(policies.as_deref(), &apps)),
         Err(error) => findings.extend(not_checked("policies", &error)),

@@ -4,6 +4,7 @@
 //! because it needs rights in every namespace and must not stop the other checks if the user lacks them.
 
 mod app_checks;
+mod capacity_checks;
 mod cluster_checks;
 mod dns_checks;
 mod facts;

@@ -18,6 +18,7 @@ use crate::{
     client::{ApiClient, ObservedFleet, errors},
     view::{
         app_status::AppStatusView,
+        copy_row::{AutoscalerUse, CopyRow},
         dns::DnsView,
         output::OutputArg,
         policies::PolicyEffects,
@@ -73,6 +74,8 @@ struct ClusterExplanation {
     why: String,
     replicas: Option<i32>,
     max_replicas: Option<i32>,
+    /// The bounds that its autoscaler is assigned now, and their use.
+    autoscaler: Option<AutoscalerUse>,
     /// The indices of the entries of `spec.overrides` that apply.
     overrides: Vec<usize>,
     stage: Option<String>,
@@ -156,8 +159,8 @@ fn explain_clusters(
     fleet: &ObservedFleet,
     preview: &Preview,
 ) -> Result<Vec<ClusterExplanation>> {
-    let rows = app.readable_status()?.all_rows();
-    let row_by_cluster: BTreeMap<_, _> = rows.iter().map(|row| (&row.name, row)).collect();
+    let copies: Vec<_> = CopyRow::all(app.readable_status()?).collect();
+    let copy_by_cluster: BTreeMap<_, _> = copies.iter().map(|copy| (&copy.status.name, copy)).collect();
     let stage_by_cluster: BTreeMap<_, _> = preview
         .stages
         .iter()
@@ -166,7 +169,8 @@ fn explain_clusters(
 
     let explain = |(name, why): (&ClusterName, &String)| {
         let share = preview.clusters.get(name).map(|cluster| cluster.share);
-        let row = row_by_cluster.get(name);
+        let copy = copy_by_cluster.get(name);
+        let row = copy.map(|copy| &copy.status);
         let overrides = match fleet.members.get(name) {
             Some(member) if share.is_some() => applicable_overrides(app, name, &member.labels),
             _ => Vec::new(),
@@ -177,6 +181,7 @@ fn explain_clusters(
             why: why.clone(),
             replicas: share.map(|share| share.replicas),
             max_replicas: share.and_then(|share| share.max_replicas),
+            autoscaler: copy.and_then(|copy| copy.autoscaler),
             overrides,
             stage: stage_by_cluster.get(name).map(|&stage| stage.clone()),
             state: row.map(|row| row.state),
@@ -219,6 +224,11 @@ impl ClusterExplanation {
 
     fn why_cell(&self) -> String {
         let mut messages = vec![self.why.as_str()];
+        let usage = self.autoscaler.and_then(|autoscaler| {
+            let limit = if autoscaler.at_bound { ", and is at its bound" } else { "" };
+            Some(format!("its autoscaler has chosen {}{limit}", autoscaler.replicas?))
+        });
+        messages.extend(usage.as_deref());
         messages.extend(self.waiting_for.as_deref());
         // The status usually gives the same wait. It does not if the copy has a worse problem, or if the hub has not
         // observed the spec yet.
@@ -262,6 +272,22 @@ mod tests {
     use flotilla_planner::preview::ClusterWait;
 
     use super::*;
+    use crate::view::autoscaling::tests::borrowing_app;
+
+    #[test]
+    fn the_reason_for_a_share_is_followed_by_its_use() {
+        let mut preview = Preview::default();
+        preview.reasons = ["a", "b", "c"].map(|name| (ClusterName::new(name), "why".into())).into();
+        let clusters = explain_clusters(&borrowing_app(|_| {}), &ObservedFleet::default(), &preview).unwrap();
+        assert_eq!(
+            Vec::from_iter(clusters.iter().map(ClusterExplanation::why_cell)),
+            [
+                "why; its autoscaler has chosen 35, and is at its bound",
+                "why; its autoscaler has chosen 4",
+                "why"
+            ]
+        );
+    }
 
     #[test]
     fn a_rollout_wait_is_shown_once_even_if_the_status_does_not_give_it() {
@@ -274,6 +300,7 @@ mod tests {
                 why: "it matches".into(),
                 replicas: Some(1),
                 max_replicas: None,
+                autoscaler: None,
                 overrides: Vec::new(),
                 stage: None,
                 state: None,

@@ -3,6 +3,8 @@
 //! `dry_run` finds out what each object would become, the hub's planner previews each affected app, and `change`
 //! compares that preview with what the app runs now. `policy_impact` does the like for a change of FleetPolicies.
 
+#[cfg(test)]
+mod capacity_tests;
 mod change;
 mod child_diff;
 mod child_effects;

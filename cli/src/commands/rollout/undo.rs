@@ -150,6 +150,18 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_undo_keeps_how_the_headroom_is_shared() {
+        let spec = |image: &str, share: &str| {
+            let autoscaling = json!({"enabled": true, "maxReplicas": 60, "share": share});
+            serde_json::from_value::<WebAppSpec>(json!({"image": image, "autoscaling": autoscaling})).unwrap()
+        };
+        assert_eq!(
+            Revision::of(&spec("old", "Fixed")).restore(&spec("new", "Demand")),
+            spec("old", "Demand")
+        );
+    }
+
+    #[test]
     fn undoing_a_switch_of_autoscaling_keeps_the_replica_count() {
         let spec = |autoscaling: Value| {
             serde_json::from_value::<WebAppSpec>(json!({"image": "a", "autoscaling": autoscaling})).unwrap()
