@@ -22,8 +22,8 @@ use flotilla_crds::{
 };
 use flotilla_daemon::lock;
 use flotilla_proto::{
-    Action, AgentReason, AppId, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat, Instruction, Intent,
-    Phase, Refusal, Report, RunId, Slot, Stamp, capability, grpc::PrivateKey,
+    Action, AgentReason, AppId, AutoscalerStatus, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat,
+    Instruction, Intent, Phase, Refusal, Report, RunId, Slot, Stamp, capability, grpc::PrivateKey,
 };
 use kube::Api;
 use serde_json::json;
@@ -86,6 +86,8 @@ struct InMemoryCopy {
     slot: Slot,
     image: String,
     replicas: u32,
+    /// The upper bound of its autoscaler, which sees no load.
+    max_replicas: Option<u32>,
 }
 
 #[derive(Default)]
@@ -105,11 +107,12 @@ struct InMemoryState {
     addresses: Vec<String>,
 }
 
-fn image_and_replicas(children: &ChildSet) -> Option<(String, u32)> {
+fn image_replicas_and_bound(children: &ChildSet) -> Option<(String, u32, Option<u32>)> {
     let objects = children.decode().ok()?;
     let spec = &objects.iter().find(|child| child["kind"] == "Deployment")?["spec"];
     let image = spec["template"]["spec"]["containers"][0]["image"].as_str()?;
-    Some((image.to_owned(), spec["replicas"].as_u64()?.try_into().ok()?))
+    let bound = objects.iter().find_map(|child| child["spec"]["maxReplicas"].as_u64()?.try_into().ok());
+    Some((image.to_owned(), spec["replicas"].as_u64()?.try_into().ok()?, bound))
 }
 
 impl InMemoryMember {
@@ -121,7 +124,7 @@ impl InMemoryMember {
     /// Builds an app's report. An image tagged `bad` cannot be pulled. The message names the cluster, so that
     /// it differs between clusters, and for `wordy:bad` it is very long.
     fn report(&self, state: &mut InMemoryState, app: AppId) -> Option<Report> {
-        let InMemoryCopy { slot, image, replicas } = state.copies.get(&app)?;
+        let InMemoryCopy { slot, image, replicas, max_replicas } = state.copies.get(&app)?;
         let ready_replicas = state.capacity.map_or(*replicas, |capacity| capacity.min(*replicas));
         let (phase, cause) = if image.ends_with(":bad") {
             let message = format!("cannot pull \"{image}\": it is not in the mirror of {}", self.name);
@@ -136,7 +139,13 @@ impl InMemoryMember {
         };
         let details = state.tasks.get_mut(&app).and_then(|tasks| tasks.carry_out(phase == Phase::Done));
         let addresses = state.addresses.clone();
-        let health = Health { phase, cause, ready_replicas, addresses, details, ..Health::default() };
+        let autoscaler = max_replicas.map(|max_replicas| AutoscalerStatus {
+            max_replicas,
+            desired_replicas: *replicas,
+            wants_more: false,
+        });
+        let health =
+            Health { phase, cause, ready_replicas, autoscaler, addresses, details, ..Health::default() };
         Some(Report { app, slot: Some(*slot), health, refusal: None })
     }
 
@@ -186,9 +195,9 @@ impl LinkHost for InMemoryMember {
             let previous = state.copies.get(&instruction.app).cloned();
             state.instructions += 1;
             let Some(slot) = instruction.applied_to(previous.as_ref().map(|copy| copy.slot)) else { return };
-            let (image, replicas) = match (&instruction.action, previous) {
-                (Action::Run(children), _) => image_and_replicas(children).unwrap_or_default(),
-                (Action::Restamp, Some(copy)) => (copy.image, copy.replicas),
+            let (image, replicas, max_replicas) = match (&instruction.action, previous) {
+                (Action::Run(children), _) => image_replicas_and_bound(children).unwrap_or_default(),
+                (Action::Restamp, Some(copy)) => (copy.image, copy.replicas, copy.max_replicas),
                 _ => Default::default(),
             };
             if instruction.tasks.is_some() || state.tasks.contains_key(&instruction.app) {
@@ -196,7 +205,9 @@ impl LinkHost for InMemoryMember {
                 state.tasks.entry(instruction.app.clone()).or_default().tasks = tasks.unwrap_or_default();
             }
             state.changes += usize::from(instruction.action != Action::Restamp);
-            state.copies.insert(instruction.app.clone(), InMemoryCopy { slot, image, replicas });
+            state
+                .copies
+                .insert(instruction.app.clone(), InMemoryCopy { slot, image, replicas, max_replicas });
             state.unreported.insert(instruction.app);
         });
     }

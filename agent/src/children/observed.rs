@@ -1,6 +1,6 @@
 //! The summary that the agent keeps of each child on the member, in place of the whole object.
 
-use flotilla_proto::{AppId, Digest, annotation::HOLD_UNTIL, label, truncate_message};
+use flotilla_proto::{AppId, AutoscalerStatus, Digest, annotation::HOLD_UNTIL, label, truncate_message};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
@@ -54,6 +54,8 @@ pub struct ObservedObject {
     pub workload: Option<WorkloadStatus>,
     /// The value of `spec.replicas`, on any kind.
     pub(crate) replicas: Option<u64>,
+    /// Its upper bound and its demand, if it is an autoscaler.
+    pub(crate) autoscaler: Option<AutoscalerStatus>,
     /// Why it is not ready, apart from the state of its pods.
     pub(crate) unreadiness: Option<Box<PhaseWithCause>>,
     /// It is released where other objects are deleted.
@@ -93,6 +95,7 @@ impl ObservedObject {
             is_terminating: object.metadata.deletion_timestamp.is_some(),
             workload: kind.workload_status(object),
             replicas: object.data["spec"]["replicas"].as_u64(),
+            autoscaler: (row.autoscaler_status)(&object.data),
             unreadiness: kind.unreadiness(object).map(Box::new),
             is_kept: kind.is_kept(&object.metadata),
         }

@@ -13,7 +13,7 @@ use super::{
 pub use crate::record::RECORD_LABEL_VALUE as HOLDS;
 use crate::{
     apply::record_store,
-    record::{AppRecord, Outline},
+    record::{AppRecord, Autoscaler, Outline},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,9 +51,15 @@ impl Record {
         // A released child set has one Deployment, which any autoscaler in it targets.
         let find = |kind| self.wanted.iter().find(|(child_id, _)| child_id.kind == kind);
         let main = find(Kind::Deployment).map(|(child_id, _)| child_id.to_current());
-        let autoscaled = Vec::from_iter(find(Kind::Autoscaler).and(main.clone()));
+        let autoscaler =
+            find(Kind::Autoscaler).zip(main.clone()).map(|((child_id, digest), target)| Autoscaler {
+                id: child_id.to_current(),
+                target,
+                scales_to_zero: false,
+                spec_without_bound: *digest,
+            });
         AppRecord {
-            outline: Outline { main, autoscaled, ..Outline::default() }.into(),
+            outline: Outline { main, autoscalers: Vec::from_iter(autoscaler), ..Outline::default() }.into(),
             inventory: Box::default(),
             tasks: None,
             ledger: None,

@@ -59,6 +59,7 @@ impl Seen {
             is_terminating: seen.terminating,
             replicas: seen.rollout.as_ref().map(|workload| workload.desired_replicas),
             workload: seen.rollout,
+            autoscaler: None,
             unreadiness: None,
             is_kept: false,
         }

@@ -10,7 +10,7 @@ use flotilla_proto::{
 
 use super::kind::ChildKind;
 
-/// A hub reads 128 capabilities of up to 128 bytes each, and the base kinds take 18 of them.
+/// A hub reads 128 capabilities of up to 128 bytes each, of which the base kinds take 18 and the features up to 10.
 const MAX_KINDS: usize = 100;
 const MAX_KIND_BYTES: usize = 128 - capability::ALLOWED_KIND_PREFIX.len();
 
@@ -29,8 +29,14 @@ impl AllowedKinds {
         let allowed = base().chain(self.0.iter().copied());
         (base().filter_map(ChildKind::base_capability))
             .chain(
-                [capability::WHOLE_APPS, capability::HOOKS, capability::CHECKS, capability::ENTRY_ADDRESSES]
-                    .map(String::from),
+                [
+                    capability::WHOLE_APPS,
+                    capability::HOOKS,
+                    capability::CHECKS,
+                    capability::ENTRY_ADDRESSES,
+                    capability::AUTOSCALER_STATUS,
+                ]
+                .map(String::from),
             )
             .chain(allowed.map(|kind| capability::for_allowed_kind(&kind.group_kind())))
             .collect()

@@ -2,6 +2,7 @@
 //!
 //! The functions in a row take objects as JSON, with `spec`, `status` and so on at the top level.
 
+use flotilla_proto::AutoscalerStatus;
 use kube::api::DynamicObject;
 use serde_json::Value;
 
@@ -29,6 +30,10 @@ pub struct KindRow {
     pub health: HealthSource,
     /// The object sets the replica count of the one that its `spec.scaleTargetRef` names.
     pub is_autoscaler: bool,
+    /// Returns whether such an autoscaler takes its target to zero replicas, and starts it again by itself.
+    pub scales_to_zero: fn(object: &Value) -> bool,
+    /// Returns an autoscaler's upper bound and its demand, which are reported to the hub.
+    pub autoscaler_status: fn(object: &Value) -> Option<AutoscalerStatus>,
     /// The selectors in the spec are of pods.
     pub selects_pods: bool,
     /// The `flotilla.dev/hold-until` annotation on such an object stops all writes for its app.
@@ -68,6 +73,8 @@ pub const DEFAULT: KindRow = KindRow {
     order: ApplyOrder::Dependents,
     health: HealthSource::Status(readiness::by_convention),
     is_autoscaler: false,
+    scales_to_zero: |_| false,
+    autoscaler_status: |_| None,
     selects_pods: false,
     can_hold_app: false,
     pruning: Pruning::AfterRollout,

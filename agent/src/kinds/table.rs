@@ -124,6 +124,8 @@ pub const TABLE: &[KindRow] = &[
         base: base("v2", "horizontalpodautoscalers"),
         health: HealthSource::Conditions(autoscaler::problem),
         is_autoscaler: true,
+        scales_to_zero: |autoscaler| autoscaler["spec"]["minReplicas"] == 0,
+        autoscaler_status: autoscaler::status,
         ..DEFAULT
     },
     KindRow {
@@ -147,6 +149,14 @@ pub const TABLE: &[KindRow] = &[
         base: base("v1", "httproutes"),
         installed_by: Some("the Gateway API's CRDs"),
         health: HealthSource::Conditions(http_route::problem),
+        ..DEFAULT
+    },
+    // KEDA makes a HorizontalPodAutoscaler for each of these, but deletes that while scaling is paused.
+    KindRow {
+        group: "keda.sh",
+        name: "ScaledObject",
+        is_autoscaler: true,
+        scales_to_zero: |_| true,
         ..DEFAULT
     },
     KindRow { group: "monitoring.coreos.com", name: "PodMonitor", selects_pods: true, ..DEFAULT },

@@ -145,6 +145,14 @@ impl AppRecord {
         [&*self.outline].into_iter().chain(self.tasks.as_ref().map(|tasks| &tasks.outline))
     }
 
+    /// Returns whether the two child sets differ at most in the upper bound of the main autoscaler.
+    pub(crate) fn differs_only_in_bound(&self, other: &Self) -> bool {
+        let Some(autoscaler) = self.outline.main_autoscaler() else { return false };
+        let is_other_child = |(id, _): &&(ChildId, Digest)| *id != autoscaler.id;
+        other.outline.main_autoscaler() == Some(autoscaler)
+            && self.desired.iter().filter(is_other_child).eq(other.desired.iter().filter(is_other_child))
+    }
+
     /// Returns whether the child set is empty. Such a record only makes a slot for tasks.
     pub fn is_placeholder(&self) -> bool {
         self.child_set.is_some() && self.desired.is_empty() && self.stubs.is_empty()

@@ -15,7 +15,7 @@ pub(crate) use app_record::secret_name;
 pub use app_record::{AppRecord, RECORD_LABEL_VALUE};
 pub use entry_point::EntryPoint;
 pub use inventory::Inventory;
-pub use outline::Outline;
+pub use outline::{Autoscaler, Outline};
 pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};
 pub(crate) use task_ledger::one_line;
 pub use task_ledger::{HookRun, RunState, TaskLedger};

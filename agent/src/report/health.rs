@@ -37,7 +37,10 @@ impl AppState {
             contents: self.contents.clone(),
             awaits_gateway: self.current_problems().any(|problem| *problem == ChildProblem::AwaitingGateway),
             scaled_to,
-            autoscaler: None,
+            autoscaler: record
+                .outline
+                .main_autoscaler()
+                .and_then(|main| self.observed.get(&main.id)?.autoscaler),
             addresses,
             held_until: self.held_until,
         }

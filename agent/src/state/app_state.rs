@@ -232,7 +232,11 @@ impl AppState {
         if record.as_ref().map(|record| record.slot.intent) != self.slot().map(|slot| slot.intent) {
             self.failure = None;
             self.unserved.clear();
-            self.set_readiness(None);
+            // The hub moves the bound whenever the load does, which must not keep a check from ever finishing.
+            let mut records = self.record.iter().zip(&record);
+            if !records.any(|(current, next)| current.differs_only_in_bound(next)) {
+                self.set_readiness(None);
+            }
         }
         self.applied.retain(|child_id, applied| {
             let child = (child_id.clone(), applied.desired_digest);

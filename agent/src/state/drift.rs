@@ -162,14 +162,15 @@ impl AppState {
 
     /// Returns whether a child's replica count is left to an autoscaler.
     pub(crate) fn is_autoscaled(&self, child_id: &ChildId) -> bool {
-        if self
-            .record
-            .as_ref()
-            .is_some_and(|record| record.outlines().any(|outline| outline.autoscaled.contains(child_id)))
-        {
-            // The app's own autoscaler does nothing at zero replicas, so the agent must set the count to start it.
+        let outlines = self.record.iter().flat_map(|record| record.outlines());
+        let mut autoscalers = outlines.flat_map(|outline| &outline.autoscalers);
+        // An optional autoscaler of a kind that the member lacks scales nothing.
+        let is_in_charge = |id: &ChildId| id.kind.is_base() || self.skip_cause(id).is_none();
+        if let Some(own) = autoscalers.find(|own| own.target == *child_id && is_in_charge(&own.id)) {
+            // Most autoscalers do nothing at zero replicas, so the agent must set the count to start one of the app's.
             // Someone else's may have scaled to zero on purpose.
-            return self.observed.get(child_id).is_none_or(|observed| observed.replicas != Some(0));
+            return own.scales_to_zero
+                || self.observed.get(child_id).is_none_or(|observed| observed.replicas != Some(0));
         }
         !self.scale_targets.is_empty() && self.scale_targets.contains(&self.as_scale_target(child_id))
     }

@@ -1,6 +1,7 @@
 //! Tests the agent's decisions about one app, on its state alone and with no API server.
 
 mod addresses;
+mod autoscalers;
 mod checks;
 mod job_causes;
 mod tasks;
