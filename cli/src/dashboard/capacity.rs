@@ -31,7 +31,7 @@ pub fn render(app: &Stored<WebApp>) -> Markup {
             }
         }
         @if clusters.len() > MAX_CARDS {
-            p.muted { "These are the busiest " (MAX_CARDS) " of " (clusters.len()) ". The table of clusters has all." }
+            p.muted { "These are " (MAX_CARDS) " of " (clusters.len()) " clusters, the busiest known first. The table below has all." }
         }
     }
 }

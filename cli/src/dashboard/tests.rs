@@ -174,7 +174,7 @@ fn an_autoscaled_app_on_the_largest_fleet_fits_a_small_page_that_starts_with_its
         first_card.contains("/clusters/a") && first_card.contains("35 in 2..35, at bound"),
         "{first_card}"
     );
-    for expected in ["41 of at most 60 replicas", "the busiest 8 of 5000", "? in 1..2"] {
+    for expected in ["41 of at most 60 replicas", "8 of 5000 clusters", "? in 1..2"] {
         assert!(page.contains(expected), "{expected} is not in {page}");
     }
     assert!(page.len() < 60_000, "{}", page.len());
