@@ -68,6 +68,7 @@ pub struct HubMetrics {
     change_ready: Histogram,
     rollbacks: Counter,
     failovers: Counter,
+    headroom_moves: Counter,
     instructions: Labelled<Counter>,
     enrolments: Labelled<Counter>,
     notifications: Labelled<Counter>,
@@ -128,6 +129,8 @@ impl HubMetrics {
                 .add_histogram("change_ready_seconds", "From an edit until its app is Ready"),
             rollbacks: registrar.add("rollbacks", "Rollouts that were rolled back"),
             failovers: registrar.add("failovers", "Times that an app has failed over"),
+            headroom_moves: registrar
+                .add("headroom_moves", "Decisions that moved only autoscalers' upper bounds"),
             instructions: registrar.add("instructions", "Instructions sent to agents, by action"),
             enrolments: registrar.add("enrolments", "Attempts to enrol, by outcome"),
             notifications: registrar.add("notifications", "Messages for policies' targets, by outcome"),
@@ -200,6 +203,8 @@ impl HubMetrics {
             self.rollbacks.inc();
         } else if event.reason == Event::FAILING_OVER {
             self.failovers.inc();
+        } else if event.reason == Event::HEADROOM_MOVED {
+            self.headroom_moves.inc();
         }
     }
 

@@ -9,6 +9,8 @@ pub struct Event {
 
 impl Event {
     pub const FAILING_OVER: &str = "FailingOver";
+    /// The reason of the Event about new upper bounds for an app's autoscalers.
+    pub const HEADROOM_MOVED: &str = "HeadroomMoved";
 
     pub fn normal(reason: &str, note: String) -> Self {
         Self { warning: false, reason: reason.to_owned(), note }

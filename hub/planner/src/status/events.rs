@@ -167,7 +167,7 @@ fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event
         let changes: Vec<_> = changes.collect();
         if !changes.is_empty() {
             return Some(Event::normal(
-                "HeadroomMoved",
+                Event::HEADROOM_MOVED,
                 format!("Autoscalers have new upper bounds: {}", short_list(changes)),
             ));
         }
