@@ -23,7 +23,8 @@ use flotilla_crds::{
 use flotilla_daemon::lock;
 use flotilla_proto::{
     Action, AgentReason, AppId, AutoscalerStatus, Cause, ChildSet, ClusterName, Digest, Health, Heartbeat,
-    Instruction, Intent, Phase, Refusal, Report, RunId, Slot, Stamp, capability, grpc::PrivateKey,
+    Instruction, Intent, MemberFacts, Phase, Refusal, Report, RunId, Slot, Stamp, capability,
+    grpc::PrivateKey,
 };
 use kube::Api;
 use serde_json::json;
@@ -105,6 +106,7 @@ struct InMemoryState {
     capacity: Option<u32>,
     /// Every app is reported to have these.
     addresses: Vec<String>,
+    facts: Option<MemberFacts>,
 }
 
 fn image_replicas_and_bound(children: &ChildSet) -> Option<(String, u32, Option<u32>)> {
@@ -221,7 +223,7 @@ impl LinkHost for InMemoryMember {
         let due: Vec<_> =
             std::iter::from_fn(|| state.unreported.pop_first()).take(REPORTS_PER_MESSAGE).collect();
         if due.is_empty() {
-            let heartbeat = Heartbeat { watching: true, ..Heartbeat::default() };
+            let heartbeat = Heartbeat { watching: true, member: state.facts.clone(), ..Heartbeat::default() };
             return std::mem::take(&mut state.heartbeat_due).then_some(AgentUpdate::Heartbeat(heartbeat));
         }
         Some(AgentUpdate::Reports(due.into_iter().filter_map(|app| self.report(&mut state, app)).collect()))
@@ -283,6 +285,12 @@ impl SimulatedAgent {
     /// Limits how many replicas of each app can be scheduled, from the next report on.
     pub fn set_capacity(&self, capacity: Option<u32>) {
         lock(&self.member.state).capacity = capacity;
+    }
+
+    /// Reports one node with this much allocatable CPU.
+    pub fn set_allocatable_cores(&self, cores: u64) {
+        let facts = MemberFacts { nodes: 1, allocatable_millicores: cores * 1000, ..MemberFacts::default() };
+        self.member.update(|state| (state.facts, state.heartbeat_due) = (Some(facts), true));
     }
 
     /// Reports these as the addresses of every app here.

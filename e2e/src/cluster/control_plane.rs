@@ -152,11 +152,26 @@ impl Cluster {
 
     /// Starts a cluster with controllers and a fake kubelet, so that Deployments become available and Jobs end.
     pub fn start_member(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
+        Self::start_member_with(sandbox, name, &[])
+    }
+
+    /// Starts a member that also runs the HorizontalPodAutoscaler controller. It looks every second, and scales down
+    /// at once.
+    pub fn start_autoscaling_member(sandbox: &Arc<Sandbox>, name: &str) -> Result<Self> {
+        let flags = [
+            "--controllers=horizontal-pod-autoscaler-controller",
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            "--horizontal-pod-autoscaler-downscale-stabilization=1s",
+            // Within its tolerance, the controller takes the number of pods at that moment as the one that it wants.
+            "--horizontal-pod-autoscaler-tolerance=0",
+        ];
+        Self::start_member_with(sandbox, name, &flags)
+    }
+
+    fn start_member_with(sandbox: &Arc<Sandbox>, name: &str, controller_flags: &[&str]) -> Result<Self> {
         let mut cluster = Self::start(sandbox, name)?;
-        cluster.start_component(
-            Tool::ControllerManager,
-            &["--controllers", CONTROLLERS, "--kube-api-qps=200", "--kube-api-burst=400"],
-        )?;
+        let flags = ["--controllers", CONTROLLERS, "--kube-api-qps=200", "--kube-api-burst=400"];
+        cluster.start_component(Tool::ControllerManager, &[&flags, controller_flags].concat())?;
         let node = &cluster.stand_in_node;
         cluster.tasks.spawn_on(RUNTIME.block_on(node.clone().register())?, RUNTIME.handle());
         cluster.tasks.spawn_on(node.clone().stop_pods(), RUNTIME.handle());

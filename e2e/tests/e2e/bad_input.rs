@@ -22,6 +22,7 @@ fn crd_validation_rejects_bad_fields_by_name_without_a_hub() -> Result<()> {
     check_invalid_web_apps(&fleet);
     check_whole_app_rules(&fleet)?;
     check_gate_rules(&fleet)?;
+    check_capacity_rules(&fleet);
     check_valid_web_apps(&fleet)?;
     check_member_cluster_rules(&fleet)
 }
@@ -144,6 +145,33 @@ fn check_whole_app_rules(fleet: &TestFleet) -> Result<()> {
         at_limits = at_limits.set(field, entries(limit));
     }
     fleet.create_app("at-limits", at_limits)
+}
+
+fn check_capacity_rules(fleet: &TestFleet) {
+    let split = || spec().on_all_clusters().split(4);
+    let by_demand = json!({"enabled": true, "maxReplicas": 9, "share": "Demand"});
+    let weights = json!([{"clusters": ["a"], "weight": 2}]);
+    for (invalid, expected) in [
+        (
+            spec().on_all_clusters().set("placement.prefer", json!([{"clusters": ["a"]}])),
+            "prefer needs count or split",
+        ),
+        (split().set("placement.prefer", json!([{}])), "give exactly one of clusters and selector"),
+        (
+            split().set("placement.split.weighBy", "AllocatableCPU").set("placement.split.weights", weights),
+            "give either weights or weighBy",
+        ),
+        (split().set("placement.split.weighBy", "Nodes"), "spec.placement.split.weighBy: Unsupported value"),
+        (spec().set("autoscaling", by_demand), "autoscaling.share: Demand needs placement.split"),
+        (split().set("autoscaling.share", "Equal"), "spec.autoscaling.share: Unsupported value"),
+        (
+            split().override_on("a", spec().set("autoscaling.share", "Fixed")),
+            "an override cannot set autoscaling.share",
+        ),
+    ] {
+        let invalid = Value::from(invalid);
+        assert_contains(fleet.create_app("shop", invalid.clone()).expect_err(&invalid.to_string()), expected);
+    }
 }
 
 fn check_gate_rules(fleet: &TestFleet) -> Result<()> {

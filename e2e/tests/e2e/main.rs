@@ -13,6 +13,7 @@ mod agent_identity;
 mod app_lifecycle;
 mod backup_restore;
 mod bad_input;
+mod capacity;
 mod certificates;
 mod checks;
 mod child_resources;

@@ -1,50 +1,10 @@
-//! The agent shares its objects with autoscalers, admission policies and other controllers.
+//! The agent shares its objects with admission policies and other controllers.
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::wait;
 use serde_json::{Value, json};
 
 use crate::harness::{TestFleet, TestMember, items, spec, wait_until_true};
-
-#[test]
-fn any_autoscaler_takes_over_the_replica_count_without_a_scale_down() -> Result<()> {
-    let fleet = TestFleet::start()?;
-    let mut a = fleet.join("a")?;
-    // One app gets its autoscaler from its spec, and the other from a user of the member.
-    for app in ["ours", "theirs"] {
-        fleet.deploy(app, spec().replicas(10))?;
-        if app == "ours" {
-            fleet
-                .patch_app(app, spec().set("autoscaling.enabled", true).set("autoscaling.maxReplicas", 20))?;
-        } else {
-            a.kubectl(&["autoscale", "deployment/theirs", "--name=other", "--max=20"])?;
-        }
-        let deployment = format!("deployments/{app}");
-        wait::until("the agent to give up spec.replicas", || {
-            let fields = a.get(&deployment)?["metadata"]["managedFields"].take();
-            ensure!(
-                items(&fields).iter().all(|entry| entry["fieldsV1"]["f:spec"]["f:replicas"].is_null()),
-                "the agent still owns the count"
-            );
-            Ok(())
-        })?;
-        fleet.wait_until_ready(app)?;
-        assert_eq!(a.get(&deployment)?["spec"]["replicas"], 10);
-
-        // The autoscaler's count survives a release and a restart of the agent.
-        a.kubectl(&["scale", &deployment, "--replicas=15"])?;
-        fleet.wait_for_status(app, "/columns/replicas", "15/15")?;
-        assert!(!a.kubectl(&["get", "events"])?.contains(&format!("Scaled down replica set {app}")));
-        fleet.set_image(app, "next:2")?;
-        a.agent.restart()?;
-        fleet.wait_until_ready(app)?;
-        assert_eq!(json!([a.get(&deployment)?["spec"]["replicas"], a.image(app)?]), json!([15, "next:2"]));
-    }
-
-    // An autoscaler ignores a Deployment with no replicas, so the agent restores the minimum.
-    a.kubectl(&["scale", "deployment/ours", "--replicas=0"])?;
-    a.wait_for_field("deployments/ours", "/spec/replicas", 1)
-}
 
 /// Installs a policy that adds a sidecar to each Deployment in the test's namespace, and prefixes the app's image.
 fn install_mutating_policy(fleet: &TestFleet, member: &TestMember) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Loopback servers for the tests of checks: a target for Prometheus to scrape, and a stand-in for Prometheus itself.
+//! Loopback servers for metrics: a target for Prometheus to scrape, and a stand-in for Prometheus itself.
 
 use std::{
     convert::Infallible,
@@ -62,12 +62,11 @@ pub struct FakePrometheus {
     /// The certificate of the CA that signed the server's, in PEM.
     pub ca: String,
     last_request: Arc<Mutex<(Uri, HeaderMap)>>,
-    _server: JoinSet<Result<()>>,
+    _server: HttpsServer,
 }
 
 impl FakePrometheus {
     pub fn start() -> Result<Self> {
-        let (ca, acceptor) = ca_and_acceptor()?;
         let last_request = Arc::new(Mutex::default());
         let recorded = last_request.clone();
         let handle = async move |uri: Uri, headers: HeaderMap, form: String| {
@@ -75,23 +74,13 @@ impl FakePrometheus {
             *lock(&recorded) = (uri, headers);
             answer(&parameters).await
         };
-        let service = TowerToHyperService::new(Router::new().fallback(handle));
-        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
-        let (url, mut server) = (format!("https://{}", listener.local_addr()?), JoinSet::new());
-        let serve = async move {
-            loop {
-                let (handshake, service) = (acceptor.accept(listener.accept().await?.0), service.clone());
-                tokio::spawn(async move {
-                    anyhow::Ok(
-                        http1::Builder::new()
-                            .serve_connection(TokioIo::new(handshake.await?), service)
-                            .await?,
-                    )
-                });
-            }
-        };
-        server.spawn_on(serve, RUNTIME.handle());
-        Ok(Self { url, ca, last_request, _server: server })
+        let server = HttpsServer::start(Router::new().fallback(handle))?;
+        Ok(Self {
+            url: format!("https://{}", server.address),
+            ca: server.ca.clone(),
+            last_request,
+            _server: server,
+        })
     }
 
     pub fn last_path(&self) -> String {
@@ -117,6 +106,35 @@ async fn answer(parameters: &str) -> Body {
     let chunks =
         stream::iter([START.into()]).chain(more_series).chain(stream::iter([SERIES.into(), "]}}".into()]));
     Body::from_stream(chunks.map(Ok::<Bytes, Infallible>))
+}
+
+pub(super) struct HttpsServer {
+    pub address: SocketAddr,
+    ca: String,
+    _task: JoinSet<Result<()>>,
+}
+
+impl HttpsServer {
+    pub fn start(router: Router) -> Result<Self> {
+        let (ca, acceptor) = ca_and_acceptor()?;
+        let service = TowerToHyperService::new(router);
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0"))?;
+        let (address, mut server) = (listener.local_addr()?, JoinSet::new());
+        let serve = async move {
+            loop {
+                let (handshake, service) = (acceptor.accept(listener.accept().await?.0), service.clone());
+                tokio::spawn(async move {
+                    anyhow::Ok(
+                        http1::Builder::new()
+                            .serve_connection(TokioIo::new(handshake.await?), service)
+                            .await?,
+                    )
+                });
+            }
+        };
+        server.spawn_on(serve, RUNTIME.handle());
+        Ok(Self { address, ca, _task: server })
+    }
 }
 
 fn ca_and_acceptor() -> Result<(String, TlsAcceptor)> {

@@ -8,9 +8,11 @@
 mod access_session;
 mod apps;
 mod assertions;
+mod autoscaling;
 mod browser;
 mod cli;
 mod cluster_pool;
+mod count_watch;
 mod crashing_fleet;
 mod daemons;
 mod fake_agent;
@@ -27,9 +29,11 @@ mod spec_builder;
 
 pub use access_session::AccessSession;
 pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait_until_true};
+pub use autoscaling::{AutoscalingMember, load_metrics};
 pub use browser::Browser;
 
 pub use cluster_pool::shared_cluster;
+pub use count_watch::CountWatch;
 pub use crashing_fleet::{CrashingFleet, CrashingMember};
 pub use daemons::{print_log, route_through_api_proxy};
 pub use fake_agent::FakeAgent;
