@@ -27,7 +27,11 @@ pub(super) fn limit_clusters(
     // A cluster that was on its way out, and still runs the app, comes before a new one.
     let mut added: Vec<_> = chosen.iter().copied().filter(|cluster| !is_counted(cluster)).collect();
     added.sort_by_key(|cluster| !previous.shares.contains_key(*cluster));
-    let left_out: BTreeSet<_> = added.into_iter().skip(places).cloned().collect();
+    let mut left_out: BTreeSet<_> = added.into_iter().skip(places).cloned().collect();
+    // With no cluster left, every copy would wait for approval, and so count against the quota anyway.
+    if left_out.len() == chosen.len() && !previous.is_ending() {
+        left_out.retain(|cluster| !previous.shares.contains_key(cluster));
+    }
     chosen.retain(|cluster| !left_out.contains(*cluster));
     left_out
 }

@@ -39,6 +39,22 @@ fn every_workload_counts_with_its_autoscaler_at_the_maximum() {
 }
 
 #[test]
+fn a_leaving_cluster_that_is_named_again_is_kept_at_once_if_no_other_can_take_the_app() {
+    let on = |clusters: &[&str]| json!({"replicas": 2, "placement": {"clusters": clusters}});
+    let mut model = with_quota(&["a", "b"], json!({"replicas": 2}), on(&["a"]));
+    model.capacity.insert(cluster_name("b"), 0);
+    model.apply(on(&["b"]));
+    model.settle();
+    assert_eq!(model.status().leaving[0].clusters, [cluster_name("a")]);
+
+    model.apply_policy("limits", json!({"quota": {"replicas": 1}}));
+    model.apply(json!({"replicas": 3, "placement": {"clusters": ["a", "typo"]}}));
+    model.reconcile();
+    let leaving: Vec<_> = model.status().leaving.iter().flat_map(|group| &group.clusters).collect();
+    assert_eq!(leaving, [&cluster_name("b")]);
+}
+
+#[test]
 fn a_new_app_waits_for_room() {
     let mut model = HubModel::new(&["a", "b"]);
     model.apply_policy("limits", json!({"quota": {"replicas": 5}}));
