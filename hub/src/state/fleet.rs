@@ -33,6 +33,8 @@ impl MemberChange<'_> {
                 states.any(|member| may_place_on(spec, self.policies, self.cluster, &member.labels))
             })
         };
+        // A stream's first reports come before its cluster counts as connected, and the planner reads them only then.
+        let runs_a_copy = || entry.copies.get(self.cluster).is_some_and(|copy| copy.runs());
         let is_orphan_to_delete = || {
             let stamp = entry.copies.get(self.cluster).and_then(|copy| copy.stamp());
             self.current.zip(stamp).is_some_and(|(member, stamp)| member.orphans_to_delete.contains(&stamp))
@@ -42,6 +44,7 @@ impl MemberChange<'_> {
             || entry.watched_clusters.contains(self.cluster)
             || ((entry.watches_fleet || entry.watches_outages) && self.pauses_or_resumes_failover)
             || ((self.is_redefined || entry.watches_fleet) && is_matched_by_placement())
+            || runs_a_copy()
             || is_orphan_to_delete()
     }
 }
