@@ -40,6 +40,7 @@ impl ChildKind {
     pub const HTTP_ROUTE: Self = Self::named("HTTPRoute");
     pub const CRON_JOB: Self = Self::named("CronJob");
     pub const CLAIM: Self = Self::named("PersistentVolumeClaim");
+    pub const AUTOSCALER: Self = Self::named("HorizontalPodAutoscaler");
 
     /// Finds a row by name. Use it only in constants, where a name that is not in the table fails the build.
     pub(crate) const fn named(name: &str) -> Self {

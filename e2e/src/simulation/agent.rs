@@ -61,6 +61,9 @@ impl AgentProcess {
             .borrow()
             .values()
             .for_each(|secret| record_store::load_record(&agent, secret.clone()));
+        if let Some(facts) = cluster.capacity.facts() {
+            agent.with_state(|state| state.set_member_facts(facts));
+        }
         agent.restart_watches();
         Self { agent: agent.into(), queue: SimulatedQueue::default(), check_queue: SimulatedQueue::default() }
     }
@@ -317,7 +320,13 @@ impl AgentContext for ModelledAgent {
             let has_bad_image = children
                 .iter()
                 .any(|((owner, _), object)| owner == app_id && image_of(object).ends_with("bad"));
-            Ok(has_bad_image.then(|| Cause::new(AgentReason::ImagePullBackOff, "no such image")))
+            let lacks_room = children.iter().any(|((owner, _), object)| {
+                let pods = object.data["spec"]["replicas"].as_u64().unwrap_or(0);
+                owner == app_id && self.cluster.capacity.schedulable(pods) < pods
+            });
+            let of_image = has_bad_image.then(|| Cause::new(AgentReason::ImagePullBackOff, "no such image"));
+            Ok(of_image
+                .or_else(|| lacks_room.then(|| Cause::new(AgentReason::Unschedulable, "no node has room"))))
         };
         self.cluster.env.api_call(read).await
     }

@@ -15,6 +15,7 @@ use super::{
     constants::{CLUSTERS, NAMESPACE, SECRET, TYPO_PREFIX},
     fleet::SimulatedFleet,
     invariants::{owner_of_kept, summarise},
+    member_autoscalers::upper_bound_of,
     member_cluster::image_of,
     member_kinds::object_kinds,
     secrets::{stages_secrets, value_in},
@@ -29,7 +30,8 @@ const MAX_REPAIR_ROUNDS: usize = 12;
 struct ChildSummary {
     cluster: ClusterName,
     app: AppId,
-    /// The ready replicas and image of a Deployment, the value of a Secret, and the kind of anything else.
+    /// The ready replicas and image of a Deployment, the value of a Secret, the bound of an autoscaler, and the kind of
+    /// anything else.
     description: String,
 }
 
@@ -138,16 +140,20 @@ impl SimulatedFleet {
                 children.insert(ChildSummary { cluster: runner.clone(), app: id.clone(), description });
             }
             for group in &status.assignments {
-                let deployment = format!("{} of {}", group.replicas, spec.image);
                 for cluster in &group.clusters {
+                    let member = self.members.iter().find(|member| member.cluster.name == *cluster);
+                    let demand = member.map_or(0, |member| member.cluster.capacity.demand.get() as i32);
+                    let replicas = demand.clamp(group.replicas, group.max_replicas.unwrap_or(group.replicas));
+                    let deployment = format!("{replicas} of {}", spec.image);
+                    let autoscaler = group.max_replicas.map(|bound| format!("at most {bound}"));
                     children.extend(["ConfigMap", "Service", &deployment].map(|description| ChildSummary {
                         cluster: cluster.clone(),
                         app: id.clone(),
                         description: description.into(),
                     }));
-                    children.extend(object_kinds(spec).chain(self.current_value()).map(|description| {
-                        ChildSummary { cluster: cluster.clone(), app: id.clone(), description }
-                    }));
+                    children.extend(object_kinds(spec).chain(self.current_value()).chain(autoscaler).map(
+                        |description| ChildSummary { cluster: cluster.clone(), app: id.clone(), description },
+                    ));
                 }
             }
         }
@@ -166,6 +172,7 @@ impl SimulatedFleet {
                     ChildKind::SECRET => {
                         value_in(&from_json(json!({"data": object.data["data"]}))).unwrap_or_default()
                     }
+                    ChildKind::AUTOSCALER => format!("at most {}", upper_bound_of(object)),
                     kind => format!("{kind:?}"),
                 };
                 children.push(ChildSummary { cluster: cluster.name.clone(), app: app.clone(), description });

@@ -192,6 +192,8 @@ impl SimulatedFleet {
             member.cluster.blocks_new_pods.set(false);
             member.cluster.blocks_load_balancers.set(false);
             member.cluster.widgets.take();
+            member.cluster.capacity.room.take();
+            member.cluster.capacity.is_controller_stalled.take();
             member.cluster.prometheus.replace(Some(Box::new(error_rate)));
         }
     }

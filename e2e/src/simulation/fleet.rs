@@ -63,7 +63,7 @@ pub struct FleetMember {
 pub struct SimulatedStream {
     pub hub: Rc<SimulatedHub>,
     id: StreamId,
-    to_hub: VecDeque<AgentUpdate>,
+    pub to_hub: VecDeque<AgentUpdate>,
     to_agent: VecDeque<Instruction>,
 }
 
@@ -79,7 +79,7 @@ enum FleetStep {
 enum MemberStep {
     AgentReconcile,
     AgentWatchEvent,
-    /// The first of the Deployment, Job and load balancer controllers that has work.
+    /// The first of the Deployment, Job, load balancer and autoscaler controllers that has work.
     Controllers,
     /// An agent that has no stream connects instead.
     AgentSends,
@@ -151,6 +151,9 @@ impl SimulatedFleet {
             env,
         };
         fleet.deliver_new_value();
+        if fleet.user.sizing.is_some() {
+            fleet.give_members_sizes();
+        }
         fleet
     }
 
@@ -190,6 +193,7 @@ impl SimulatedFleet {
                 cluster.step_deployment_controller()
                     || cluster.step_job_controller()
                     || cluster.step_load_balancer_controller()
+                    || cluster.step_autoscaler_controller()
             }
             (MemberStep::AgentSends, None) if !*is_partitioned => {
                 self.connect(member_index, self.hubs.len() - 1)
@@ -317,7 +321,10 @@ impl SimulatedFleet {
             );
             match self.next_timer() {
                 Some(time) if time < self.env.elapsed.get() + SHORT_TIMER => self.advance_clock_to(time),
-                _ => return self.tell_checker_where_jobs_rest(),
+                _ => {
+                    self.tell_checker_where_bounds_rest();
+                    return self.tell_checker_where_jobs_rest();
+                }
             }
         }
     }

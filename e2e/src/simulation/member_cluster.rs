@@ -22,13 +22,19 @@ use super::{
     api_server::api_error,
     environment::Environment,
     job::{JobBehavior, SimulatedJob},
+    member_autoscalers::ClusterCapacity,
     release::Release,
     user::from_json,
 };
 
 /// The base kinds that the simulated apps use.
-pub const KINDS: [ChildKind; 4] =
-    [ChildKind::CONFIG_MAP, ChildKind::SECRET, ChildKind::SERVICE, ChildKind::DEPLOYMENT];
+pub const KINDS: [ChildKind; 5] = [
+    ChildKind::CONFIG_MAP,
+    ChildKind::SECRET,
+    ChildKind::SERVICE,
+    ChildKind::DEPLOYMENT,
+    ChildKind::AUTOSCALER,
+];
 pub const FLEET: FleetId = FleetId(1);
 
 /// An object's app, and its kind and name.
@@ -70,6 +76,7 @@ pub struct SimulatedCluster {
     pub blocks_new_pods: Cell<bool>,
     /// While this is true, no Service has an address.
     pub blocks_load_balancers: Cell<bool>,
+    pub capacity: ClusterCapacity,
     /// Every Job that has ever been created, oldest first.
     pub jobs: RefCell<Vec<SimulatedJob>>,
     pub job_behavior: RefCell<JobModel>,
@@ -96,6 +103,7 @@ impl SimulatedCluster {
             watch_events: RefCell::default(),
             blocks_new_pods: Cell::default(),
             blocks_load_balancers: Cell::default(),
+            capacity: ClusterCapacity::default(),
             jobs: RefCell::default(),
             job_behavior: RefCell::new(Box::new(JobBehavior::by_image)),
             prometheus: RefCell::default(),
@@ -136,6 +144,8 @@ impl SimulatedCluster {
         if *kind == ChildKind::DEPLOYMENT {
             self.serving_templates.borrow_mut().remove(app_id);
             self.env.checker.borrow_mut().on_all_pods_lost(app_id, &self.name);
+        } else if *kind == ChildKind::AUTOSCALER {
+            self.env.checker.borrow_mut().bounds.on_autoscaler_removed(&self.name);
         }
         object.metadata.resource_version = self.next_version();
         let event = WatchEvent::Deleted(ObservedChild::new(*kind, &object));
@@ -225,16 +235,23 @@ impl SimulatedCluster {
         let (image, generation) = (image_of(deployment), deployment.metadata.generation);
         let desired = spec["replicas"].as_u64()?;
         let ready = status["readyReplicas"].as_u64().unwrap_or(0).min(desired);
+        let scheduled = self.capacity.schedulable(desired);
         let (updated, ready) = match status["observedGeneration"].as_i64() == generation {
             false => (0, ready),
             true if self.blocks_new_pods.get() || image.ends_with("bad") => return None,
-            true if status["updatedReplicas"] == desired && ready == desired => return None,
-            true => (desired, desired),
+            true if status["updatedReplicas"] == desired && ready == scheduled => return None,
+            true => (desired, scheduled),
         };
-        if updated == desired {
+        if updated == desired && scheduled == 0 && desired > 0 {
+            self.serving_templates.borrow_mut().remove(app_id);
+            self.env.checker.borrow_mut().on_all_pods_lost(app_id, &self.name);
+        } else if updated == desired {
             self.serving_templates.borrow_mut().insert(app_id.clone(), spec["template"].clone());
             let (release, now) = (Release::of_pods(&spec["template"]), self.env.elapsed.get());
-            self.env.checker.borrow_mut().on_deployment_available(app_id, &self.name, release, desired, now);
+            self.env
+                .checker
+                .borrow_mut()
+                .on_deployment_available(app_id, &self.name, release, scheduled, now);
         }
         Some(json!({
             "observedGeneration": generation, "replicas": desired, "updatedReplicas": updated,

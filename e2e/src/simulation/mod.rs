@@ -1,14 +1,17 @@
 //! Runs a whole fleet in one thread, on a virtual clock, from a seed.
 //!
-//! The hub's state, planner and reconciles are the real ones, and so are the agent's. The API servers, the Deployment
-//! and Job controllers, Prometheus, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
+//! The hub's state, planner and reconciles are the real ones, and so are the agent's. The API servers, the members'
+//! controllers, Prometheus, the streams and the user are models. Any API call may be delayed, fail, or succeed without an answer.
 //! The hub's planner may be delayed too, and a crash drops a reconcile wherever it is waiting.
 //!
-//! `fleet` chooses what happens next, `faults`, `user_actions`, `policies` and `dns` disturb it, `invariants` checks every
-//! write and instruction, `wake_ups` checks the fleet at rest, and `convergence` checks the state in which each run ends.
+//! `fleet` chooses what happens next, `faults`, `user_actions`, `policies`, `dns` and `capacity` disturb it, `invariants`
+//! checks every write and instruction, and `wake_ups` checks the fleet at rest. `convergence` and `capacity_at_rest` check
+//! the state in which each run ends.
 
 mod agent;
 mod api_server;
+mod capacity;
+mod capacity_at_rest;
 mod constants;
 mod convergence;
 mod cron_jobs;
@@ -23,6 +26,7 @@ mod gates;
 mod hub;
 mod invariants;
 mod job;
+mod member_autoscalers;
 mod member_cluster;
 mod member_jobs;
 mod member_kinds;
@@ -53,6 +57,8 @@ const STEPS_PER_SEED: usize = 400;
 const MAX_FAILURES: usize = 5;
 /// One seed in this many is run twice even if it passes, to check that runs are deterministic.
 const REPEAT_EVERY: u64 = 20;
+/// One seed in this many has an app that is placed by capacity.
+const CAPACITY_EVERY: u64 = 5;
 
 #[derive(clap::Args)]
 pub struct SimulationOptions {
@@ -99,7 +105,10 @@ pub fn run(&SimulationOptions { seeds, from, trace }: &SimulationOptions) -> Res
 /// Takes random steps, then ends the faults and checks that the fleet converges.
 fn run_seed(seed: u64, is_traced: bool) -> RecordedRun {
     RecordedRun::record(seed, is_traced, |env| {
-        let mut fleet = SimulatedFleet::new(env.clone(), SimulatedUser::random(env));
+        let has_capacity = seed % CAPACITY_EVERY == CAPACITY_EVERY - 1;
+        let user =
+            if has_capacity { SimulatedUser::random_with_capacity(env) } else { SimulatedUser::random(env) };
+        let mut fleet = SimulatedFleet::new(env.clone(), user);
         for _ in 0..STEPS_PER_SEED {
             match env.random_below(100) {
                 0..7 => fleet.take_random_user_action(),
@@ -108,11 +117,13 @@ fn run_seed(seed: u64, is_traced: bool) -> RecordedRun {
                 15..17 => fleet.settle_and_check_wake_ups(),
                 17..21 if fleet.user.has_policies => fleet.take_random_policy_action(),
                 21..24 if fleet.user.has_dns => fleet.take_random_dns_action(),
+                24..30 if has_capacity => fleet.take_random_capacity_action(),
                 _ => _ = fleet.step(),
             }
         }
         fleet.repair_everything();
         fleet.check_converged();
+        fleet.check_capacity();
     })
 }
 

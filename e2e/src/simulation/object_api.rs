@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::{
     api_server::api_error,
     invariants::{ChildOperation, check_foreign_object_write},
+    member_autoscalers::upper_bound_of,
     member_cluster::{ObjectKey, SimulatedCluster},
     release::Release,
     user::from_json,
@@ -81,6 +82,10 @@ impl<'a> SimulatedObjectApi<'a> {
                 live.as_ref().map(release_of),
                 &release_of(&object),
             );
+        } else if self.key.1.kind == ChildKind::AUTOSCALER {
+            let (env, cluster, bound) = (&self.cluster.env, &self.cluster.name, upper_bound_of(&object));
+            env.trace(|| format!("{cluster} has the bound {bound}"));
+            env.checker.borrow_mut().bounds.on_autoscaler_applied(cluster, bound);
         }
         let Some(mut live) = live else {
             (object.metadata.uid, object.metadata.generation) = (self.cluster.next_version(), Some(1));
@@ -93,19 +98,31 @@ impl<'a> SimulatedObjectApi<'a> {
             live.metadata.annotations = object.metadata.annotations;
             return Ok(self.cluster.put(self.key.clone(), live));
         }
+        object.metadata.managed_fields = Some(vec![agent_entry(&object)]);
+        if leaves_out_replicas(&object) {
+            // A field that its only manager leaves out goes back to its default.
+            let is_owned = !json!(live.managed_fields())[0]["fieldsV1"]["f:spec"]["f:replicas"].is_null();
+            object.data["spec"]["replicas"] =
+                if is_owned { json!(1) } else { live.data["spec"]["replicas"].clone() };
+        }
         let is_new_spec = live.data["spec"] != object.data["spec"];
         object.metadata.generation = Some(live.metadata.generation.unwrap_or(0) + i64::from(is_new_spec));
         object.metadata.uid = live.uid();
-        object.metadata.managed_fields = Some(vec![agent_entry(&object)]);
         object.data["status"] = live.data["status"].take();
         Ok(self.cluster.put(self.key.clone(), object))
     }
 }
 
+fn leaves_out_replicas(applied: &DynamicObject) -> bool {
+    let is_deployment = applied.types.as_ref().is_some_and(|types| types.kind == "Deployment");
+    is_deployment && applied.data["spec"]["replicas"].is_null()
+}
+
 /// Returns the agent's entry in `managedFields`, with the only fields whose owner the agent looks up.
 fn agent_entry(applied: &DynamicObject) -> ManagedFieldsEntry {
     let labels: Value = applied.labels().keys().map(|key| (format!("f:{key}"), json!({}))).collect();
-    let fields = json!({"f:metadata": {"f:labels": labels}, "f:spec": {"f:replicas": {}}});
+    let spec = if leaves_out_replicas(applied) { json!({}) } else { json!({"f:replicas": {}}) };
+    let fields = json!({"f:metadata": {"f:labels": labels}, "f:spec": spec});
     from_json(json!({"manager": "flotilla-agent", "operation": "Apply", "fieldsV1": fields}))
 }
 

@@ -3,7 +3,7 @@
 //! A seed gives another run as soon as the simulation changes, so no scenario depends on one. The invariant checker
 //! watches each scenario, and each ends with the same check for convergence as a random run.
 
-use flotilla_agent::{apply::AgentContext as _, kinds::ChildKind};
+use flotilla_agent::{apply::AgentContext as _, kinds::ChildKind, report::AgentUpdate};
 use flotilla_crds::{DeletionPolicy, Gate, WebAppStatus};
 use flotilla_proto::{AppId, Instruction};
 use kube::api::DynamicObject;
@@ -369,4 +369,29 @@ fn a_foreign_service_is_adopted_only_if_the_app_asks_and_no_controller_owns_it()
             assert_eq!(adopted_uid, foreign_uid.filter(|_| adopts && !has_controller));
         });
     }
+}
+
+/// A copy that is not assigned still decides what a restored hub may change, and where a cron job may run.
+#[test]
+fn an_app_is_reconciled_when_a_cluster_that_has_reported_a_stray_copy_becomes_connected() {
+    run_scenario(Value::Null, |fleet| {
+        fleet.leave_orphan_on_b();
+        fleet.start_app(json!({"clusters": ["a"]}));
+        fleet.disconnect(B);
+        assert!(fleet.connect(B, 0));
+        while let Some(update) = fleet.members[B].process.agent.with_state(|state| state.next_update()) {
+            let is_synced = matches!(&update, AgentUpdate::Heartbeat(heartbeat) if heartbeat.watching);
+            fleet.wait_seconds(1);
+            while fleet.hubs[0].step_reconcile() {}
+            let stream = fleet.members[B].stream.as_mut().unwrap();
+            stream.to_hub.push_back(update);
+            stream.deliver_to_hub();
+            if is_synced {
+                fleet.wait_seconds(1);
+                fleet.stall_hub_while_planning();
+                return fleet.finish_hub_reconcile();
+            }
+        }
+        panic!("b sends no heartbeat");
+    });
 }

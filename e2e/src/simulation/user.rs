@@ -5,6 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
+    capacity::Sizing,
     constants::{APP_NAMES, CANARY, CLUSTERS, SOAK, TYPO_PREFIX, ZONE_LABEL},
     environment::Environment,
     gates::{ANSWERS_ERRORS, BREAKS_QUERY, FAILS_MIGRATION, HAS_NO_METRICS, ReleaseGates},
@@ -26,6 +27,8 @@ pub struct SimulatedUser {
     pub has_policies: bool,
     /// Whether the apps gain and lose `dns`, and have a LoadBalancer Service.
     pub has_dns: bool,
+    /// Set if the app uses `share: Demand`, `weighBy` or `prefer`.
+    pub sizing: Option<Sizing>,
     pub gates: ReleaseGates,
     /// Every image that has been released so far.
     pub images: Vec<String>,
@@ -45,6 +48,7 @@ impl SimulatedUser {
             has_cron_job: false,
             has_policies: false,
             has_dns: false,
+            sizing: None,
             gates: ReleaseGates::default(),
             images: Vec::new(),
             secret_use: None,
@@ -80,6 +84,22 @@ impl SimulatedUser {
             has_dns,
             ..Self::new(app_count, rollout)
         }
+    }
+
+    /// Returns a user with one app that is placed by capacity. It has no data, which would keep it from moving.
+    pub fn random_with_capacity(env: &Environment) -> Self {
+        let sizing = Some(env.choose(&[Sizing::Fixed, Sizing::ByDemand]));
+        Self {
+            sizing,
+            app_names: &APP_NAMES[..1],
+            has_objects: false,
+            has_policies: false,
+            ..Self::random(env)
+        }
+    }
+
+    pub fn new_placement(&self, env: &Environment) -> Value {
+        self.sizing.map_or_else(|| random_placement(env), |sizing| sizing.random_placement(env))
     }
 
     pub fn new_good_image(&mut self) -> String {
@@ -137,7 +157,7 @@ pub fn member_cluster(name: &str) -> Stored<MemberCluster> {
     from_json(json!({"metadata": {"name": name, "labels": labels}, "spec": {"identity": identity}}))
 }
 
-pub fn random_placement(env: &Environment) -> Value {
+fn random_placement(env: &Environment) -> Value {
     let selector = json!({"matchLabels": {"env": "prod"}});
     let failover = json!({"after": "10s", "failback": env.choose(&["Manual", "Automatic"])});
     match env.random_below(7) {

@@ -17,7 +17,7 @@ use super::{
     member_kinds::set_objects,
     policies::set_dependency,
     secrets::{SecretUse, hash_of, source_secret, stages_secrets},
-    user::{from_json, member_cluster, random_placement, set_image},
+    user::{from_json, member_cluster, set_image},
 };
 
 /// The requests that let something go ahead which waits for the user.
@@ -32,7 +32,7 @@ impl SimulatedFleet {
         match env.random_below(if self.user.secret_use.is_some() { 40 } else { 30 }) {
             _ if !app_exists => {
                 let policy = if env.one_in(6) { DeletionPolicy::Keep } else { DeletionPolicy::Delete };
-                self.create_app(app, random_placement(&env), policy);
+                self.create_app(app, self.user.new_placement(&env), policy);
             }
             4..6 if self.user.has_objects => {
                 self.edit_spec(app, |spec| set_objects(spec, app, env.random_below(4)))
@@ -45,10 +45,7 @@ impl SimulatedFleet {
                 let earlier_image = env.choose(&self.user.images);
                 self.edit_spec(app, |spec| set_image(spec, earlier_image));
             }
-            7..11 => self.edit_spec(app, |spec| {
-                spec.placement = from_json(random_placement(&env));
-                spec.replicas = None;
-            }),
+            7..11 => self.set_placement(app, self.user.new_placement(&env)),
             11 => self.edit_spec(app, |spec| {
                 let is_split = spec.placement.as_ref().is_some_and(|placement| placement.split.is_some());
                 spec.replicas = (!is_split).then(|| env.choose(&[1, 2, 3]));
@@ -100,6 +97,9 @@ impl SimulatedFleet {
         }
         let mut spec = from_json(spec);
         set_image(&mut spec, self.user.new_first_image(&self.env));
+        if let Some(sizing) = self.user.sizing {
+            sizing.follow_placement(&mut spec);
+        }
         if self.user.has_policies && name != self.user.app_names[0] && self.env.one_in(2) {
             set_dependency(&mut spec, Some(self.user.app_names[0]));
         }
@@ -112,6 +112,16 @@ impl SimulatedFleet {
         let metadata = from_json(json!({"namespace": NAMESPACE, "name": name, "uid": uid, "generation": 1}));
         let app = Stored { metadata, spec: Ok(spec), status: Ok(Default::default()) };
         self.env.api_server.borrow_mut().apps.put(app);
+    }
+
+    pub fn set_placement(&mut self, name: &str, placement: Value) {
+        let sizing = self.user.sizing;
+        self.edit_spec(name, |spec| {
+            (spec.placement, spec.replicas) = (from_json(placement), None);
+            if let Some(sizing) = sizing {
+                sizing.follow_placement(spec);
+            }
+        });
     }
 
     pub fn edit_spec(&mut self, name: &str, change: impl FnOnce(&mut WebAppSpec)) {

@@ -11,7 +11,7 @@ use flotilla_planner::StoredRevision;
 use flotilla_proto::{AppId, ClusterName, Digest, Slot, Stamp};
 use k8s_openapi::api::apps::v1::ControllerRevision;
 
-use super::{gates::GateFacts, hub_view::HubView};
+use super::{bounds::BoundFacts, gates::GateFacts, hub_view::HubView};
 use crate::simulation::{
     api_server::WatchPosition,
     constants::{CLUSTERS, SECRET},
@@ -107,6 +107,7 @@ pub(super) struct AvailableCopy {
 pub struct InvariantChecker {
     pub timeline: HubTimeline,
     pub gates: GateFacts,
+    pub bounds: BoundFacts,
     pub(super) was_restored: bool,
     /// The name of the app of each commit, by `CommitNumber`.
     apps_by_commit: Vec<String>,

@@ -5,13 +5,14 @@
 //!
 //! | File | Checks |
 //! | --- | --- |
-//! | `status_writes` | Runs the next six on each write of a status, and checks that Ready is true to the facts |
+//! | `status_writes` | Runs the next seven on each write of a status, and checks that Ready is true to the facts |
 //! | `removals` | An app leaves a cluster only for a reason, and only after its replacement was ready |
 //! | `typos` | A mistyped cluster name removes nothing without approval |
 //! | `stages` | A cluster gets a revision only when its stage is open |
 //! | `failures` | A revision is not called failed too early |
 //! | `policies` | Freezes and dependencies hold back releases but no recovery, and a policy makes no revision |
 //! | `quota` | Growth never takes the namespace past a quota |
+//! | `bounds` | The autoscalers' upper bounds never add up to more than the total, and an unreachable cluster lends nothing |
 //! | `instructions` | Only committed decisions are sent, and no slot goes back to an earlier one |
 //! | `cron_jobs` | A cluster is given a `per: Fleet` job only once every other has stopped it |
 //! | `dns` | Records shrink only for a reason, and a copy goes only once it has been out of them for its delay |
@@ -19,6 +20,7 @@
 //! | `secrets` | A cluster is sent only the value that its revision pins, and a value is kept while it is needed |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
 
+mod bounds;
 mod checker;
 mod children;
 mod cron_jobs;

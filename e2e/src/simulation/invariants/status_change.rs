@@ -61,5 +61,9 @@ pub fn summarise(status: &WebAppStatus) -> String {
     let rows: Vec<_> = rows.collect();
     let reason = status.conditions.first().map_or("", |ready| &ready.reason);
     let stamp = status.decision.as_ref().map(|decision| decision.stamp);
-    format!("{reason} {stamp:?} r{:?} stable {:?} {rows:?}", status.revision, status.stable_revision)
+    let bounds = status.assignments.iter().filter_map(|group| {
+        Some(format!(" {:?}={}..{}", group.clusters, group.replicas, group.max_replicas?))
+    });
+    let bounds: String = bounds.collect();
+    format!("{reason} {stamp:?} r{:?} stable {:?} {rows:?}{bounds}", status.revision, status.stable_revision)
 }

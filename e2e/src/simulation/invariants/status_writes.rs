@@ -44,6 +44,7 @@ impl InvariantChecker {
         self.check_ready_rows(change, &releases);
         self.record_pins(change, decision);
         self.check_removals(change);
+        self.bounds.check_write(change);
         check_typo_removes_nothing(change);
         if let Some(release) = next.revision.and_then(|number| releases.get(&number)) {
             self.check_stages(change, release);
