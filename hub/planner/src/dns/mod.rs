@@ -38,6 +38,10 @@ pub(crate) fn plan(context: &DnsContext) -> DnsOutcome {
     let choice = match hosts.held.is_empty() {
         true if is_renaming => choice::Choice { published: before, left_out: Vec::new() },
         true => choice::Choice::default(),
+        // With no CRD nothing can be published, and the status must not say that it is.
+        false if before.is_empty() && matches!(input.dns.endpoint, ObservedEndpoint::CrdMissing) => {
+            choice::Choice::default()
+        }
         false => choice::choose(context, settings, &before),
     };
     let mut memory = DnsMemory {

@@ -283,6 +283,19 @@ fn a_host_needs_an_allowed_domain_and_the_oldest_claim() {
 }
 
 #[test]
+fn nothing_reads_as_published_until_the_crd_is_installed() {
+    let mut model = HubModel::new(&["a"]);
+    model.member("a").spec.addresses = vec!["192.0.2.1".into()];
+    model.dns.endpoint = ObservedEndpoint::CrdMissing;
+    model.apply(spec(json!({"all": true})));
+    model.settle();
+    assert_eq!((model.status().dns.as_ref().unwrap().published.len(), fault(&model)), (0, "DnsUnavailable"));
+    model.dns.endpoint = ObservedEndpoint::Absent;
+    model.settle();
+    assert_eq!(records(&model), ["A 192.0.2.1"]);
+}
+
+#[test]
 fn a_missing_crd_is_named_and_holds_no_removal_for_longer_than_the_delay() {
     let mut model = running(&["a", "b"], spec(json!({"all": true})));
     model.dns.endpoint = ObservedEndpoint::CrdMissing;
