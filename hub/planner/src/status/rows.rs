@@ -73,7 +73,8 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
             rows.push(row);
         }
     }
-    let rank = |row: &ClusterRow| (row.state, row.reason.is_empty(), row.notes.is_empty());
+    let rank =
+        |row: &ClusterRow| (row.state, row.reason.is_empty(), !row.scaling_limited, row.notes.is_empty());
     rows.sort_by(|a, b| (rank(a), &a.name).cmp(&(rank(b), &b.name)));
     rows
 }

@@ -61,7 +61,8 @@ fn headroom_follows_the_load_and_returns_only_once_it_has_been_idle() {
     load(&mut model, "a", 2);
     load(&mut model, "b", 99);
     settle_within(&mut model, 60);
-    assert_eq!((bounds(&model), model.status().clusters[1].scaling_limited), (vec![3, 54, 3], true));
+    assert_eq!((bounds(&model), model.rows()[0].as_str()), (vec![3, 54, 3], "b Ready"));
+    assert!(model.status().clusters[0].scaling_limited);
     assert!(model.preview().reasons["b"].ends_with("having borrowed 34 beyond its fair share of 20"));
     assert_eq!(model.preview().clusters["b"].share.max_replicas, Some(54));
 
