@@ -179,8 +179,9 @@ impl<'a> Party<'a> {
         if self.account.target >= self.account.bound {
             return;
         }
-        let is_assigned = context.previous.shares.contains_key(self.cluster);
-        if is_assigned && self.lowering.is_none() {
+        // A cluster that waits for its first revision has no autoscaler, so no report would ever confirm the change.
+        let share = context.previous.shares.get(self.cluster);
+        if share.is_some_and(|share| share.revision != Share::NO_REVISION) && self.lowering.is_none() {
             self.lowering = Some(Lowering { from: self.account.bound, since: context.input.now });
             self.is_awaited =
                 context.input.member(self.cluster).is_some_and(|member| !member.is_unavailable());

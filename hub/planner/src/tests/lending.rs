@@ -48,6 +48,22 @@ fn settle_within(model: &mut HubModel, total: u32) {
 }
 
 #[test]
+fn a_new_cluster_does_not_wait_for_lenders_that_have_no_revision_yet() {
+    let on = |clusters: &[&str]| {
+        let mut spec = spec(60);
+        spec["placement"] = json!({"clusters": clusters, "split": {"totalReplicas": 6}});
+        spec["dependsOn"] = json!([{"name": "missing"}]);
+        spec
+    };
+    let mut model = HubModel::new(&CLUSTERS);
+    model.apply(on(&["a", "b"]));
+    assert_eq!(model.settle(), NOTHING);
+    model.apply(on(&CLUSTERS));
+    model.reconcile();
+    assert_eq!(model.status().assignments.iter().flat_map(|group| &group.clusters).count(), 3);
+}
+
+#[test]
 fn headroom_follows_the_load_and_returns_only_once_it_has_been_idle() {
     let mut model = idle_fleet();
     assert_eq!(bounds(&model), [20, 20, 20]);
