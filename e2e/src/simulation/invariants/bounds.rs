@@ -84,6 +84,10 @@ impl BoundFacts {
                 self.ceiling += bound.saturating_sub(bound_of(&before, cluster)).min(excess);
                 continue;
             }
+            // Exception: a hub that has found copies which it does not know answers only for what reaches the members.
+            if next.decision.as_ref().is_some_and(|decision| !decision.unknown.is_empty()) {
+                continue;
+            }
             // Exception: a lender whose loan is called off has its bound back, though it may have lowered it by now.
             assert!(
                 bound <= bound_of(&self.highest, cluster).max(bound_of(&before, cluster)),
