@@ -167,7 +167,7 @@ impl SimulatedFleet {
         let mut api_server = self.env.api_server.borrow_mut();
         let mut app = api_server.apps.objects[name].clone();
         if app.spec.as_ref().is_ok_and(|spec| spec.deletion_policy == Some(DeletionPolicy::Keep)) {
-            self.env.checker.borrow_mut().timeline.dns.may_outlive_app.insert(name.to_owned());
+            self.env.checker.borrow_mut().timeline.dns.excuse_kept_app(name);
         }
         app.metadata.deletion_timestamp.get_or_insert(Time(self.env.now().wall));
         api_server.put_app(app);

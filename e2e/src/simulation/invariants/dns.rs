@@ -25,6 +25,13 @@ impl DnsFacts {
         self.withdraw_except(app, &BTreeSet::new(), now);
     }
 
+    /// Exception: a deletion with Keep leaves the records, and the waits under way go with the app's status. A new app of
+    /// the same name does not know of them.
+    pub fn excuse_kept_app(&mut self, app: &str) {
+        self.may_outlive_app.insert(app.to_owned());
+        self.withdrawn.retain(|copy, _| copy.app != app);
+    }
+
     /// Returns the copies that this takes out of the records.
     fn withdraw_except(
         &mut self,
