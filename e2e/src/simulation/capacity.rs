@@ -1,65 +1,11 @@
-//! The placements that use `share: Demand`, `weighBy` and `prefer`, and the changes of load, room and size that they meet.
+//! The changes of load, room and size that an app placed by capacity meets.
 
 use flotilla_agent::apply::AgentContext as _;
-use flotilla_crds::WebAppSpec;
-use serde_json::{Value, json};
 
-use super::{
-    constants::{CLUSTERS, ZONE_LABEL},
-    environment::Environment,
-    fleet::SimulatedFleet,
-    user::from_json,
-};
-
-/// How a user whose app is placed by capacity sizes it. Such a user has only one app.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sizing {
-    Fixed,
-    /// The app has a split, and autoscalers with `share: Demand`.
-    ByDemand,
-}
+use super::{fleet::SimulatedFleet, sizing::Sizing};
 
 pub const DEMANDS: [u64; 6] = [1, 2, 5, 9, 16, 50];
 const MILLICORES: [u64; 5] = [10_000, 11_000, 20_000, 23_000, 40_000];
-
-impl Sizing {
-    pub fn random_placement(self, env: &Environment) -> Value {
-        let mut placement = json!({"selector": {"matchLabels": {"env": "prod"}}});
-        if env.one_in(2) {
-            placement["failover"] =
-                json!({"after": "10s", "failback": env.choose(&[None, Some("Manual"), Some("Automatic")])});
-        }
-        let has_count = self == Self::Fixed && env.one_in(3);
-        if has_count {
-            placement["count"] = json!(1 + env.random_below(2));
-        } else {
-            let weigh_by = env.one_in(2).then_some("AllocatableCPU");
-            placement["split"] = json!({"totalReplicas": 3 + env.random_below(7), "weighBy": weigh_by});
-        }
-        if has_count || env.one_in(if self == Self::Fixed { 2 } else { 4 }) {
-            let mut order = CLUSTERS;
-            order.rotate_left(env.random_below(CLUSTERS.len()));
-            let by_zone = |zone| json!({"selector": {"matchLabels": {ZONE_LABEL: zone}}});
-            placement["prefer"] = env.choose(&[
-                json!([by_zone(order[0])]),
-                json!([by_zone(order[0]), by_zone(order[1])]),
-                json!([{"clusters": order[..2]}]),
-            ]);
-        }
-        placement
-    }
-
-    /// Makes `autoscaling` agree with a placement that has just been set.
-    pub fn follow_placement(self, spec: &mut WebAppSpec) {
-        let split = spec.placement.as_ref().and_then(|placement| placement.split.as_ref());
-        if let (Self::ByDemand, Some(split)) = (self, split) {
-            let autoscaling = spec.autoscaling.get_or_insert_with(|| {
-                from_json(json!({"enabled": true, "maxReplicas": 30, "share": "Demand"}))
-            });
-            autoscaling.min_replicas = Some(split.total_replicas);
-        }
-    }
-}
 
 impl SimulatedFleet {
     pub fn give_members_sizes(&mut self) {

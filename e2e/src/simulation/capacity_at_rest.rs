@@ -5,10 +5,11 @@ use flotilla_proto::quantity;
 use serde_json::json;
 
 use super::{
-    capacity::{DEMANDS, Sizing},
+    capacity::DEMANDS,
     constants::{CLUSTERS, ZONE_LABEL},
     fleet::SimulatedFleet,
     invariants::summarise,
+    sizing::Sizing,
 };
 
 /// Longer than a size takes to settle, and than an idle loan is kept.

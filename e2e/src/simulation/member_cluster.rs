@@ -22,7 +22,7 @@ use super::{
     api_server::api_error,
     environment::Environment,
     job::{JobBehavior, SimulatedJob},
-    member_autoscalers::ClusterCapacity,
+    member_capacity::ClusterCapacity,
     release::Release,
     user::from_json,
 };

@@ -27,6 +27,7 @@ mod hub;
 mod invariants;
 mod job;
 mod member_autoscalers;
+mod member_capacity;
 mod member_cluster;
 mod member_jobs;
 mod member_kinds;
@@ -40,6 +41,7 @@ mod repeat;
 #[cfg(test)]
 mod scenarios;
 mod secrets;
+mod sizing;
 #[cfg(test)]
 mod task_scenarios;
 mod user;

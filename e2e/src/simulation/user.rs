@@ -5,12 +5,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    capacity::Sizing,
     constants::{APP_NAMES, CANARY, CLUSTERS, SOAK, TYPO_PREFIX, ZONE_LABEL},
     environment::Environment,
     gates::{ANSWERS_ERRORS, BREAKS_QUERY, FAILS_MIGRATION, HAS_NO_METRICS, ReleaseGates},
     release::millicores_of,
     secrets::SecretUse,
+    sizing::Sizing,
 };
 
 pub struct SimulatedUser {
