@@ -117,6 +117,7 @@ fn web_app_write_count(fleet: &TestFleet) -> Result<usize> {
     Ok(writes.iter().filter(|write| write["objectRef"]["resource"] == "webapps").count())
 }
 
+#[ignore = "it takes minutes; `cargo large-tests` runs it"]
 #[test]
 fn a_flapping_cluster_moves_each_of_a_thousand_apps_at_most_once_and_a_bad_image_moves_none() -> Result<()> {
     let _lock = heavy_test_lock();

@@ -10,11 +10,19 @@ use crate::harness::{
     route_through_api_proxy, spec, wait_until_true, web_app,
 };
 
-const MANY_APPS: u64 = 200;
-
 #[test]
 fn policies_come_change_and_go_over_many_apps_and_no_rollout_slips_past_a_freeze() -> Result<()> {
     let _lock = heavy_test_lock();
+    change_policies_over(100)
+}
+
+#[ignore = "it takes minutes; `cargo large-tests` runs it"]
+#[test]
+fn policies_come_change_and_go_over_a_thousand_apps() -> Result<()> {
+    change_policies_over(1000)
+}
+
+fn change_policies_over(app_count: u64) -> Result<()> {
     let mut fleet = TestFleet::unstarted()?;
     fleet.set_hub_flags(LONG_TIMEOUTS);
     let proxy = route_through_api_proxy(&mut fleet.hub)?;
@@ -24,10 +32,10 @@ fn policies_come_change_and_go_over_many_apps_and_no_rollout_slips_past_a_freeze
     fleet.hub.start()?;
     let mut agents = fleet.join_simulated(1)?;
     fleet.label_member(&agents[0].name, "flotilla.dev/default", "true")?;
-    let apps = (0..MANY_APPS).map(|number| web_app(&format!("app-{number}"), spec().image("shop:1")));
+    let apps = (0..app_count).map(|number| web_app(&format!("app-{number}"), spec().image("shop:1")));
     fleet.cluster.create_all(&fleet.apps_path(), apps)?;
     let wait_for_all = |fleet: &TestFleet, series: &str| {
-        wait::until_none_left(series, || Ok(MANY_APPS.abs_diff(fleet.hub.metric(series)?) as usize))
+        wait::until_none_left(series, || Ok(app_count.abs_diff(fleet.hub.metric(series)?) as usize))
     };
     wait_for_all(&fleet, "flotilla_hub_apps{state=\"ready\"}")?;
     assert!(!fleet.hub.full_log().contains("cannot watch FleetPolicies"));
@@ -36,8 +44,8 @@ fn policies_come_change_and_go_over_many_apps_and_no_rollout_slips_past_a_freeze
     flotilla_e2e::programs::install_crds(&fleet.sandbox, &fleet.cluster)?;
     let defaults =
         json!({"placement": {"all": true}, "rollout": {"stages": [{"name": "canary", "percent": 10}]}});
-    fleet.create_policy("base", json!({"defaults": defaults, "quota": {"apps": MANY_APPS}}))?;
-    wait::until_equal("every app to be counted", MANY_APPS, || {
+    fleet.create_policy("base", json!({"defaults": defaults, "quota": {"apps": app_count}}))?;
+    wait::until_equal("every app to be counted", app_count, || {
         Ok(fleet.policy_status("base")?["quota"][0]["apps"].clone())
     })?;
     fleet.wait_for_status("app-0", "/fromPolicies/1/path", "rollout.stages")?;

@@ -31,6 +31,7 @@ fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
     Ok(())
 }
 
+#[ignore = "it takes minutes; `cargo large-tests` runs it"]
 #[test]
 fn an_app_that_fails_on_five_thousand_clusters_has_a_status_that_names_them_all() -> Result<()> {
     let _lock = heavy_test_lock();
