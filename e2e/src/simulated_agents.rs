@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::{Deref, DerefMut},
     sync::{Arc, LazyLock, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -104,6 +104,10 @@ struct InMemoryState {
     changes: usize,
     /// How many replicas of each app can be scheduled, if that is limited.
     capacity: Option<u32>,
+    /// Since when each app that has an image tagged `bad` has had it.
+    bad_since: BTreeMap<AppId, Instant>,
+    /// For each such image that was replaced, how long it had been here.
+    bad_image_times: Vec<Duration>,
     /// Every app is reported to have these.
     addresses: Vec<String>,
     facts: Option<MemberFacts>,
@@ -205,6 +209,11 @@ impl LinkHost for InMemoryMember {
             if instruction.tasks.is_some() || state.tasks.contains_key(&instruction.app) {
                 let tasks = instruction.tasks.map(|set| set.decode().expect("the hub sends valid tasks"));
                 state.tasks.entry(instruction.app.clone()).or_default().tasks = tasks.unwrap_or_default();
+            }
+            if image.ends_with(":bad") {
+                state.bad_since.entry(instruction.app.clone()).or_insert_with(Instant::now);
+            } else if let Some(since) = state.bad_since.remove(&instruction.app) {
+                state.bad_image_times.push(since.elapsed());
             }
             state.changes += usize::from(instruction.action != Action::Restamp);
             state
@@ -311,6 +320,18 @@ impl SimulatedAgent {
                 state.unreported.insert(app.clone());
             }
         });
+    }
+
+    /// Returns what it would report on a new stream.
+    pub(crate) fn reports(&self) -> Vec<Report> {
+        let mut state = lock(&self.member.state);
+        let apps: Vec<_> = state.copies.keys().cloned().collect();
+        apps.into_iter().filter_map(|app| self.member.report(&mut state, app)).collect()
+    }
+
+    /// Returns how long each image tagged `bad` was here before it was replaced.
+    pub(crate) fn bad_image_times(&self) -> Vec<Duration> {
+        lock(&self.member.state).bad_image_times.clone()
     }
 
     /// Returns the image and the replicas of each app that runs here.

@@ -35,40 +35,46 @@ impl fmt::Display for AppId {
 }
 
 /// The name of a MemberCluster.
+///
+/// A large fleet holds each name millions of times, and comparing names is most of the work of reconciling an app. So a
+/// short name is held in place: to clone or drop it touches no shared memory, and to compare it takes three integers.
 #[derive(Clone)]
 pub struct ClusterName {
-    /// The first bytes of `text`, as integers that sort in the same order. This makes comparisons fast, and
-    /// they are most of the work of reconciling an app on a large fleet.
-    prefix: [u64; PREFIX_BYTES / 8],
-    text: Arc<str>,
+    /// The first bytes of the name, padded with zeros, and then its length, or `u8::MAX` if it does not fit.
+    head: [u8; INLINE_BYTES + 1],
+    /// The whole of a name that does not fit. Unlike an `Arc<str>`, this takes one word.
+    long: Option<Arc<Box<str>>>,
 }
 
-const PREFIX_BYTES: usize = 24;
+const INLINE_BYTES: usize = 23;
 
 impl ClusterName {
     /// Wraps a name that the API server has already validated. Use `parse` for any other text.
     pub fn new(name: &str) -> Self {
-        let mut bytes = name.bytes();
-        let prefix =
-            std::array::from_fn(|_| u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(0))));
-        Self { prefix, text: name.into() }
+        let long = (name.len() > INLINE_BYTES).then(|| Arc::new(name.into()));
+        let mut head = std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0));
+        head[INLINE_BYTES] = if long.is_some() { u8::MAX } else { name.len() as u8 };
+        Self { head, long }
     }
 
     pub fn as_str(&self) -> &str {
-        &self.text
+        match &self.long {
+            Some(name) => name,
+            None => str::from_utf8(&self.head[..self.head[INLINE_BYTES].into()]).unwrap_or_default(),
+        }
+    }
+
+    #[inline]
+    fn word(&self, index: usize) -> u64 {
+        u64::from_be_bytes(self.head.as_chunks().0[index])
     }
 }
 
 impl Ord for ClusterName {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        let ([a, b, c], [x, y, z]) = (self.prefix, other.prefix);
-        let lengths = [self.text.len(), other.text.len()];
-        (a, b, c).cmp(&(x, y, z)).then_with(|| match lengths {
-            // The prefixes are equal and hold all of this name, so only the lengths can differ.
-            [length @ ..=PREFIX_BYTES, other_length] => length.cmp(&other_length),
-            _ => self.text.cmp(&other.text),
-        })
+        let words = |name: &Self| (name.word(0), name.word(1), name.word(2));
+        words(self).cmp(&words(other)).then_with(|| self.long.cmp(&other.long))
     }
 }
 
@@ -90,7 +96,7 @@ impl Eq for ClusterName {}
 
 impl Serialize for ClusterName {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.text)
+        serializer.serialize_str(self.as_str())
     }
 }
 
@@ -116,19 +122,19 @@ impl FromStr for ClusterName {
 
 impl Borrow<str> for ClusterName {
     fn borrow(&self) -> &str {
-        &self.text
+        self.as_str()
     }
 }
 
 impl fmt::Display for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        f.write_str(self.as_str())
     }
 }
 
 impl fmt::Debug for ClusterName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.text.fmt(f)
+        self.as_str().fmt(f)
     }
 }
 
@@ -164,9 +170,10 @@ mod tests {
     #[test]
     fn cluster_names_of_any_length_sort_as_their_text_does() {
         let endings = |length| ["", "\0", "-", "a", "ab", "é"].map(|ending| "a".repeat(length) + ending);
-        let names: Vec<_> = [0, 7, 8, 16, 22, 23, 24, 25, 62].into_iter().flat_map(endings).collect();
+        let names: Vec<_> = [0, 7, 8, 16, 21, 22, 23, 24, 25, 62].into_iter().flat_map(endings).collect();
         for (a, b) in names.iter().flat_map(|a| names.iter().map(move |b| (a, b))) {
             assert_eq!(ClusterName::new(a).cmp(&ClusterName::new(b)), a.cmp(b), "{a:?} {b:?}");
+            assert_eq!(ClusterName::new(a).as_str(), a);
         }
     }
 

@@ -46,7 +46,7 @@ impl GrowthCurve {
                 format!("The hub's {name} for ten times the {}", self.of),
                 ratio,
                 "×",
-                12.0,
+                11.0,
             ))
         })
     }

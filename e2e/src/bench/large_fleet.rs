@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{simulated_agents::SimulatedAgents, wait};
 
-fn start(clusters: usize) -> Result<(MeasuredHub, SimulatedAgents)> {
+pub(super) fn start(clusters: usize) -> Result<(MeasuredHub, SimulatedAgents)> {
     log_step(&format!("starting a hub with {clusters} clusters"));
     let (hub, mut agents) = (MeasuredHub::start()?, SimulatedAgents::default());
     agents.add_named(&hub.cluster, clusters, |number| format!("edge-{number:04}"))?;
@@ -34,13 +34,13 @@ fn one_tenth_of_the_fleet(number: usize) -> Value {
     json!({"selector": {"matchLabels": {"group": (number % 10).to_string()}}})
 }
 
-struct DeployCost {
+pub(super) struct DeployCost {
     time_to_ready: Duration,
     hub_cpu: Duration,
 }
 
 /// Creates apps all at once, and waits until each is Ready on this many clusters.
-fn deploy(
+pub(super) fn deploy(
     hub: &MeasuredHub,
     numbers: Range<usize>,
     clusters: usize,
@@ -54,7 +54,7 @@ fn deploy(
 }
 
 /// Checks that each cluster runs exactly the apps for which `should_run(app, cluster)` is true.
-fn check_placement(
+pub(super) fn check_placement(
     agents: &SimulatedAgents,
     apps: usize,
     should_run: impl Fn(usize, usize) -> bool,
@@ -66,6 +66,34 @@ fn check_placement(
         ensure!(cluster.running_apps() == expected, "{} runs {:?}", cluster.name, cluster.running_apps());
     }
     Ok(())
+}
+
+/// Returns when the hub last acquired its Lease.
+pub(super) fn elected_at(hub: &MeasuredHub) -> Result<Timestamp> {
+    let lease = hub
+        .cluster
+        .get(&format!("/apis/coordination.k8s.io/v1/namespaces/{DEFAULT_NAMESPACE}/leases/{NAME}"))?;
+    Ok(lease["spec"]["acquireTime"].as_str().context("the Lease has no holder")?.parse()?)
+}
+
+/// Restarts the hub, and returns the seconds from its election until it is in sync. This adds the app numbered `apps`.
+pub(super) fn restart(
+    hub: &mut MeasuredHub,
+    clusters: usize,
+    apps: usize,
+    clusters_per_app: usize,
+) -> Result<f64> {
+    hub.daemon.restart()?;
+    let elected = elected_at(hub)?;
+    wait::until_none_left("the agents to connect", || {
+        Ok(clusters.saturating_sub(hub.daemon.metric("flotilla_hub_agents")? as usize))
+    })?;
+    // A new app becomes Ready on a cluster only after the hub has read every earlier report on that cluster's stream.
+    deploy(hub, apps..apps + 1, clusters, |_| json!({"all": true}))?;
+    hub.until_ready(0..apps, clusters_per_app)?;
+    let seconds = Timestamp::now().duration_since(elected).as_secs_f64();
+    ensure!(elected_at(hub)? == elected, "the hub lost its Lease while it caught up");
+    Ok(seconds)
 }
 
 pub(super) fn many_apps(
@@ -93,18 +121,7 @@ pub(super) fn many_apps(
 
     log_step("L: restarting the hub");
     let sent_before_restart = agents.instruction_count();
-    hub.daemon.restart()?;
-    let lease = hub
-        .cluster
-        .get(&format!("/apis/coordination.k8s.io/v1/namespaces/{DEFAULT_NAMESPACE}/leases/{NAME}"))?;
-    let elected_at: Timestamp =
-        lease["spec"]["acquireTime"].as_str().context("the Lease has no holder")?.parse()?;
-    wait::until_equal("the agents", size as u64, || hub.daemon.metric("flotilla_hub_agents"))?;
-    // A new app becomes Ready on a cluster only after the hub has read every earlier report on that cluster's
-    // stream.
-    deploy(&hub, apps..apps + 1, size, |_| json!({"all": true}))?;
-    hub.until_ready(0..apps, clusters_per_app)?;
-    let resync_seconds = Timestamp::now().duration_since(elected_at).as_secs_f64();
+    let resync_seconds = restart(&mut hub, size, apps, clusters_per_app)?;
     let peak_mib = peak_mib.max(ResourceUsage::of(&hub.daemon)?.peak_mib);
     check_placement(&agents, apps + 1, |app, cluster| app == apps || app % 10 == cluster % 10)?;
 
@@ -114,11 +131,11 @@ pub(super) fn many_apps(
             format!("The hub's peak memory with {size} apps on {clusters_per_app} of {size} clusters each"),
             peak_mib,
             "MiB",
-            400.0,
+            150.0,
         ),
         Measurement::new("J", "Live data in etcd", etcd_mb, "MB", 100.0),
         Measurement::new("K", "One more app is Ready", one_more.as_secs_f64(), "s", 1.0),
-        Measurement::new("L", "A restarted hub is in sync", resync_seconds, "s", 30.0),
+        Measurement::new("L", "A restarted hub is in sync", resync_seconds, "s", 10.0),
         Measurement::count(
             "L",
             "Instructions sent again",
@@ -146,9 +163,9 @@ pub(super) fn many_clusters(sizes: &WorkloadSizes, rows: &mut Vec<Measurement>) 
                     format!("{apps} new apps are Ready on {max_clusters} clusters"),
                     cost.time_to_ready.as_secs_f64(),
                     "s",
-                    90.0,
+                    20.0,
                 ),
-                Measurement::new("M", "The hub's peak memory", usage.peak_mib, "MiB", 1024.0),
+                Measurement::new("M", "The hub's peak memory", usage.peak_mib, "MiB", 450.0),
             ]);
             log_step(&format!("O: going to {size} apps"));
             let clusters_per_app = size / 10;

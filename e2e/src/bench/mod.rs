@@ -8,6 +8,8 @@ mod large_fleet;
 mod logs;
 mod measured_hub;
 mod members;
+mod million_copies;
+mod planner_alone;
 mod progress;
 mod sizes;
 mod small_fleet;
@@ -47,6 +49,8 @@ pub enum BenchmarkPart {
     Apps,
     /// Rows M and O: a few apps on every cluster
     Clusters,
+    /// Rows P, Q and T: many apps on every cluster
+    Copies,
     /// Row S: a pod's log through the hub
     Logs,
 }
@@ -65,6 +69,9 @@ pub fn run(options: &BenchmarkOptions) -> Result<Vec<Measurement>> {
     }
     if wants(BenchmarkPart::Clusters) {
         curves.push(large_fleet::many_clusters(sizes, &mut rows)?);
+    }
+    if wants(BenchmarkPart::Copies) {
+        rows.extend(million_copies::measure(sizes)?);
     }
     if wants(BenchmarkPart::Logs) {
         rows.extend(logs::measure(sizes)?);

@@ -15,6 +15,8 @@ pub struct WorkloadSizes {
     pub max_clusters: usize,
     /// How many apps run on all of those clusters, in row M.
     pub fleet_wide_apps: usize,
+    /// How many do so in rows P, Q and T. A tenth of them roll in row Q, and `rounds` of the others fail.
+    pub most_fleet_wide_apps: usize,
     /// The size of the log in row S.
     pub log_mib: usize,
 }
@@ -26,6 +28,7 @@ pub const FULL: WorkloadSizes = WorkloadSizes {
     large_fleet_size: 1000,
     max_clusters: 5000,
     fleet_wide_apps: 50,
+    most_fleet_wide_apps: 200,
     log_mib: 128,
 };
 
@@ -36,5 +39,6 @@ pub const TINY: WorkloadSizes = WorkloadSizes {
     large_fleet_size: 20,
     max_clusters: 20,
     fleet_wide_apps: 2,
+    most_fleet_wide_apps: 10,
     log_mib: 1,
 };

@@ -158,9 +158,9 @@ pub(super) fn measure(
 
     let seconds = idle_time.as_secs();
     let mut rows = vec![
-        Measurement::time("A", "An image change reaches all three members", median(changes), floor, 4.0),
-        Measurement::time("B", format!("{apps} new apps have all their children"), bulk, bulk_floor, 2.5),
-        Measurement::count("C", "The hub's writes for B", writes, apps * 6),
+        Measurement::time("A", "An image change reaches all three members", median(changes), floor, 2.5),
+        Measurement::time("B", format!("{apps} new apps have all their children"), bulk, bulk_floor, 1.4),
+        Measurement::count("C", "The hub's writes for B", writes, apps * 4),
         Measurement::count(
             "C",
             "The same on 30 simulated clusters",
@@ -169,8 +169,8 @@ pub(super) fn measure(
         ),
         Measurement::time("D", "A deleted Deployment is back", median(repairs), floor, 1.5),
         Measurement::time("E", "A member's status shows on the hub", median(reports), floor, 2.0),
-        Measurement::new("F", "The largest agent's memory", agent_mib, "MiB", 24.0),
-        Measurement::new("G", "The hub's memory", ResourceUsage::of(&hub.daemon)?.resident_mib, "MiB", 48.0),
+        Measurement::new("F", "The largest agent's memory", agent_mib, "MiB", 14.0),
+        Measurement::new("G", "The hub's memory", ResourceUsage::of(&hub.daemon)?.resident_mib, "MiB", 28.0),
         Measurement::count(
             "H",
             format!("The hub's writes in {seconds} s at rest, besides its Lease"),
@@ -178,7 +178,7 @@ pub(super) fn measure(
             0,
         ),
         Measurement::count("H", "An agent's requests meanwhile", idle_requests, 9),
-        Measurement::new("I", "The agent's binary", binary_mib, "MiB", 15.0),
+        Measurement::new("I", "The agent's binary", binary_mib, "MiB", 11.0),
     ];
     rows.extend(whole_apps::measure(&hub, &mut joined, apps)?);
     Ok(rows)

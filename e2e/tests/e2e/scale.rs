@@ -18,12 +18,15 @@ fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
         only: None,
     };
     let rows = bench::run(&options)?;
-    assert_eq!(rows.iter().map(|row| row.id).collect::<String>(), "ABCCDEFFGHHIJJKLLMMNNNNOORSS");
+    assert_eq!(rows.iter().map(|row| row.id).collect::<String>(), "ABCCDEFFGHHIJJKLLMMNNNNOOPPPQRSST");
     let counts: Vec<_> =
         rows.iter().filter(|row| row.unit.is_empty()).map(|row| (row.id, row.value)).collect();
     // With so few apps no Event is dropped, and each cluster's app count is written once or twice.
     assert!(
-        matches!(counts[..], [("C", ..=90.0), ("C", ..=150.0), ("H", 0.0), ("H", ..=9.0), ("L", 0.0)]),
+        matches!(
+            counts[..],
+            [("C", ..=90.0), ("C", ..=150.0), ("H", 0.0), ("H", ..=9.0), ("L", 0.0), ("P", 0.0)]
+        ),
         "{counts:?}"
     );
     assert_contains(std::fs::read_to_string(json)?, "peakMib");

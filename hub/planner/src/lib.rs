@@ -54,8 +54,8 @@ pub use model::{
     AppCopies, AppCopy, AppPlan, ClusterSize, ConnectionHistory, ConnectionState, DeferrableWrite,
     DeliverableSecret, DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability,
     FleetState, HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead,
-    ObservedEndpoint, Policy, QuotaClaim, ReconcileInput, RequiredWrite, StatusPriority, StatusUpdate,
-    Tombstone, UnreachableCause,
+    ObservedEndpoint, Policy, QuotaClaim, RecentReports, ReconcileInput, RequiredWrite, StatusPriority,
+    StatusUpdate, Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;
 pub use policy::{EffectiveSpec, NamespaceSummary, PolicyStatusInput, may_place_on, read_policy};

@@ -80,7 +80,9 @@ impl LeaderState {
         mut report: Report,
         now: Now,
     ) -> Result<(), StreamError> {
-        let (id, cluster) = (report.app.clone(), &stream_id.cluster);
+        // The cached id is shared by all of the app's streams, where the report's would be held once for each.
+        let id = self.apps.get_key_value(&report.app).map_or(&report.app, |(id, _)| id).clone();
+        let cluster = &stream_id.cluster;
         let stream = self.connections.current_stream_mut(stream_id)?;
         stream.apps.insert(id.clone());
         if stream.apps.len() > MAX_APPS_PER_STREAM {
@@ -94,6 +96,7 @@ impl LeaderState {
         let copy = copies.entry(cluster.clone()).or_default();
         let was_running = copy.runs();
         copy.record_report(report, now.wall);
+        entry.recent_reports.share(copy);
         let is_running = copy.runs();
         if copy.is_empty() {
             copies.remove(cluster);

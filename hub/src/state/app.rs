@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use flotilla_crds::{Stored, Usage, WebApp};
-use flotilla_planner::{AppCopies, KeptSecret, ReconcileCache, StoredRevision, Tombstone};
+use flotilla_planner::{AppCopies, KeptSecret, RecentReports, ReconcileCache, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tracing::warn;
@@ -32,6 +32,7 @@ pub(crate) struct AppEntry {
 
     /// What the current streams have reported, and what has been sent on them.
     pub copies: Arc<AppCopies>,
+    pub recent_reports: RecentReports,
 
     // From earlier reconciles. The first five are the fields of the same name in the last `AppPlan`.
     pub watched_clusters: BTreeSet<ClusterName>,

@@ -95,7 +95,12 @@ impl AgentStream {
     }
 
     pub fn pop_outgoing(&mut self) -> Option<Instruction> {
-        self.outbox.pop_first().map(|(_, instruction)| instruction)
+        let (_, instruction) = self.outbox.pop_first()?;
+        // An emptied map would keep its last node, which takes 2 KiB.
+        if self.outbox.is_empty() {
+            self.outbox = BTreeMap::new();
+        }
+        Some(instruction)
     }
 }
 
@@ -109,12 +114,14 @@ struct ClusterConnection {
 pub(crate) struct Connections {
     clusters: BTreeMap<ClusterName, ClusterConnection>,
     streams_opened: u64,
+    /// Those of the agent that connected last.
+    last_capabilities: Arc<BTreeSet<String>>,
     lost_after: Duration,
 }
 
 impl Connections {
     pub fn new(lost_after: Duration) -> Self {
-        Self { clusters: BTreeMap::new(), streams_opened: 0, lost_after }
+        Self { clusters: BTreeMap::new(), streams_opened: 0, last_capabilities: Arc::default(), lost_after }
     }
 
     /// Gives the cluster a full `--lost-after` from now before it counts as unreachable. Adds the cluster if it is new.
@@ -131,8 +138,13 @@ impl Connections {
     pub fn open_stream(
         &mut self,
         cluster: &ClusterName,
-        agent: AgentInfo,
+        mut agent: AgentInfo,
     ) -> Option<(StreamId, Arc<Notify>)> {
+        // Most agents have the same capabilities, which take some KiB.
+        if agent.capabilities == self.last_capabilities {
+            agent.capabilities = self.last_capabilities.clone();
+        }
+        self.last_capabilities = agent.capabilities.clone();
         let connection = self.clusters.get_mut(cluster)?;
         self.streams_opened += 1;
         let outbox_changed = Arc::new(Notify::new());

@@ -137,7 +137,7 @@ fn facts<'a>(
     });
     let copy = copy.unwrap_or(AppCopy::EMPTY);
     let has_refused = copy.refusal_cause().is_some();
-    let is_receiving = copy.in_flight.is_some() && !has_refused;
+    let is_receiving = copy.in_flight().is_some() && !has_refused;
     // The agent of a stopping cluster is sent the latest stamp, unless it cannot be sent anything.
     let has_latest_stamp =
         copy.stamp() == Some(decision.stamp) || obstacle.is_some() || (share.is_none() && !copy.runs());
@@ -154,8 +154,8 @@ fn facts<'a>(
         is_settled: has_refused || (!is_receiving && has_latest_stamp),
         is_departing: member.spec.scheduling == Scheduling::Draining || assignments.is_leaving(cluster),
         has_refused,
-        is_troubled: copy.refusal.is_some()
-            || copy.health.phase == Phase::Failed
+        is_troubled: copy.refusal().is_some()
+            || copy.health().phase == Phase::Failed
             || member.history.is_flapping,
         has_copy: copy.runs() || is_forecast,
     }
@@ -184,7 +184,7 @@ fn obstacle(
     let is_deleted = |stamp| input.tombstone.is_some_and(|tombstone| tombstone.covers(stamp));
     let is_assigned = assignments.shares.contains_key(cluster) || assignments.is_leaving(cluster);
     let slot =
-        copy.slot.filter(|slot| !slot.is_removal_of_earlier_app(decision.born) && !is_deleted(slot.stamp));
+        copy.slot().filter(|slot| !slot.is_removal_of_earlier_app(decision.born) && !is_deleted(slot.stamp));
     if holds.active_until(input, cluster).is_some() {
         Some(Obstacle::Held)
     } else if !is_assigned && slot.is_some_and(|slot| slot.intent.is_run()) {
@@ -198,7 +198,7 @@ fn obstacle(
 fn is_removal_sendable(context: &CronJobContext, cluster: &ClusterName, copy: &AppCopy) -> bool {
     let CronJobContext { input, decision, assignments, .. } = *context;
     let is_serving = |cluster: &ClusterName| input.is_serving(cluster) == Some(true);
-    let is_pending = assignments.is_leaving(cluster) && copy.runs() && copy.in_flight.is_none();
+    let is_pending = assignments.is_leaving(cluster) && copy.runs() && copy.in_flight().is_none();
     let is_needed = || is_serving(cluster) && !assignments.shares.keys().any(is_serving);
     !is_pending
         || (Restriction::of(input, decision, &decision.unknown) == Restriction::UnknownCopiesOnly
@@ -218,7 +218,7 @@ fn is_undetermined(context: &CronJobContext, cluster: &ClusterName, member: &Mem
             is_being_deleted()
                 && input
                     .live_copy(cluster)
-                    .is_some_and(|copy| copy.in_flight.is_some() && copy.refusal.is_none())
+                    .is_some_and(|copy| copy.in_flight().is_some() && copy.refusal().is_none())
         }
         ConnectionState::Reconnecting => {
             is_unheard

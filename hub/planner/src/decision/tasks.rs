@@ -36,7 +36,7 @@ impl NextDecision<'_> {
         }
         // A cluster that is given no children still gets its tasks, and loses those that have ended.
         for cluster in self.assignments.shares.keys() {
-            let has_tasks = || input.live_copy(cluster).and_then(|copy| copy.slot?.tasks).is_some();
+            let has_tasks = || input.live_copy(cluster).and_then(|copy| copy.slot()?.tasks).is_some();
             if self.tasks.contains_key(cluster) || (!self.keeps_tasks && has_tasks()) {
                 self.desired.entry(cluster.clone()).or_insert(DesiredSlot::TasksOnly);
             }
@@ -51,8 +51,8 @@ impl NextDecision<'_> {
                 return false;
             };
             tasks.plan.withdrawn.contains(id)
-                && copy.in_flight.is_none()
-                && copy.slot.is_some_and(|slot| slot.tasks == Some(tasks.id))
+                && copy.in_flight().is_none()
+                && copy.slot().is_some_and(|slot| slot.tasks == Some(tasks.id))
                 && copy.hook(id, job).is_none_or(|report| report.phase == HookPhase::NotStarted)
         };
         for memory in &mut self.decision.releases.gates {

@@ -70,14 +70,14 @@ impl NextDecision<'_> {
                 differing.extend(decision.unknown.get(cluster).map(|&slot| (cluster.clone(), slot)));
                 continue;
             };
-            let Some(slot) = copy.slot.filter(|slot| !is_known(slot.stamp)) else { continue };
+            let Some(slot) = copy.slot().filter(|slot| !is_known(slot.stamp)) else { continue };
             if slot.is_removal_of_earlier_app(decision.born) {
                 continue;
             }
             // A hold that this hub does not know may be all that protects a fix made by hand.
             let has_longer_hold = slot.held_until > holds.in_spec(cluster).max(Some(input.now));
             if slot.intent == desired.intent() && !has_longer_hold {
-                has_matching_copy |= copy.in_flight.is_none();
+                has_matching_copy |= copy.in_flight().is_none();
             } else {
                 differing.insert(cluster.clone(), slot);
             }
@@ -114,8 +114,8 @@ fn group_by_contents(input: &ReconcileInput, decision: &Decision) -> Vec<Unknown
         .collect();
     let mut groups = BTreeMap::<&Contents, Vec<ClusterName>>::new();
     for (cluster, slot) in &decision.unknown {
-        let contents = match input.live_copy(cluster).filter(|copy| copy.slot == Some(*slot)) {
-            Some(copy) => copy.health.contents.as_deref(),
+        let contents = match input.live_copy(cluster).filter(|copy| copy.slot() == Some(*slot)) {
+            Some(copy) => copy.health().contents.as_deref(),
             None => previous.get(cluster).copied(),
         };
         if let Some(contents) = contents {

@@ -27,7 +27,7 @@ pub(crate) fn find_orphans(input: &ReconcileInput, plan: &mut AppPlan) {
         } else {
             RemovalState::Staying
         };
-        if state == RemovalState::Removing && copy.in_flight.is_none() {
+        if state == RemovalState::Removing && copy.in_flight().is_none() {
             plan.instructions.push((cluster.clone(), issuer.instruction(Action::Remove, None, copy)));
         }
     }

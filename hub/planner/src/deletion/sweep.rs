@@ -55,7 +55,7 @@ pub(crate) fn sweep(
                         && !is_replaced
                         && sweep.claimed.insert(cluster.clone())
                     {
-                        let held_until = copy.slot.and_then(|slot| slot.held_until);
+                        let held_until = copy.slot().and_then(|slot| slot.held_until);
                         if let SyncState::Send(instruction) = issuer.compare(&desired, held_until, None, copy)
                         {
                             sweep.instructions.push((cluster.clone(), instruction));
@@ -105,9 +105,9 @@ fn inspect<'a>(
         return SlotFinding::Finished;
     }
     let Some(copy) = input.live_copy(cluster) else { return SlotFinding::Undecided };
-    let Some(slot) = copy.slot else { return SlotFinding::ToClear(copy) };
+    let Some(slot) = copy.slot() else { return SlotFinding::ToClear(copy) };
 
-    let is_done = copy.health.phase == Phase::Done;
+    let is_done = copy.health().phase == Phase::Done;
     if slot.stamp == deletion.stamp && slot.intent == desired_slot(deletion).intent() && is_done {
         // Any instruction in flight now comes from a newer app of the same name, and must not be overtaken.
         SlotFinding::Finished
@@ -118,7 +118,7 @@ fn inspect<'a>(
         if is_done { SlotFinding::ToClear(copy) } else { SlotFinding::Undecided }
     } else {
         // The copy belongs to another app of the same name.
-        let may_be_replaced = copy.in_flight.is_some_and(|sent| deletion.history.contains(sent.stamp));
+        let may_be_replaced = copy.in_flight().is_some_and(|sent| deletion.history.contains(sent.stamp));
         if may_be_replaced || tombstone.awaits(cluster, slot.stamp) {
             SlotFinding::Undecided
         } else {

@@ -35,14 +35,14 @@ pub(crate) fn diff(next: &NextDecision, claimed: &BTreeSet<ClusterName>) -> Sync
         // Likewise, a cluster that may be given no children must still learn that its hook is withdrawn.
         let goes_alone = tasks.is_some_and(|tasks| {
             (tasks.plan.before.is_some() || next.placement.disqualified.contains(cluster))
-                && copy.slot.and_then(|slot| slot.tasks) != Some(tasks.id)
+                && copy.slot().and_then(|slot| slot.tasks) != Some(tasks.id)
         });
         let desired = if goes_alone { &DesiredSlot::TasksOnly } else { desired };
         if next.keeps_tasks && tasks.is_none() {
             let state = issuer.compare(
                 desired,
                 held_until,
-                copy.in_flight.or(copy.slot).and_then(|slot| slot.tasks),
+                copy.in_flight().or(copy.slot()).and_then(|slot| slot.tasks),
                 copy,
             );
             if matches!(state, SyncState::InSync | SyncState::InFlight) {

@@ -53,7 +53,7 @@ impl<'a> Issuer<'a> {
         copy: &AppCopy,
     ) -> SyncState {
         let running = copy
-            .slot
+            .slot()
             .map(|slot| slot.intent)
             .filter(|intent| intent.is_run() && *desired == DesiredSlot::TasksOnly);
         let intent = running.unwrap_or_else(|| desired.intent());
@@ -67,10 +67,10 @@ impl<'a> Issuer<'a> {
             instruction if tasks.is_some() => SyncState::NeedsTasks(instruction),
             instruction => SyncState::Send(instruction),
         };
-        match copy.in_flight {
-            None if copy.slot.is_some_and(is_current) => SyncState::InSync,
+        match copy.in_flight() {
+            None if copy.slot().is_some_and(is_current) => SyncState::InSync,
             Some(sent) if is_current(sent) => SyncState::InFlight,
-            _ if copy.slot.is_some_and(|slot| slot.intent == intent) => send(Action::Restamp),
+            _ if copy.slot().is_some_and(|slot| slot.intent == intent) => send(Action::Restamp),
             _ => desired.action().map_or(SyncState::Queued, send),
         }
     }
@@ -78,7 +78,7 @@ impl<'a> Issuer<'a> {
     /// Returns an instruction that changes the hold, if that differs, for a copy whose children must not change. It ends
     /// any tasks too.
     pub fn update_hold(&self, held_until: Option<Timestamp>, copy: &AppCopy) -> Option<SyncState> {
-        let is_due = copy.slot?.held_until != held_until && copy.in_flight.is_none();
+        let is_due = copy.slot()?.held_until != held_until && copy.in_flight().is_none();
         is_due.then(|| SyncState::Send(self.instruction(Action::Restamp, held_until, copy)))
     }
 

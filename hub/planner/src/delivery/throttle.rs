@@ -29,7 +29,8 @@ pub(crate) fn throttle(next: &mut NextDecision, sync_states: &mut SyncStates) ->
     };
 
     let unanswered = sync_states.iter().filter(|(cluster, state)| {
-        **state == SyncState::InFlight && input.live_copy(cluster).is_some_and(|copy| copy.refusal.is_none())
+        **state == SyncState::InFlight
+            && input.live_copy(cluster).is_some_and(|copy| copy.refusal().is_none())
     });
     let mut bytes_in_flight: usize = unanswered.map(|(cluster, _)| bytes(cluster)).sum();
     let mut can_send_more = false;

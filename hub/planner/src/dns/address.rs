@@ -33,7 +33,7 @@ impl Target {
         if !member.spec.addresses.is_empty() || member.join_state == JoinState::Unreadable {
             return Self::parse(&member.spec.addresses, hosts);
         }
-        let health = &copy.filter(|_| member.capabilities.contains(capability::ENTRY_ADDRESSES))?.health;
+        let health = copy.filter(|_| member.capabilities.contains(capability::ENTRY_ADDRESSES))?.health();
         let entry = health.details.as_ref().and_then(|details| details.entry_addresses.as_ref());
         Self::parse(entry.unwrap_or(&health.addresses), hosts)
     }

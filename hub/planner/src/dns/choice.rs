@@ -142,8 +142,8 @@ fn health_of(context: &DnsContext, cluster: &ClusterName, is_published: bool) ->
         return Health::Down;
     }
     // A Gateway's address is known before the Gateway has taken the route.
-    let is_routed = !copy.health.awaits_gateway || !member.spec.addresses.is_empty();
-    match (copy.runs(), copy.ready_replicas() > 0, copy.health.phase == Phase::Done && is_routed) {
+    let is_routed = !copy.health().awaits_gateway || !member.spec.addresses.is_empty();
+    match (copy.runs(), copy.ready_replicas() > 0, copy.health().phase == Phase::Done && is_routed) {
         (true, true, is_ready) if is_ready || is_published => Health::Serving,
         (true, true, _) => Health::Starting,
         (true, false, true) => Health::Idle,
@@ -156,8 +156,8 @@ fn may_get_removal(context: &DnsContext, cluster: &ClusterName, copy: &AppCopy) 
     let DnsContext { input, assignments, .. } = *context;
     let Some(stamp) = copy.stamp() else { return false };
     // A cluster whose removal is called off arrives again, and has arrived once it has answered the new decision.
-    (assignments.arriving.contains(cluster) && copy.health.phase == Phase::Done)
-        || copy.in_flight.is_some_and(|sent| !sent.intent.is_run())
+    (assignments.arriving.contains(cluster) && copy.health().phase == Phase::Done)
+        || copy.in_flight().is_some_and(|sent| !sent.intent.is_run())
         || input.tombstone.is_some_and(|tombstone| tombstone.awaits(cluster, stamp))
 }
 

@@ -29,9 +29,9 @@ impl Holds {
         // The agent decides by its own clock when an annotation's hold ends. It also reports back the hold in its slot,
         // which is ignored here because the spec may have lifted it.
         let annotated = input.live_copy(cluster).and_then(|copy| {
-            copy.health
+            copy.health()
                 .held_until
-                .filter(|&until| copy.slot.is_some_and(|slot| slot.held_until != Some(until)))
+                .filter(|&until| copy.slot().is_some_and(|slot| slot.held_until != Some(until)))
         });
         self.in_spec(cluster).filter(|&until| input.now < until).max(annotated)
     }

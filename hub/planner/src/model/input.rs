@@ -81,7 +81,7 @@ impl<'a> ReconcileInput<'a> {
     /// Returns whether the app can take traffic on the cluster, or `None` if the cluster is not connected.
     pub(crate) fn is_serving(&self, cluster: &ClusterName) -> Option<bool> {
         let copy = self.live_copy(cluster)?;
-        Some(copy.runs() && (copy.health.phase == Phase::Done || copy.health.ready_replicas > 0))
+        Some(copy.runs() && (copy.health().phase == Phase::Done || copy.health().ready_replicas > 0))
     }
 
     /// Returns whether the member admits the app's namespace, or `None` if that depends on labels that are not known.

@@ -33,7 +33,7 @@ pub(crate) use approvals::Approvals;
 pub(crate) use assignments::{Assignments, group_by_value};
 pub use availability::FleetAvailability;
 pub use connection::{ConnectionHistory, ConnectionState, UnreachableCause};
-pub use copy::{AppCopies, AppCopy};
+pub use copy::{AppCopies, AppCopy, RecentReports};
 pub use dependencies::{Dependencies, DependencyState};
 pub(crate) use dependencies::{direct_dependencies, explain_missing};
 pub use dns::{DnsInput, HostClaim, ObservedEndpoint};

@@ -45,7 +45,7 @@ impl Restriction {
 }
 
 pub(crate) fn runs_known_copy(input: &ReconcileInput, decision: &Decision, cluster: &ClusterName) -> bool {
-    let slot = input.live_copy(cluster).and_then(|copy| copy.slot);
+    let slot = input.live_copy(cluster).and_then(|copy| copy.slot());
     slot.is_some_and(|slot| slot.intent.is_run() && decision.history.contains(slot.stamp))
 }
 

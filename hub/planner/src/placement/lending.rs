@@ -132,7 +132,7 @@ impl<'a> Party<'a> {
         };
         let copy = share.and_then(|&share| revisions.copy_in_sync(cluster, share)).filter(|copy| {
             let has_bound = match copy.autoscaler_bound() {
-                None => cannot_lend(member) && copy.health.phase == Phase::Done,
+                None => cannot_lend(member) && copy.health().phase == Phase::Done,
                 reported => reported == Some(bound),
             };
             has_bound && copy.scaled_to().is_none_or(|replicas| replicas <= bound)
@@ -218,8 +218,8 @@ impl<'a> Party<'a> {
 
 fn load_of(context: &PlacementContext, copy: &AppCopy) -> Load {
     // The agent changes nothing during a hold.
-    let is_held = copy.health.held_until.is_some_and(|until| until > context.input.now);
-    let Some(autoscaler) = copy.health.autoscaler.filter(|_| !is_held) else { return Load::Unknown };
+    let is_held = copy.health().held_until.is_some_and(|until| until > context.input.now);
+    let Some(autoscaler) = copy.health().autoscaler.filter(|_| !is_held) else { return Load::Unknown };
     // More headroom is of no use to a cluster that cannot start the pods that it has.
     let is_full = matches!(copy.reason(), Some(AgentReason::Unschedulable | AgentReason::QuotaExceeded));
     if autoscaler.is_at_bound() && !is_full {

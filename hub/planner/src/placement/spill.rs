@@ -65,7 +65,7 @@ fn retry_full_clusters(context: &PlacementContext, spill_after: HumanDuration, m
     let last_tier = context.last_tier_in_use();
     retries.retain(|cluster, _| {
         let is_ready = |&share| {
-            revisions.copy_in_sync(cluster, share).is_some_and(|copy| copy.health.phase == Phase::Done)
+            revisions.copy_in_sync(cluster, share).is_some_and(|copy| copy.health().phase == Phase::Done)
         };
         let is_unproven =
             context.tier_of(cluster) < last_tier || !previous.shares.get(cluster).is_none_or(is_ready);

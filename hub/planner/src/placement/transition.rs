@@ -62,7 +62,7 @@ fn add_wanted(context: &PlacementContext, selection: &Selection, assignments: &m
             None if !previous.shares.is_empty() => _ = assignments.arriving.insert(cluster.clone()),
             Some(previous_share) if previous.arriving.contains(cluster) => {
                 let copy = context.revisions.copy_in_sync(cluster, previous_share);
-                if copy.is_some_and(|copy| copy.health.phase == Phase::Done) {
+                if copy.is_some_and(|copy| copy.health().phase == Phase::Done) {
                     assignments.arriving.remove(cluster);
                 }
             }

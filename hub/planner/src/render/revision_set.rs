@@ -182,10 +182,10 @@ impl<'a> RevisionSet<'a> {
     pub fn copy_in_sync(&self, cluster: &ClusterName, share: Share) -> Option<&'a AppCopy> {
         let copy = self.copy_with_children(cluster, share)?;
         let leaves_pods_alone = |sent: Slot| {
-            copy.slot.is_some_and(|slot| slot.intent != sent.intent || slot.tasks != sent.tasks)
+            copy.slot().is_some_and(|slot| slot.intent != sent.intent || slot.tasks != sent.tasks)
                 || self.is_stopping_cron_job(cluster)
         };
-        copy.in_flight.is_none_or(leaves_pods_alone).then_some(copy)
+        copy.in_flight().is_none_or(leaves_pods_alone).then_some(copy)
     }
 
     /// Works like `copy_in_sync`, but allows an instruction in flight that changes only the stamp or the hold.
@@ -213,8 +213,8 @@ impl<'a> RevisionSet<'a> {
                 || other_bound
                     .is_some_and(|bound| is_exactly(Share { max_replicas: Some(bound), ..share }, intent))
         };
-        let intent = copy.slot?.intent;
-        let is_unchanged = copy.in_flight.is_none_or(|sent| {
+        let intent = copy.slot()?.intent;
+        let is_unchanged = copy.in_flight().is_none_or(|sent| {
             sent.intent == intent || ((has_singletons || other_bound.is_some()) && is_share(sent.intent))
         });
         (is_unchanged && is_share(intent)).then_some(copy)

@@ -49,7 +49,7 @@ impl ActiveRollout<'_> {
         }
         self.overdue += 1;
         let cause =
-            copy.and_then(|copy| copy.health.cause.as_ref()).map(|cause| format!(" ({})", describe(cause)));
+            copy.and_then(|copy| copy.health().cause.as_ref()).map(|cause| format!(" ({})", describe(cause)));
         self.fail_or_skip(cluster, format!("it was not Ready within {deadline}{}", cause.unwrap_or_default()))
     }
 
@@ -74,7 +74,7 @@ impl ActiveRollout<'_> {
         else {
             return false;
         };
-        revisions.copy_in_sync(cluster, share).is_none_or(|copy| copy.health.phase == Phase::Working)
+        revisions.copy_in_sync(cluster, share).is_none_or(|copy| copy.health().phase == Phase::Working)
             && self.can_send_to(cluster)
             && !requeue.is_due(timeouts::deadline(spec).after(since))
     }
@@ -160,9 +160,9 @@ impl ActiveRollout<'_> {
             Some(since) if requeue.is_due(timeouts::grace_period(spec).after(since.max(started))) => self
                 .fail_or_skip(
                     cluster,
-                    copy.health.cause.as_ref().map_or("the agent gave no cause".into(), describe),
+                    copy.health().cause.as_ref().map_or("the agent gave no cause".into(), describe),
                 ),
-            None if readiness.is_up && copy.health.phase != Phase::Failed => UpdateState::Ready,
+            None if readiness.is_up && copy.health().phase != Phase::Failed => UpdateState::Ready,
             _ => UpdateState::Updating,
         }
     }

@@ -14,7 +14,7 @@ const MORE: &str = "More";
 pub(super) fn of_copy(copy: &AppCopy) -> Vec<Note> {
     let to_note = |cause: &Cause| Note { reason: cause.reason.to_string(), message: cause.message.clone() };
     let mut notes: Vec<_> =
-        copy.health.details.iter().flat_map(|details| &details.notes).map(to_note).collect();
+        copy.health().details.iter().flat_map(|details| &details.notes).map(to_note).collect();
     notes.sort();
     notes.dedup();
     if notes.len() > MAX_NOTES_IN_ROW {

@@ -112,8 +112,8 @@ fn add_counts(row: &mut ClusterRow, copy: &AppCopy) {
     if copy.runs() && row.revision.is_some() {
         row.replicas = copy.scaled_to().unwrap_or(row.replicas);
         row.ready_replicas = copy.ready_replicas().min(row.replicas);
-        row.scaling_limited = copy.health.autoscaler.is_some_and(AutoscalerStatus::is_at_bound);
-        row.addresses.clone_from(&copy.health.addresses);
+        row.scaling_limited = copy.health().autoscaler.is_some_and(AutoscalerStatus::is_at_bound);
+        row.addresses.clone_from(&copy.health().addresses);
     }
 }
 
@@ -133,7 +133,7 @@ fn still_valid_rows(next: &NextDecision) -> BTreeMap<ClusterName, ClusterRow> {
 }
 
 fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync_state: Option<&SyncState>) {
-    let (cluster, cause) = (&row.name, copy.health.cause.as_ref());
+    let (cluster, cause) = (&row.name, copy.health().cause.as_ref());
     let is_unknown = next.decision.unknown.contains_key(cluster);
     let sync_state = match sync_state {
         _ if next.desired.get(cluster) == Some(&DesiredSlot::TasksOnly)
@@ -154,7 +154,7 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
             set(row, State::Pending, Reason::RevisionMissing, message)
         }
         Some(SyncState::InSync) => {
-            let state = match copy.health.phase {
+            let state = match copy.health().phase {
                 Phase::Done => State::Ready,
                 Phase::Working => State::Progressing,
                 Phase::Failed
@@ -201,11 +201,11 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
 /// Returns whether the instruction that is on its way leaves the children and the hold as they are.
 fn changes_only_tasks(sync_state: &SyncState, copy: &AppCopy) -> bool {
     let sent = match sync_state {
-        SyncState::Send(instruction) => instruction.applied_to(copy.slot),
-        SyncState::InFlight if copy.refusal_cause().is_none() => copy.in_flight,
+        SyncState::Send(instruction) => instruction.applied_to(copy.slot()),
+        SyncState::InFlight if copy.refusal_cause().is_none() => copy.in_flight(),
         _ => None,
     };
-    sent.zip(copy.slot).is_some_and(|(sent, slot)| {
+    sent.zip(copy.slot()).is_some_and(|(sent, slot)| {
         sent.tasks != slot.tasks && (sent.intent, sent.held_until) == (slot.intent, slot.held_until)
     })
 }

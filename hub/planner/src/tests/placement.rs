@@ -255,7 +255,7 @@ fn a_partly_ready_copy_is_kept_rather_than_one_on_an_unreachable_cluster() {
     model.set_connection("a", UNREACHABLE);
     model.apply(on(&["b"]));
     model.settle();
-    model.copies.get_mut("b").unwrap().health.ready_replicas = 1;
+    model.copies.get_mut("b").unwrap().health_mut().ready_replicas = 1;
     model.apply(on(&["c"]));
     assert_eq!(model.settle(), ["c Run"]);
 }

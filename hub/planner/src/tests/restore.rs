@@ -153,7 +153,7 @@ fn what_an_unknown_copy_runs_is_remembered_while_its_cluster_is_disconnected_and
     model.settle();
     restore(&mut model, &snapshot);
     let contents = flotilla_proto::Contents { image: "shop:2".into(), secrets: [].into() };
-    model.copies.get_mut("a").unwrap().health.contents = Some(contents.into());
+    model.copies.get_mut("a").unwrap().health_mut().contents = Some(contents.into());
     let recorded = |model: &mut HubModel| {
         model.settle();
         json!(model.status().decision.as_ref().unwrap().unknown_contents)

@@ -60,7 +60,7 @@ fn a_large_fleet_lists_a_hundred_rows_worst_first_and_names_every_cluster() {
     let mut model = HubModel::running(&names.iter().map(String::as_str).collect::<Vec<_>>(), json!({}));
     for (cluster, copy) in model.copies.iter_mut().skip(150) {
         let cause = Some(Cause::new(AgentReason::QuotaExceeded, format!("quota on {cluster}")));
-        copy.health = Health { phase: Phase::Failed, cause, ..Health::default() };
+        *copy.health_mut() = Health { phase: Phase::Failed, cause, ..Health::default() };
     }
     model.settle();
 

@@ -32,7 +32,7 @@ fn why_not_ready(DependencyState { app, copies }: &DependencyState, cluster: &Cl
     }
     let row = status.row(cluster).filter(|row| row.state != State::Leaving)?;
     // A status may be left over from an earlier stream, so the current one must agree.
-    let is_done = |copy: &AppCopy| copy.runs() && copy.health.phase == Phase::Done;
+    let is_done = |copy: &AppCopy| copy.runs() && copy.health().phase == Phase::Done;
     let is_confirmed = copies.as_ref().is_none_or(|copies| copies.get(cluster).is_some_and(is_done));
     let is_ready = row.state == State::Ready || row.reason == Reason::Held.as_ref();
     if row.revision == Some(newest) && is_ready && is_confirmed {
