@@ -39,6 +39,8 @@ struct QueueState<K> {
     dirty: BTreeSet<K>,
     /// The keys that are being reconciled.
     active: BTreeSet<K>,
+    /// The keys that go before the others whenever they wait.
+    urgent: BTreeSet<K>,
     timers: BTreeSet<(Instant, K)>,
     /// The same timers, indexed by key. A key has at most one.
     timer_by_key: BTreeMap<K, Instant>,
@@ -58,7 +60,11 @@ impl<K: Ord + Clone> QueueState<K> {
     }
 
     fn start(&mut self) -> Option<K> {
-        let key = self.waiting.pop_front()?;
+        let first_urgent = match self.urgent.is_empty() {
+            true => None,
+            false => self.waiting.iter().position(|key| self.urgent.contains(key)),
+        };
+        let key = self.waiting.remove(first_urgent.unwrap_or(0))?;
         self.dirty.remove(&key);
         self.cancel_timer(&key);
         self.active.insert(key.clone());
@@ -92,6 +98,7 @@ impl<K: Ord + Clone> WorkQueue<K> {
             waiting: VecDeque::new(),
             dirty: BTreeSet::new(),
             active: BTreeSet::new(),
+            urgent: BTreeSet::new(),
             timers: BTreeSet::new(),
             timer_by_key: BTreeMap::new(),
         };
@@ -101,6 +108,16 @@ impl<K: Ord + Clone> WorkQueue<K> {
     pub fn add(&self, key: K) {
         lock(&self.state).mark_dirty(key);
         self.wake.notify_one();
+    }
+
+    /// Makes a key go before those that are not urgent, each time that it is added, or ends that.
+    pub fn set_urgent(&self, key: K, is_urgent: bool) {
+        let urgent = &mut lock(&self.state).urgent;
+        if is_urgent {
+            urgent.insert(key)
+        } else {
+            urgent.remove(&key)
+        };
     }
 
     /// Adds the key after `delay`, unless a reconcile of it starts first.
@@ -180,6 +197,18 @@ mod tests {
         assert_eq!([state.start(), state.start()], [Some("b"), None]);
         state.finish("a");
         assert_eq!([state.start(), state.start()], [Some("a"), None]);
+    }
+
+    #[test]
+    fn an_urgent_key_goes_first_until_it_no_longer_is() {
+        let queue = queue();
+        for (is_urgent, order) in [(true, ["c", "a", "b"]), (false, ["a", "b", "c"])] {
+            queue.set_urgent("c", is_urgent);
+            ["a", "b", "c"].into_iter().for_each(|key| queue.add(key));
+            let mut state = lock(&queue.state);
+            assert_eq!(order.map(|_| state.start().unwrap()), order);
+            order.into_iter().for_each(|key| state.finish(key));
+        }
     }
 
     #[test]

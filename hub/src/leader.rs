@@ -68,6 +68,7 @@ impl Leader {
             match follow_up {
                 FollowUp::ReconcileApp { id, delay: Duration::ZERO } => self.app_queue.add(id),
                 FollowUp::ReconcileApp { id, delay } => self.app_queue.add_after(id, delay),
+                FollowUp::SetUrgent { id, is_urgent } => self.app_queue.set_urgent(id, is_urgent),
                 FollowUp::ReconcileMember { cluster, delay } => self.member_queue.add_after(cluster, delay),
                 FollowUp::AnnounceFailoverPaused => self.announce_failover_paused(),
                 FollowUp::AnnounceFailoverResumed => self.announce_failover_resumed(),

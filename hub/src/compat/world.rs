@@ -66,8 +66,10 @@ impl World {
     pub fn take_wakes(&mut self) -> Vec<Wake> {
         let to_wake = |follow_up| {
             Some(match follow_up {
-                // The first release had no policies.
-                FollowUp::WritePolicyStatuses | FollowUp::Notify { .. } => return None,
+                // The first release had no policies and no priorities.
+                FollowUp::SetUrgent { .. } | FollowUp::WritePolicyStatuses | FollowUp::Notify { .. } => {
+                    return None;
+                }
                 FollowUp::ReconcileApp { id, delay } => Wake::App(id, delay),
                 FollowUp::ReconcileMember { cluster, delay } => Wake::Member(cluster, delay),
                 FollowUp::AnnounceFailoverPaused => Wake::Outage(true),

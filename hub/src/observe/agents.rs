@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flotilla_planner::AppCopy;
-use flotilla_proto::{ClusterName, Digest, Heartbeat, Report};
+use flotilla_proto::{ClusterName, Digest, Heartbeat, Phase, Report};
 use tokio::sync::Notify;
 
 use crate::state::{AgentInfo, FollowUp, LeaderState, Now, StreamError, StreamId};
@@ -91,6 +91,9 @@ impl LeaderState {
 
         let entry = self.apps.entry(id.clone()).or_default();
         self.follow_ups.extend(entry.schedule_reconcile(&id, self.fleet.len(), &mut self.budget, now));
+        if report.health.phase == Phase::Failed {
+            entry.record_failure(&id, &mut self.follow_ups);
+        }
         let copies = Arc::make_mut(&mut entry.copies);
         AppCopy::share_contents(&mut report, copies.values());
         let copy = copies.entry(cluster.clone()).or_default();

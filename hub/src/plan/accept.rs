@@ -36,7 +36,8 @@ impl LeaderState {
             return Ok(AcceptedPlan { id, plan, app, tombstone_version });
         }
 
-        let entry = self.app_entry(&id);
+        let entry = self.apps.entry(id.clone()).or_default();
+        self.follow_ups.extend(entry.end_urgency_after_rollout(&id, plan.status()));
         entry.awaits_dependencies = plan.awaits_dependencies;
         entry.watched_clusters = std::mem::take(&mut plan.watched_clusters);
         entry.watches_fleet = plan.watches_fleet;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use flotilla_crds::{Stored, Usage, WebApp};
+use flotilla_crds::{RolloutPhase, Stored, Usage, WebApp, WebAppStatus};
 use flotilla_planner::{AppCopies, KeptSecret, RecentReports, ReconcileCache, StoredRevision, Tombstone};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -48,6 +48,8 @@ pub(crate) struct AppEntry {
 
     // Its places in the rate limits.
     pub is_reconcile_scheduled: bool,
+    /// A copy has failed during the rollout that is under way.
+    is_urgent: bool,
     pub write_turn: Option<WriteTurn>,
     /// When the app may fail over, once it has asked to.
     pub failover_turn: Option<Instant>,
@@ -69,6 +71,35 @@ impl AppEntry {
         }
         let cost = self.watched_clusters.len() + fleet_size / WATCHED_CLUSTER_COST;
         Some(FollowUp::ReconcileApp { id: id.clone(), delay: budget.reserve_reconcile(cost, now.steady) })
+    }
+
+    /// Puts the app first for the rest of its rollout, since a rollback may be due. Only its first failure skips the budget.
+    pub fn record_failure(&mut self, id: &AppId, follow_ups: &mut Vec<FollowUp>) {
+        if !self.is_urgent && self.is_rolling_out(None) {
+            self.is_urgent = true;
+            follow_ups.extend([
+                FollowUp::SetUrgent { id: id.clone(), is_urgent: true },
+                FollowUp::reconcile_app_now(id.clone()),
+            ]);
+        }
+    }
+
+    /// `planned` is the status that is about to be written, if any is.
+    pub fn end_urgency_after_rollout(
+        &mut self,
+        id: &AppId,
+        planned: Option<&WebAppStatus>,
+    ) -> Option<FollowUp> {
+        (self.is_urgent && !self.is_rolling_out(planned)).then(|| {
+            self.is_urgent = false;
+            FollowUp::SetUrgent { id: id.clone(), is_urgent: false }
+        })
+    }
+
+    fn is_rolling_out(&self, planned: Option<&WebAppStatus>) -> bool {
+        let status = planned.or_else(|| self.app.as_ref()?.status.as_ref().ok());
+        let rollout = status.and_then(|status| status.rollout.as_ref());
+        rollout.is_some_and(|rollout| rollout.phase == RolloutPhase::Progressing)
     }
 
     pub fn is_being_planned(&self) -> bool {

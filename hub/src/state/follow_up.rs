@@ -14,6 +14,11 @@ pub enum FollowUp {
         id: AppId,
         delay: Duration,
     },
+    /// Put the app's reconciles before those of other apps, or stop doing so.
+    SetUrgent {
+        id: AppId,
+        is_urgent: bool,
+    },
     /// Reconcile the MemberCluster's status, after `delay` at the latest.
     ReconcileMember {
         cluster: ClusterName,

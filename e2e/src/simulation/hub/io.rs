@@ -60,6 +60,7 @@ impl HubIo for SimulatedHub {
             | FollowUp::AnnounceFailoverResumed
             | FollowUp::WritePolicyStatuses
             | FollowUp::Notify { .. }
+            | FollowUp::SetUrgent { .. }
             | FollowUp::RecordMilestone(_) => None,
         });
         self.requested_reconciles.borrow_mut().extend(requested);
