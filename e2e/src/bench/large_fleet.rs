@@ -83,8 +83,12 @@ pub(super) fn restart(
     apps: usize,
     clusters_per_app: usize,
 ) -> Result<f64> {
+    let previous_term = elected_at(hub)?;
     hub.daemon.restart()?;
-    let elected = elected_at(hub)?;
+    // The hub is ready before it leads.
+    let elected = wait::until("the hub to be elected", || {
+        Some(elected_at(hub)?).filter(|&time| time != previous_term).context("the Lease has its old holder")
+    })?;
     wait::until_none_left("the agents to connect", || {
         Ok(clusters.saturating_sub(hub.daemon.metric("flotilla_hub_agents")? as usize))
     })?;
