@@ -59,12 +59,13 @@ impl<K: Ord + Clone> QueueState<K> {
         }
     }
 
-    fn start(&mut self) -> Option<K> {
-        let first_urgent = match self.urgent.is_empty() {
+    /// Starts the next key, unless `concurrency` keys are active. As many again may be active if they are urgent.
+    fn start(&mut self, concurrency: usize) -> Option<K> {
+        let first_urgent = match self.urgent.is_empty() || self.active.len() >= 2 * concurrency {
             true => None,
             false => self.waiting.iter().position(|key| self.urgent.contains(key)),
         };
-        let key = self.waiting.remove(first_urgent.unwrap_or(0))?;
+        let key = self.waiting.remove(first_urgent.or((self.active.len() < concurrency).then_some(0))?)?;
         self.dirty.remove(&key);
         self.cancel_timer(&key);
         self.active.insert(key.clone());
@@ -120,6 +121,14 @@ impl<K: Ord + Clone> WorkQueue<K> {
         };
     }
 
+    pub fn is_urgent(&self, key: &K) -> bool {
+        lock(&self.state).urgent.contains(key)
+    }
+
+    pub fn has_urgent_keys(&self) -> bool {
+        !lock(&self.state).urgent.is_empty()
+    }
+
     /// Adds the key after `delay`, unless a reconcile of it starts first.
     pub fn add_after(&self, key: K, delay: Duration) {
         let Some(deadline) = Instant::now().checked_add(delay) else { return };
@@ -141,7 +150,8 @@ impl<K: Ord + Clone> WorkQueue<K> {
         state.waiting.len() + state.active.len() + unqueued.count()
     }
 
-    /// Reconciles keys forever, at most `concurrency` at a time. Dropping the future cancels those in flight.
+    /// Reconciles keys forever, at most `concurrency` at a time besides urgent ones. Dropping the future cancels those
+    /// in flight.
     pub async fn run<Reconcile: Future<Output = Requeue>>(
         &self,
         concurrency: usize,
@@ -151,8 +161,7 @@ impl<K: Ord + Clone> WorkQueue<K> {
         let mut backoffs = BTreeMap::<K, Backoff>::new();
         loop {
             let next_timer = lock(&self.state).fire_timers(Instant::now());
-            while in_flight.len() < concurrency {
-                let Some(key) = lock(&self.state).start() else { break };
+            for key in std::iter::from_fn(|| lock(&self.state).start(concurrency)) {
                 let future = reconcile(key.clone());
                 in_flight.push(async move { (key, future.await) });
             }
@@ -192,11 +201,11 @@ mod tests {
     fn a_burst_during_a_reconcile_causes_exactly_one_more() {
         let mut state = queue().state.into_inner().unwrap();
         state.mark_dirty("a");
-        assert_eq!(state.start(), Some("a"));
+        assert_eq!(state.start(8), Some("a"));
         ["a", "b", "a", "b"].into_iter().for_each(|key| state.mark_dirty(key));
-        assert_eq!([state.start(), state.start()], [Some("b"), None]);
+        assert_eq!([state.start(8), state.start(8)], [Some("b"), None]);
         state.finish("a");
-        assert_eq!([state.start(), state.start()], [Some("a"), None]);
+        assert_eq!([state.start(8), state.start(8)], [Some("a"), None]);
     }
 
     #[test]
@@ -206,9 +215,19 @@ mod tests {
             queue.set_urgent("c", is_urgent);
             ["a", "b", "c"].into_iter().for_each(|key| queue.add(key));
             let mut state = lock(&queue.state);
-            assert_eq!(order.map(|_| state.start().unwrap()), order);
+            assert_eq!(order.map(|_| state.start(8).unwrap()), order);
             order.into_iter().for_each(|key| state.finish(key));
         }
+    }
+
+    #[test]
+    fn an_urgent_key_starts_although_every_worker_is_busy() {
+        let queue = queue();
+        ["a", "b", "c", "d"].into_iter().for_each(|key| queue.add(key));
+        let start = || lock(&queue.state).start(1);
+        assert_eq!([start(), start()], [Some("a"), None]);
+        ["c", "d"].into_iter().for_each(|key| queue.set_urgent(key, true));
+        assert_eq!([start(), start()], [Some("c"), None]);
     }
 
     #[test]
@@ -217,8 +236,8 @@ mod tests {
         [300, 100, 200].into_iter().for_each(|seconds| queue.add_after("a", Duration::from_secs(seconds)));
         let mut state = lock(&queue.state);
         assert!(state.fire_timers(Instant::now()).is_some());
-        assert_eq!(state.start(), None);
+        assert_eq!(state.start(8), None);
         assert_eq!(state.fire_timers(Instant::now() + Duration::from_secs(150)), None);
-        assert_eq!(state.start(), Some("a"));
+        assert_eq!(state.start(8), Some("a"));
     }
 }

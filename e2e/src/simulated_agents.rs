@@ -113,7 +113,21 @@ struct InMemoryState {
     facts: Option<MemberFacts>,
 }
 
-fn image_replicas_and_bound(children: &ChildSet) -> Option<(String, u32, Option<u32>)> {
+/// A Deployment's image and replicas, and the upper bound of its autoscaler.
+type Workload = (String, u32, Option<u32>);
+
+/// Decodes each child set only once. Thousands of agents get the same, and they share their cores with the hub.
+fn workload_of(children: &ChildSet) -> Workload {
+    static DECODED: Mutex<BTreeMap<Digest, Workload>> = Mutex::new(BTreeMap::new());
+    let known = lock(&DECODED).get(&children.digest()).cloned();
+    known.unwrap_or_else(|| {
+        let workload = decode_workload(children).unwrap_or_default();
+        lock(&DECODED).insert(children.digest(), workload.clone());
+        workload
+    })
+}
+
+fn decode_workload(children: &ChildSet) -> Option<Workload> {
     let objects = children.decode().ok()?;
     let spec = &objects.iter().find(|child| child["kind"] == "Deployment")?["spec"];
     let image = spec["template"]["spec"]["containers"][0]["image"].as_str()?;
@@ -202,7 +216,7 @@ impl LinkHost for InMemoryMember {
             state.instructions += 1;
             let Some(slot) = instruction.applied_to(previous.as_ref().map(|copy| copy.slot)) else { return };
             let (image, replicas, max_replicas) = match (&instruction.action, previous) {
-                (Action::Run(children), _) => image_replicas_and_bound(children).unwrap_or_default(),
+                (Action::Run(children), _) => workload_of(children),
                 (Action::Restamp, Some(copy)) => (copy.image, copy.replicas, copy.max_replicas),
                 _ => Default::default(),
             };

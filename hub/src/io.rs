@@ -34,8 +34,8 @@ pub trait HubIo {
     fn random(&self) -> u64;
     fn publish_event(&self, object: &ObjectReference, event: Event);
 
-    /// Waits until a planner thread is free. The thread is reserved until the returned value is dropped.
-    async fn reserve_planner(&self) -> impl Sized;
+    /// Waits until a planner thread is free for the app. The thread is reserved until the returned value is dropped.
+    async fn reserve_planner(&self, id: &AppId) -> impl Sized;
     /// Calls [`AppSnapshot::plan`] on a planner thread. The state may change in any way meanwhile.
     async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput;
 

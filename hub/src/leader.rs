@@ -35,6 +35,7 @@ pub struct Leader {
     pub notifier: Notifier,
     /// One permit for each planner thread.
     pub planner_permits: Semaphore,
+    pub large_write_permit: Semaphore,
     state: Mutex<LeaderState>,
     /// The fingerprints of the identities for which a `FormerMember` Event has been published.
     announced_former_members: Mutex<BTreeSet<Digest>>,
@@ -50,6 +51,7 @@ impl Leader {
             policy_queue: WorkQueue::new(MAX_RETRY_DELAY),
             notifier: Notifier::new(hub.clone()),
             planner_permits: Semaphore::new(hub.planner_threads.count()),
+            large_write_permit: Semaphore::new(1),
             state: Mutex::new(state),
             announced_former_members: Mutex::default(),
             hub,

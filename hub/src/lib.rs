@@ -22,6 +22,7 @@ mod dedicated_threads;
 mod deliver;
 mod election;
 mod events;
+mod frames;
 pub mod io;
 mod leader;
 mod listener;

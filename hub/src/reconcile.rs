@@ -16,7 +16,7 @@ use crate::{
 
 /// Plans the app, commits the plan, and delivers its instructions.
 pub async fn reconcile_app(io: &impl HubIo, id: &AppId) -> kube::Result<Requeue> {
-    let accepted = match plan_app(io, |state| state.snapshot_app(id, None, io.random(), io.now())).await {
+    let accepted = match plan_app(io, id, |state| state.snapshot_app(id, None, io.random(), io.now())).await {
         None => return Ok(Requeue::No),
         Some(Ok(accepted)) => accepted,
         Some(Err(NeedsLiveRead)) => match plan_app_after_live_read(io, id).await? {
@@ -35,10 +35,11 @@ pub async fn reconcile_app(io: &impl HubIo, id: &AppId) -> kube::Result<Requeue>
 /// Returns `None` if `take_snapshot` does.
 async fn plan_app(
     io: &impl HubIo,
+    id: &AppId,
     take_snapshot: impl FnOnce(&mut LeaderState) -> Option<AppSnapshot>,
 ) -> Option<Result<AcceptedPlan, NeedsLiveRead>> {
     // The thread is reserved first. A snapshot that waited for one would age, and would keep old values in memory.
-    let _reservation = io.reserve_planner().await;
+    let _reservation = io.reserve_planner(id).await;
     let snapshot = io.with_state(take_snapshot)?;
     let output = io.run_planner(snapshot).await;
     Some(io.with_state(|state| state.accept_plan(output, io.now())))
@@ -71,7 +72,7 @@ async fn plan_app_after_live_read(io: &impl HubIo, id: &AppId) -> kube::Result<O
         }
         state.snapshot_app(id, Some(LiveRead { deleted_with_crd }), io.random(), io.now())
     };
-    Ok(plan_app(io, take_snapshot).await.and_then(Result::ok))
+    Ok(plan_app(io, id, take_snapshot).await.and_then(Result::ok))
 }
 
 /// Plans the MemberCluster's status, and writes it if it has changed and the budget allows.

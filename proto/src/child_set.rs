@@ -11,7 +11,7 @@ use crate::Digest;
 pub const MAX_CHILD_SET_BYTES: usize = 768 * 1024;
 
 /// A JSON array of objects, dependencies first. Clones share the bytes.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct ChildSet {
     json: Bytes,
     digest: Digest,
@@ -40,6 +40,12 @@ impl ChildSet {
 
     pub fn decode(&self) -> serde_json::Result<Vec<Value>> {
         serde_json::from_slice(&self.json)
+    }
+}
+
+impl PartialEq for ChildSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
     }
 }
 

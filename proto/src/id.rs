@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, cmp::Ordering, fmt, str::FromStr, sync::Arc};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::Malformed;
 
@@ -102,7 +102,22 @@ impl Serialize for ClusterName {
 
 impl<'de> Deserialize<'de> for ClusterName {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer).map(|name| Self::new(&name))
+        deserializer.deserialize_str(ClusterNameVisitor)
+    }
+}
+
+/// Reads a name with no `String` in between, since one status can hold 15,000.
+struct ClusterNameVisitor;
+
+impl de::Visitor<'_> for ClusterNameVisitor {
+    type Value = ClusterName;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<ClusterName, E> {
+        Ok(ClusterName::new(name))
     }
 }
 

@@ -116,7 +116,8 @@ impl ObjectApi for LiveObject<'_> {
     }
 
     async fn apply(&self, object: Value) -> kube::Result<DynamicObject> {
-        let params = PatchParams::apply(FIELD_MANAGER).force();
+        // An apply refuses unknown fields in any case. Validation would parse it a second time, to find duplicate keys.
+        let params = PatchParams::apply(FIELD_MANAGER).force().validation_ignore();
         api::call(self.api.patch(self.name, &params, &Patch::Apply(object))).await
     }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use plotters::prelude::*;
 use serde::Serialize;
 
-use super::{table::Measurement, usage::ResourceUsage};
+use super::table::Measurement;
 
 /// The hub's costs at several sizes, of which the last is ten times the first.
 #[derive(Serialize)]
@@ -15,6 +15,8 @@ pub(super) struct GrowthCurve {
     pub of: &'static str,
     /// A description of what stays fixed.
     pub with: String,
+    /// How many times each app was given a new image, which the CPU time includes.
+    pub releases: usize,
     pub points: Vec<GrowthPoint>,
 }
 
@@ -32,8 +34,8 @@ const COSTS: [Cost; 2] =
     [("CPU time", "s", |point| point.cpu_seconds), ("peak memory", "MiB", |point| point.peak_mib)];
 
 impl GrowthPoint {
-    pub fn new(size: usize, cpu: Duration, usage: ResourceUsage) -> Self {
-        Self { size, cpu_seconds: cpu.as_secs_f64(), peak_mib: usage.peak_mib }
+    pub fn new(size: usize, cpu: Duration, peak_mib: f64) -> Self {
+        Self { size, cpu_seconds: cpu.as_secs_f64(), peak_mib }
     }
 }
 

@@ -35,8 +35,12 @@ fn one_tenth_of_the_fleet(number: usize) -> Value {
 }
 
 pub(super) struct DeployCost {
+    apps: Range<usize>,
+    /// How many clusters each app runs on.
+    clusters: usize,
     time_to_ready: Duration,
     hub_cpu: Duration,
+    pub peak_mib: f64,
 }
 
 /// Creates apps all at once, and waits until each is Ready on this many clusters.
@@ -48,9 +52,10 @@ pub(super) fn deploy(
 ) -> Result<DeployCost> {
     let (started, initial_usage) = (Instant::now(), ResourceUsage::of(&hub.daemon)?);
     hub.create(numbers.clone(), placement)?;
-    let time_to_ready = hub.until_ready(numbers, clusters)? - started;
+    let time_to_ready = hub.until_ready(numbers.clone(), clusters)? - started;
     hub.until_idle()?;
-    Ok(DeployCost { time_to_ready, hub_cpu: ResourceUsage::of(&hub.daemon)?.cpu - initial_usage.cpu })
+    let ResourceUsage { cpu, peak_mib, .. } = ResourceUsage::of(&hub.daemon)?;
+    Ok(DeployCost { apps: numbers, clusters, time_to_ready, hub_cpu: cpu - initial_usage.cpu, peak_mib })
 }
 
 /// Checks that each cluster runs exactly the apps for which `should_run(app, cluster)` is true.
@@ -92,6 +97,10 @@ pub(super) fn restart(
     wait::until_none_left("the agents to connect", || {
         Ok(clusters.saturating_sub(hub.daemon.metric("flotilla_hub_agents")? as usize))
     })?;
+    log_step(&format!(
+        "the agents are back {:.1} s after the election",
+        Timestamp::now().duration_since(elected).as_secs_f64()
+    ));
     // A new app becomes Ready on a cluster only after the hub has read every earlier report on that cluster's stream.
     deploy(hub, apps..apps + 1, clusters, |_| json!({"all": true}))?;
     hub.until_ready(0..apps, clusters_per_app)?;
@@ -100,43 +109,77 @@ pub(super) fn restart(
     Ok(seconds)
 }
 
-pub(super) fn many_apps(
-    &WorkloadSizes { large_fleet_size: size, rounds, .. }: &WorkloadSizes,
-    rows: &mut Vec<Measurement>,
-) -> Result<GrowthCurve> {
-    let (mut hub, agents) = start(size)?;
-    let clusters_per_app = size / 10;
-    let (mut points, mut created, mut cpu) = (Vec::new(), 0, Duration::ZERO);
-    for apps in [size / 10, size * 4 / 10, size] {
-        log_step(&format!("J: going to {apps} apps"));
-        cpu += deploy(&hub, created..apps, clusters_per_app, one_tenth_of_the_fleet)?.hub_cpu;
-        points.push(GrowthPoint::new(apps, cpu, ResourceUsage::of(&hub.daemon)?));
-        created = apps;
+/// Measures the points of one curve of row N, smallest first. Each is a deployment and then some releases of every app.
+struct GrowthMeter {
+    least_cpu_time: Duration,
+    /// As many as the first point needed to take `least_cpu_time`.
+    releases: Option<usize>,
+    points: Vec<GrowthPoint>,
+}
+
+impl GrowthMeter {
+    fn new(sizes: &WorkloadSizes) -> Self {
+        Self { least_cpu_time: sizes.least_cpu_time, releases: None, points: Vec::new() }
     }
-    let (peak_mib, etcd_mb) =
-        (ResourceUsage::of(&hub.daemon)?.peak_mib, hub.cluster.compacted_etcd_bytes()? as f64 / 1e6);
+
+    fn add_point(&mut self, hub: &MeasuredHub, size: usize, deployed: &DeployCost) -> Result<()> {
+        log_step("N: releasing new images");
+        let initial_cpu = ResourceUsage::of(&hub.daemon)?.cpu;
+        let (mut cpu, mut count) = (deployed.hub_cpu, 0);
+        while self.releases.map_or(count == 0 || cpu < self.least_cpu_time, |releases| count < releases) {
+            count += 1;
+            hub.release(deployed.apps.clone(), deployed.clusters, count)?;
+            cpu = deployed.hub_cpu + ResourceUsage::of(&hub.daemon)?.cpu - initial_cpu;
+        }
+        self.releases = Some(count);
+        self.points.push(GrowthPoint::new(size, cpu, deployed.peak_mib));
+        Ok(())
+    }
+
+    fn into_curve(self, of: &'static str, with: String) -> GrowthCurve {
+        GrowthCurve { of, with, releases: self.releases.unwrap_or_default(), points: self.points }
+    }
+}
+
+pub(super) fn many_apps(sizes: &WorkloadSizes, rows: &mut Vec<Measurement>) -> Result<GrowthCurve> {
+    let (size, mut meter) = (sizes.large_fleet_size, GrowthMeter::new(sizes));
+    for apps in [size / 10, size * 3 / 10, size] {
+        let (mut hub, agents) = start(size)?;
+        log_step(&format!("J: making {apps} apps"));
+        let cost = deploy(&hub, 0..apps, size / 10, one_tenth_of_the_fleet)?;
+        if apps == size {
+            rows.extend(add_apps_and_restart(&mut hub, &agents, sizes)?);
+        }
+        meter.add_point(&hub, apps, &cost)?;
+    }
+    Ok(meter.into_curve("apps", format!("each on {} of {size} clusters", size / 10)))
+}
+
+/// Rows J to L, on a hub that has all of J's apps.
+fn add_apps_and_restart(
+    hub: &mut MeasuredHub,
+    agents: &SimulatedAgents,
+    &WorkloadSizes { large_fleet_size: size, rounds, .. }: &WorkloadSizes,
+) -> Result<[Measurement; 5]> {
+    let clusters_per_app = size / 10;
+    let etcd_mb = hub.cluster.compacted_etcd_bytes()? as f64 / 1e6;
 
     log_step("K: adding apps one by one");
     let apps = size + rounds;
     let times = (size..apps).map(|number| {
-        Ok(deploy(&hub, number..number + 1, clusters_per_app, one_tenth_of_the_fleet)?.time_to_ready)
+        Ok(deploy(hub, number..number + 1, clusters_per_app, one_tenth_of_the_fleet)?.time_to_ready)
     });
     let one_more = median(times.collect::<Result<_>>()?);
+    let peak_mib = ResourceUsage::of(&hub.daemon)?.peak_mib;
 
     log_step("L: restarting the hub");
     let sent_before_restart = agents.instruction_count();
-    let resync_seconds = restart(&mut hub, size, apps, clusters_per_app)?;
+    let resync_seconds = restart(hub, size, apps, clusters_per_app)?;
     let peak_mib = peak_mib.max(ResourceUsage::of(&hub.daemon)?.peak_mib);
-    check_placement(&agents, apps + 1, |app, cluster| app == apps || app % 10 == cluster % 10)?;
-
-    rows.extend([
-        Measurement::new(
-            "J",
-            format!("The hub's peak memory with {size} apps on {clusters_per_app} of {size} clusters each"),
-            peak_mib,
-            "MiB",
-            150.0,
-        ),
+    check_placement(agents, apps + 1, |app, cluster| app == apps || app % 10 == cluster % 10)?;
+    let fleet = format!("{size} apps on {clusters_per_app} of {size} clusters each");
+    Ok([
+        Measurement::new("J", format!("The hub's peak memory with {fleet}"), peak_mib, "MiB", 150.0),
         Measurement::new("J", "Live data in etcd", etcd_mb, "MB", 100.0),
         Measurement::new("K", "One more app is Ready", one_more.as_secs_f64(), "s", 1.0),
         Measurement::new("L", "A restarted hub is in sync", resync_seconds, "s", 10.0),
@@ -146,30 +189,23 @@ pub(super) fn many_apps(
             agents.instruction_count() - sent_before_restart - size,
             0,
         ),
-    ]);
-    Ok(GrowthCurve { of: "apps", with: format!("each on {clusters_per_app} of {size} clusters"), points })
+    ])
 }
 
 pub(super) fn many_clusters(sizes: &WorkloadSizes, rows: &mut Vec<Measurement>) -> Result<GrowthCurve> {
     let &WorkloadSizes { max_clusters, fleet_wide_apps: apps, large_fleet_size: size, rounds, .. } = sizes;
-    let mut points = Vec::new();
-    for clusters in [max_clusters / 10, max_clusters * 4 / 10, max_clusters] {
+    let mut meter = GrowthMeter::new(sizes);
+    for clusters in [max_clusters / 10, max_clusters * 3 / 10, max_clusters] {
         let (hub, agents) = start(clusters)?;
         log_step(&format!("M: making {apps} apps"));
         let cost = deploy(&hub, 0..apps, clusters, |_| json!({"all": true}))?;
-        let usage = ResourceUsage::of(&hub.daemon)?;
         check_placement(&agents, apps, |_, _| true)?;
-        points.push(GrowthPoint::new(clusters, cost.hub_cpu, usage));
+        meter.add_point(&hub, clusters, &cost)?;
         if clusters == max_clusters {
+            let what = format!("{apps} new apps are Ready on {max_clusters} clusters");
             rows.extend([
-                Measurement::new(
-                    "M",
-                    format!("{apps} new apps are Ready on {max_clusters} clusters"),
-                    cost.time_to_ready.as_secs_f64(),
-                    "s",
-                    20.0,
-                ),
-                Measurement::new("M", "The hub's peak memory", usage.peak_mib, "MiB", 450.0),
+                Measurement::new("M", what, cost.time_to_ready.as_secs_f64(), "s", 20.0),
+                Measurement::new("M", "The hub's peak memory", cost.peak_mib, "MiB", 450.0),
             ]);
             log_step(&format!("O: going to {size} apps"));
             let clusters_per_app = size / 10;
@@ -177,5 +213,5 @@ pub(super) fn many_clusters(sizes: &WorkloadSizes, rows: &mut Vec<Measurement>) 
             rows.extend(dashboard::measure(&hub, size, max_clusters, rounds)?);
         }
     }
-    Ok(GrowthCurve { of: "clusters", with: format!("with {apps} apps on all"), points })
+    Ok(meter.into_curve("clusters", format!("with {apps} apps on all")))
 }

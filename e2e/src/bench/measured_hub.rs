@@ -40,6 +40,7 @@ pub struct MeasuredHub {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct AppReadiness {
     pub is_ready: bool,
+    pub revision: i64,
     pub ready_clusters: usize,
     pub ready_replicas: usize,
 }
@@ -50,13 +51,15 @@ impl AppReadiness {
             app.status.ok().filter(|status| Some(status.observed_generation) == app.metadata.generation);
         current.map_or_else(Self::default, |status| Self {
             is_ready: condition::is_true(&status.conditions, Type::Ready),
+            revision: status.revision.unwrap_or_default(),
             ready_clusters: status.summary.map_or(0, |summary| summary.ready as usize),
             ready_replicas: status.ready_replicas as usize,
         })
     }
 
-    pub fn ready_on(clusters: usize) -> Self {
-        Self { is_ready: true, ready_clusters: clusters, ready_replicas: clusters * REPLICAS as usize }
+    fn is_ready_on(&self, clusters: usize) -> bool {
+        (self.is_ready, self.ready_clusters, self.ready_replicas)
+            == (true, clusters, clusters * REPLICAS as usize)
     }
 }
 
@@ -116,6 +119,11 @@ impl MeasuredHub {
         self.cluster.create_all(APPS_PATH, numbers.map(app))
     }
 
+    /// Merges `spec` into an app's.
+    pub fn edit(&self, number: usize, spec: Value) -> Result<()> {
+        self.cluster.patch(&format!("{APPS_PATH}/{}", app_name(number)), &json!({"spec": spec}))
+    }
+
     /// Waits until these apps are Ready, and checks that each is Ready on this many clusters.
     pub fn until_ready(&self, numbers: Range<usize>, clusters: usize) -> Result<Instant> {
         let names: Vec<_> = numbers.map(app_name).collect();
@@ -126,12 +134,24 @@ impl MeasuredHub {
         let apps = self.apps.objects();
         for name in &names {
             ensure!(
-                apps.get(name) == Some(&AppReadiness::ready_on(clusters)),
+                apps.get(name).is_some_and(|app| app.is_ready_on(clusters)),
                 "{name} reads {:?}",
                 apps.get(name)
             );
         }
         Ok(ready_at)
+    }
+
+    /// Gives each of these apps, which are Ready on this many clusters, a new image. Waits until they are Ready again.
+    pub fn release(&self, numbers: Range<usize>, clusters: usize, tag: usize) -> Result<()> {
+        let before = self.apps.objects();
+        numbers.clone().try_for_each(|number| self.edit(number, json!({"image": image(number, tag)})))?;
+        let names: Vec<_> = numbers.clone().map(app_name).collect();
+        self.apps.until("the new revisions", |apps| {
+            names.iter().rev().all(|name| apps[name].revision > before[name].revision)
+        })?;
+        self.until_ready(numbers, clusters)?;
+        self.until_idle()
     }
 
     /// Waits until the hub's queue of apps is empty.
@@ -157,7 +177,7 @@ impl MeasuredHub {
             ensure!(self.daemon.metric("flotilla_hub_queue_depth")? == 0, "it has work in its queues");
             let previous = self.writes()?;
             // Its Events follow a moment later.
-            std::thread::sleep(Duration::from_millis(400));
+            std::thread::sleep(Duration::from_millis(1300));
             (self.writes()? == previous).then_some(previous).context("it is still writing")
         })
     }

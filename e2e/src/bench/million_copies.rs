@@ -1,32 +1,35 @@
 //! Rows P and Q: the largest fleet that one hub is meant for.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::Range,
+    thread::sleep,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{
     large_fleet::{check_placement, deploy, elected_at, restart, start},
-    measured_hub::{APPS_PATH, MeasuredHub, app_name, image},
+    measured_hub::{MeasuredHub, app_name, image},
     planner_alone,
     progress::log_step,
     sizes::WorkloadSizes,
     table::Measurement,
     usage::ResourceUsage,
 };
-use crate::{simulated_agents::SimulatedAgents, wait};
+use crate::simulated_agents::SimulatedAgents;
 
-/// A canary fails once its fault has lasted for half of a deadline that is this short.
-const DEADLINE: Duration = Duration::from_secs(4);
+const TIME_BETWEEN_FAILURES: Duration = Duration::from_secs(1);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(120);
 
 pub(super) fn measure(sizes: &WorkloadSizes) -> Result<Vec<Measurement>> {
     let &WorkloadSizes { max_clusters: clusters, most_fleet_wide_apps: apps, rounds, .. } = sizes;
     let (mut hub, agents) = start(clusters)?;
     let first_term = elected_at(&hub)?;
     log_step(&format!("P: making {apps} apps"));
-    deploy(&hub, 0..apps, clusters, |_| json!({"all": true}))?;
+    let peak_mib = deploy(&hub, 0..apps, clusters, |_| json!({"all": true}))?.peak_mib;
     check_placement(&agents, apps, |_, _| true)?;
-    let peak_mib = ResourceUsage::of(&hub.daemon)?.peak_mib;
     let mut lost_leases = usize::from(elected_at(&hub)? != first_term);
 
     log_step("T: planning on one core and on two");
@@ -38,7 +41,7 @@ pub(super) fn measure(sizes: &WorkloadSizes) -> Result<Vec<Measurement>> {
 
     let rolling = apps / 10;
     log_step(&format!("Q: failing canaries while {rolling} apps roll"));
-    let slowest = slowest_rollback(&hub, &agents, 0..rolling, rolling..rolling + rounds)?;
+    let slowest = slowest_rollback(&hub, &agents, 0..rolling, rolling..rolling + rounds, sizes.grace_period)?;
     let peak_mib = peak_mib.max(ResourceUsage::of(&hub.daemon)?.peak_mib);
     lost_leases += usize::from(elected_at(&hub)? != second_term);
 
@@ -68,23 +71,38 @@ fn slowest_rollback(
     hub: &MeasuredHub,
     agents: &SimulatedAgents,
     rolling: Range<usize>,
-    failing: Range<usize>,
+    mut failing: Range<usize>,
+    grace_period: Duration,
 ) -> Result<Duration> {
-    let canary = agents.first().context("the fleet is empty")?;
-    let edit = |number, spec| {
-        hub.cluster.patch(&format!("{APPS_PATH}/{}", app_name(number)), &json!({"spec": spec}))
-    };
-    let rollout = json!({"deadline": format!("{}s", DEADLINE.as_secs()), "stages": [{"name": "canary", "clusters": [canary.name]}]});
-    for (round, number) in (1..).zip(failing) {
+    let (canary, count) = (agents.first().context("the fleet is empty")?, failing.len());
+    // A canary fails once its fault has lasted for half of a deadline that is this short.
+    let deadline = format!("{}s", 2 * grace_period.as_secs());
+    let rollout = json!({"deadline": deadline, "stages": [{"name": "canary", "clusters": [canary.name]}]});
+    let (mut tag, mut last_rollback) = (0, (0, Instant::now()));
+    while last_rollback.0 < count {
+        ensure!(
+            last_rollback.1.elapsed() < GIVE_UP_AFTER,
+            "only {} canaries were rolled back",
+            last_rollback.0
+        );
+        tag += 1;
         let apps = hub.apps.objects();
-        for finished in
-            rolling.clone().filter(|&number| apps.get(&app_name(number)).is_some_and(|app| app.is_ready))
-        {
-            edit(finished, json!({"image": image(finished, round)}))?;
+        let is_finished = |&number: &usize| apps.get(&app_name(number)).is_some_and(|app| app.is_ready);
+        for number in rolling.clone().filter(is_finished) {
+            hub.edit(number, json!({"image": image(number, tag)}))?;
         }
-        edit(number, json!({"image": "shop:bad", "rollout": rollout}))?;
-        wait::until_equal("the canary's rollbacks", round, || Ok(canary.bad_image_times().len()))?;
+        if let Some(number) = failing.next() {
+            hub.edit(number, json!({"image": "shop:bad", "rollout": rollout}))?;
+        }
+        sleep(TIME_BETWEEN_FAILURES);
+        let rollbacks = canary.bad_image_times().len();
+        if rollbacks > last_rollback.0 {
+            last_rollback = (rollbacks, Instant::now());
+        }
     }
-    let slowest = canary.bad_image_times().into_iter().max().context("no canary has failed")?;
-    Ok(slowest.saturating_sub(DEADLINE / 2))
+    let delays = canary.bad_image_times().into_iter().map(|time| time.checked_sub(grace_period));
+    let delays: Option<Vec<_>> = delays.collect();
+    delays
+        .and_then(|delays| delays.into_iter().max())
+        .context("a canary was rolled back before it had failed")
 }

@@ -11,8 +11,8 @@ use anyhow::{Result, anyhow, ensure};
 use flotilla_crds::{MemberCluster, Stored, WebApp};
 use flotilla_daemon::lock;
 use flotilla_planner::{
-    AppCopies, DeliverableSecrets, FleetAvailability, FleetState, MemberState, RecentReports, ReconcileCache,
-    ReconcileInput, StoredRevision, reconcile,
+    AppCopies, DeliverableSecrets, FleetAvailability, FleetState, FleetView, MemberState, RecentReports,
+    ReconcileCache, ReconcileInput, StoredRevision, reconcile,
 };
 use flotilla_proto::{AppId, ClusterName};
 use jiff::Timestamp;
@@ -117,10 +117,9 @@ fn plan(fleet: &Fleet, id: &AppId, app: &mut App) -> Result<()> {
         usage_of_others: None,
         dependencies: None,
         dns: &Default::default(),
-        fleet: &fleet.members,
+        fleet: &FleetView::new(&fleet.members, &app.copies),
         availability: &fleet.availability,
         has_failover_turn: false,
-        copies: &app.copies,
         last_committed: decision.map(|decision| decision.stamp),
         live_read: None,
         random: 0,

@@ -17,6 +17,10 @@ pub struct WorkloadSizes {
     pub fleet_wide_apps: usize,
     /// How many do so in rows P, Q and T. A tenth of them roll in row Q, and `rounds` of the others fail.
     pub most_fleet_wide_apps: usize,
+    /// How long a canary's fault must last to fail it, in row Q.
+    pub grace_period: Duration,
+    /// How much of the hub's CPU time the small end of row N must take.
+    pub least_cpu_time: Duration,
     /// The size of the log in row S.
     pub log_mib: usize,
 }
@@ -29,6 +33,8 @@ pub const FULL: WorkloadSizes = WorkloadSizes {
     max_clusters: 5000,
     fleet_wide_apps: 50,
     most_fleet_wide_apps: 200,
+    grace_period: Duration::from_secs(15),
+    least_cpu_time: Duration::from_secs(5),
     log_mib: 128,
 };
 
@@ -40,5 +46,7 @@ pub const TINY: WorkloadSizes = WorkloadSizes {
     max_clusters: 20,
     fleet_wide_apps: 2,
     most_fleet_wide_apps: 10,
+    grace_period: Duration::from_secs(2),
+    least_cpu_time: Duration::ZERO,
     log_mib: 1,
 };

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{
-    measured_hub::{self, APPS_PATH, MeasuredHub, NAMESPACE, app_name},
+    measured_hub::{self, MeasuredHub, NAMESPACE, app_name},
     members::{self, ChildWatchers, FLOOR_NAMESPACE, MeasuredMember, write_directly},
     progress::log_step,
     sizes::WorkloadSizes,
@@ -95,10 +95,7 @@ pub(super) fn measure(
     for number in 0..rounds {
         let mut deployment = members::children(FLOOR_NAMESPACE, number, 1)?;
         deployment.retain(|child| child["kind"] == "Deployment");
-        let (path, edit) = (
-            format!("{APPS_PATH}/{}", app_name(number)),
-            json!({"spec": {"image": measured_hub::image(number, 1)}}),
-        );
+
         floors.push(time(
             members,
             ChildWriter::Direct,
@@ -108,7 +105,7 @@ pub(super) fn measure(
         changes.push(time(
             members,
             ChildWriter::Agent,
-            || hub.cluster.patch(&path, &edit),
+            || hub.edit(number, json!({"image": measured_hub::image(number, 1)})),
             |children| children.until_image(number, 1),
         )?);
     }

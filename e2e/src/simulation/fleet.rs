@@ -16,7 +16,7 @@ use super::{
     environment::Environment,
     gate_outcomes::{error_rate, job_behavior},
     hub::{HubProcess, HubWatch, SimulatedHub},
-    invariants::HubTimeline,
+    invariants::{HubTimeline, check_skipped_plan},
     member_cluster::{KINDS, SimulatedCluster},
     user::{SimulatedUser, member_cluster},
 };
@@ -107,9 +107,11 @@ impl SimulatedStream {
         let now = self.hub.now();
         // The error is ignored: a stream that has ended finds that out when it next asks for an instruction.
         let _ = self.hub.with_state(|state| match message {
-            AgentUpdate::Reports(reports) => {
-                reports.into_iter().try_for_each(|report| state.record_report(&self.id, report, now))
-            }
+            AgentUpdate::Reports(reports) => reports.into_iter().try_for_each(|report| {
+                check_skipped_plan(state, &report.app.clone(), now, |state| {
+                    state.record_report(&self.id, report, now)
+                })
+            }),
             AgentUpdate::Heartbeat(heartbeat) => state.record_heartbeat(&self.id, heartbeat, now),
         });
         true

@@ -7,6 +7,7 @@
 //! | --- | --- |
 //! | `slicing`, `preview` | Other ways to run a reconcile: in short steps, or as a dry run |
 //! | `reconcile` | The order of the stages |
+//! | `awaited` | Says which reports need no new plan |
 //! | `status` | Builds the status and the Events |
 //! | `deletion` | Finalizes a deleted app, works off its tombstone and finds orphans |
 //! | `delivery` | Compares the decision with the copies, and makes the instructions |
@@ -22,6 +23,7 @@
 //! | `model` | The input, the plan and the state that the stages share |
 //! | `revision`, `format` | Revisions and their stored form; phrases for messages |
 
+mod awaited;
 mod compat;
 mod cron_jobs;
 mod decision;
@@ -53,9 +55,9 @@ pub use dns::{DNS_SYNC_INTERVAL, warn_of_short_drain_delay};
 pub use model::{
     AppCopies, AppCopy, AppPlan, ClusterSize, ConnectionHistory, ConnectionState, DeferrableWrite,
     DeliverableSecret, DeliverableSecrets, Dependencies, DependencyState, DnsInput, Event, FleetAvailability,
-    FleetState, HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies, NeedsLiveRead,
-    ObservedEndpoint, Policy, QuotaClaim, RecentReports, ReconcileInput, RequiredWrite, StatusPriority,
-    StatusUpdate, Tombstone, UnreachableCause,
+    FleetState, FleetView, HostClaim, JoinState, KeptSecret, LiveRead, MemberState, NamespacePolicies,
+    NeedsLiveRead, ObservedEndpoint, Policy, Progress, QuotaClaim, RecentReports, ReconcileInput,
+    RequiredWrite, StatusPriority, StatusUpdate, Tombstone, UnreachableCause,
 };
 pub use placement::placement_matches;
 pub use policy::{EffectiveSpec, NamespaceSummary, PolicyStatusInput, may_place_on, read_policy};

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use flotilla_proto::{ClusterName, Slot};
 
 use crate::{
+    awaited,
     decision::{AppContext, NextDecision, ReconcileCache},
     deletion, delivery,
     model::{AppPlan, DeferrableWrite, NeedsLiveRead, Policy, ReconcileInput, RequiredWrite, Restriction},
@@ -65,11 +66,12 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
     plan.required_writes.extend((!app.has_finalizer()).then_some(RequiredWrite::AddFinalizer));
     plan.required_writes.extend(staged_secrets::save_missing(input, &next.decision.pins));
     plan.required_writes.extend(next.revision_write());
-    status::plan_write(&next, &sync_states, &mut plan);
+    let summary = status::plan_write(&next, &sync_states, &mut plan);
     let expired = revision::expired(input.revisions, app, &next.decision.revisions);
     plan.deferrable_writes.extend(expired.into_iter().map(DeferrableWrite::DeleteRevision));
 
     // 5. Add the instructions, and say what should cause the next reconcile.
+    plan.awaited = awaited::progress(&next, &sync_states, summary.progressing.unsigned_abs() as usize);
     delivery::add_instructions(sync_states, can_send_more, &mut plan);
     delivery::mark_same_pods(&next, &mut plan);
     next.add_triggers(&mut plan);

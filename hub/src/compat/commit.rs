@@ -71,7 +71,7 @@ impl<S: Store> HubIo for StoreAdapter<'_, S> {
         self.0.publish(object, event);
     }
 
-    async fn reserve_planner(&self) -> impl Sized {}
+    async fn reserve_planner(&self, _: &AppId) -> impl Sized {}
 
     async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput {
         snapshot.plan()

@@ -2,7 +2,6 @@
 //!
 //! `outbox` queues each instruction on its cluster's stream, and `stream_writer` sends it when the agent has room.
 
-pub mod frames;
 mod outbox;
 mod stream_writer;
 

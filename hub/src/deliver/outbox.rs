@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use flotilla_proto::ClusterName;
+use flotilla_planner::AppCopy;
+use flotilla_proto::{ClusterName, Instruction};
 
 use crate::{
     commit::CommittedInstructions,
-    state::{LeaderState, Outgoing, StreamId},
+    state::{FollowUp, LeaderState, Outgoing, StreamId},
 };
 
 impl LeaderState {
@@ -15,22 +16,36 @@ impl LeaderState {
     ///
     /// An instruction is dropped if its cluster has reported another slot since it was planned, or has disconnected.
     /// A cluster that is back counts as disconnected until it has listed its slots.
-    /// Either event has already queued the app for another reconcile.
     pub fn deliver(&mut self, mut instructions: CommittedInstructions) {
         let same_pods = std::mem::take(&mut instructions.same_pods);
+        // Most clusters are sent the same as the one before, and a million instructions can be waiting at once.
+        let (mut last_instruction, mut last_copy) = (None::<Arc<Instruction>>, AppCopy::default());
         for (cluster, instruction) in instructions {
+            // The end of its stream has queued the app for another reconcile.
             let stream = self.connections.stream_of_mut(&cluster);
             let Some(stream) = stream.filter(|stream| stream.has_listed_slots()) else { continue };
-            stream.apps.insert(instruction.app.clone());
+
             let entry = self.apps.entry(instruction.app.clone()).or_default();
             let keeps_pods = same_pods.contains(&cluster);
-            let copy = Arc::make_mut(&mut entry.copies).entry(cluster).or_default();
-            if copy.record_sent(&instruction) {
-                if keeps_pods {
-                    copy.record_same_pods();
+            let copies = Arc::make_mut(&mut entry.copies);
+            let copy = copies.entry(cluster.clone()).or_default();
+            let was_empty = copy.is_empty();
+            if !copy.record_sent(&instruction) {
+                if was_empty {
+                    copies.remove(&cluster);
                 }
-                stream.push_outgoing(instruction);
+                // The report that changed the slot may have been counted as routine progress.
+                self.follow_ups.push(FollowUp::reconcile_app_now(instruction.app));
+                continue;
             }
+            if keeps_pods {
+                copy.record_same_pods();
+            }
+            copy.share_in_flight(&last_copy);
+            last_copy.clone_from(copy);
+            last_instruction.take_if(|last| **last != instruction);
+            stream.slots += usize::from(was_empty);
+            stream.push_outgoing(last_instruction.get_or_insert_with(|| instruction.into()).clone());
         }
     }
 

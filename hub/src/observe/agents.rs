@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_planner::AppCopy;
+use flotilla_planner::{AppCopy, Progress};
 use flotilla_proto::{ClusterName, Digest, Heartbeat, Phase, Report};
 use tokio::sync::Notify;
 
@@ -80,35 +80,33 @@ impl LeaderState {
         mut report: Report,
         now: Now,
     ) -> Result<(), StreamError> {
-        // The cached id is shared by all of the app's streams, where the report's would be held once for each.
-        let id = self.apps.get_key_value(&report.app).map_or(&report.app, |(id, _)| id).clone();
-        let cluster = &stream_id.cluster;
+        let (id, cluster) = (report.app.clone(), &stream_id.cluster);
         let stream = self.connections.current_stream_mut(stream_id)?;
-        stream.apps.insert(id.clone());
-        if stream.apps.len() > MAX_APPS_PER_STREAM {
-            return Err(StreamError::TooManyApps);
-        }
 
         let entry = self.apps.entry(id.clone()).or_default();
-        self.follow_ups.extend(entry.schedule_reconcile(&id, self.fleet.len(), &mut self.budget, now));
         if report.health.phase == Phase::Failed {
             entry.record_failure(&id, &mut self.follow_ups);
         }
         let copies = Arc::make_mut(&mut entry.copies);
         AppCopy::share_contents(&mut report, copies.values());
         let copy = copies.entry(cluster.clone()).or_default();
-        let was_running = copy.runs();
+        let before = copy.clone();
         copy.record_report(report, now.wall);
         entry.recent_reports.share(copy);
-        let is_running = copy.runs();
+
+        let (progress, is_running) = (Progress::between(&before, copy), copy.runs());
+        stream.slots = stream.slots + usize::from(!copy.is_empty()) - usize::from(!before.is_empty());
+        stream.running_apps = stream.running_apps + usize::from(is_running) - usize::from(before.runs());
         if copy.is_empty() {
             copies.remove(cluster);
-            stream.apps.remove(&id);
         }
-        if is_running != was_running {
-            stream.running_apps = stream.running_apps + usize::from(is_running) - usize::from(was_running);
+        if stream.slots > MAX_APPS_PER_STREAM {
+            return Err(StreamError::TooManyApps);
+        }
+        if is_running != before.runs() {
             self.schedule_member_reconcile(cluster);
         }
+        self.schedule_for_report(&id, progress, now);
         self.schedule_waiting_dependents(&id, now);
         Ok(())
     }

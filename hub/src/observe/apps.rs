@@ -92,6 +92,8 @@ impl LeaderState {
                 self.announce_change(&id, &previous);
             }
         }
+        self.follow_ups
+            .extend(self.apps.iter_mut().filter_map(|(id, entry)| entry.end_urgency_after_rollout(id)));
         self.mark_synced(WatchedKind::Apps);
     }
 
@@ -113,6 +115,7 @@ impl LeaderState {
         // Marking an object for deletion raises its generation too.
         let is_redefined =
             previous.as_deref().map(SpecVersion::of) != entry.app.as_deref().map(SpecVersion::of);
+        self.follow_ups.extend(entry.end_urgency_after_rollout(id));
         let rivals = self.dns.update_claims(id, previous.as_deref(), entry.app.as_deref());
         self.follow_ups.extend(rivals.into_iter().map(FollowUp::reconcile_app_now));
         self.react_to_usage(id, previous_usage);

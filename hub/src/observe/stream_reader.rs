@@ -10,10 +10,10 @@ use flotilla_proto::{
     },
     truncate_message,
 };
-use tonic::Streaming;
 use tracing::warn;
 
 use crate::{
+    frames::InboundMessages,
     leader::Leader,
     state::{LeaderState, Now, StreamError, StreamId},
 };
@@ -22,12 +22,12 @@ use crate::{
 pub async fn read_stream(
     leader: &Leader,
     stream_id: &StreamId,
-    mut inbound: Streaming<wire::LinkRequest>,
+    mut inbound: InboundMessages,
     activity: &Activity,
     idle_timeout: Duration,
 ) -> String {
     loop {
-        let message = match activity.with_idle_timeout(idle_timeout, inbound.message()).await {
+        let message = match activity.with_idle_timeout(idle_timeout, inbound.next()).await {
             Some(Ok(Some(request))) => request.message,
             Some(Ok(None)) => return "it closed the stream".into(),
             Some(Err(status)) => return truncate_message(status.message()),

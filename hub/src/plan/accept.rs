@@ -22,6 +22,13 @@ pub struct AcceptedPlan {
 impl LeaderState {
     /// Accepts the planner's output for an app. The state may have changed in any way since the snapshot.
     pub fn accept_plan(&mut self, output: PlannerOutput, now: Now) -> Result<AcceptedPlan, NeedsLiveRead> {
+        let id = output.id.clone();
+        let accepted = self.record_plan(output, now);
+        self.schedule_for_progress(&id, now);
+        accepted
+    }
+
+    fn record_plan(&mut self, output: PlannerOutput, now: Now) -> Result<AcceptedPlan, NeedsLiveRead> {
         let PlannerOutput { id, result, app, tombstone_version, snapshot_time, usage_of_others, cache } =
             output;
         let entry = self.app_entry(&id);
@@ -37,9 +44,10 @@ impl LeaderState {
         }
 
         let entry = self.apps.entry(id.clone()).or_default();
-        self.follow_ups.extend(entry.end_urgency_after_rollout(&id, plan.status()));
         entry.awaits_dependencies = plan.awaits_dependencies;
         entry.watched_clusters = std::mem::take(&mut plan.watched_clusters);
+        entry.awaited = plan.awaited;
+        entry.status_bytes = plan.status().map(|_| status_bytes).or(entry.status_bytes);
         entry.watches_fleet = plan.watches_fleet;
         entry.watches_outages = plan.watches_outages;
         if let Some((app, status)) = app.as_ref().zip(plan.status()) {

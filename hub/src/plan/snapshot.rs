@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flotilla_crds::{Stored, Usage, WebApp, blocks::StringMap};
 use flotilla_planner::{
-    AppCopies, AppPlan, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState,
+    AppCopies, AppPlan, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState, FleetView,
     KeptSecret, LiveRead, NeedsLiveRead, Policy, ReconcileCache, ReconcileInput, SLICE_PAUSE, StoredRevision,
     finalize_before_caches_sync, reconcile_in_slices,
 };
@@ -66,11 +66,27 @@ impl LeaderState {
         random: u64,
         now: Now,
     ) -> Option<AppSnapshot> {
-        let is_synced = self.is_synced();
-        let (usage_of_others, dependencies) = (self.usage_of_others(id), self.watch_dependencies(id));
+        let dependencies = self.watch_dependencies(id);
         let entry = self.apps.get_mut(id)?;
         // From here on, a change is not in the snapshot and must schedule another reconcile.
-        entry.is_reconcile_scheduled = false;
+        (entry.is_reconcile_scheduled, entry.unplanned_progress, entry.awaited) = (false, None, None);
+        let cache = entry.reconcile_cache.lend();
+        Some(AppSnapshot { live_read, random, cache, ..self.read_app(id, dependencies, now)? })
+    }
+
+    /// Plans an app from nothing, if the hub holds that reports have given it no reason to. It changes no state.
+    ///
+    /// The simulation checks with this that the hub misses no decision by only counting routine progress.
+    pub fn plan_skipped_app(&self, id: &AppId, now: Now) -> Option<AppPlan> {
+        self.apps.get(id).filter(|entry| entry.is_decision_current())?;
+        match self.read_app(id, self.dependencies_of(id), now)?.plan().result {
+            Ok(PlanKind::Full { plan, .. }) => Some(plan),
+            Ok(PlanKind::Interim(_)) | Err(NeedsLiveRead) => None,
+        }
+    }
+
+    fn read_app(&self, id: &AppId, dependencies: Dependencies, now: Now) -> Option<AppSnapshot> {
+        let entry = self.apps.get(id)?;
         Some(AppSnapshot {
             id: id.clone(),
             app: entry.app.clone(),
@@ -80,7 +96,7 @@ impl LeaderState {
             kept_secrets: entry.kept_secrets.clone(),
             namespace_labels: self.namespace_labels.get(&*id.namespace).cloned(),
             policies: self.policies.clone(),
-            usage_of_others,
+            usage_of_others: self.usage_of_others(id),
             dependencies,
             dns: self.dns.input_for(id, entry.app.as_deref()),
             fleet: self.fleet.clone(),
@@ -88,11 +104,11 @@ impl LeaderState {
             has_failover_turn: entry.failover_turn.is_some_and(|turn| turn <= now.steady),
             copies: entry.copies.clone(),
             last_committed: entry.committed_stamp,
-            live_read,
-            random,
+            live_read: None,
+            random: 0,
             now,
-            is_synced,
-            cache: entry.reconcile_cache.lend(),
+            is_synced: self.is_synced(),
+            cache: ReconcileCache::default(),
         })
     }
 }
@@ -125,10 +141,9 @@ impl AppSnapshot {
             usage_of_others: self.usage_of_others,
             dependencies: Some(&self.dependencies),
             dns: &self.dns,
-            fleet: &self.fleet,
+            fleet: &FleetView::new(&self.fleet, &self.copies),
             availability: &self.availability,
             has_failover_turn: self.has_failover_turn,
-            copies: &self.copies,
             last_committed: self.last_committed,
             live_read: self.live_read,
             random: self.random,

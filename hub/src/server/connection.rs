@@ -12,7 +12,7 @@ use flotilla_proto::grpc::{
     wire::{
         self,
         access_service_server::{self, AccessServiceServer},
-        fleet_service_server::{FleetService, FleetServiceServer},
+        fleet_service_server::{self, FleetService, FleetServiceServer},
     },
 };
 use hyper::{body::Incoming, server::conn::http2};
@@ -36,7 +36,6 @@ use super::{
 };
 use crate::{
     authority::ClientCertificate,
-    deliver::frames,
     listener::{Accepted, HANDSHAKE_TIMEOUT},
 };
 
@@ -84,8 +83,9 @@ async fn serve_tls(
     permit: ConnectionPermit,
 ) -> anyhow::Result<()> {
     let (socket, activity) = Activity::track(socket);
-    let handshake = TlsAcceptor::from(leader.authority.tls.clone()).accept(socket);
-    let tls = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+    // The large values are boxed. Otherwise this future would have room for several of each, 10 KiB in all.
+    let handshake = Box::pin(TlsAcceptor::from(leader.authority.tls.clone()).accept(socket));
+    let tls = Box::new(timeout(HANDSHAKE_TIMEOUT, handshake).await??);
     let (_, session) = tls.get_ref();
     let certificate = session.peer_certificates().and_then(|chain| ClientCertificate::parse(chain.first()?));
     // TLS checks a certificate only during the handshake, so its expiry is enforced here.
@@ -120,7 +120,7 @@ async fn serve_tls(
         close_connection: close_connection.clone(),
     });
     let service = hyper::service::service_fn(move |request| route(caller.clone(), request));
-    let serving = settings.serve_connection(TokioIo::new(tls), service);
+    let serving = Box::pin(settings.serve_connection(TokioIo::new(tls), service));
     let close_requested = async {
         close_connection.notified().await;
         sleep(CLOSE_DELAY).await;
@@ -163,8 +163,10 @@ async fn route(
             .oneshot(request)
             .await;
     }
-    let service = FleetServiceServer::from_arc(caller).max_decoding_message_size(max_bytes);
-    service.oneshot(request).await.map(frames::fill_body)
+    if path.strip_prefix(fleet_service_server::SERVICE_NAME) == Some("/Link") {
+        return Ok(stream::link(&caller, Body::new(request.into_body())).await);
+    }
+    FleetServiceServer::from_arc(caller).max_decoding_message_size(max_bytes).oneshot(request).await
 }
 
 #[tonic::async_trait]
@@ -187,18 +189,12 @@ impl FleetService for Caller {
         enrol::certify(self, request.into_inner()).map(Response::new)
     }
 
-    type LinkStream = frames::OutboundMessages;
+    type LinkStream = futures::stream::Empty<Result<wire::LinkResponse, Status>>;
 
     async fn link(
         &self,
-        request: Request<Streaming<wire::LinkRequest>>,
+        _: Request<Streaming<wire::LinkRequest>>,
     ) -> Result<Response<Self::LinkStream>, Status> {
-        let open = async {
-            self.admit_call()?;
-            stream::open(self, request.into_inner()).await
-        };
-        let messages = open.await.inspect_err(|_| self.close_connection.notify_one())?;
-        self.stream_opened.notify_one();
-        Ok(frames::respond_with(messages))
+        Err(Status::internal("`route` answers this call without tonic"))
     }
 }

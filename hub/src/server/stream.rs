@@ -13,15 +13,16 @@ use flotilla_proto::{
     },
     truncate_message,
 };
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tonic::{Status, body::Body};
 use tracing::info;
 
 use super::{caller::Caller, join_rules::not_a_member};
 use crate::{
     authority::ClientCertificate,
-    deliver::{StreamWriter, frames::OutboundMessages},
+    deliver::StreamWriter,
+    frames::{self, InboundMessages},
     listener::HANDSHAKE_TIMEOUT,
     observe,
     state::{AgentInfo, Now},
@@ -32,15 +33,30 @@ const MAX_CAPABILITIES: usize = 512;
 /// Enough for the longest kind and group.
 const MAX_CAPABILITY_BYTES: usize = 324;
 
+/// Answers the call. A caller that is refused has its connection closed.
+pub(super) async fn link(caller: &Caller, request: Body) -> http::Response<Body> {
+    match open(caller, InboundMessages::new(request)).await {
+        Ok(messages) => {
+            caller.stream_opened.notify_one();
+            frames::respond_with(messages)
+        }
+        Err(status) => {
+            caller.close_connection.notify_one();
+            status.into_http()
+        }
+    }
+}
+
 /// Reads the agent's Hello, registers the stream, and returns the messages to send on it.
-pub(super) async fn open(
+async fn open(
     caller: &Caller,
-    mut inbound: Streaming<wire::LinkRequest>,
-) -> Result<OutboundMessages, Status> {
+    mut inbound: InboundMessages,
+) -> Result<impl Stream<Item = Result<wire::LinkResponse, Status>> + use<>, Status> {
+    caller.admit_call()?;
     let Some(ClientCertificate { cluster, identity, .. }) = &caller.certificate else {
         return Err(Status::unauthenticated("a stream needs a client certificate"));
     };
-    let first_message = timeout(HANDSHAKE_TIMEOUT, inbound.message()).await.unwrap_or(Ok(None))?;
+    let first_message = timeout(HANDSHAKE_TIMEOUT, inbound.next()).await.unwrap_or(Ok(None))?;
     let Some(wire::LinkRequest { message: Some(Inbound::Hello(hello)) }) = first_message else {
         return Err(Status::invalid_argument("a stream must start with Hello"));
     };
@@ -76,7 +92,7 @@ pub(super) async fn open(
         info!(cluster = %stream_id.cluster, why = reason, "an agent disconnected");
         close_connection.notify_one();
     });
-    Ok(stream::iter([Ok(welcome.into())]).chain(writer.into_messages()).boxed())
+    Ok(stream::iter([Ok(welcome.into())]).chain(writer.into_messages()))
 }
 
 /// Keeps a bounded amount of what the agent says about itself.

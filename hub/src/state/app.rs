@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use flotilla_crds::{RolloutPhase, Stored, Usage, WebApp, WebAppStatus};
-use flotilla_planner::{AppCopies, KeptSecret, RecentReports, ReconcileCache, StoredRevision, Tombstone};
+use flotilla_crds::{RolloutPhase, Stored, Usage, WebApp};
+use flotilla_planner::{
+    AppCopies, KeptSecret, Progress, RecentReports, ReconcileCache, StoredRevision, Tombstone,
+};
 use flotilla_proto::{AppId, ClusterName, Stamp};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tracing::warn;
@@ -16,7 +18,7 @@ use super::{
 };
 
 /// A reconcile spends about this many times as long on a cluster that the app watches as on any other.
-const WATCHED_CLUSTER_COST: usize = 8;
+const WATCHED_CLUSTER_COST: usize = 10;
 
 /// An entry outlives its WebApp for as long as a revision, a tombstone, a kept Secret or a copy is left.
 #[derive(Default)]
@@ -33,13 +35,18 @@ pub(crate) struct AppEntry {
     /// What the current streams have reported, and what has been sent on them.
     pub copies: Arc<AppCopies>,
     pub recent_reports: RecentReports,
+    /// The routine progress that has been reported since the last snapshot, if any has.
+    pub unplanned_progress: Option<Progress>,
 
-    // From earlier reconciles. The first five are the fields of the same name in the last `AppPlan`.
+    // From earlier reconciles. The first six are the fields of the same name in the last `AppPlan`.
     pub watched_clusters: BTreeSet<ClusterName>,
     pub watches_fleet: bool,
     pub watches_outages: bool,
     pub awaits_dependencies: bool,
     pub orphans: BTreeSet<ClusterName>,
+    pub awaited: Option<Progress>,
+    /// What the last write of the status that was planned costs in the budget.
+    pub status_bytes: Option<usize>,
     /// What the last plan claimed of a quota.
     pub claimed_usage: Option<Box<Usage>>,
     pub committed_stamp: Option<Stamp>,
@@ -75,7 +82,7 @@ impl AppEntry {
 
     /// Puts the app first for the rest of its rollout, since a rollback may be due. Only its first failure skips the budget.
     pub fn record_failure(&mut self, id: &AppId, follow_ups: &mut Vec<FollowUp>) {
-        if !self.is_urgent && self.is_rolling_out(None) {
+        if !self.is_urgent && self.is_rolling_out() {
             self.is_urgent = true;
             follow_ups.extend([
                 FollowUp::SetUrgent { id: id.clone(), is_urgent: true },
@@ -84,22 +91,22 @@ impl AppEntry {
         }
     }
 
-    /// `planned` is the status that is about to be written, if any is.
-    pub fn end_urgency_after_rollout(
-        &mut self,
-        id: &AppId,
-        planned: Option<&WebAppStatus>,
-    ) -> Option<FollowUp> {
-        (self.is_urgent && !self.is_rolling_out(planned)).then(|| {
+    pub fn end_urgency_after_rollout(&mut self, id: &AppId) -> Option<FollowUp> {
+        (self.is_urgent && !self.is_rolling_out()).then(|| {
             self.is_urgent = false;
             FollowUp::SetUrgent { id: id.clone(), is_urgent: false }
         })
     }
 
-    fn is_rolling_out(&self, planned: Option<&WebAppStatus>) -> bool {
-        let status = planned.or_else(|| self.app.as_ref()?.status.as_ref().ok());
-        let rollout = status.and_then(|status| status.rollout.as_ref());
+    fn is_rolling_out(&self) -> bool {
+        let rollout = self.app.as_ref().and_then(|app| app.status.as_ref().ok()?.rollout.as_ref());
         rollout.is_some_and(|rollout| rollout.phase == RolloutPhase::Progressing)
+    }
+
+    /// Returns whether the reports since the last plan leave its decision and its instructions as they are.
+    pub fn is_decision_current(&self) -> bool {
+        let ready = self.unplanned_progress.unwrap_or_default().ready;
+        !self.is_reconcile_scheduled && self.awaited.is_some_and(|awaited| ready < awaited.ready)
     }
 
     pub fn is_being_planned(&self) -> bool {

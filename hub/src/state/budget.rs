@@ -21,6 +21,10 @@ const COUNTS_MAX_DELAY: Duration = Duration::from_secs(600);
 const MAX_DELAY: Duration = Duration::from_secs(30);
 /// Decisions are written however many there are, so the delay that they cause other writes has a cap too.
 const MAX_DELAY_FROM_DECISIONS: Duration = Duration::from_secs(2);
+/// To mere details, a decision counts as at least this large. So they stand back from a burst of small decisions too,
+/// and many are out of date before their turn comes.
+const MIN_DECISION_BYTES: usize = 100_000;
+const MAX_DETAIL_DELAY_FROM_DECISIONS: Duration = Duration::from_secs(6);
 
 /// Each limit on status counts the writes of its priority and of all higher ones. So a write waits only for those that
 /// are at least as urgent.
@@ -59,7 +63,7 @@ impl Budget {
         outcome_bytes: STATUS_BYTES_LIMIT,
         detail_bytes: STATUS_BYTES_LIMIT,
         count_writes: RateLimiter::new(Duration::from_millis(100), 20),
-        reconciles: RateLimiter::new(Duration::from_micros(20), 10_000),
+        reconciles: RateLimiter::new(Duration::from_micros(5), 40_000),
     };
 
     /// Reserves a reconcile that looks at this many clusters, and returns how long it has to wait.
@@ -69,9 +73,10 @@ impl Budget {
 
     /// Counts the write of a decision. It never waits, but it delays the writes that can.
     pub fn record_decision(&mut self, bytes: usize, now: Instant) {
-        for limit in [&mut self.loss_of_ready_bytes, &mut self.outcome_bytes, &mut self.detail_bytes] {
+        for limit in [&mut self.loss_of_ready_bytes, &mut self.outcome_bytes] {
             limit.reserve(bytes, now, MAX_DELAY_FROM_DECISIONS);
         }
+        self.detail_bytes.reserve(bytes.max(MIN_DECISION_BYTES), now, MAX_DETAIL_DELAY_FROM_DECISIONS);
     }
 
     /// Returns how long a status write has to wait, or `None` if it may be made now.
@@ -84,10 +89,23 @@ impl Budget {
         bytes: usize,
         now: Instant,
     ) -> Option<Duration> {
-        if turn.is_none_or(|turn| priority < turn.priority) {
-            *turn = Some(WriteTurn { priority, at: now + self.reserve_write(priority, bytes, now) });
-        }
+        self.reserve_turn(turn, priority, bytes, now);
         WriteTurn::time_left(turn, now)
+    }
+
+    /// Reserves a turn and returns the time until it, unless `turn` holds one that is at least as urgent.
+    pub fn reserve_turn(
+        &mut self,
+        turn: &mut Option<WriteTurn>,
+        priority: StatusPriority,
+        bytes: usize,
+        now: Instant,
+    ) -> Option<Duration> {
+        turn.is_none_or(|turn| priority < turn.priority).then(|| {
+            let delay = self.reserve_write(priority, bytes, now);
+            *turn = Some(WriteTurn { priority, at: now + delay });
+            delay
+        })
     }
 
     fn reserve_write(&mut self, priority: StatusPriority, bytes: usize, now: Instant) -> Duration {
@@ -146,6 +164,17 @@ mod tests {
         let (mut budget, now) = (Budget::FULL, Instant::now());
         (0..40).for_each(|_| budget.record_decision(BYTES, now));
         assert_eq!(delay_seconds(&mut budget, &mut None, LossOfReady, now), Some(1));
+    }
+
+    #[test]
+    fn a_burst_of_small_decisions_delays_details_and_no_outcome() {
+        for (decisions, detail_delay) in [(2, None), (40, Some(3))] {
+            let (mut budget, now) = (Budget::FULL, Instant::now());
+            (0..decisions).for_each(|_| budget.record_decision(5000, now));
+            let delays =
+                [Detail, Outcome].map(|priority| delay_seconds(&mut budget, &mut None, priority, now));
+            assert_eq!(delays, [detail_delay, None]);
+        }
     }
 
     #[test]

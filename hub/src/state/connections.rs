@@ -59,12 +59,12 @@ pub(crate) struct AgentStream {
     /// How far the agent's clock is ahead of the hub's.
     pub clock_skew_seconds: i64,
     pub last_heartbeat: Option<Heartbeat>,
-    /// The apps whose `AppEntry::copies` has this cluster.
-    pub apps: BTreeSet<AppId>,
+    /// How many apps have this cluster in `AppEntry::copies`.
+    pub slots: usize,
     /// How many of those apps run on the cluster.
     pub running_apps: usize,
     /// Only the latest instruction for each app, so that a slow agent cannot make it grow.
-    outbox: BTreeMap<AppId, Instruction>,
+    outbox: BTreeMap<AppId, Arc<Instruction>>,
     /// The tickets of the relays for which the agent is to dial.
     summonses: VecDeque<Bytes>,
     /// Notified when there is something to send, and when the stream has ended.
@@ -77,7 +77,7 @@ impl AgentStream {
         self.last_heartbeat.is_some()
     }
 
-    pub fn push_outgoing(&mut self, instruction: Instruction) {
+    pub fn push_outgoing(&mut self, instruction: Arc<Instruction>) {
         self.outbox.insert(instruction.app.clone(), instruction);
         self.outbox_changed.notify_one();
     }
@@ -96,11 +96,7 @@ impl AgentStream {
 
     pub fn pop_outgoing(&mut self) -> Option<Instruction> {
         let (_, instruction) = self.outbox.pop_first()?;
-        // An emptied map would keep its last node, which takes 2 KiB.
-        if self.outbox.is_empty() {
-            self.outbox = BTreeMap::new();
-        }
-        Some(instruction)
+        Some(Arc::unwrap_or_clone(instruction))
     }
 }
 
@@ -153,7 +149,7 @@ impl Connections {
             agent,
             clock_skew_seconds: 0,
             last_heartbeat: None,
-            apps: BTreeSet::new(),
+            slots: 0,
             running_apps: 0,
             outbox: BTreeMap::new(),
             summonses: VecDeque::new(),

@@ -8,15 +8,18 @@ use super::{clock::Now, follow_up::FollowUp, leader_state::LeaderState};
 impl LeaderState {
     /// Returns an app's dependencies for a snapshot. From now on, a change of one of them schedules the app.
     pub(crate) fn watch_dependencies(&mut self, id: &AppId) -> Dependencies {
-        let sibling = |name: &str| AppId::new(&id.namespace, name);
+        let dependencies = self.dependencies_of(id);
+        self.dependency_index
+            .set(id, dependencies.names().map(|name| AppId::new(&id.namespace, name)).collect());
+        dependencies
+    }
+
+    pub(crate) fn dependencies_of(&self, id: &AppId) -> Dependencies {
         let find = |name: &str| {
-            let entry = self.apps.get(&sibling(name))?;
+            let entry = self.apps.get(&AppId::new(&id.namespace, name))?;
             Some(DependencyState { app: entry.app.clone()?, copies: Some(entry.copies.clone()) })
         };
-        let dependencies =
-            self.cached_app(id).map(|app| Dependencies::collect(&app, find)).unwrap_or_default();
-        self.dependency_index.set(id, dependencies.names().map(sibling).collect());
-        dependencies
+        self.cached_app(id).map(|app| Dependencies::collect(&app, find)).unwrap_or_default()
     }
 
     /// Schedules the apps that depend on one whose WebApp has changed. Only a change of its spec or of its existence

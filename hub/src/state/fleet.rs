@@ -128,17 +128,12 @@ impl LeaderState {
 
     /// Ends the cluster's stream, if it has one, and forgets its reports: only those of a current stream can be trusted.
     pub(crate) fn end_stream(&mut self, cluster: &ClusterName, now: Now) {
-        let Some(stream) = self.connections.take_stream(cluster) else { return };
-        for id in stream.apps {
-            if let Some(entry) = self.apps.get_mut(&id) {
-                Arc::make_mut(&mut entry.copies).remove(cluster);
-                self.follow_ups.extend(entry.schedule_reconcile(
-                    &id,
-                    self.fleet.len(),
-                    &mut self.budget,
-                    now,
-                ));
-            }
+        if self.connections.take_stream(cluster).is_none_or(|stream| stream.slots == 0) {
+            return;
+        }
+        for (id, entry) in self.apps.iter_mut().filter(|(_, entry)| entry.copies.contains_key(cluster)) {
+            Arc::make_mut(&mut entry.copies).remove(cluster);
+            self.follow_ups.extend(entry.schedule_reconcile(id, self.fleet.len(), &mut self.budget, now));
         }
     }
 

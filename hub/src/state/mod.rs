@@ -20,6 +20,7 @@ mod member;
 mod metrics_snapshot;
 mod policies;
 mod quota;
+mod reports;
 
 pub use app::StoredTombstone;
 pub(crate) use app::{AppEntry, CacheSlot, SpecVersion};

@@ -1,6 +1,8 @@
 //! Implements [`HubIo`] for the leader, mostly as calls to its API server.
 
-use flotilla_crds::{DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp, hub::NAME};
+use flotilla_crds::{
+    DnsEndpoint, MemberCluster, MemberClusterStatus, Stored, WebApp, WebAppStatus, hub::NAME,
+};
 use flotilla_daemon::api;
 use flotilla_planner::Event;
 use flotilla_proto::AppId;
@@ -26,9 +28,29 @@ use crate::{
     state::{LeaderState, Now},
 };
 
+const LARGE_STATUS_CLUSTERS: usize = 500;
+
 impl Leader {
     fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.hub.client.clone(), namespace)
+    }
+
+    /// While an app is urgent, the other apps' large statuses are written one at a time. Sixteen at once would keep the
+    /// API server busy for over a second, and a rollback would wait as long.
+    async fn make_way_for_urgent_apps(
+        &self,
+        app: &Stored<WebApp>,
+        status: &WebAppStatus,
+    ) -> Option<impl Sized> {
+        let clusters: usize = status.assignments.iter().map(|group| group.clusters.len()).sum();
+        let id = AppId::new(&app.namespace().unwrap_or_default(), &app.name_any());
+        if clusters < LARGE_STATUS_CLUSTERS
+            || !self.app_queue.has_urgent_keys()
+            || self.app_queue.is_urgent(&id)
+        {
+            return None;
+        }
+        Some(self.large_write_permit.acquire().await)
     }
 
     fn kept_secrets(&self) -> Api<Secret> {
@@ -58,8 +80,9 @@ impl HubIo for Leader {
         self.events.publish(object, event);
     }
 
-    async fn reserve_planner(&self) -> impl Sized {
-        self.planner_permits.acquire().await
+    async fn reserve_planner(&self, id: &AppId) -> impl Sized {
+        // An urgent app waits only for a plan that is running, and not for those that are queued.
+        if self.app_queue.is_urgent(id) { None } else { Some(self.planner_permits.acquire().await) }
     }
 
     async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput {
@@ -85,7 +108,10 @@ impl HubIo for Leader {
         let params = PatchParams { field_manager: Some(NAME.into()), ..PatchParams::default() };
         let mut patch = json!({"metadata": {"resourceVersion": app.metadata.resource_version}});
         match edit {
-            AppEdit::Status(status) => api::call(replace_status(&self.hub.client, app, &status)).await,
+            AppEdit::Status(status) => {
+                let _permit = self.make_way_for_urgent_apps(app, &status).await;
+                api::call(replace_status(&self.hub.client, app, &status)).await
+            }
             AppEdit::Conditions(conditions) => {
                 patch["status"] =
                     json!({"observedGeneration": app.metadata.generation, "conditions": conditions});

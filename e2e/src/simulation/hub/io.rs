@@ -79,7 +79,7 @@ impl HubIo for SimulatedHub {
         self.env.write_count.update(|count| count + 1);
     }
 
-    async fn reserve_planner(&self) -> impl Sized {}
+    async fn reserve_planner(&self, _: &AppId) -> impl Sized {}
 
     /// The real planner runs on another thread, so anything may happen before its output is accepted.
     async fn run_planner(&self, snapshot: AppSnapshot) -> PlannerOutput {

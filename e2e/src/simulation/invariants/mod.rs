@@ -18,6 +18,7 @@
 //! | `dns` | Records shrink only for a reason, and a copy goes only once it has been out of them for its delay |
 //! | `gates` | Pods wait for their migration, a hook that has passed does not run again, and a stage needs a good reading |
 //! | `secrets` | A cluster is sent only the value that its revision pins, and a value is kept while it is needed |
+//! | `skipped_plans` | A report that the hub only counts would have changed no decision in a full plan |
 //! | `children` | An agent writes only what its record allows, and adopts only what it may |
 
 mod bounds;
@@ -33,6 +34,7 @@ mod policies;
 mod quota;
 mod removals;
 mod secrets;
+mod skipped_plans;
 mod stages;
 mod status_change;
 mod status_writes;
@@ -45,4 +47,5 @@ pub use gates::HookRun;
 pub use hub_view::{HubView, effective_spec};
 pub use policies::is_held_back;
 pub use secrets::owner_of_kept;
+pub use skipped_plans::check_skipped_plan;
 pub use status_change::summarise;

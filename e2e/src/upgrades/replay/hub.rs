@@ -9,8 +9,8 @@ use std::{
 use flotilla_crds::{MemberCluster, Stored, WebApp, WebAppStatus, blocks::StringMap};
 use flotilla_planner::{
     AppCopies, ConnectionHistory, ConnectionState, DeferrableWrite, DeliverableSecret, DeliverableSecrets,
-    FleetAvailability, FleetState, LiveRead, MemberState, ReconcileCache, ReconcileInput, RequiredWrite,
-    StoredRevision, Tombstone,
+    FleetAvailability, FleetState, FleetView, LiveRead, MemberState, ReconcileCache, ReconcileInput,
+    RequiredWrite, StoredRevision, Tombstone,
 };
 use flotilla_proto::{Action, AppId, ClusterName, Instruction, Report, Stamp};
 use jiff::Timestamp;
@@ -124,10 +124,9 @@ impl ReplayedHub {
                 dependencies: None,
                 dns: &Default::default(),
                 namespace_labels: self.namespace_labels.get(&*id.namespace),
-                fleet: &self.fleet,
+                fleet: &FleetView::new(&self.fleet, &app.copies),
                 availability: &self.availability,
                 has_failover_turn: true,
-                copies: &app.copies,
                 last_committed: app.last_committed,
                 live_read: Some(LiveRead { deleted_with_crd: false }),
                 random: self.reconcile_count,

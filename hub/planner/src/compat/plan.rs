@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::fleet::{Fleet, to_fleet_state};
 use crate::{
-    AppCopies, AppPlan, DeferrableWrite, DeliverableSecrets, Event, FleetAvailability, LiveRead,
+    AppCopies, AppPlan, DeferrableWrite, DeliverableSecrets, Event, FleetAvailability, FleetView, LiveRead,
     NeedsLiveRead, ReconcileCache, ReconcileInput, RequiredWrite, Revision, StatusPriority, StoredRevision,
     Tombstone, finalize_before_caches_sync, reconcile,
 };
@@ -40,6 +40,7 @@ pub struct Input<'a> {
 
 impl Input<'_> {
     fn convert<T>(&self, act: impl FnOnce(&ReconcileInput, &mut ReconcileCache) -> T) -> T {
+        let members = to_fleet_state(self.fleet);
         let input = ReconcileInput {
             id: self.id,
             app: self.app,
@@ -52,10 +53,9 @@ impl Input<'_> {
             dependencies: None,
             dns: &Default::default(),
             namespace_labels: self.namespace_labels,
-            fleet: &to_fleet_state(self.fleet),
+            fleet: &FleetView::new(&members, self.copies),
             availability: self.turnout,
             has_failover_turn: self.has_failover_turn,
-            copies: self.copies,
             last_committed: self.committed,
             live_read: self.verified,
             random: self.random,

@@ -85,7 +85,7 @@ impl<'a> Clusters<'a> {
         let CronJobContext { input, assignments, previous, .. } = *context;
         let mut names: BTreeSet<_> = assignments.clusters().collect();
         if !context.is_forecast {
-            let reporting = input.copies.iter().filter(|(_, copy)| !copy.cron_jobs().is_empty());
+            let reporting = input.fleet.copies.iter().filter(|(_, copy)| !copy.cron_jobs().is_empty());
             names.extend(reporting.map(|(cluster, _)| cluster).chain(previous.shares.keys()));
             names.extend(remembered.filter_map(|cluster| Some(input.fleet.get_key_value(cluster)?.0)));
         }

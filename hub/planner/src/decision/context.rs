@@ -23,6 +23,11 @@ pub(crate) struct AppContext<'a> {
 }
 
 impl<'a> AppContext<'a> {
+    /// Returns whether the spec has changed since the previous decision.
+    pub fn is_spec_edited(&self) -> bool {
+        self.app.metadata.generation != Some(self.previous.observed_generation)
+    }
+
     pub fn previous_dns(&self) -> Option<&'a DnsMemory> {
         self.previous.decision.as_ref()?.dns.as_deref()
     }

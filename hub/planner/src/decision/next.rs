@@ -14,8 +14,8 @@ use crate::{
     cron_jobs::CronJobOutcome,
     dns::DnsOutcome,
     model::{
-        AppCopy, AppPlan, Approvals, Assignments, Explanation, ReconcileInput, RequeueAt, RequiredWrite,
-        Restriction,
+        AppCopy, AppPlan, Approvals, Assignments, ClusterMap, Explanation, ReconcileInput, RequeueAt,
+        RequiredWrite, Restriction,
     },
     placement::PlacementOutcome,
     render::RevisionSet,
@@ -46,7 +46,7 @@ pub(crate) struct NextDecision<'a> {
     pub cron_jobs: CronJobOutcome,
     pub dns: DnsOutcome,
     /// A cluster whose revision is missing or cannot be rendered is not listed, and is left as it runs.
-    pub desired: BTreeMap<ClusterName, DesiredSlot>,
+    pub desired: ClusterMap<DesiredSlot>,
     pub tasks: BTreeMap<ClusterName, DesiredTasks>,
     /// The rollout has not run, so a cluster that is not in `tasks` may keep those that it has.
     pub keeps_tasks: bool,
@@ -82,7 +82,7 @@ impl<'a> NextDecision<'a> {
             rollout: RolloutOutcome { status: status.rollout.clone(), unready, ..RolloutOutcome::default() },
             cron_jobs: CronJobOutcome::default(),
             dns: DnsOutcome::default(),
-            desired: BTreeMap::new(),
+            desired: ClusterMap::default(),
             tasks: BTreeMap::new(),
             keeps_tasks: false,
             check_run: None,
@@ -146,11 +146,12 @@ impl<'a> NextDecision<'a> {
     /// Tells the hub which events and timers should cause the next reconcile.
     pub fn add_triggers(&self, plan: &mut AppPlan) {
         // While the placement waits for agents, it may yet take over any running copy, so none is an orphan.
-        let adoptable = self.context.input.copies.keys().filter(|_| self.placement.awaits_agents);
-        plan.watched_clusters.extend(self.assignments.clusters().chain(adoptable).cloned());
+        let adoptable = self.context.input.fleet.copies.keys().filter(|_| self.placement.awaits_agents);
+        plan.watched_clusters = self.assignments.clusters().chain(adoptable).cloned().collect();
         // Watching a running copy would hide it as an orphan, and its reports cause a reconcile anyway.
-        let is_silent =
-            |cluster: &&ClusterName| !self.context.input.copies.get(*cluster).is_some_and(AppCopy::runs);
+        let is_silent = |cluster: &&ClusterName| {
+            !self.context.input.fleet.copies.get(*cluster).is_some_and(AppCopy::runs)
+        };
         plan.watched_clusters.extend(self.cron_jobs.watched_clusters.iter().filter(is_silent).cloned());
         plan.watches_fleet = self.placement.selection.watches_fleet || self.cron_jobs.watches_fleet;
         plan.watches_outages = self.decision.dns.is_some();

@@ -3,14 +3,12 @@
 //! The app is placed as its spec asks. If that would grow past the quota, it is placed again at the size that it has.
 //! If its new revision alone would still do so, a gate keeps that revision off the clusters where it needs more.
 
-use std::collections::BTreeMap;
-
 use flotilla_crds::{QuotaResource, Request, Usage, condition::Reason, decision::QuotaMemory};
 use flotilla_proto::ClusterName;
 
 use super::{context::ValidSpec, next::NextDecision};
 use crate::{
-    model::{Assignments, Explanation, QuotaClaim, RemovalState, Share, exceeded},
+    model::{Assignments, ClusterMap, Explanation, QuotaClaim, RemovalState, Share, exceeded},
     placement::{self, SizeLimit},
     rollout::QuotaHold,
 };
@@ -36,9 +34,7 @@ impl NextDecision<'_> {
                 self.assignments = self.previous.clone();
                 self.place(spec, Some(SizeLimit { max_replicas: admitted.max_replicas, may_replace }));
                 // An override may make the app far larger on its new cluster. A failover or a drain may cause that, but no edit.
-                let is_edited =
-                    self.context.app.metadata.generation != Some(self.context.previous.observed_generation);
-                if !is_edited || over(self.usage_with(None)).is_empty() {
+                if !self.context.is_spec_edited() || over(self.usage_with(None)).is_empty() {
                     break;
                 }
             }
@@ -57,7 +53,7 @@ impl NextDecision<'_> {
             }
         }
         self.quota.reserved = self.quota.holds_revision.is_none().then_some(requested);
-        self.quota.max_replicas = Some(most_replicas(self.placement.selection.wanted.values()));
+        self.quota.max_replicas = Some(Share::most_in_all(self.placement.selection.wanted.values()));
     }
 
     /// Stores what the app counts for. The rollout must have taken its step.
@@ -103,8 +99,8 @@ impl NextDecision<'_> {
     fn admitted(&self) -> QuotaMemory {
         let stored = self.context.previous.decision.as_ref().and_then(|decision| decision.quota);
         stored.unwrap_or_else(|| QuotaMemory {
-            usage: self.sum(&self.previous, &BTreeMap::new(), None),
-            max_replicas: most_replicas(counted(&self.previous).map(|(_, share)| share)),
+            usage: self.sum(&self.previous, &ClusterMap::default(), None),
+            max_replicas: Share::most_in_all(counted(&self.previous).map(|(_, share)| share)),
         })
     }
 
@@ -113,57 +109,59 @@ impl NextDecision<'_> {
         self.sum(&self.assignments, &self.placement.selection.wanted, coming)
     }
 
-    fn sum(
-        &self,
-        assignments: &Assignments,
-        wanted: &BTreeMap<ClusterName, Share>,
-        coming: Option<i64>,
-    ) -> Usage {
+    fn sum(&self, assignments: &Assignments, wanted: &ClusterMap<Share>, coming: Option<i64>) -> Usage {
         // A share may be above its wanted size for the length of a move, which does not count.
-        let settled = |cluster: &ClusterName, share: &Share| *wanted.get(cluster).unwrap_or(share);
-        let on_cluster = |cluster: &ClusterName, share: &Share, replicas: i32| {
-            let settled = settled(cluster, share);
-            let with = |revision| self.revisions.usage(cluster, revision, replicas);
-            let assigned = Some(share.revision).filter(|&number| number != Share::NO_REVISION);
-            // A cluster keeps its size until it has a revision that agrees with the spec about autoscaling.
-            let kept = assigned
-                .filter(|&revision| {
-                    self.revisions.is_autoscaled(cluster, revision) != settled.max_replicas.is_some()
-                })
-                .zip(self.previous.shares.get(cluster))
-                .map(|(revision, previous)| {
-                    self.revisions.usage(cluster, revision, previous.most_replicas())
-                });
-            let revisions = assigned.or(self.stable_revision).into_iter().chain(coming);
-            revisions.map(with).chain(kept).fold(Usage::default(), Usage::max)
+        let settle = |(cluster, share): (&ClusterName, &Share)| {
+            (cluster.clone(), Share { revision: share.revision, ..*wanted.get(cluster).unwrap_or(share) })
         };
+        let shares: ClusterMap<_> = counted(assignments).map(settle).collect();
         // A named cluster that cannot take the app keeps an old copy running for good, so that one counts.
         let replaced = assignments
             .shares
             .iter()
             .filter(|(cluster, _)| assignments.removal_state(cluster) == RemovalState::AwaitingReplacement);
-        let replaced = replaced.take(self.placement.selection.excluded.len());
-        let at_most = |(cluster, share)| on_cluster(cluster, share, settled(cluster, share).most_replicas());
-        let of_counted = if self.context.spec.is_ok_and(|valid| placement::shares_by_demand(valid.spec)) {
-            // All the headroom may be lent to the cluster whose pods ask for the most.
-            let minimum = |(cluster, share)| settled(cluster, share).replicas;
-            let headroom =
-                |(cluster, share)| settled(cluster, share).most_replicas() - minimum((cluster, share));
-            let headroom = counted(assignments).map(headroom).fold(0, i32::saturating_add);
-            let with = |entry @ (cluster, share), more: i32| {
-                on_cluster(cluster, share, minimum(entry).saturating_add(more))
-            };
-            let loans =
-                counted(assignments).map(|entry| with(entry, headroom).saturating_sub(with(entry, 0)));
-            counted(assignments).map(|entry| with(entry, 0)).sum::<Usage>()
-                + loans.fold(Usage::default(), Usage::max)
-        } else {
-            counted(assignments).map(at_most).sum()
+        let replaced = replaced.take(self.placement.selection.excluded.len()).map(settle).collect();
+
+        let of_counted = match self.context.spec.is_ok_and(|valid| placement::shares_by_demand(valid.spec)) {
+            true => self.sum_with_loans(&shares, coming),
+            false => self.sum_at_bounds(&shares, coming),
         };
-        Usage {
-            apps: counted(assignments).next().is_some().into(),
-            ..of_counted + replaced.map(at_most).sum()
+        Usage { apps: (!shares.is_empty()).into(), ..of_counted + self.sum_at_bounds(&replaced, coming) }
+    }
+
+    fn sum_at_bounds(&self, shares: &ClusterMap<Share>, coming: Option<i64>) -> Usage {
+        shares
+            .iter()
+            .map(|(cluster, &share)| self.usage_on(cluster, share, share.most_replicas(), coming))
+            .sum()
+    }
+
+    /// All the headroom may be lent to the cluster whose pods ask for the most.
+    fn sum_with_loans(&self, shares: &ClusterMap<Share>, coming: Option<i64>) -> Usage {
+        let headroom =
+            shares.values().map(|share| share.most_replicas() - share.replicas).fold(0, i32::saturating_add);
+        let (mut minimums, mut largest_loan) = (Usage::default(), Usage::default());
+        for (cluster, &share) in shares.iter() {
+            let [minimum, with_loan] = [0, headroom]
+                .map(|loan| self.usage_on(cluster, share, share.replicas.saturating_add(loan), coming));
+            minimums = minimums + minimum;
+            largest_loan = largest_loan.max(with_loan.saturating_sub(minimum));
         }
+        minimums + largest_loan
+    }
+
+    fn usage_on(&self, cluster: &ClusterName, share: Share, replicas: i32, coming: Option<i64>) -> Usage {
+        let assigned = Some(share.revision).filter(|&number| number != Share::NO_REVISION);
+        // A cluster keeps its size until it has a revision that agrees with the spec about autoscaling.
+        let kept = assigned
+            .filter(|&revision| {
+                self.revisions.is_autoscaled(cluster, revision) != share.max_replicas.is_some()
+            })
+            .zip(self.previous.shares.get(cluster))
+            .map(|(revision, previous)| self.revisions.usage(cluster, revision, previous.most_replicas()));
+        let revisions = assigned.or(self.stable_revision).into_iter().chain(coming);
+        let usages = revisions.map(|revision| self.revisions.usage(cluster, revision, replicas));
+        usages.chain(kept).fold(Usage::default(), Usage::max)
     }
 
     fn explain(&self, resource: QuotaResource, requested: Usage) -> Explanation {
@@ -189,8 +187,4 @@ fn counted(assignments: &Assignments) -> impl Iterator<Item = (&ClusterName, &Sh
     let held =
         assignments.awaiting_approval().filter_map(|cluster| assignments.shares.get_key_value(cluster));
     assignments.staying().chain(held)
-}
-
-fn most_replicas<'a>(shares: impl Iterator<Item = &'a Share>) -> i32 {
-    shares.map(|share| share.most_replicas()).fold(0, i32::saturating_add)
 }

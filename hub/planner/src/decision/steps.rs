@@ -52,7 +52,7 @@ impl<'a> NextDecision<'a> {
         ValidSpec { spec, effective, .. }: ValidSpec,
         size_limit: Option<SizeLimit>,
     ) {
-        let AppContext { input, app, previous: status, .. } = self.context;
+        let AppContext { input, previous: status, .. } = self.context;
         // A new cluster starts on the stable revision, so that a move never waits for a rollout. If it has hooks to run
         // first, the rollout step gives it that revision afterwards.
         let needs_no_hooks = |number: &i64| {
@@ -61,8 +61,7 @@ impl<'a> NextDecision<'a> {
         let initial_revision =
             self.stored_stable_revision().filter(needs_no_hooks).unwrap_or(Share::NO_REVISION);
         let previous_default = status.decision.as_ref().and_then(|decision| decision.default_placement);
-        let is_edited = app.metadata.generation != Some(status.observed_generation)
-            || effective.placement_hash != previous_default;
+        let is_edited = self.context.is_spec_edited() || effective.placement_hash != previous_default;
         let mut context = PlacementContext::new(
             input,
             spec,
@@ -190,10 +189,11 @@ impl<'a> NextDecision<'a> {
     /// changes that hash, and so is committed like any other decision.
     pub fn render(&mut self) {
         let (mut content, mut secrets) = (Vec::new(), StringMap::new());
-        for (cluster, &share) in &self.assignments.shares {
+        for (cluster, &share) in self.assignments.shares.iter() {
             match self.revisions.render(cluster, share) {
                 Some(Ok(rendered)) => {
-                    content.extend(cluster.as_str().bytes().chain(rendered.digest.0));
+                    content.extend_from_slice(cluster.as_str().as_bytes());
+                    content.extend_from_slice(&rendered.digest.0);
                     secrets.extend(rendered.secrets.clone());
                     self.desired.insert(cluster.clone(), DesiredSlot::Run(rendered));
                 }
@@ -213,8 +213,9 @@ impl<'a> NextDecision<'a> {
         self.decision.secrets.extend(secrets);
         self.add_tasks(&mut content);
         self.decision.content = Some(Digest::of(content));
-        self.desired
-            .extend(self.assignments.removing().map(|cluster| (cluster.clone(), DesiredSlot::Remove)));
+        for cluster in self.assignments.removing() {
+            self.desired.insert(cluster.clone(), DesiredSlot::Remove);
+        }
     }
 
     fn stored_stable_revision(&self) -> Option<i64> {

@@ -37,8 +37,9 @@ impl NextDecision<'_> {
         // A cluster that is given no children still gets its tasks, and loses those that have ended.
         for cluster in self.assignments.shares.keys() {
             let has_tasks = || input.live_copy(cluster).and_then(|copy| copy.slot()?.tasks).is_some();
-            if self.tasks.contains_key(cluster) || (!self.keeps_tasks && has_tasks()) {
-                self.desired.entry(cluster.clone()).or_insert(DesiredSlot::TasksOnly);
+            let needs_slot = self.tasks.contains_key(cluster) || (!self.keeps_tasks && has_tasks());
+            if needs_slot && !self.desired.contains_key(cluster) {
+                self.desired.insert(cluster.clone(), DesiredSlot::TasksOnly);
             }
         }
     }

@@ -64,7 +64,7 @@ impl NextDecision<'_> {
                 || input.tombstone.is_some_and(|tombstone| tombstone.covers(stamp))
         };
         let (mut differing, mut has_matching_copy) = (BTreeMap::new(), false);
-        for (cluster, desired) in &self.desired {
+        for (cluster, desired) in self.desired.iter() {
             let Some(copy) = input.live_copy(cluster) else {
                 // The stall continues while the cluster that caused it is disconnected.
                 differing.extend(decision.unknown.get(cluster).map(|&slot| (cluster.clone(), slot)));

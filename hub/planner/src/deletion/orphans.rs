@@ -13,7 +13,7 @@ const BEFORE_EVERY_APP: Born = Born(i64::MIN);
 
 /// Lists the running copies on clusters that the rest of the plan does not watch, and removes those that the user names.
 pub(crate) fn find_orphans(input: &ReconcileInput, plan: &mut AppPlan) {
-    let running = input.copies.iter().filter(|(_, copy)| copy.runs()).map(|(cluster, _)| cluster);
+    let running = input.fleet.copies.iter().filter(|(_, copy)| copy.runs()).map(|(cluster, _)| cluster);
     plan.orphans = running.filter(|cluster| !plan.watched_clusters.contains(*cluster)).cloned().collect();
 
     let stamp = input.new_run_stamp();

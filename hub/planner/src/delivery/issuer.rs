@@ -1,15 +1,16 @@
 //! Compares one copy with what it should be, and makes the instruction for it.
 
-use std::collections::BTreeMap;
-
 use flotilla_crds::Decision;
-use flotilla_proto::{Action, AppId, Born, ClusterName, Instruction, Slot, Stamp, TaskSetId};
+use flotilla_proto::{Action, AppId, Born, Instruction, Slot, Stamp, TaskSetId};
 use jiff::Timestamp;
 
-use crate::{decision::DesiredSlot, model::AppCopy};
+use crate::{
+    decision::DesiredSlot,
+    model::{AppCopy, ClusterMap},
+};
 
 /// Lists each connected cluster that has a desired slot.
-pub(crate) type SyncStates = BTreeMap<ClusterName, SyncState>;
+pub(crate) type SyncStates = ClusterMap<SyncState>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum SyncState {

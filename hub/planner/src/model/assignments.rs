@@ -6,7 +6,9 @@ use flotilla_crds::{Assignment, Leaving, WaitingFor, WebAppStatus};
 use flotilla_proto::ClusterName;
 
 use super::{
-    member::{FleetState, JoinState},
+    cluster_map::ClusterMap,
+    fleet_view::FleetView,
+    member::JoinState,
     removal::{RemovalEvent, RemovalState},
     share::Share,
 };
@@ -14,7 +16,7 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Assignments {
     /// What each cluster is to run. A leaving cluster keeps its share until it reaches `RemovalState::Removing`.
-    pub shares: BTreeMap<ClusterName, Share>,
+    pub shares: ClusterMap<Share>,
     /// Clusters that were added to a running app, and have not been Ready yet.
     pub arriving: BTreeSet<ClusterName>,
     /// Only `step_removal` starts or advances a removal.
@@ -23,11 +25,15 @@ pub(crate) struct Assignments {
 
 impl Assignments {
     pub fn from_status(status: &WebAppStatus) -> Self {
-        let mut assignments = Self::default();
-        for &Assignment { revision, replicas, max_replicas, ref clusters } in &status.assignments {
-            let share = Share { revision, replicas, max_replicas };
-            assignments.shares.extend(clusters.iter().map(|cluster| (cluster.clone(), share)));
-        }
+        let shares = status.assignments.iter().flat_map(|group| {
+            let share = Share {
+                revision: group.revision,
+                replicas: group.replicas,
+                max_replicas: group.max_replicas,
+            };
+            group.clusters.iter().map(move |cluster| (cluster.clone(), share))
+        });
+        let mut assignments = Self { shares: shares.collect(), ..Self::default() };
         for Leaving { waiting_for, clusters } in &status.leaving {
             assignments.leaving.extend(clusters.iter().map(|cluster| (cluster.clone(), *waiting_for)));
         }
@@ -38,9 +44,9 @@ impl Assignments {
 
     /// Forgets the clusters that are no longer members, which leaves their copies running. Returns whether any of them
     /// had a share.
-    pub fn forget_former_members(&mut self, fleet: &FleetState) -> bool {
+    pub fn forget_former_members(&mut self, fleet: &FleetView) -> bool {
         let is_member = |cluster: &ClusterName| {
-            fleet.get(cluster).is_some_and(|member| member.join_state != JoinState::Invited)
+            fleet.member(cluster).is_some_and(|member| member.join_state != JoinState::Invited)
         };
         let count = self.shares.len();
         self.shares.retain(|cluster, _| is_member(cluster));
@@ -114,7 +120,7 @@ impl Assignments {
             let Share { revision, replicas, max_replicas } = share;
             Assignment { revision, replicas, max_replicas, clusters }
         };
-        group_by_value(&self.shares).map(to_group).collect()
+        group_by_value(self.shares.iter()).map(to_group).collect()
     }
 
     /// Returns the value of `status.leaving`.
@@ -126,8 +132,8 @@ impl Assignments {
 }
 
 /// Inverts a map by cluster into sorted lists of the clusters that have each value.
-pub(crate) fn group_by_value<T: Ord + Copy>(
-    by_cluster: &BTreeMap<ClusterName, T>,
+pub(crate) fn group_by_value<'a, T: Ord + Copy + 'a>(
+    by_cluster: impl IntoIterator<Item = (&'a ClusterName, &'a T)>,
 ) -> impl Iterator<Item = (T, Vec<ClusterName>)> {
     let mut groups = BTreeMap::<T, Vec<ClusterName>>::new();
     for (cluster, &value) in by_cluster {

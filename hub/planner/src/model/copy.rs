@@ -19,7 +19,7 @@ pub struct AppCopy {
     /// `None` until the agent has reported.
     reported: Option<Arc<Reported>>,
     /// What the slot will hold once the instruction that is in flight arrives.
-    in_flight: Option<Box<Slot>>,
+    in_flight: Option<Arc<Slot>>,
     /// Whether that instruction only moves a cron job or an autoscaler's upper bound, and so replaces no pod.
     keeps_pods: bool,
     /// A preview has made this copy up from its row in the status, so it has no reports on hooks and checks.
@@ -142,7 +142,14 @@ impl AppCopy {
     /// agent would refuse it.
     pub fn record_sent(&mut self, instruction: &Instruction) -> bool {
         let slot = instruction.applied_to(self.slot());
-        slot.map(|slot| (self.in_flight, self.keeps_pods) = (Some(Box::new(slot)), false)).is_some()
+        slot.map(|slot| (self.in_flight, self.keeps_pods) = (Some(Arc::new(slot)), false)).is_some()
+    }
+
+    /// Makes the slot that is in flight share its memory with that of another copy, if the two are the same.
+    pub fn share_in_flight(&mut self, other: &Self) {
+        if self.in_flight == other.in_flight {
+            self.in_flight.clone_from(&other.in_flight);
+        }
     }
 
     /// Records that the instruction just sent is one of `AppPlan::same_pods`. The copy then keeps its history of

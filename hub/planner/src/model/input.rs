@@ -7,16 +7,9 @@ use flotilla_proto::{AppId, ClusterName, Phase, RunId, Stamp};
 use jiff::Timestamp;
 
 use super::{
-    availability::FleetAvailability,
-    connection::ConnectionState,
-    copy::{AppCopies, AppCopy},
-    dependencies::Dependencies,
-    dns::DnsInput,
-    kept_secret::KeptSecret,
-    member::{FleetState, MemberState},
-    policy::Policy,
-    secrets::DeliverableSecrets,
-    tombstone::Tombstone,
+    availability::FleetAvailability, copy::AppCopy, dependencies::Dependencies, dns::DnsInput,
+    fleet_view::FleetView, kept_secret::KeptSecret, member::MemberState, policy::Policy,
+    secrets::DeliverableSecrets, tombstone::Tombstone,
 };
 use crate::revision::StoredRevision;
 
@@ -41,11 +34,10 @@ pub struct ReconcileInput<'a> {
     /// `None` if they are not known, as in the webhook. No rollout waits for them then.
     pub dependencies: Option<&'a Dependencies>,
     pub dns: &'a DnsInput,
-    pub fleet: &'a FleetState,
+    pub fleet: &'a FleetView<'a>,
     pub availability: &'a FleetAvailability,
     /// Failovers are rate limited across apps. This is true when the app may fail over now.
     pub has_failover_turn: bool,
-    pub copies: &'a AppCopies,
     /// The stamp of the last decision that this process committed for the app.
     pub last_committed: Option<Stamp>,
     /// Set when the caller has done the reads that [`NeedsLiveRead`] asks for.
@@ -69,13 +61,12 @@ pub struct LiveRead {
 
 impl<'a> ReconcileInput<'a> {
     pub(crate) fn member(&self, cluster: &ClusterName) -> Option<&'a MemberState> {
-        self.fleet.get(cluster).map(|member| &**member)
+        self.fleet.member(cluster)
     }
 
     /// Returns the cluster's copy, or `None` if the cluster is not connected and its copy is therefore not known.
     pub(crate) fn live_copy(&self, cluster: &ClusterName) -> Option<&'a AppCopy> {
-        let is_connected = self.member(cluster)?.connection == ConnectionState::Connected;
-        is_connected.then(|| self.copies.get(cluster).unwrap_or(AppCopy::EMPTY))
+        self.fleet.live_copy(cluster)
     }
 
     /// Returns whether the app can take traffic on the cluster, or `None` if the cluster is not connected.

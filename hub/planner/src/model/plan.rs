@@ -7,7 +7,8 @@ use flotilla_proto::{ClusterName, Instruction, Stamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::{
-    event::Event, kept_secret::KeptSecret, priority::StatusPriority, quota::QuotaClaim, tombstone::Tombstone,
+    event::Event, kept_secret::KeptSecret, priority::StatusPriority, progress::Progress, quota::QuotaClaim,
+    tombstone::Tombstone,
 };
 use crate::revision::Revision;
 
@@ -39,6 +40,9 @@ pub struct AppPlan {
     pub awaits_dependencies: bool,
     /// Set while a quota applies to the app's namespace.
     pub quota_claim: Option<QuotaClaim>,
+    /// Routine progress changes neither the decision, the instructions nor the Ready condition until `ready` more copies
+    /// are Ready. `answers` is how many instructions are unanswered. With `None`, any report may change them.
+    pub awaited: Option<Progress>,
     pub requeue_after: Option<Duration>,
 }
 

@@ -32,7 +32,8 @@ impl Restriction {
         if unknown_copies.is_empty() {
             return Self::UnknownCopiesOnly;
         }
-        let known = input.copies.keys().filter(|cluster| runs_known_copy(input, decision, cluster)).count();
+        let known =
+            input.fleet.copies.keys().filter(|cluster| runs_known_copy(input, decision, cluster)).count();
         let suspicious = unknown_copies.values().filter(|slot| suggests_restore(slot, decision)).count();
         if known == 0 {
             Self::NoChanges

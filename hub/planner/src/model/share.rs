@@ -41,6 +41,11 @@ impl Share {
         self.max_replicas.unwrap_or(self.replicas)
     }
 
+    /// Returns the most replicas that these clusters may run together.
+    pub(crate) fn most_in_all<'a>(shares: impl Iterator<Item = &'a Self>) -> i32 {
+        shares.map(|share| share.most_replicas()).fold(0, i32::saturating_add)
+    }
+
     pub(crate) fn is_autoscaled(spec: &WebAppSpec, cluster: &ClusterName, labels: &StringMap) -> bool {
         autoscaling_layers(spec, cluster, labels).find_map(|layer| layer.enabled) == Some(true)
     }

@@ -4,8 +4,6 @@
 //! replaced, the new minimums are raised to what the old copies had been scaled to. `PlacementMemory::floor` holds that
 //! number until the move ends.
 
-use std::collections::BTreeMap;
-
 use flotilla_crds::decision::PlacementMemory;
 use flotilla_proto::ClusterName;
 
@@ -14,13 +12,13 @@ use super::{
     context::PlacementContext,
     lending::shares_by_demand,
 };
-use crate::model::{AppCopy, Share, affinity};
+use crate::model::{AppCopy, ClusterMap, Share, affinity};
 
 pub(super) fn raise_minimums(
     context: &PlacementContext,
     memory: &mut PlacementMemory,
     leaving: &[&ClusterName],
-    wanted: &mut BTreeMap<ClusterName, Share>,
+    wanted: &mut ClusterMap<Share>,
 ) {
     let PlacementContext { input, previous, .. } = context;
     let is_split = context.placement.split.is_some();
@@ -57,9 +55,9 @@ pub(super) fn raise_minimums(
     }
 }
 
-fn raise_each_new_cluster(context: &PlacementContext, floor: i32, wanted: &mut BTreeMap<ClusterName, Share>) {
+fn raise_each_new_cluster(context: &PlacementContext, floor: i32, wanted: &mut ClusterMap<Share>) {
     let previous = context.previous;
-    for (cluster, share) in wanted {
+    for (cluster, share) in wanted.iter_mut() {
         let raised = floor.min(share.max_replicas.unwrap_or(0)).max(share.replicas);
         // A raised minimum stays raised after the cluster is Ready, because the old copy may still wait for approval.
         let is_new_or_raised =
@@ -75,7 +73,7 @@ fn raise_total(
     context: &PlacementContext,
     floor: i32,
     limit: impl Fn(&ClusterName, &Share) -> i32,
-    wanted: &mut BTreeMap<ClusterName, Share>,
+    wanted: &mut ClusterMap<Share>,
 ) {
     let headroom = |(cluster, share): (&ClusterName, &Share)| (limit(cluster, share) - share.replicas).max(0);
     let recipient = |(cluster, share): (&ClusterName, &Share)| Recipient {
@@ -85,10 +83,10 @@ fn raise_total(
         affinity: affinity(context.input.id, cluster),
         capacity: Some(headroom((cluster, share))),
     };
-    let max_total = wanted.values().map(|share| share.most_replicas()).fold(0, i32::saturating_add);
+    let max_total = Share::most_in_all(wanted.values());
     let missing = floor.min(max_total).saturating_sub(wanted.values().map(|share| share.replicas).sum());
     let total_headroom = wanted.iter().map(headroom).fold(0, i32::saturating_add);
     let extras =
         apportion(missing.clamp(0, total_headroom), &wanted.iter().map(recipient).collect::<Vec<_>>());
-    wanted.values_mut().zip(extras).for_each(|(share, extra)| share.replicas += extra);
+    wanted.iter_mut().zip(extras).for_each(|((_, share), extra)| share.replicas += extra);
 }

@@ -1,6 +1,6 @@
 //! What every step of a placement reads.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use flotilla_crds::{Placement, WebAppSpec, duration::HumanDuration};
 use flotilla_proto::ClusterName;
@@ -10,7 +10,9 @@ use super::{
     filter::{self, Exclusion},
 };
 use crate::{
-    model::{Assignments, ConnectionState, MemberState, ReconcileInput, RequeueAt, UnreachableCause},
+    model::{
+        Assignments, ClusterMap, ConnectionState, MemberState, ReconcileInput, RequeueAt, UnreachableCause,
+    },
     render::RevisionSet,
 };
 
@@ -28,9 +30,9 @@ pub(crate) struct PlacementContext<'a> {
     /// Whether the spec, or a revision that a cluster runs, has a PersistentVolumeClaim or a StatefulSet.
     pub(super) has_data: bool,
     /// The members, and the clusters that the placement names, that cannot gain the app.
-    pub(super) exclusions: BTreeMap<&'a ClusterName, Exclusion>,
+    pub(super) exclusions: ClusterMap<Exclusion, &'a ClusterName>,
     /// Empty without `prefer`.
-    tiers: BTreeMap<&'a ClusterName, usize>,
+    tiers: ClusterMap<usize, &'a ClusterName>,
     /// Set while a quota holds back the app's growth.
     pub size_limit: Option<SizeLimit>,
     /// The clusters to which DNS may still lead clients.
@@ -67,12 +69,12 @@ impl<'a> PlacementContext<'a> {
         is_edited: bool,
     ) -> Self {
         let named = spec.placement.iter().flat_map(|placement| placement.clusters.iter().flatten());
-        let clusters = input.fleet.keys().chain(named.filter(|cluster| !input.fleet.contains_key(*cluster)));
+        let clusters = input.fleet.keys().chain(named.filter(|cluster| input.member(cluster).is_none()));
         let exclusions = clusters
             .filter_map(|cluster| Some((cluster, filter::exclusion(input, spec, cluster)?)))
             .collect();
         let placement = spec.placement.clone().unwrap_or_default();
-        let members = placement.prefer.iter().flat_map(|_| input.fleet);
+        let members = placement.prefer.iter().flat_map(|_| input.fleet.iter());
         let tiers =
             members.map(|(cluster, member)| (cluster, placement.tier_of(cluster, &member.labels))).collect();
         let stored = input.app.and_then(|app| app.status.as_ref().ok()?.decision.as_ref());

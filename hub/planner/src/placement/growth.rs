@@ -1,11 +1,11 @@
 //! Keeps an app at its size while a quota holds back its growth. It may still shrink, and move.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use flotilla_proto::ClusterName;
 
 use super::context::PlacementContext;
-use crate::model::{RemovalState, Share};
+use crate::model::{ClusterMap, RemovalState, Share};
 
 /// Lets a cluster in only in the place of one that goes, and returns those that are left out. `excluded` is how many
 /// named clusters cannot take the app, each of which keeps an old copy from going.
@@ -37,7 +37,7 @@ pub(super) fn limit_clusters(
 }
 
 /// Lowers each share to what its cluster had, or to what the cluster that it replaces had.
-pub(super) fn limit_shares(context: &PlacementContext, wanted: &mut BTreeMap<ClusterName, Share>) {
+pub(super) fn limit_shares(context: &PlacementContext, wanted: &mut ClusterMap<Share>) {
     // A split is divided from limited totals already.
     if context.size_limit.is_none() || context.placement.split.is_some() {
         return;
@@ -45,7 +45,7 @@ pub(super) fn limit_shares(context: &PlacementContext, wanted: &mut BTreeMap<Clu
     let going = context.previous.staying().filter(|(cluster, _)| !wanted.contains_key(*cluster));
     let mut freed: Vec<_> = going.map(|(_, share)| share.most_replicas()).collect();
     freed.sort_unstable();
-    for (cluster, share) in wanted {
+    for (cluster, share) in wanted.iter_mut() {
         let had = context.previous.shares.get(cluster).map(|share| share.most_replicas());
         let most = had.or_else(|| freed.pop()).unwrap_or(0);
         // An autoscaler cannot have a bound of 0.

@@ -19,7 +19,7 @@ use super::{
     context::PlacementContext,
     loans::{Account, Ledger, Load},
 };
-use crate::model::{AppCopy, Assignments, ConnectionState, MemberState, Share};
+use crate::model::{AppCopy, Assignments, ClusterMap, ConnectionState, MemberState, Share};
 
 /// How long a lender has to confirm before it keeps its old bound, as a multiple of the hub's `--lost-after`.
 const CONFIRM_WITHIN: u32 = 2;
@@ -41,7 +41,7 @@ struct Party<'a> {
 /// maximums in `wanted` are the fair shares.
 pub(super) fn lend(
     context: &PlacementContext,
-    wanted: &BTreeMap<ClusterName, Share>,
+    wanted: &ClusterMap<Share>,
     memory: &mut PlacementMemory,
     assignments: &mut Assignments,
 ) -> BTreeMap<ClusterName, i32> {

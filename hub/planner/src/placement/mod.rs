@@ -34,7 +34,7 @@ pub(crate) use lending::shares_by_demand;
 use pick::PickMode;
 use selection::Selection;
 
-use crate::model::{Approvals, Assignments, Explanation};
+use crate::model::{Approvals, Assignments, Explanation, Share};
 
 #[derive(Default)]
 pub(crate) struct PlacementOutcome {
@@ -45,6 +45,8 @@ pub(crate) struct PlacementOutcome {
     pub disqualified: BTreeSet<ClusterName>,
     /// Nothing is placed yet, because agents that have not connected may already run the app.
     pub awaits_agents: bool,
+    /// No move is under way, and no share depends on how many replicas a cluster reports.
+    pub is_settled: bool,
     /// Why the placement needs the user to act.
     pub stall: Option<Explanation>,
     /// Why the app is not where its placement asks. This becomes the `Placed` condition.
@@ -101,7 +103,18 @@ pub(crate) fn place(
     let bounds = lending::lend(context, &selection.wanted, memory, assignments);
 
     let is_disqualified = |cluster: &&ClusterName| !context.may_keep_copy(cluster);
+    let follows_replicas = (context.placement.split.is_some()
+        && context.spec.enabled_autoscaling().is_some())
+        || !(memory.cramped.is_empty() && memory.room.is_empty() && memory.retries.is_empty());
+    let is_moving = assignments.leaving().next().is_some()
+        || !assignments.arriving.is_empty()
+        || assignments.shares != selection.wanted;
+    // A revision that disagrees with the spec about autoscaling keeps the cluster at its reported size.
+    let keeps_size = |(cluster, share): (_, &Share)| {
+        share.max_replicas.is_some() && !context.revisions.is_autoscaled(cluster, share.revision)
+    };
     PlacementOutcome {
+        is_settled: !follows_replicas && !is_moving && !assignments.shares.iter().any(keeps_size),
         disqualified: assignments.shares.keys().filter(is_disqualified).cloned().collect(),
         awaits_agents: false,
         stall: explain::stall(context, &selection, assignments, &removals.why_held),

@@ -12,7 +12,7 @@ use super::{
     spread,
 };
 use crate::{
-    model::{ConnectionState, MemberState, affinity},
+    model::{ClusterMap, ConnectionState, MemberState, affinity},
     render::{is_whole_app, overrides_for, whole_app_capabilities},
 };
 
@@ -51,7 +51,7 @@ pub(super) enum PickMode {
 pub(super) struct Pick<'a> {
     pub chosen: BTreeSet<&'a ClusterName>,
     /// Every cluster that could have been chosen.
-    pub ranks: BTreeMap<&'a ClusterName, Rank>,
+    pub ranks: ClusterMap<Rank, &'a ClusterName>,
 }
 
 pub(super) fn pick<'a>(
@@ -61,7 +61,7 @@ pub(super) fn pick<'a>(
     mode: PickMode,
 ) -> Pick<'a> {
     let input = context.input;
-    let mut ranks: BTreeMap<_, _> = input
+    let mut ranks: ClusterMap<_, _> = input
         .fleet
         .iter()
         .filter_map(|(cluster, member)| Some((cluster, rank(context, memory, due, mode, cluster, member)?)))
@@ -69,7 +69,7 @@ pub(super) fn pick<'a>(
     demote_unable(context, mode, &mut ranks);
     let last_tier = context.last_tier_in_use();
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (&cluster, &rank) in &ranks {
+    for (&cluster, &rank) in ranks.iter() {
         groups.entry(pick_order(context, mode, last_tier, cluster, rank)).or_default().push(cluster);
     }
 
@@ -106,6 +106,8 @@ struct PickOrder {
     /// The rank, but the same for all the clusters that compete by their tier.
     class: Rank,
     tier: usize,
+    /// If the tiers are all full, the app stays where it has got to, and does not return to a cluster that it is leaving.
+    is_left_behind: bool,
     rank: Rank,
 }
 
@@ -116,9 +118,9 @@ fn pick_order(
     cluster: &ClusterName,
     rank: Rank,
 ) -> PickOrder {
-    // If the tiers are all full, the app stays where it has got to.
     let is_stuck = rank == Rank::LastResort && context.placement.prefer.is_some();
-    let tier = if is_stuck { context.previous.is_leaving(cluster).into() } else { context.tier_of(cluster) };
+    let tier = if is_stuck { 0 } else { context.tier_of(cluster) };
+    let is_left_behind = is_stuck && context.previous.is_leaving(cluster);
     let rank = if mode == PickMode::Sticky { rank } else { rank.max(Rank::New) };
     let competes_by_tier = mode == PickMode::Sticky
         && context.fails_back()
@@ -127,11 +129,11 @@ fn pick_order(
             Rank::HasCopy | Rank::New => tier < last_tier && context.is_stable(cluster),
             _ => false,
         };
-    PickOrder { class: if competes_by_tier { Rank::Original } else { rank }, tier, rank }
+    PickOrder { class: if competes_by_tier { Rank::Original } else { rank }, tier, is_left_behind, rank }
 }
 
 /// With `count`, puts last the new clusters that lack a capability which the app's workers, cron jobs or objects need.
-fn demote_unable(context: &PlacementContext, mode: PickMode, ranks: &mut BTreeMap<&ClusterName, Rank>) {
+fn demote_unable(context: &PlacementContext, mode: PickMode, ranks: &mut ClusterMap<Rank, &ClusterName>) {
     let PlacementContext { input, spec, .. } = *context;
     let kept = ranks.values().filter(|&&rank| rank < Rank::New).count();
     // A rebalance may move the app although it has all its clusters.

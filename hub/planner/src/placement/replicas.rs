@@ -1,12 +1,12 @@
 //! How many replicas each chosen cluster is to end up with.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use flotilla_crds::{Split, decision::PlacementMemory};
 use flotilla_proto::ClusterName;
 
 use super::{apportion::Recipient, context::PlacementContext, pick::PickMode, tiers};
-use crate::model::{AppCopy, MemberState, Share, affinity};
+use crate::model::{AppCopy, ClusterMap, MemberState, Share, affinity};
 
 /// Returns each chosen cluster's share. A cluster that gets no replicas from a split is left out.
 pub(super) fn shares(
@@ -14,7 +14,7 @@ pub(super) fn shares(
     memory: &PlacementMemory,
     mode: PickMode,
     chosen: &BTreeSet<&ClusterName>,
-) -> BTreeMap<ClusterName, Share> {
+) -> ClusterMap<Share> {
     let PlacementContext { input, spec, previous, .. } = *context;
     let revision = |cluster: &ClusterName| previous.revision_of(cluster).unwrap_or(context.initial_revision);
     let members = chosen.iter().filter_map(|&cluster| Some((cluster, input.member(cluster)?)));

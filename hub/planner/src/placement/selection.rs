@@ -13,11 +13,11 @@ use super::{
     pick::{self, Pick, PickMode, Rank},
     replicas, spill, tiers,
 };
-use crate::model::Share;
+use crate::model::{ClusterMap, Share};
 
 #[derive(Default)]
 pub(crate) struct Selection {
-    pub wanted: BTreeMap<ClusterName, Share>,
+    pub wanted: ClusterMap<Share>,
     /// Clusters that the placement names, but that cannot take the app.
     pub excluded: BTreeMap<ClusterName, Exclusion>,
     /// Clusters that the app would gain, if a quota left room.

@@ -30,7 +30,7 @@ pub(super) fn measure_capacity(context: &PlacementContext, memory: &mut Placemen
     };
     memory.room.retain(|cluster, _| input.fleet.contains_key(cluster));
     memory.cramped.retain(|cluster, _| previous.shares.contains_key(cluster));
-    for (cluster, &share) in &previous.shares {
+    for (cluster, &share) in previous.shares.iter() {
         let Some(copy) = revisions.copy_in_sync(cluster, share) else { continue };
         let ready = copy.ready_replicas();
         // If only a surge pod finds no node, the share itself still fits.

@@ -10,7 +10,7 @@ use super::{
     context::PlacementContext,
     filter::Exclusion,
 };
-use crate::model::Share;
+use crate::model::{ClusterMap, Share};
 
 type Entry<'a> = (&'a ClusterName, Recipient);
 
@@ -58,7 +58,7 @@ fn amount_for(context: &PlacementContext, tier: &[Entry], later: &[Entry], remai
 pub(super) fn track_passed_over(
     context: &PlacementContext,
     memory: &mut PlacementMemory,
-    wanted: &BTreeMap<ClusterName, Share>,
+    wanted: &ClusterMap<Share>,
     last_tier: usize,
 ) -> Option<usize> {
     let is_unable = |cluster: &ClusterName| {

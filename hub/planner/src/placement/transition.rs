@@ -55,7 +55,7 @@ pub(super) fn step(
 
 fn add_wanted(context: &PlacementContext, selection: &Selection, assignments: &mut Assignments) {
     let previous = context.previous;
-    for (cluster, &share) in &selection.wanted {
+    for (cluster, &share) in selection.wanted.iter() {
         assignments.step_removal(cluster, RemovalEvent::Wanted);
         match assignments.shares.insert(cluster.clone(), share) {
             // In a first placement no copy waits to be replaced, so arrivals need no tracking.
@@ -163,7 +163,7 @@ fn keep_replicas<'a>(
         selection.wanted.keys().map(|cluster| (wanted(cluster) - ready(cluster)).max(0)).sum();
     // An autoscaler keeps its previous maximum until the replicas that it would give up are ready elsewhere.
     if missing > 0 && has_raised_minimums {
-        for (cluster, share) in &mut assignments.shares {
+        for (cluster, share) in assignments.shares.iter_mut() {
             let previous_max = previous.get(cluster).and_then(|share| share.max_replicas);
             share.max_replicas = share.max_replicas.map(|max| max.max(previous_max.unwrap_or(max)));
         }

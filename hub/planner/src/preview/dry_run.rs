@@ -20,7 +20,7 @@ use crate::{
     dns,
     model::{
         AppCopies, Assignments, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState,
-        LiveRead, MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
+        FleetView, LiveRead, MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -281,7 +281,7 @@ impl PreviewInput<'_> {
         cache.render_cache.set_allowance(render_allowance);
         self.with_input(|input| {
             let copies = copies::from_status(&input, status, &cache.render_cache);
-            let input = ReconcileInput { copies: &copies, ..input };
+            let input = ReconcileInput { fleet: &FleetView::new(self.fleet, &copies), ..input };
             let context = cache.context(&input, self.app, status);
             let spec = context.spec?.spec;
             let next = decide(context).ok();
@@ -315,11 +315,10 @@ impl PreviewInput<'_> {
             policies,
             usage_of_others: Some(usage_of_others),
             dependencies,
-            fleet,
+            fleet: &FleetView::new(fleet, &AppCopies::new()),
             // Only the leader knows how long a cluster has been in its state, so no failover or failback is foreseen.
             availability: &FleetAvailability::for_preview(),
             has_failover_turn: false,
-            copies: &AppCopies::new(),
             last_committed: None,
             live_read: Some(LiveRead { deleted_with_crd: false }),
             random: 0,
@@ -377,7 +376,7 @@ impl DryRun<'_> {
     /// Returns the decision with the runners that the cron jobs end up with, and their rows.
     fn final_cron_jobs(&self) -> (Decision, Vec<CronJobRow>) {
         let mut assignments = Assignments::default();
-        assignments.shares.extend(self.final_shares());
+        assignments.shares = assignments.shares.into_iter().chain(self.final_shares()).collect();
         let (cron_jobs, outcome) = cron_jobs::choose_runners(&CronJobContext {
             previous: &assignments,
             assignments: &assignments,

@@ -11,7 +11,7 @@ use super::{
     update_state::UpdateState,
 };
 use crate::{
-    model::{AppCopy, Approvals, Assignments, Explanation, Restriction, Share, runs_known_copy},
+    model::{AppCopy, Approvals, Assignments, ClusterMap, Explanation, Restriction, Share, runs_known_copy},
     tasks::TaskPlan,
 };
 
@@ -22,7 +22,7 @@ pub(super) struct ActiveRollout<'a> {
     pub approvals: &'a mut Approvals,
     pub progress: RolloutProgress,
     /// Each wanted cluster's state. It is filled in only while the rollout advances through its stages.
-    pub states: BTreeMap<&'a ClusterName, UpdateState>,
+    pub states: ClusterMap<UpdateState, &'a ClusterName>,
     pub waits: BTreeMap<ClusterName, ClusterWait>,
     /// When each cluster that is not Ready yet was given its revision.
     pub unready: BTreeMap<ClusterName, Timestamp>,
@@ -33,7 +33,7 @@ pub(super) struct ActiveRollout<'a> {
     /// The clusters to which nothing may be sent, because of an unknown copy.
     pub restricted: BTreeSet<&'a ClusterName>,
     /// Each wanted cluster's share as the placement left it, before `adjust_counts`.
-    placed: BTreeMap<&'a ClusterName, Share>,
+    placed: ClusterMap<Share, &'a ClusterName>,
 
     pub memories: GateMemories,
     /// The revision that a user has let through the freezes.
@@ -47,6 +47,8 @@ pub(super) struct ActiveRollout<'a> {
     pub running_hooks: BTreeSet<&'a ClusterName>,
     /// Set only while the rollout advances through its stages.
     pub check_rows: Option<Vec<CheckRow>>,
+    /// How many clusters the health gate waits for, if that gate is the closed one.
+    pub awaited_clusters: Option<usize>,
     pub stall: Option<Explanation>,
 }
 
@@ -78,7 +80,7 @@ impl<'a> ActiveRollout<'a> {
             assignments,
             approvals,
             progress,
-            states: BTreeMap::new(),
+            states: ClusterMap::default(),
             waits: BTreeMap::new(),
             unready: unready.filter(|(cluster, _)| wanted.contains_key(cluster)).collect(),
             overdue: 0,
@@ -90,6 +92,7 @@ impl<'a> ActiveRollout<'a> {
             awaits_agents: None,
             running_hooks: BTreeSet::new(),
             check_rows: None,
+            awaited_clusters: None,
             stall: None,
             restricted: wanted.keys().filter(is_restricted).collect(),
         };

@@ -7,7 +7,8 @@ use flotilla_proto::{ClusterName, Slot};
 
 use crate::{
     model::{
-        Assignments, Explanation, Holds, NamespacePolicies, ReconcileInput, RequeueAt, Restriction, Share,
+        Assignments, ClusterMap, Explanation, Holds, NamespacePolicies, ReconcileInput, RequeueAt,
+        Restriction, Share,
     },
     render::RevisionSet,
 };
@@ -32,7 +33,7 @@ pub(crate) struct RolloutContext<'a> {
     /// The revision to roll back to. `None` if there has been no stable revision, or if it is no longer stored.
     pub stable_revision: Option<i64>,
     /// The clusters that the placement has chosen. Only these take part in the stages.
-    pub wanted: &'a BTreeMap<ClusterName, Share>,
+    pub wanted: &'a ClusterMap<Share>,
     /// Leaving clusters that must not be updated.
     pub disqualified: &'a BTreeSet<ClusterName>,
     pub unknown_copies: &'a BTreeMap<ClusterName, Slot>,

@@ -30,8 +30,8 @@ use active::ActiveRollout;
 pub use answer::ClusterWait;
 pub(crate) use context::{QuotaHold, RolloutContext};
 use flotilla_crds::{
-    Decision, RolloutPhase, RolloutStatus, Stage, State, WebAppSpec, decision::RolloutProgress,
-    duration::HumanDuration,
+    Decision, RolloutPhase, RolloutStatus, Stage, State, WebAppSpec, condition::Reason,
+    decision::RolloutProgress, duration::HumanDuration,
 };
 use flotilla_proto::ClusterName;
 use gate_memory::GateMemories;
@@ -42,7 +42,7 @@ pub(crate) use state::differs_only_by_reports;
 
 use crate::{
     model::{
-        Approvals, Assignments, Explanation, ReconcileInput, Restriction, Share, group_by_value,
+        Approvals, Assignments, ClusterMap, Explanation, ReconcileInput, Restriction, Share, group_by_value,
         suggests_restore,
     },
     tasks::TaskPlan,
@@ -62,6 +62,9 @@ pub(crate) struct RolloutOutcome {
     pub tasks: Option<BTreeMap<ClusterName, TaskPlan>>,
     /// The clusters that a hook or a check keeps from being Ready.
     pub gate_states: BTreeMap<ClusterName, (State, Explanation)>,
+    /// The rollout takes no step on routine progress until this many more clusters are Ready. With 0 it takes none at
+    /// all, and with `None` any report may make it take one.
+    pub awaited_clusters: Option<usize>,
     /// Why a hook, a policy or a dependency needs the user to act.
     pub stall: Option<Explanation>,
 }
@@ -98,6 +101,7 @@ pub(crate) fn roll_out(
     };
     let gate_states = rollout.gate_states();
     requests::offer(&mut rollout, &state, &gate_states);
+    let awaited_clusters = awaited_clusters(&rollout, &state);
     let mut status = state.into_status(context);
     if let Some(status) = status.as_mut().filter(|_| !is_frozen) {
         rollout.assign_tasks(status.phase == RolloutPhase::Progressing);
@@ -118,7 +122,18 @@ pub(crate) fn roll_out(
         unready: group_by_value(&unready).collect(),
         tasks: (!is_frozen).then_some(tasks),
         gate_states,
+        awaited_clusters,
         stall,
+    }
+}
+
+fn awaited_clusters(rollout: &ActiveRollout, state: &RolloutState) -> Option<usize> {
+    let has_tasks = !rollout.gate_set.is_empty() || rollout.memories.unfinished().next().is_some();
+    match state {
+        _ if has_tasks || rollout.waits.values().any(|wait| wait.reason == Reason::AwaitingTurn) => None,
+        RolloutState::Progressing { .. } => rollout.awaited_clusters,
+        RolloutState::Complete { .. } | RolloutState::RolledBack { .. } => Some(0),
+        RolloutState::Halted { .. } | RolloutState::Frozen => None,
     }
 }
 
@@ -138,7 +153,7 @@ pub struct StagePlan {
 pub(crate) fn plan_stages(
     input: &ReconcileInput,
     spec: &WebAppSpec,
-    wanted: &BTreeMap<ClusterName, Share>,
+    wanted: &ClusterMap<Share>,
     assignments: &Assignments,
     mut progress: RolloutProgress,
 ) -> Vec<StagePlan> {

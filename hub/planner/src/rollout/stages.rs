@@ -1,11 +1,9 @@
 //! Assigns an app's clusters to its stages.
 
-use std::collections::BTreeMap;
-
 use flotilla_crds::{Rollout, Stage, decision::RolloutProgress};
 use flotilla_proto::ClusterName;
 
-use crate::model::{Assignments, MemberState, ReconcileInput, Share, affinity};
+use crate::model::{Assignments, ClusterMap, MemberState, ReconcileInput, Share, affinity};
 
 pub(super) struct StageClusters<'a> {
     pub stage: Stage,
@@ -40,7 +38,7 @@ pub(super) fn clusters_of<'a>(stages: &[StageClusters<'a>]) -> impl Iterator<Ite
 pub(super) fn assign<'a>(
     input: &ReconcileInput,
     strategy: &Rollout,
-    wanted: &'a BTreeMap<ClusterName, Share>,
+    wanted: &'a ClusterMap<Share>,
     assignments: &Assignments,
     progress: &mut RolloutProgress,
 ) -> Vec<StageClusters<'a>> {

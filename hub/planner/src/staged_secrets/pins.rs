@@ -135,7 +135,7 @@ impl PinContext<'_> {
         if !patterns.is_empty() {
             let assigned: BTreeSet<_> =
                 self.status.assignments.iter().flat_map(|group| &group.clusters).collect();
-            for (cluster, member) in self.input.fleet {
+            for (cluster, member) in self.input.fleet.iter() {
                 if assigned.contains(cluster) || placement_matches(self.spec, cluster, &member.labels) {
                     let expand = |pattern: &&String| variables::expand(pattern, cluster, &member.labels).ok();
                     names.extend(patterns.iter().filter_map(expand).map(|name| (name, Naming::ByVariable)));

@@ -24,12 +24,15 @@ use crate::{
 const MAX_ROWS: usize = 100;
 
 /// Adds the status write to a plan, if the status changes. It is a required write if the decision changes.
-pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &mut AppPlan) {
+///
+/// Returns how many clusters are in each state.
+pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &mut AppPlan) -> Summary {
     let AppContext { input, previous, .. } = next.context;
     let mut status = Box::new(previous.clone());
     next.write_to(&mut status);
     let has_decided = *status != *previous;
     write_observations(next, sync_states, &mut status);
+    let summary = status.summary.clone().unwrap_or_default();
 
     let events = || {
         let mut events = events::for_app(previous, &status, input.availability.is_outage);
@@ -50,6 +53,7 @@ pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &m
         let (priority, events) = (StatusPriority::of_app(previous, &status), events());
         plan.deferrable_writes.push(DeferrableWrite::UpdateStatus(StatusUpdate { status, priority, events }));
     }
+    summary
 }
 
 /// Writes the parts of the status that follow the agents' reports. No instruction may depend on these being stored.
@@ -73,6 +77,7 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     status.problems = group_problems(&rows);
     status.summary = Some(summary);
     rows.truncate(MAX_ROWS);
+    rows.shrink_to_fit();
     notes::limit(&mut rows);
     status.clusters = rows;
     status.cron_jobs.clone_from(&next.cron_jobs.rows);

@@ -160,10 +160,12 @@ fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event
         .map(|assignments| assignments.shares.iter().map(|(cluster, share)| (cluster, share.replicas)));
     let is_edited = previous_status.observed_generation != status.observed_generation;
     if is_same_revision && !is_edited && previous_minimums.eq(next_minimums) {
-        let changes = previous.shares.values().zip(&next.shares).filter_map(|(before, (cluster, after))| {
-            let (from, to) = before.max_replicas.zip(after.max_replicas).filter(|(from, to)| from != to)?;
-            Some(format!("{cluster} from {from} to {to}"))
-        });
+        let changes =
+            previous.shares.values().zip(next.shares.iter()).filter_map(|(before, (cluster, after))| {
+                let (from, to) =
+                    before.max_replicas.zip(after.max_replicas).filter(|(from, to)| from != to)?;
+                Some(format!("{cluster} from {from} to {to}"))
+            });
         let changes: Vec<_> = changes.collect();
         if !changes.is_empty() {
             return Some(Event::normal(

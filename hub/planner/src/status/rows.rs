@@ -1,6 +1,6 @@
 //! The rows of `status.clusters`, which say how an app is doing on each of its clusters.
 
-use std::{cell::LazyCell, collections::BTreeMap};
+use std::cell::LazyCell;
 
 use flotilla_crds::{ClusterRow, State, condition::Reason};
 use flotilla_proto::{AutoscalerStatus, Cause, ClusterName, Phase, truncate_message};
@@ -10,8 +10,8 @@ use crate::{
     decision::{DesiredSlot, NextDecision},
     delivery::{SyncState, SyncStates},
     model::{
-        AppCopy, Explanation, Holds, MemberState, RemovalState, Restriction, Share, UnreachableCause,
-        is_only_slow,
+        AppCopy, ClusterMap, Explanation, Holds, MemberState, RemovalState, Restriction, Share,
+        UnreachableCause, is_only_slow,
     },
     render::explain_missing_capability,
 };
@@ -20,7 +20,7 @@ use crate::{
 pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<ClusterRow> {
     let (input, assignments, holds) = (next.context.input, &next.assignments, Holds::of(&next.decision));
     let previous_rows = LazyCell::new(|| still_valid_rows(next));
-    let mut rows = Vec::new();
+    let mut rows = Vec::with_capacity(assignments.shares.len());
     for cluster in assignments.clusters() {
         let mut row = blank_row(cluster, assignments.shares.get(cluster));
         let why_unavailable = input
@@ -118,12 +118,12 @@ fn add_counts(row: &mut ClusterRow, copy: &AppCopy) {
 }
 
 /// Returns the previous rows of the clusters whose share has not changed. A reconnecting cluster goes on showing its row.
-fn still_valid_rows(next: &NextDecision) -> BTreeMap<ClusterName, ClusterRow> {
+fn still_valid_rows(next: &NextDecision) -> ClusterMap<ClusterRow> {
     let (status, previous, current) = (next.context.previous, &next.previous, &next.assignments);
     // If the content has changed and the shares have not, a label or a Secret did it, which may affect any cluster.
     let previous_content = status.decision.as_ref().and_then(|decision| decision.content);
     if previous_content != next.decision.content && !next.has_new_shares() {
-        return BTreeMap::new();
+        return ClusterMap::default();
     }
     let is_valid = |row: &ClusterRow| {
         previous.shares.get(&row.name) == current.shares.get(&row.name)

@@ -1,12 +1,10 @@
 //! Warnings about a spec that is valid, but probably does not do what its author means.
 
-use std::collections::BTreeMap;
-
 use flotilla_crds::WebAppSpec;
 use flotilla_proto::ClusterName;
 
 use super::{env_order, variables};
-use crate::model::{FleetState, Share};
+use crate::model::{ClusterMap, FleetState, Share};
 
 /// Once a response has over 4,096 characters of warnings, the API server cuts each to this length.
 const MAX_WARNING_LENGTH: usize = 256;
@@ -16,7 +14,7 @@ const MAX_REMOVAL_WARNINGS: usize = 10;
 pub(crate) fn spec_warnings(
     spec: &WebAppSpec,
     fleet: &FleetState,
-    wanted: &BTreeMap<ClusterName, Share>,
+    wanted: &ClusterMap<Share>,
 ) -> Vec<String> {
     let mut warnings = variables::warnings(spec);
     warnings.extend(deadline_warning(spec));

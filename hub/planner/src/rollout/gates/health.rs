@@ -17,5 +17,6 @@ pub(super) fn check(rollout: &mut ActiveRollout, current: &CurrentStage) -> Answ
     if not_ready.is_empty() {
         return Answer::Open;
     }
+    rollout.awaited_clusters = Some(not_ready.len());
     Answer::wait(Gate::Clusters, None, format!("waits for {} to be Ready", short_list(not_ready)))
 }
