@@ -12,7 +12,7 @@ use flotilla_planner::Event;
 use flotilla_proto::{AppId, ClusterName, Digest};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube_runtime::reflector::ObjectRef;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore};
 
 use crate::{
     authority::CertificateAuthority,
@@ -36,6 +36,7 @@ pub struct Leader {
     /// One permit for each planner thread.
     pub planner_permits: Semaphore,
     pub large_write_permit: Semaphore,
+    pub streams_are_waiting: Notify,
     state: Mutex<LeaderState>,
     /// The fingerprints of the identities for which a `FormerMember` Event has been published.
     announced_former_members: Mutex<BTreeSet<Digest>>,
@@ -52,6 +53,7 @@ impl Leader {
             notifier: Notifier::new(hub.clone()),
             planner_permits: Semaphore::new(hub.planner_threads.count()),
             large_write_permit: Semaphore::new(1),
+            streams_are_waiting: Notify::new(),
             state: Mutex::new(state),
             announced_former_members: Mutex::default(),
             hub,
@@ -72,6 +74,7 @@ impl Leader {
                 FollowUp::ReconcileApp { id, delay } => self.app_queue.add_after(id, delay),
                 FollowUp::SetUrgent { id, is_urgent } => self.app_queue.set_urgent(id, is_urgent),
                 FollowUp::ReconcileMember { cluster, delay } => self.member_queue.add_after(cluster, delay),
+                FollowUp::WakeStreams => self.streams_are_waiting.notify_one(),
                 FollowUp::AnnounceFailoverPaused => self.announce_failover_paused(),
                 FollowUp::AnnounceFailoverResumed => self.announce_failover_resumed(),
                 FollowUp::RecordMilestone(milestone) => self.record_milestone(&milestone),

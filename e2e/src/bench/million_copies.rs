@@ -32,8 +32,7 @@ pub(super) fn measure(sizes: &WorkloadSizes) -> Result<Vec<Measurement>> {
     check_placement(&agents, apps, |_, _| true)?;
     let mut lost_leases = usize::from(elected_at(&hub)? != first_term);
 
-    log_step("T: planning on one core and on two");
-    let planner = planner_alone::measure(&hub, &agents)?;
+    let planner_inputs = planner_alone::read_inputs(&hub, &agents)?;
 
     log_step("P: restarting the hub");
     let resync_seconds = restart(&mut hub, clusters, apps, clusters)?;
@@ -45,6 +44,9 @@ pub(super) fn measure(sizes: &WorkloadSizes) -> Result<Vec<Measurement>> {
     let peak_mib = peak_mib.max(ResourceUsage::of(&hub.daemon)?.peak_mib);
     lost_leases += usize::from(elected_at(&hub)? != second_term);
 
+    drop((agents, hub));
+    log_step("T: planning on one core and on two");
+    let planner = planner_alone::measure(planner_inputs)?;
     Ok(vec![
         Measurement::new(
             "P",

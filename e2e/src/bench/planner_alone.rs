@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{RUNTIME, simulated_agents::SimulatedAgents};
 
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 const SPEED_UP: f64 = 1.6;
 
 #[derive(Default)]
@@ -42,7 +42,13 @@ struct Fleet {
     availability: FleetAvailability,
 }
 
-pub(super) fn measure(hub: &MeasuredHub, agents: &SimulatedAgents) -> Result<Measurement> {
+/// All that the planner reads.
+pub(super) struct PlannerInputs {
+    fleet: Fleet,
+    apps: BTreeMap<AppId, App>,
+}
+
+pub(super) fn read_inputs(hub: &MeasuredHub, agents: &SimulatedAgents) -> Result<PlannerInputs> {
     let now = Timestamp::now();
     let mut fleet =
         Fleet { members: FleetState::new(), availability: FleetAvailability::new(Duration::from_secs(30)) };
@@ -68,6 +74,11 @@ pub(super) fn measure(hub: &MeasuredHub, agents: &SimulatedAgents) -> Result<Mea
         }
     }
 
+    Ok(PlannerInputs { fleet, apps })
+}
+
+/// Nothing else may be running, since that would slow only the run that needs both cores.
+pub(super) fn measure(PlannerInputs { fleet, mut apps }: PlannerInputs) -> Result<Measurement> {
     // The first run fills the caches.
     plan_all(&fleet, &mut apps, 2)?;
     let (mut on_one, mut on_two) = (Vec::new(), Vec::new());

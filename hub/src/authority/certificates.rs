@@ -17,7 +17,7 @@ use rustls::{
     server::WebPkiClientVerifier,
 };
 
-use super::keys::{CA_LIFETIME, FleetKeys, certificate_params};
+use super::keys::{CA_LIFETIME, FleetKeys, certificate_params, generate_key};
 
 pub struct CertificateAuthority {
     /// The hash of the CA's public key, by which agents recognise the hub.
@@ -42,7 +42,7 @@ impl CertificateAuthority {
     pub(super) fn from_keys(keys: &FleetKeys) -> Result<Self> {
         let (issuer, pin) = (keys.ca.issuer()?, keys.ca.pin()?);
         // The server's key lives only in memory, for one term.
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let server_certificate = Self::issue_server_certificate(keys, &key)?;
         let chain = keys.chain()?;
         // A CA that agents would not accept must be rejected before it is stored.

@@ -56,7 +56,7 @@ fn pem_to_der(pem: &str) -> Result<CertificateDer<'static>> {
 
 impl CaKeyPair {
     pub fn generate() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         let params =
             as_ca(certificate_params(&format!("Flotilla CA {:016x}", rand::random::<u64>()), CA_LIFETIME));
         Ok(Self { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
@@ -171,6 +171,12 @@ impl FleetKeys {
         }
         Ok(Self { ca, bridges, ..self.clone() })
     }
+}
+
+/// Makes a P-256 key, which is as strong as the agents' keys. With rcgen's default, P-384, the signatures took over half
+/// of a handshake's time.
+pub(super) fn generate_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 pub(super) fn certificate_params(common_name: &str, lifetime: Duration) -> CertificateParams {

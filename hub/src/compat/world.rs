@@ -66,8 +66,11 @@ impl World {
     pub fn take_wakes(&mut self) -> Vec<Wake> {
         let to_wake = |follow_up| {
             Some(match follow_up {
-                // The first release had no policies and no priorities.
-                FollowUp::SetUrgent { .. } | FollowUp::WritePolicyStatuses | FollowUp::Notify { .. } => {
+                // The first release had no policies, priorities or pacing.
+                FollowUp::SetUrgent { .. }
+                | FollowUp::WakeStreams
+                | FollowUp::WritePolicyStatuses
+                | FollowUp::Notify { .. } => {
                     return None;
                 }
                 FollowUp::ReconcileApp { id, delay } => Wake::App(id, delay),

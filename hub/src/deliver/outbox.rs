@@ -11,6 +11,9 @@ use crate::{
     state::{FollowUp, LeaderState, Outgoing, StreamId},
 };
 
+/// A delivery to more clusters than this is paced.
+pub(super) const STREAMS_WOKEN_AT_ONCE: usize = 32;
+
 impl LeaderState {
     /// Queues each instruction on its cluster's stream, and records it as sent.
     ///
@@ -18,6 +21,9 @@ impl LeaderState {
     /// A cluster that is back counts as disconnected until it has listed its slots.
     pub fn deliver(&mut self, mut instructions: CommittedInstructions) {
         let same_pods = std::mem::take(&mut instructions.same_pods);
+        let instructions = instructions.into_iter();
+        let is_paced = instructions.len() > STREAMS_WOKEN_AT_ONCE;
+        self.follow_ups.extend(is_paced.then_some(FollowUp::WakeStreams));
         // Most clusters are sent the same as the one before, and a million instructions can be waiting at once.
         let (mut last_instruction, mut last_copy) = (None::<Arc<Instruction>>, AppCopy::default());
         for (cluster, instruction) in instructions {
@@ -45,6 +51,11 @@ impl LeaderState {
             last_copy.clone_from(copy);
             last_instruction.take_if(|last| **last != instruction);
             stream.slots += usize::from(was_empty);
+            if !is_paced {
+                stream.outbox_changed.notify_one();
+            } else if !stream.has_outgoing() {
+                self.streams_to_wake.push_back(stream.outbox_changed.clone());
+            }
             stream.push_outgoing(last_instruction.get_or_insert_with(|| instruction.into()).clone());
         }
     }

@@ -68,7 +68,7 @@ pub(crate) struct AgentStream {
     /// The tickets of the relays for which the agent is to dial.
     summonses: VecDeque<Bytes>,
     /// Notified when there is something to send, and when the stream has ended.
-    outbox_changed: Arc<Notify>,
+    pub outbox_changed: Arc<Notify>,
 }
 
 impl AgentStream {
@@ -77,9 +77,13 @@ impl AgentStream {
         self.last_heartbeat.is_some()
     }
 
+    pub fn has_outgoing(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    /// The caller must see to it that the stream is woken.
     pub fn push_outgoing(&mut self, instruction: Arc<Instruction>) {
         self.outbox.insert(instruction.app.clone(), instruction);
-        self.outbox_changed.notify_one();
     }
 
     pub fn push_summons(&mut self, ticket: Bytes) {

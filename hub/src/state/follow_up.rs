@@ -24,6 +24,8 @@ pub enum FollowUp {
         cluster: ClusterName,
         delay: Duration,
     },
+    /// Start on the streams that wait for their turn in a paced delivery.
+    WakeStreams,
     /// Over half of the fleet has become unreachable.
     AnnounceFailoverPaused,
     /// At least half of the fleet is connected again.

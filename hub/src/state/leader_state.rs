@@ -1,7 +1,7 @@
 //! The state as a whole, and whether its caches are synced.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -9,6 +9,7 @@ use std::{
 use flotilla_crds::{FleetPolicy, Identity, MemberClusterSpec, Stored, WebApp, blocks::StringMap};
 use flotilla_planner::{DeliverableSecrets, FleetAvailability, FleetState, Policy};
 use flotilla_proto::{AppId, ClusterName, Digest, Stamp};
+use tokio::sync::Notify;
 
 use super::{
     app::AppEntry, budget::Budget, connections::Connections, dependency_index::DependencyIndex,
@@ -70,6 +71,8 @@ pub struct LeaderState {
     unsynced: BTreeSet<WatchedKind>,
 
     pub(crate) connections: Connections,
+    /// The `outbox_changed` of each stream that waits for its turn in a paced delivery.
+    pub(crate) streams_to_wake: VecDeque<Arc<Notify>>,
     /// The planner's view of the clusters, derived from `members` and `connections`.
     pub(crate) fleet: Arc<FleetState>,
     pub(crate) availability: FleetAvailability,
@@ -95,6 +98,7 @@ impl LeaderState {
             dns: DnsCache::default(),
             unsynced: WatchedKind::ALL.into(),
             connections: Connections::new(lost_after),
+            streams_to_wake: VecDeque::new(),
             fleet: Arc::default(),
             availability: FleetAvailability::new(lost_after),
             budget: Budget::FULL,

@@ -13,6 +13,7 @@ use flotilla_daemon::lock;
 use crate::{
     authority::{CertificateAuthority, KeyManager},
     context::HubContext,
+    deliver,
     events::EventPublisher,
     leader::Leader,
     listener::Listeners,
@@ -89,6 +90,7 @@ async fn run_tasks(
         leader.policy_queue.run(1, |()| policy_statuses::write_changed(&leader)),
         leader.notifier.run(record_outcome),
         server::serve(&leader, listeners),
+        deliver::wake_streams(leader.clone()),
         write_events,
     );
 }

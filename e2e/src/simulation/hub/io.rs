@@ -61,6 +61,7 @@ impl HubIo for SimulatedHub {
             | FollowUp::WritePolicyStatuses
             | FollowUp::Notify { .. }
             | FollowUp::SetUrgent { .. }
+            | FollowUp::WakeStreams
             | FollowUp::RecordMilestone(_) => None,
         });
         self.requested_reconciles.borrow_mut().extend(requested);
