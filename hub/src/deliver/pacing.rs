@@ -6,10 +6,16 @@
 
 use std::sync::Arc;
 
-use tokio::task::{JoinSet, yield_now};
+use tokio::{
+    runtime::Handle,
+    task::{JoinSet, yield_now},
+};
 
 use super::outbox::STREAMS_WOKEN_AT_ONCE;
 use crate::leader::Leader;
+
+/// A delivery goes on, slowly, even if the backlog never ends.
+const MAX_YIELDS: usize = 32;
 
 /// Wakes the streams that `LeaderState::deliver` has left waiting. Never returns.
 pub async fn wake_streams(leader: Arc<Leader>) {
@@ -22,8 +28,21 @@ pub async fn wake_streams(leader: Arc<Leader>) {
                 state.streams_to_wake.drain(..count).collect()
             });
             streams.iter().for_each(|outbox_changed| outbox_changed.notify_one());
-            if streams.is_empty() { leader.streams_are_waiting.notified().await } else { yield_now().await }
+            if streams.is_empty() {
+                leader.streams_are_waiting.notified().await;
+            }
+            yield_to_backlog().await;
         }
     });
     task.join_all().await;
+}
+
+/// One yield lets only this thread's tasks run. Those in the shared queue would be left to wait.
+async fn yield_to_backlog() {
+    for _ in 0..MAX_YIELDS {
+        yield_now().await;
+        if Handle::current().metrics().global_queue_depth() == 0 {
+            return;
+        }
+    }
 }

@@ -135,7 +135,7 @@ impl LeaderState {
             WatchEvent::Listed(revisions) => {
                 self.apps.values_mut().for_each(|entry| entry.revisions = Arc::default());
                 for (id, revision) in revisions.into_iter().flatten() {
-                    Arc::make_mut(&mut self.apps.entry(id).or_default().revisions).push(revision);
+                    self.set_revision(&id, &revision.name.clone(), Some(revision));
                 }
                 return self.mark_synced(WatchedKind::Revisions);
             }
@@ -156,6 +156,8 @@ impl LeaderState {
         }
         let revisions = Arc::make_mut(&mut entry.revisions);
         revisions.retain(|cached| cached.name != name);
+        // Most apps have only one, and a vector would make room for four.
+        revisions.reserve_exact(revision.iter().len());
         revisions.extend(revision);
         true
     }
