@@ -1,9 +1,9 @@
 //! One reconcile of an app, or of a MemberCluster's status: its steps, in order. The simulation runs this same code.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_daemon::{api, work_queue::Requeue};
-use flotilla_planner::{LiveRead, NeedsLiveRead};
+use flotilla_planner::{LiveRead, NeedsLiveRead, SLICE_PAUSE};
 use flotilla_proto::{AppId, ClusterName};
 use kube::Resource;
 
@@ -24,10 +24,15 @@ pub async fn reconcile_app(io: &impl HubIo, id: &AppId) -> kube::Result<Requeue>
             None => return Ok(Requeue::WithBackoff),
         },
     };
+    let planned_at = accepted.planned_at;
     let committed = commit::write_required(io, accepted).await?;
     io.with_state(|state| state.deliver(committed.instructions));
     committed.remaining_writes.write().await?;
-    Ok(committed.requeue_after.map_or(Requeue::No, Requeue::After))
+
+    // A timer, such as a failing canary's, must not run late by the time that the writes took. A pause stays a pause.
+    let elapsed = io.now().steady - planned_at;
+    let time_left = |delay: Duration| delay.saturating_sub(elapsed).max(delay.min(SLICE_PAUSE));
+    Ok(committed.requeue_after.map(time_left).map_or(Requeue::No, Requeue::After))
 }
 
 /// Takes a snapshot under the lock, plans without the lock, and accepts the plan under the lock again.

@@ -41,14 +41,14 @@ pub struct App {
 impl App {
     pub(super) fn from_current(state: AppState) -> Self {
         let applied = state.applied.iter().filter_map(|(child_id, applied)| {
-            Some((ChildId::from_current(child_id)?, Applied::from_current(applied.clone())))
+            Some((ChildId::from_current(child_id)?, Applied::from_current((**applied).clone())))
         });
         Self {
             record: state.record.clone().map(Record::from_current),
             record_in_doubt: state.unconfirmed_write.is_some(),
             inbox: state.pending_instruction.clone(),
             refusal: state.refusal.clone(),
-            seen: seen_children(state.observed.clone()),
+            seen: seen_children(state.observed.clone().into_iter().map(|(id, observed)| (id, *observed))),
             lost_a_child: state.saw_deletion_during_writes,
             applied: applied.collect(),
             failure: state.failure.clone(),
@@ -71,13 +71,16 @@ impl App {
             self.record_in_doubt.then_some(UnconfirmedWrite { slot: state.unconfirmed_slot() });
         state.pending_instruction = self.inbox.clone();
         state.refusal = self.refusal.clone();
-        state.observed =
-            self.seen.iter().map(|(child_id, seen)| (child_id.to_current(), seen.to_current())).collect();
+        state.observed = self
+            .seen
+            .iter()
+            .map(|(child_id, seen)| (child_id.to_current(), seen.to_current().into()))
+            .collect();
         state.saw_deletion_during_writes = self.lost_a_child;
         state.applied = self
             .applied
             .iter()
-            .map(|(child_id, applied)| (child_id.to_current(), applied.to_current()))
+            .map(|(child_id, applied)| (child_id.to_current(), applied.to_current().into()))
             .collect();
         state.failure = self.failure.clone();
         state.last_report = self.reported.clone();

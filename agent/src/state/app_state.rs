@@ -39,8 +39,9 @@ pub struct AppState {
     pub(crate) contents: Option<Arc<Contents>>,
 
     // What is on the member.
-    pub(crate) observed: BTreeMap<ChildId, ObservedObject>,
-    pub(crate) applied: BTreeMap<ChildId, AppliedChild>,
+    /// The values are boxed because the map makes room for eleven at a time, and most apps have three.
+    pub(crate) observed: BTreeMap<ChildId, Box<ObservedObject>>,
+    pub(crate) applied: BTreeMap<ChildId, Box<AppliedChild>>,
     /// The children on which another field manager owns some of the agent's fields too.
     pub(crate) co_owned: BTreeSet<ChildId>,
     /// A watch has reported a deletion, or has relisted, since the current writes began. The response to a write may

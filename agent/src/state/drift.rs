@@ -67,7 +67,7 @@ impl AppState {
     }
 
     fn pending_write(&self, child_id: &ChildId) -> PendingWrite {
-        let observed = self.observed.get(child_id).cloned();
+        let observed = self.observed.get(child_id).map(|observed| (**observed).clone());
         let options = self.apply_options(child_id);
         let is_repair = self
             .applied
@@ -105,7 +105,7 @@ impl AppState {
             && observed.is_applied_by_agent
             && !observed.is_hand_edited
             && !observed.is_terminating
-            && self.applied.get(child_id).is_some_and(|applied| *applied == expected())
+            && self.applied.get(child_id).is_some_and(|applied| **applied == expected())
     }
 
     pub(crate) fn is_terminating(&self, child_id: &ChildId) -> bool {

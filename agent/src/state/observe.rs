@@ -44,7 +44,7 @@ impl AgentState {
             && !app.applied.contains_key(&child.id)
             && let Some(applied) = match_with_record(app, &child, object, fleet)
         {
-            app.applied.insert(child.id.clone(), applied);
+            app.applied.insert(child.id.clone(), applied.into());
         }
         child
     }
@@ -91,7 +91,7 @@ impl AgentState {
                 }
                 for ObservedChild { app_id, id, observed } in children {
                     let app = self.app(&app_id);
-                    app.observed.insert(id, observed);
+                    app.observed.insert(id, observed.into());
                     app.is_record_verified = false;
                     if !kind.is_base() {
                         self.apps_to_reconcile.push(app_id);
@@ -127,7 +127,8 @@ impl AgentState {
     /// Handles the response to an apply, so that the next reconcile need not wait for the watch.
     pub fn observe_applied(&mut self, child: ObservedChild, desired_digest: Digest, options: ApplyOptions) {
         let app = self.app(&child.app_id);
-        app.applied.insert(child.id.clone(), AppliedChild::new(desired_digest, options, &child.observed));
+        app.applied
+            .insert(child.id.clone(), AppliedChild::new(desired_digest, options, &child.observed).into());
         if !app.saw_deletion_during_writes {
             self.store_if_newer(child);
         }
@@ -136,7 +137,7 @@ impl AgentState {
     /// Stores a child unless the same or a later version of it is known. Returns whether it was stored.
     fn store_if_newer(&mut self, ObservedChild { app_id, id, observed }: ObservedChild) -> bool {
         match self.app(&app_id).observed.get(&id) {
-            Some(known) if *known == observed || is_older(&observed, known) => return false,
+            Some(known) if **known == observed || is_older(&observed, known) => return false,
             Some(_) => {}
             // Someone may have changed its label from the name of another app, which has then lost it.
             None => {
@@ -151,7 +152,7 @@ impl AgentState {
                 }
             }
         }
-        self.app(&app_id).observed.insert(id, observed);
+        self.app(&app_id).observed.insert(id, observed.into());
         true
     }
 

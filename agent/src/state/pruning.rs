@@ -79,7 +79,7 @@ impl AppState {
 
     /// Returns whether any child that the agent has applied is on the member, and is not being deleted.
     pub(crate) fn has_deletable_children(&self) -> bool {
-        self.observed.values().any(ObservedObject::is_deletable)
+        self.observed.values().any(|object| object.is_deletable())
     }
 
     fn may_prune(&self) -> bool {
@@ -108,7 +108,7 @@ impl AppState {
             })
             .map(|(child_id, observed)| {
                 let is_kept = observed.is_kept || self.must_keep(child_id);
-                (child_id.clone(), ObservedObject { is_kept, ..observed.clone() })
+                (child_id.clone(), ObservedObject { is_kept, ..(**observed).clone() })
             })
     }
 }

@@ -36,7 +36,7 @@ pub async fn write_required<Io: HubIo>(
     io: &Io,
     accepted: AcceptedPlan,
 ) -> kube::Result<CommittedPlan<'_, Io>> {
-    let AcceptedPlan { id, plan, app, tombstone_version } = accepted;
+    let AcceptedPlan { id, plan, app, tombstone_version, .. } = accepted;
     let mut writer = AppWriter { io, id, app, tombstone_version };
     for write in plan.required_writes {
         writer.write_required(write).await?;

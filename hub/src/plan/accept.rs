@@ -1,6 +1,10 @@
 //! Brings the planner's output back into the state: applies the rate limits to the plan, and records what it watches.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use flotilla_crds::{Stored, WebApp};
 use flotilla_planner::{AppPlan, DeferrableWrite, NeedsLiveRead};
@@ -17,6 +21,8 @@ pub struct AcceptedPlan {
     /// As it was in the snapshot. The cache may have a later version, which the plan has not seen.
     pub(crate) app: Option<Arc<Stored<WebApp>>>,
     pub(crate) tombstone_version: Option<String>,
+    /// The time of the snapshot, from which `plan.requeue_after` counts.
+    pub(crate) planned_at: Instant,
 }
 
 impl LeaderState {
@@ -31,16 +37,19 @@ impl LeaderState {
     fn record_plan(&mut self, output: PlannerOutput, now: Now) -> Result<AcceptedPlan, NeedsLiveRead> {
         let PlannerOutput { id, result, app, tombstone_version, snapshot_time, usage_of_others, cache } =
             output;
+        let planned_at = snapshot_time.steady;
         let entry = self.app_entry(&id);
         entry.reconcile_cache.take_back(cache);
         let (mut plan, status_bytes) = match result? {
             PlanKind::Full { plan, status_bytes } => (plan, status_bytes),
-            PlanKind::Interim(plan) => return Ok(AcceptedPlan { id, plan, app, tombstone_version }),
+            PlanKind::Interim(plan) => {
+                return Ok(AcceptedPlan { id, plan, app, tombstone_version, planned_at });
+            }
         };
 
         if !self.claim_quota(&id, plan.quota_claim.as_ref(), usage_of_others) {
             let plan = AppPlan { requeue_after: Some(Duration::ZERO), ..AppPlan::default() };
-            return Ok(AcceptedPlan { id, plan, app, tombstone_version });
+            return Ok(AcceptedPlan { id, plan, app, tombstone_version, planned_at });
         }
 
         let entry = self.apps.entry(id.clone()).or_default();
@@ -64,13 +73,14 @@ impl LeaderState {
 
         let until_write_turn = self.rate_limit_status_write(&id, &mut plan, status_bytes, now);
         let until_failover_turn = self.update_failover_turn(&id, plan.wants_failover_turn, now);
+        let turns = [until_write_turn, until_failover_turn].into_iter().flatten();
         plan.requeue_after =
-            [plan.requeue_after, until_write_turn, until_failover_turn].into_iter().flatten().min();
+            turns.map(|wait| wait + (now.steady - planned_at)).chain(plan.requeue_after).min();
 
         if self.app_entry(&id).is_empty() {
             self.apps.remove(&id);
         }
-        Ok(AcceptedPlan { id, plan, app, tombstone_version })
+        Ok(AcceptedPlan { id, plan, app, tombstone_version, planned_at })
     }
 
     fn app_entry(&mut self, id: &AppId) -> &mut AppEntry {

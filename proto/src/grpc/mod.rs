@@ -3,6 +3,7 @@
 mod access;
 mod activity;
 mod convert;
+mod convert_reports;
 mod convert_tasks;
 mod dial;
 mod key;

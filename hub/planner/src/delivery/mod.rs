@@ -24,7 +24,7 @@ pub const SLICE_PAUSE: Duration = Duration::from_millis(25);
 /// Finishes the removals that the agents have confirmed.
 pub(crate) fn confirm_removals(next: &mut NextDecision, sync_states: &SyncStates) {
     let is_confirmed = |cluster: &&_| {
-        sync_states.get(*cluster) == Some(&SyncState::InSync)
+        sync_states.get(cluster) == Some(&SyncState::InSync)
             && next.context.input.live_copy(cluster).is_some_and(|copy| copy.has_completed(Intent::Remove))
     };
     for cluster in next.assignments.removing().filter(is_confirmed).cloned().collect::<Vec<_>>() {

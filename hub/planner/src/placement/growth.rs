@@ -26,7 +26,7 @@ pub(super) fn limit_clusters(
     };
     // A cluster that was on its way out, and still runs the app, comes before a new one.
     let mut added: Vec<_> = chosen.iter().copied().filter(|cluster| !is_counted(cluster)).collect();
-    added.sort_by_key(|cluster| !previous.shares.contains_key(*cluster));
+    added.sort_by_key(|cluster| !previous.shares.contains_key(cluster));
     let mut left_out: BTreeSet<_> = added.into_iter().skip(places).cloned().collect();
     // With no cluster left, every copy would wait for approval, and so count against the quota anyway.
     if left_out.len() == chosen.len() && !previous.is_ending() {
@@ -42,7 +42,7 @@ pub(super) fn limit_shares(context: &PlacementContext, wanted: &mut ClusterMap<S
     if context.size_limit.is_none() || context.placement.split.is_some() {
         return;
     }
-    let going = context.previous.staying().filter(|(cluster, _)| !wanted.contains_key(*cluster));
+    let going = context.previous.staying().filter(|(cluster, _)| !wanted.contains_key(cluster));
     let mut freed: Vec<_> = going.map(|(_, share)| share.most_replicas()).collect();
     freed.sort_unstable();
     for (cluster, share) in wanted.iter_mut() {

@@ -56,7 +56,7 @@ pub(super) fn review<'a>(
     }
 
     let mut removals = ReviewedRemovals::default();
-    for cluster in previous.shares.keys().filter(|cluster| !selection.wanted.contains_key(*cluster)) {
+    for cluster in previous.shares.keys().filter(|cluster| !selection.wanted.contains_key(cluster)) {
         let is_approved = match previous.removal_state(cluster) {
             RemovalState::AwaitingApproval => user_approved,
             RemovalState::Staying => !leaves_no_cluster && selection.exempt_from_guard.contains(cluster),

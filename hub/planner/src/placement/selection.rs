@@ -70,7 +70,7 @@ pub(super) fn select(context: &PlacementContext, memory: &mut PlacementMemory, m
         mode == PickMode::Rebalance || pick.ranks.values().any(|&rank| rank == Rank::Original);
     let last_tier = wanted.keys().map(|cluster| context.tier_of(cluster)).max().unwrap_or(0);
     let returned_tier = tiers::track_passed_over(context, memory, &wanted, last_tier);
-    let is_exempt = |cluster: &&ClusterName| match pick.ranks.get(*cluster) {
+    let is_exempt = |cluster: &&ClusterName| match pick.ranks.get(cluster) {
         Some(Rank::LastResort | Rank::Recovered) => true,
         Some(_) => {
             let gives_back = returned_tier.is_some_and(|tier| tier < context.tier_of(cluster));
@@ -132,7 +132,7 @@ fn remember_moves(context: &PlacementContext, memory: &mut PlacementMemory, due:
 
     let is_dropped = |cluster: &ClusterName| previous.contains_key(cluster) && !chosen.contains(cluster);
     if context.count().is_some() && memory.displaced.iter().chain(&memory.ousted).any(is_dropped) {
-        let added = chosen.iter().copied().filter(|cluster| !previous.contains_key(*cluster));
+        let added = chosen.iter().copied().filter(|cluster| !previous.contains_key(cluster));
         memory.stand_ins.extend(added.cloned());
     }
     memory.stand_ins.retain(|cluster| chosen.contains(cluster));

@@ -72,7 +72,7 @@ pub(super) fn track_passed_over(
             }
     };
     let returned =
-        memory.passed_over.iter().filter(|cluster| wanted.contains_key(*cluster) && !is_unable(cluster));
+        memory.passed_over.iter().filter(|cluster| wanted.contains_key(cluster) && !is_unable(cluster));
     let returned_tier = returned.map(|cluster| context.tier_of(cluster)).min();
 
     let candidates = context.input.fleet.keys().filter(|cluster| context.tier_of(cluster) < last_tier);

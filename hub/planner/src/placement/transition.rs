@@ -83,7 +83,7 @@ fn lost_arrivals(
     let mut lost: Vec<_> = assignments
         .arriving
         .iter()
-        .filter(|cluster| !assignments.shares.contains_key(*cluster))
+        .filter(|cluster| !assignments.shares.contains_key(cluster))
         .cloned()
         .collect();
     let forgotten = if forget_all { lost.len() } else { added.min(lost.len()) };
@@ -110,7 +110,7 @@ fn keep_copies<'a>(
     assignments: &Assignments,
 ) -> Vec<&'a ClusterName> {
     let arriving =
-        assignments.arriving.iter().filter(|cluster| selection.wanted.contains_key(*cluster)).count();
+        assignments.arriving.iter().filter(|cluster| selection.wanted.contains_key(cluster)).count();
     let lost = lost_arrivals.iter().filter(|cluster| !selection.excluded.contains_key(*cluster)).count();
     let missing = arriving + lost.max(selection.awaited);
     let (for_missing, others) = leaving.split_at(missing.min(leaving.len()));
@@ -118,7 +118,7 @@ fn keep_copies<'a>(
     // A named cluster that cannot take the app keeps an old copy too, but not on a cluster that forbids the app.
     let is_allowed = |cluster: &&&ClusterName| {
         !matches!(
-            context.exclusions.get(**cluster),
+            context.exclusions.get(cluster),
             Some(Exclusion::NamespaceNotAdmitted | Exclusion::Tainted(_))
         )
     };

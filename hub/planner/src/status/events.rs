@@ -185,7 +185,7 @@ fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event
         if most > fewest { format!("{fewest} to {most} replicas") } else { plural(fewest, "replica") };
     let clusters = short_list(next.staying().map(|(cluster, _)| cluster));
     let mut note = format!("Revision {} with {replicas} on {clusters}", status.revision.unwrap_or_default());
-    let removed: Vec<_> = next.removing().filter(|cluster| previous.shares.contains_key(*cluster)).collect();
+    let removed: Vec<_> = next.removing().filter(|cluster| previous.shares.contains_key(cluster)).collect();
     if !removed.is_empty() {
         note += &format!("; removing from {}", short_list(removed));
     }

@@ -85,7 +85,7 @@ fn checks_of<'a>(
     if checks.is_empty() {
         return Err("there are no checks; add some to spec.rollout.checks".into());
     }
-    match request.clusters.iter().find(|cluster| !assignments.shares.contains_key(*cluster)) {
+    match request.clusters.iter().find(|cluster| !assignments.shares.contains_key(cluster)) {
         Some(cluster) => Err(format!("the app does not run on {cluster}")),
         None => Ok(checks),
     }

@@ -84,7 +84,7 @@ fn checked_reconcile(model: &mut HubModel) -> bool {
         CLUSTERS.into_iter().filter(|cluster| has_or_receives(model, cluster) && !before.contains(cluster))
     {
         let (status, labels) = (model.status(), &model.fleet[cluster].labels);
-        let number = Assignments::from_status(status).shares[cluster].revision;
+        let number = Assignments::from_status(status).shares.get(&cluster_name(cluster)).unwrap().revision;
         let used = status
             .decision
             .iter()

@@ -85,7 +85,7 @@ fn no_forbidden_cluster_is_gained(
     let tolerations: Vec<_> =
         spec.placement.iter().flat_map(|placement| placement.tolerations.iter().flatten()).collect();
     for cluster in
-        assignments.shares.keys().filter(|cluster| !previous_assignments.shares.contains_key(*cluster))
+        assignments.shares.keys().filter(|cluster| !previous_assignments.shares.contains_key(cluster))
     {
         let member = &model.fleet[cluster];
         let is_admitted = member.spec.namespaces.as_ref().is_none_or(|namespaces| {

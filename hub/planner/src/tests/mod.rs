@@ -30,6 +30,7 @@ mod removal_guard;
 mod rendering;
 mod restore;
 mod rollout;
+mod routine_progress;
 mod selection;
 mod slicing;
 mod staged_secrets;

@@ -73,7 +73,7 @@ fn text_that_looks_like_a_variable_and_stays_as_typed_is_warned_of() {
         "overrides": [{"clusters": ["a"], "config": {"A": "$(cluster.name) $(cluster.lables.x) and more"}}],
     });
     assert_eq!(
-        spec_warnings(&serde_json::from_value(spec).unwrap(), &[].into(), &[].into()),
+        spec_warnings(&serde_json::from_value(spec).unwrap(), &[].into(), &Default::default()),
         [
             "spec.command: $(cluster.name) stays as typed, since variables do not work in this field",
             "spec.overrides[0].config: $(cluster.lables.x) stays as typed, since it is no variable; the two forms are \

@@ -14,7 +14,7 @@ pub(in crate::rollout) fn duration(stage: &Stage, is_expedited: bool) -> Option<
 /// Resets the soak while a cluster of the stage is updating or lacks a reading. An earlier gate is closed then, so
 /// `check` is not asked.
 pub(in crate::rollout) fn reset_while_updating(rollout: &mut ActiveRollout, current: &CurrentStage) {
-    let restarts_soak = |cluster: &&_| match rollout.states.get(*cluster) {
+    let restarts_soak = |cluster: &&_| match rollout.states.get(cluster) {
         Some(UpdateState::Verifying(verification)) => verification.restarts_soak(),
         state => state == Some(&UpdateState::Updating),
     };
