@@ -140,7 +140,8 @@ pub fn write_directly(members: &[MeasuredMember], objects: &[Value]) -> Result<(
             );
             api.patch(
                 text(&object["metadata"]["name"]),
-                &PatchParams::apply("floor").force(),
+                // These are the agent's parameters too.
+                &PatchParams::apply("floor").force().validation_ignore(),
                 &Patch::Apply(object),
             )
             .await

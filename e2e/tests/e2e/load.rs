@@ -53,6 +53,7 @@ fn failing_apps_and_a_throttling_api_server_cause_no_retry_storm_and_delay_no_he
     })
 }
 
+#[ignore = "it takes minutes; `cargo large-tests` runs it"]
 #[test]
 fn fifty_mebibytes_converge_past_a_stalled_agent_and_an_undecodable_app() -> Result<()> {
     let _lock = heavy_test_lock();

@@ -12,7 +12,7 @@ use flotilla_e2e::{
     wait,
 };
 use flotilla_proto::grpc::wire::{ExecQuery, LogsQuery, OpenRequest, PodFilter, PortQuery, query::Query};
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tonic::Code;
 
@@ -256,7 +256,8 @@ fn stalled_readers_of_an_endless_log_take_bounded_memory_hold_up_no_rollout_and_
             session.relay("a", Query::Logs(LogsQuery { follow: true, ..LogsQuery::default() })).await?;
         anyhow::Ok((session, answer))
     };
-    let readers = RUNTIME.block_on(join_all(requests.into_iter().map(follow)));
+    // On a busy machine, 200 handshakes at once would outlast the time that the hub allows for one.
+    let readers: Vec<_> = RUNTIME.block_on(stream::iter(requests).map(follow).buffer_unordered(20).collect());
     for error in readers.iter().filter_map(|reader| reader.as_ref().err()) {
         let code = error.downcast_ref::<tonic::Status>().map(tonic::Status::code);
         assert_eq!(code, Some(Code::ResourceExhausted), "{error:#}");

@@ -143,6 +143,16 @@ fn an_object_counts_toward_ready_and_belongs_to_the_first_app_that_has_it() -> R
 }
 
 #[test]
+fn a_misspelt_field_of_an_object_is_refused_by_name_and_not_dropped() -> Result<()> {
+    let fleet = TestFleet::start()?;
+    let _a = fleet.join("a")?;
+    let mut misspelt = policy("Ingress");
+    misspelt["spec"]["ingres"] = json!([]);
+    fleet.create_app("shop", objects([misspelt]))?;
+    fleet.wait_for_status_text("shop", ".spec.ingres: field not declared in schema")
+}
+
+#[test]
 fn an_agent_refuses_objects_that_reach_beyond_their_app_whatever_the_hub_sends() -> Result<()> {
     let fleet = TestFleet::start()?;
     let global = Widgets::new(&fleet, "global");

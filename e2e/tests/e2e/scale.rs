@@ -1,34 +1,40 @@
 //! Large fleets. These tests assert only counts, and leave timings to the benchmark.
 
 use anyhow::Result;
-use flotilla_e2e::{bench, simulated_agents::SimulatedAgents};
+use flotilla_e2e::{
+    bench::{self, BenchmarkOptions, BenchmarkPart, Measurement},
+    simulated_agents::SimulatedAgents,
+};
 use serde_json::json;
 
 use crate::harness::{TestFleet, assert_contains, heavy_test_lock, items, spec};
 
+/// Returns the rows that count something, each with its letter.
+fn counts(rows: &[Measurement]) -> Vec<(&str, f64)> {
+    rows.iter().filter(|row| row.unit.is_empty()).map(|row| (row.id, row.value)).collect()
+}
+
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
-fn a_tiny_benchmark_fills_every_row_and_keeps_to_its_counts() -> Result<()> {
+fn a_tiny_benchmark_of_real_members_keeps_to_its_counts() -> Result<()> {
+    let rows =
+        bench::run(&BenchmarkOptions { tiny: true, only: Some(BenchmarkPart::Small), ..Default::default() })?;
+    let counts = counts(&rows);
+    // With so few apps no Event is dropped, and each cluster's app count is written once or twice.
+    assert!(matches!(counts[..], [("C", ..=90.0), ("C", ..=150.0), ("H", 0.0), ("H", ..=9.0)]), "{counts:?}");
+    Ok(())
+}
+
+#[ignore = "it takes minutes; `cargo large-tests` runs it"]
+#[test]
+fn a_tiny_benchmark_fills_every_row_and_its_restarts_cost_no_instruction_or_lease() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [json, plot] = ["figures.json", "growth.svg"].map(|name| folder.path().join(name));
-    let options = bench::BenchmarkOptions {
-        tiny: true,
-        json: Some(json.clone()),
-        plot: Some(plot.clone()),
-        only: None,
-    };
+    let options =
+        BenchmarkOptions { tiny: true, json: Some(json.clone()), plot: Some(plot.clone()), only: None };
     let rows = bench::run(&options)?;
     assert_eq!(rows.iter().map(|row| row.id).collect::<String>(), "ABCCDEFFGHHIJJKLLMMNNNNOOPPPQRSST");
-    let counts: Vec<_> =
-        rows.iter().filter(|row| row.unit.is_empty()).map(|row| (row.id, row.value)).collect();
-    // With so few apps no Event is dropped, and each cluster's app count is written once or twice.
-    assert!(
-        matches!(
-            counts[..],
-            [("C", ..=90.0), ("C", ..=150.0), ("H", 0.0), ("H", ..=9.0), ("L", 0.0), ("P", 0.0)]
-        ),
-        "{counts:?}"
-    );
+    assert_eq!(counts(&rows)[4..], [("L", 0.0), ("P", 0.0)]);
     assert_contains(std::fs::read_to_string(json)?, "peakMib");
     assert_contains(std::fs::read_to_string(plot)?, "peak memory");
     Ok(())
