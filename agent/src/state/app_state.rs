@@ -178,9 +178,9 @@ impl AppState {
             (Action::Run(child_set), _) => {
                 let record = AppRecord::new(app_id, fleet, slot, Some(child_set.clone()))?;
                 children::admit(child_set, app_id, fleet, &is_allowed)?;
-                self.with_inherited_inventory(record)
+                self.with_inventory(record)
             }
-            _ => self.with_inherited_inventory(AppRecord::new(app_id, fleet, slot, None)?),
+            _ => self.with_inventory(AppRecord::new(app_id, fleet, slot, None)?),
         };
         record.ledger = self.record.as_ref().and_then(|current| current.ledger.clone());
         record.set_tasks(tasks.clone(), app_id, fleet)?;
@@ -190,8 +190,12 @@ impl AppState {
         Ok(record)
     }
 
-    fn with_inherited_inventory(&self, mut next: AppRecord) -> AppRecord {
-        let Some(current) = &self.record else { return next };
+    fn with_inventory(&self, mut next: AppRecord) -> AppRecord {
+        let Some(current) = &self.record else {
+            // A new app's record names its objects from the start, which saves a second write before the first apply.
+            *next.inventory = self.inventory_for(&next, next.desired.iter().map(|(child_id, _)| child_id));
+            return next;
+        };
         next.inventory.clone_from(&current.inventory);
         // A kept object is not watched, so its note lasts only as long as the child set that dropped it.
         if next.slot.intent != current.slot.intent {

@@ -8,7 +8,11 @@ use std::{
 use flotilla_proto::CopyDetails;
 
 use super::{app_state::AppState, kind_status::KindStatus};
-use crate::{children::ChildId, kinds::ChildKind, record::Inventory};
+use crate::{
+    children::ChildId,
+    kinds::ChildKind,
+    record::{AppRecord, Inventory},
+};
 
 /// The API server gives up on a request after a minute, so an apply that got no answer has landed by then, or never will.
 const APPLY_LANDS_WITHIN: Duration = Duration::from_secs(60);
@@ -17,6 +21,19 @@ impl AppState {
     /// Returns the recorded inventory, with all that is about to be applied or released.
     pub(crate) fn grown_inventory(&self) -> Inventory {
         let Some(record) = &self.record else { return Inventory::default() };
+        let mut inventory = self.inventory_for(record, self.wanted_ids());
+        let obsolete = self.obsolete_children().filter(|(_, observed)| observed.is_kept);
+        let room = CopyDetails::MAX_NOTES.saturating_sub(inventory.kept.len());
+        inventory.kept.extend(obsolete.map(|(child_id, _)| child_id).take(room));
+        inventory
+    }
+
+    /// Returns the inventory of `record`, with the kinds that it uses and the CronJobs among `wanted`.
+    pub(super) fn inventory_for<'a>(
+        &self,
+        record: &AppRecord,
+        wanted: impl Iterator<Item = &'a ChildId>,
+    ) -> Inventory {
         let mut inventory = (*record.inventory).clone();
         // Nothing of a kind is applied until it is synced. One that never is holds up no removal.
         let synced = record
@@ -25,11 +42,8 @@ impl AppState {
             .filter(|(kind, _)| self.is_kind_synced(**kind));
         inventory.kinds.extend(synced.map(|(kind, version)| (*kind, version.clone())));
         if self.is_kind_synced(ChildKind::CRON_JOB) {
-            inventory.cron_jobs.extend(self.desired_cron_jobs().cloned());
+            inventory.cron_jobs.extend(wanted.filter_map(cron_job_name).cloned());
         }
-        let obsolete = self.obsolete_children().filter(|(_, observed)| observed.is_kept);
-        let room = CopyDetails::MAX_NOTES.saturating_sub(inventory.kept.len());
-        inventory.kept.extend(obsolete.map(|(child_id, _)| child_id).take(room));
         inventory
     }
 

@@ -251,3 +251,17 @@ fn a_dropped_cron_job_is_reported_and_its_kind_watched_until_it_is_known_to_be_g
     app.shrink_inventory(&mut inventory, ChildKind::CRON_JOB, &[].into());
     assert!(inventory.is_empty());
 }
+
+#[test]
+fn a_new_apps_first_record_names_its_objects_if_their_kinds_are_watched_already() {
+    let cron_job = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "digest"}});
+    let first = instruction(1, Action::Run(ChildSet::new(vec![cron_job])));
+    let mut state = AgentState::default();
+    record(&mut state, &Instruction { app: AppId::new("team", "cart"), ..first.clone() });
+    state.observe_children(ChildKind::CRON_JOB, WatchEvent::Listed(Vec::new()));
+    record(&mut state, &first);
+
+    let app = state.app(&shop());
+    assert_eq!(*app.record.as_ref().unwrap().inventory, app.grown_inventory());
+    assert_eq!(app.begin_writes().len(), 1);
+}
