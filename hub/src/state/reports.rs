@@ -12,15 +12,8 @@ use super::{clock::Now, follow_up::FollowUp, leader_state::LeaderState};
 impl LeaderState {
     /// Schedules the reconcile that a report calls for. `progress` is `None` unless the report is routine.
     pub(crate) fn schedule_for_report(&mut self, id: &AppId, progress: Option<Progress>, now: Now) {
+        let Some(progress) = progress else { return self.schedule_within_budget(id, now) };
         let Some(entry) = self.apps.get_mut(id) else { return };
-        let Some(progress) = progress else {
-            return self.follow_ups.extend(entry.schedule_reconcile(
-                id,
-                self.fleet.len(),
-                &mut self.budget,
-                now,
-            ));
-        };
         *entry.unplanned_progress.get_or_insert_default() += progress;
         // What a plan waits for is known only once it is accepted.
         if !entry.is_being_planned() {
@@ -35,12 +28,7 @@ impl LeaderState {
         let Some((awaited, bytes)) =
             entry.awaited.filter(|_| entry.is_decision_current()).zip(entry.status_bytes)
         else {
-            return self.follow_ups.extend(entry.schedule_reconcile(
-                id,
-                self.fleet.len(),
-                &mut self.budget,
-                now,
-            ));
+            return self.schedule_within_budget(id, now);
         };
         let priority = if progress.answers < awaited.answers {
             StatusPriority::PartialReports
@@ -50,5 +38,11 @@ impl LeaderState {
         if let Some(delay) = self.budget.reserve_turn(&mut entry.write_turn, priority, bytes, now.steady) {
             self.follow_ups.push(FollowUp::ReconcileApp { id: id.clone(), delay });
         }
+    }
+
+    /// Schedules a reconcile of the app, for when the budget has room for one.
+    fn schedule_within_budget(&mut self, id: &AppId, now: Now) {
+        let Some(entry) = self.apps.get_mut(id) else { return };
+        self.follow_ups.extend(entry.schedule_reconcile(id, self.fleet.len(), &mut self.budget, now));
     }
 }
