@@ -72,6 +72,11 @@ spec:
                   While false, the agent cannot connect and no app is placed here. The apps that it has keep running. A
                   cluster that joins with an open token starts as false.
                 type: boolean
+              drainAllApps:
+                description: >-
+                  While Draining, also take off the apps that have nowhere else to go, if they
+                  are Ready on another cluster.
+                type: boolean
               identity:
                 description: >-
                   Written by the hub when the cluster joins. It is in the spec so that backups
@@ -387,14 +392,28 @@ spec:
                 nullable: true
                 type: integer
               orphans:
-                description: "Apps that run here though no WebApp asks for that: the first 1000. They keep running."
+                description: |-
+                  Apps that run here though no WebApp asks for that: the first 1000. They keep running, unless a hold only
+                  puts off their deletion.
                 items:
                   properties:
                     app:
                       description: The app, as namespace/name.
                       type: string
+                    heldOnMember:
+                      description: The hold is an annotation on the member's Deployment, which the hub cannot lift.
+                      type: boolean
+                    heldUntil:
+                      description: Given if the app was deleted, and a hold keeps this copy running until then.
+                      format: date-time
+                      nullable: true
+                      type: string
                     id:
                       description: Identifies this copy in the annotation flotilla.dev/delete-orphans.
+                      type: string
+                    image:
+                      description: The main container's image.
+                      nullable: true
                       type: string
                   required:
                   - app
@@ -459,7 +478,7 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.image
+    - jsonPath: .status.columns.image
       name: Image
       type: string
     - jsonPath: .status.columns.clusters
@@ -477,6 +496,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.image
+      name: Wanted Image
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -4331,6 +4354,14 @@ spec:
                           nullable: true
                           type: array
                       type: object
+                    name:
+                      description: >-
+                        A name by which `flotilla explain` and warnings refer to this override.
+                        Changing it makes no new revision.
+                      maxLength: 63
+                      nullable: true
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
                     objects:
                       description: Merged into spec.objects by kind and name.
                       items:
@@ -6988,6 +7019,12 @@ spec:
                     description: For flotilla.dev/promote, which approves the stage that waits.
                     nullable: true
                     type: string
+                  promoteFull:
+                    description: >-
+                      For flotilla.dev/promote-full, which takes this revision past stages, soaks and
+                      windows. Set it to ID/REASON.
+                    nullable: true
+                    type: string
                   rebalance:
                     description: >-
                       For flotilla.dev/rebalance, which places the app from scratch. It accepts any
@@ -7087,6 +7124,12 @@ spec:
                       items:
                         type: string
                       type: array
+                    image:
+                      description: |-
+                        The main container's image as the member has it, after overrides, holds and hand edits. For an unreachable
+                        cluster it is the last one known.
+                      nullable: true
+                      type: string
                     message:
                       description: The reason, explained in a sentence.
                       type: string
@@ -7155,6 +7198,9 @@ spec:
                 properties:
                   clusters:
                     description: Ready clusters out of all, such as 2/3.
+                    type: string
+                  image:
+                    description: The images that the clusters run, the most common first.
                     type: string
                   replicas:
                     description: Ready replicas out of all, such as 16/18.
@@ -7373,6 +7419,12 @@ spec:
                     description: For flotilla.dev/promote, which approves the stage that waits.
                     nullable: true
                     type: string
+                  promoteFull:
+                    description: >-
+                      For flotilla.dev/promote-full, which takes this revision past stages, soaks and
+                      windows. Set it to ID/REASON.
+                    nullable: true
+                    type: string
                   rebalance:
                     description: >-
                       For flotilla.dev/rebalance, which places the app from scratch. It accepts any
@@ -7418,6 +7470,30 @@ spec:
                   required:
                   - clusters
                   - waitingFor
+                  type: object
+                type: array
+              moreImages:
+                description: >-
+                  The images on the clusters that have no row. `flotilla inventory` lists them
+                  one by one.
+                items:
+                  properties:
+                    clusters:
+                      description: The clusters that have it, by name.
+                      items:
+                        type: string
+                      type: array
+                    image:
+                      description: >-
+                        The main container's image. Absent if the clusters have none, or it is not
+                        known.
+                      nullable: true
+                      type: string
+                    revision:
+                      description: "In place of clusters: every cluster that is to run this revision, and that no other entry names."
+                      format: int64
+                      nullable: true
+                      type: integer
                   type: object
                 type: array
               observedGeneration:
@@ -7524,6 +7600,48 @@ spec:
                       required:
                       - name
                       - state
+                      type: object
+                    type: array
+                  completedStages:
+                    description: >-
+                      Once the rollout is Complete, the stages that it went through, as they were at
+                      its end.
+                    items:
+                      properties:
+                        clusters:
+                          description: How many clusters it has.
+                          format: int32
+                          type: integer
+                        failed:
+                          description: How many have failed.
+                          format: int32
+                          type: integer
+                        name:
+                          description: The stage's name.
+                          type: string
+                        passed:
+                          description: Whether the stage has completed.
+                          type: boolean
+                        ready:
+                          description: How many of them are Ready with the new revision.
+                          format: int32
+                          type: integer
+                        skipped:
+                          description: How many are skipped.
+                          format: int32
+                          type: integer
+                        updating:
+                          description: How many are updating.
+                          format: int32
+                          type: integer
+                      required:
+                      - clusters
+                      - failed
+                      - name
+                      - passed
+                      - ready
+                      - skipped
+                      - updating
                       type: object
                     type: array
                   hooks:

@@ -6,16 +6,12 @@ use anyhow::{Result, anyhow};
 use flotilla_crds::{
     Check, CronJobRow, CronJobState, Decision, Dns, DnsStatus, FieldOrigin, PolicyField, Request,
     RolloutStatus, Stored, WebApp, WebAppSpec, WebAppStatus,
-    blocks::StringMap,
     condition::{self, Reason, Type},
 };
 use flotilla_proto::{AppId, ClusterName};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use serde_json::{Value, json};
-
-/// How many digits of a pin make the hash that a delivered Secret is known by.
-const SECRET_HASH_DIGITS: usize = 8;
 
 /// An app's Ready and Stalled conditions. Conditions that describe a previous spec are ignored.
 pub struct AppReadiness<'a> {
@@ -73,6 +69,8 @@ pub trait WebAppExt {
     fn dns_fault(&self) -> Option<&Condition>;
 
     fn is_published_on(&self, cluster: &ClusterName) -> bool;
+    /// Returns the conditions that tell of something amiss with the placement or the Secrets, whether or not it is Ready.
+    fn caveats(&self) -> impl Iterator<Item = &Condition>;
 
     /// Returns the id that a request of this kind must name, if the hub is waiting for one.
     fn awaited_request_id(&self, request: Request) -> Option<String>;
@@ -192,6 +190,12 @@ impl WebAppExt for Stored<WebApp> {
         self.dns_status().is_some_and(|dns| dns.published.iter().any(|entry| entry.cluster == *cluster))
     }
 
+    fn caveats(&self) -> impl Iterator<Item = &Condition> {
+        [Type::Placed, Type::SecretsDelivered]
+            .into_iter()
+            .filter_map(|kind| condition::find(self.conditions(), kind))
+    }
+
     fn awaited_request_id(&self, request: Request) -> Option<String> {
         self.status.as_ref().ok()?.awaiting.clone().id_mut(request).take()
     }
@@ -210,15 +214,6 @@ pub fn check_name(field: &PolicyField) -> Option<&str> {
 pub fn cron_jobs_on(decision: &Decision, cluster: &ClusterName) -> BTreeSet<String> {
     let runners = decision.cron_jobs.runners.iter().filter(|group| group.clusters.contains(cluster));
     runners.flat_map(|group| group.jobs.iter().cloned()).collect()
-}
-
-/// Returns the short hash of each Secret that is delivered with a revision. With `stageSecrets`, revisions may differ.
-pub fn secret_hashes(decision: &Decision, revision: Option<i64>) -> StringMap {
-    let hash = decision.revisions.iter().find(|known| Some(known.number) == revision).map(|known| known.hash);
-    let Some(pins) = decision.pins.iter().find(|pins| Some(pins.revision) == hash) else {
-        return decision.secrets.clone();
-    };
-    pins.iter().map(|(name, pin)| (name.clone(), pin.chars().take(SECRET_HASH_DIGITS).collect())).collect()
 }
 
 #[cfg(test)]
@@ -254,8 +249,8 @@ mod tests {
             "secrets": {"db": "aaaaaaaa"},
             "pins": [{"revision": second, "spec": first, "own": {"db": "bbbbbbbbcccccccc"}}],
         });
-        let decision = serde_json::from_value(decision).unwrap();
-        let hashes = [1, 2].map(|revision| secret_hashes(&decision, Some(revision))["db"].clone());
+        let decision: Decision = serde_json::from_value(decision).unwrap();
+        let hashes = [1, 2].map(|revision| decision.secret_hashes(Some(revision))["db"].clone());
         assert_eq!(hashes, ["aaaaaaaa", "bbbbbbbb"]);
     }
 }

@@ -191,6 +191,8 @@ pub enum Reason {
     AddressConflict,
     /// The records hold as many addresses as one DNS answer can.
     RecordFull,
+    /// The revision has a delivered Secret, and the cluster's agent does not accept Secrets.
+    SecretsNotAccepted,
 }
 
 pub fn find(conditions: &[Condition], kind: Type) -> Option<&Condition> {

@@ -68,12 +68,31 @@ pub struct Decision {
     /// A hash of the placement while a policy has a part in it, so that a change of that part counts as an edit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub default_placement: Option<Digest>,
+    /// The spec's `placement_hash` when it got its revision, so that `undo` can tell of a later edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placed_with: Option<String>,
     /// What the app counts for, while a quota applies to its namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quota: Option<QuotaMemory>,
     /// Present while the app has `dns`, and until its last cluster has been withdrawn for long enough.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dns: Option<Box<DnsMemory>>,
+}
+
+/// How many digits of a pin make the hash that a delivered Secret is known by.
+const SECRET_HASH_DIGITS: usize = 8;
+
+impl Decision {
+    /// Returns the short hash of each Secret that is delivered with a revision. With `stageSecrets`, revisions may differ.
+    pub fn secret_hashes(&self, revision: Option<i64>) -> BTreeMap<String, String> {
+        let hash = self.revisions.iter().find(|known| Some(known.number) == revision).map(|known| known.hash);
+        let Some(pins) = self.pins.iter().find(|pins| Some(pins.revision) == hash) else {
+            return self.secrets.clone();
+        };
+        pins.iter()
+            .map(|(name, pin)| (name.clone(), pin.chars().take(SECRET_HASH_DIGITS).collect()))
+            .collect()
+    }
 }
 
 /// What a quota has let an app have. The app keeps that much when the quota is lowered.
@@ -229,6 +248,36 @@ pub struct RolloutHistory {
     pub gates: Vec<GateMemory>,
     #[serde(skip_serializing_if = "is_default")]
     pub unfrozen: Option<Unfrozen>,
+    /// The latest promotions, oldest first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub promotions: Vec<Promotion>,
+}
+
+/// A user's approval of one stage, or of a whole revision.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Promotion {
+    pub revision: i64,
+    /// `None` for a promotion in full.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Option<String>,
+    /// `None` if the request named no user.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: Option<String>,
+    pub at: Timestamp,
+    /// Why the revision was promoted in full.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+}
+
+/// Reads like "alice promoted revision 4 to the stage europe".
+impl std::fmt::Display for Promotion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} promoted revision {}", self.by.as_deref().unwrap_or("A user"), self.revision)?;
+        match &self.stage {
+            Some(stage) => write!(f, " to the stage {stage}"),
+            None => write!(f, " in full: {}", self.reason.as_deref().unwrap_or_default()),
+        }
+    }
 }
 
 /// The revision that a user has let through the freezes.
@@ -277,6 +326,9 @@ pub struct RolloutProgress {
     /// The revision has been stable before, so the rollout skips soaks, approvals and update windows.
     #[serde(skip_serializing_if = "is_default")]
     pub is_return: bool,
+    /// A user has promoted the revision in full, so all clusters form one stage, and update windows are skipped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_full: bool,
     /// At least one cluster has been seen without this revision.
     #[serde(skip_serializing_if = "is_default")]
     pub changes_something: bool,

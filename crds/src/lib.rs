@@ -62,7 +62,7 @@ pub use placement::{Failback, Failover, Placement, Split, Tier, WeighBy, Weight}
 pub use port::{Port, Protocol};
 pub use process::{CronJob, Hook, Per, Worker};
 pub use quota::{Quantity, Quota, QuotaResource, QuotaRow, Usage};
-pub use request::{DELETE_ORPHANS, Request, Requests, SkippedGate};
+pub use request::{APPROVED_BY, DELETE_ORPHANS, Request, Requests, SkippedGate};
 pub use rollout::{
     Dependency, Gate, Hold, OnFailure, Rollout, RolloutPhase, RolloutStatus, Stage, StageStatus,
 };
@@ -72,7 +72,7 @@ pub use stored::{Stored, UnreadableStatus};
 pub use taint::{Effect, Taint, Toleration, TolerationOperator};
 pub use web_app::{DeletionPolicy, FINALIZER, WebApp, WebAppSpec, without_nulls};
 pub use web_app_status::{
-    Assignment, ClusterRow, Columns, CronJobRow, CronJobState, Leaving, Note, Problem, State, Summary,
-    WaitingFor, WebAppStatus,
+    Assignment, ClusterRow, Columns, CronJobRow, CronJobState, ImageGroup, Leaving, Note, Problem, State,
+    Summary, WaitingFor, WebAppStatus,
 };
 pub use window::{Day, Window};

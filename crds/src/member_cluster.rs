@@ -47,6 +47,10 @@ pub struct MemberClusterSpec {
     #[serde(default)]
     pub scheduling: Scheduling,
 
+    /// While Draining, also take off the apps that have nowhere else to go, if they are Ready on another cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drain_all_apps: bool,
+
     /// Taints keep away the apps that do not tolerate them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["key", "effect"]))]
@@ -75,6 +79,11 @@ fn approved_by_default() -> bool {
 }
 
 impl MemberClusterSpec {
+    /// Returns whether the cluster is draining, even of the apps that have nowhere else to go.
+    pub fn drains_all_apps(&self) -> bool {
+        self.drain_all_apps && self.scheduling == Scheduling::Draining
+    }
+
     /// Returns whether `namespaces` admits a namespace of the hub's cluster.
     ///
     /// Returns `None` if that depends on labels that are not known.
@@ -88,6 +97,7 @@ impl Default for MemberClusterSpec {
         Self {
             approved: approved_by_default(),
             scheduling: Scheduling::Open,
+            drain_all_apps: false,
             taints: Vec::new(),
             namespaces: None,
             update_windows: Vec::new(),
@@ -207,7 +217,8 @@ pub struct MemberClusterStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub apps: Option<i64>,
 
-    /// Apps that run here though no WebApp asks for that: the first 1000. They keep running.
+    /// Apps that run here though no WebApp asks for that: the first 1000. They keep running, unless a hold only
+    /// puts off their deletion.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<Orphan>,
 
@@ -236,10 +247,20 @@ pub struct SettledAllocatable {
     pub changes_at: Option<Time>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Orphan {
     /// The app, as namespace/name.
     pub app: String,
     /// Identifies this copy in the annotation flotilla.dev/delete-orphans.
     pub id: String,
+    /// The main container's image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Given if the app was deleted, and a hold keeps this copy running until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_until: Option<Time>,
+    /// The hold is an annotation on the member's Deployment, which the hub cannot lift.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_on_member: bool,
 }

@@ -22,6 +22,9 @@ use crate::{
     "message": "an override cannot set autoscaling.share; set it in spec.autoscaling"
 }]))]
 pub struct Override {
+    /// A name by which `flotilla explain` and warnings refer to this override. Changing it makes no new revision.
+    #[schemars(length(max = 63), regex(pattern = patterns::DNS_LABEL))]
+    pub name: Option<String>,
     /// The clusters that it applies to, by name.
     #[schemars(with = "Option<Vec<String>>", length(min = 1, max = 5000), inner(length(max = 63), regex(pattern = patterns::DNS_LABEL)))]
     pub clusters: Option<Vec<ClusterName>>,
@@ -100,6 +103,11 @@ pub struct Unset {
 }
 
 impl Override {
+    /// Returns its name, or else its place in the spec, as in `overrides[0]`.
+    pub fn title(&self, index: usize) -> String {
+        self.name.clone().unwrap_or_else(|| format!("overrides[{index}]"))
+    }
+
     pub fn applies_to(&self, cluster: &ClusterName, labels: &StringMap) -> bool {
         selects_cluster(&self.clusters, &self.selector, cluster, labels)
     }

@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 /// On a MemberCluster: the ids of the orphans to delete, separated by commas.
 pub const DELETE_ORPHANS: &str = "flotilla.dev/delete-orphans";
 
+/// On a WebApp: the id of a promotion, a slash and the name of the user who makes it. The hub's chart admits only one's
+/// own name.
+pub const APPROVED_BY: &str = "flotilla.dev/approved-by";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Accept,
@@ -21,6 +25,8 @@ pub enum Request {
     Skip,
     /// Its annotation holds the id, a slash and the reason.
     Unfreeze,
+    /// Its annotation holds the id, a slash and the reason.
+    PromoteFull,
 }
 
 impl Request {
@@ -34,6 +40,7 @@ impl Request {
             Self::Retry => "flotilla.dev/retry",
             Self::Skip => "flotilla.dev/skip",
             Self::Unfreeze => "flotilla.dev/unfreeze",
+            Self::PromoteFull => "flotilla.dev/promote-full",
         }
     }
 
@@ -70,6 +77,9 @@ pub struct Requests {
     /// For flotilla.dev/unfreeze, which lets one revision through the freezes. Set it to ID/REASON.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unfreeze: Option<String>,
+    /// For flotilla.dev/promote-full, which takes this revision past stages, soaks and windows. Set it to ID/REASON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promote_full: Option<String>,
 }
 
 impl Requests {
@@ -83,6 +93,7 @@ impl Requests {
             Request::Retry => &mut self.retry,
             Request::Skip => &mut self.skip,
             Request::Unfreeze => &mut self.unfreeze,
+            Request::PromoteFull => &mut self.promote_full,
         }
     }
 

@@ -130,6 +130,9 @@ pub struct RolloutStatus {
     /// Each stage in order. None once the rollout is Complete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<StageStatus>,
+    /// Once the rollout is Complete, the stages that it went through, as they were at its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub completed_stages: Vec<StageStatus>,
     /// Clusters that were skipped, because they are unreachable, their agent is too old, or they have no Prometheus
     /// for the checks. They catch up later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

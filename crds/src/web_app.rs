@@ -36,13 +36,14 @@ pub const FINALIZER: &str = "flotilla.dev/children";
     status = "WebAppStatus",
     derive = "PartialEq",
     scale(spec_replicas_path = ".spec.replicas", status_replicas_path = ".status.replicasPerCluster"),
-    printcolumn = r#"{"name": "Image", "type": "string", "jsonPath": ".spec.image"}"#,
+    printcolumn = r#"{"name": "Image", "type": "string", "jsonPath": ".status.columns.image"}"#,
     printcolumn = r#"{"name": "Clusters", "type": "string", "jsonPath": ".status.columns.clusters"}"#,
     printcolumn = r#"{"name": "Replicas", "type": "string", "jsonPath": ".status.columns.replicas"}"#,
     printcolumn = r#"{"name": "Revision", "type": "integer", "jsonPath": ".status.revision"}"#,
     printcolumn = r#"{"name": "Status", "type": "string",
         "jsonPath": ".status.conditions[?(@.type==\"Ready\")].reason"}"#,
     printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Wanted Image", "type": "string", "priority": 1, "jsonPath": ".spec.image"}"#,
     printcolumn = r#"{"name": "Message", "type": "string", "priority": 1,
         "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
 )]
@@ -268,6 +269,12 @@ pub struct WebAppSpec {
 }
 
 impl WebAppSpec {
+    /// Returns a short hash of the placement, without what policies add to it.
+    pub fn placement_hash(&self) -> String {
+        flotilla_proto::Digest::of(crate::without_nulls(serde_json::json!(self.placement)).to_string())
+            .short(8)
+    }
+
     pub const DEFAULT_CONTAINER_NAME: &str = "app";
 
     /// Returns the name of the main container.

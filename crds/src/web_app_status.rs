@@ -55,6 +55,10 @@ pub struct WebAppStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub clusters: Vec<ClusterRow>,
 
+    /// The images on the clusters that have no row. `flotilla inventory` lists them one by one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_images: Vec<ImageGroup>,
+
     /// Every cluster that is not Ready, by state and reason.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<Problem>,
@@ -130,6 +134,9 @@ pub struct Columns {
     pub clusters: String,
     /// Ready replicas out of all, such as 16/18.
     pub replicas: String,
+    /// The images that the clusters run, the most common first.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub image: String,
 }
 
 // Declared worst first, which is the order of the rows.
@@ -157,6 +164,10 @@ pub struct ClusterRow {
     /// The revision that it is to run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<i64>,
+    /// The main container's image as the member has it, after overrides, holds and hand edits. For an unreachable
+    /// cluster it is the last one known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The replicas that it is to run, or that its autoscaler has chosen.
     pub replicas: i32,
     /// How many are known to be ready.
@@ -176,6 +187,20 @@ pub struct ClusterRow {
     /// Facts that do not affect its state, such as an optional object that was skipped or a claim that was kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ImageGroup {
+    /// The main container's image. Absent if the clusters have none, or it is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The clusters that have it, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub clusters: Vec<ClusterName>,
+    /// In place of clusters: every cluster that is to run this revision, and that no other entry names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -264,9 +289,41 @@ pub enum WaitingFor {
     Dns,
 }
 
+impl ClusterRow {
+    /// Returns the row of a cluster that is Ready with nothing to run.
+    pub fn blank(name: &ClusterName) -> Self {
+        Self {
+            name: name.clone(),
+            state: State::Ready,
+            revision: None,
+            image: None,
+            replicas: 0,
+            ready_replicas: 0,
+            scaling_limited: false,
+            reason: String::new(),
+            message: String::new(),
+            addresses: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+}
+
 impl WebAppStatus {
+    /// Returns the image that a cluster runs, if that is known.
+    pub fn image_on(&self, name: &ClusterName) -> Option<&str> {
+        if let Some(row) = self.clusters.iter().find(|row| row.name == *name) {
+            return row.image.as_deref();
+        }
+        let is_among = |names: &[ClusterName]| names.binary_search(name).is_ok();
+        let by_revision = || {
+            let revision = self.assignments.iter().find(|group| is_among(&group.clusters))?.revision;
+            self.more_images.iter().find(|group| group.revision == Some(revision))
+        };
+        self.more_images.iter().find(|group| is_among(&group.clusters)).or_else(by_revision)?.image.as_deref()
+    }
+
     /// Returns a row for every cluster, worst first. Only 100 rows are stored. The others are rebuilt from
-    /// `assignments` and `problems`, so they share their problem's message and have ready replicas only if
+    /// `assignments`, `problems` and `moreImages`, so they share their problem's message and have ready replicas only if
     /// they are Ready.
     pub fn all_rows(&self) -> Vec<ClusterRow> {
         self.rows_for(|names| names)
@@ -279,18 +336,6 @@ impl WebAppStatus {
 
     /// Builds the rows of the clusters that `select` picks out of each group.
     fn rows_for(&self, select: impl Fn(&[ClusterName]) -> &[ClusterName]) -> Vec<ClusterRow> {
-        let empty_row = |name: &ClusterName| ClusterRow {
-            name: name.clone(),
-            state: State::Ready,
-            revision: None,
-            replicas: 0,
-            ready_replicas: 0,
-            scaling_limited: false,
-            reason: String::new(),
-            message: String::new(),
-            addresses: Vec::new(),
-            notes: Vec::new(),
-        };
         let mut rows = std::collections::BTreeMap::new();
         for &Assignment { revision, replicas, ref clusters, .. } in &self.assignments {
             for name in select(clusters) {
@@ -298,17 +343,20 @@ impl WebAppStatus {
                     revision: Some(revision).filter(|&number| number > 0),
                     replicas,
                     ready_replicas: replicas,
-                    ..empty_row(name)
+                    ..ClusterRow::blank(name)
                 };
                 rows.insert(name, row);
             }
         }
         for problem in &self.problems {
             for name in select(&problem.clusters) {
-                let row = rows.entry(name).or_insert_with(|| empty_row(name));
+                let row = rows.entry(name).or_insert_with(|| ClusterRow::blank(name));
                 (row.state, row.ready_replicas) = (problem.state, 0);
                 (row.reason, row.message) = (problem.reason.clone(), problem.message.clone());
             }
+        }
+        if !self.more_images.is_empty() {
+            rows.values_mut().for_each(|row| row.image = self.image_on(&row.name).map(String::from));
         }
         let listed = self.clusters.iter().filter(|row| !select(std::slice::from_ref(&row.name)).is_empty());
         rows.extend(listed.map(|row| (&row.name, row.clone())));

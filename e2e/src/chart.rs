@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::Cluster,
+    port::ReservedPort,
     sandbox::{Sandbox, run},
     tools::Tool,
     wait, workspace,
@@ -31,6 +32,26 @@ pub fn render(sandbox: &Sandbox, version: Tool, chart: &str, args: &[&str]) -> R
         .args(["template", chart, &format!("charts/{chart}"), required])
         .args(args))?;
     Ok(serde_saphyr::from_multiple(&yaml)?)
+}
+
+/// Registers the hub chart's webhooks, for a hub that serves them on this port of loopback.
+pub fn install_webhooks(sandbox: &Sandbox, cluster: &Cluster, port: &ReservedPort) -> Result<()> {
+    let objects = render(sandbox, Tool::Helm, "flotilla-hub", &["--show-only=templates/webhook.yaml"])?;
+    let found = objects.into_iter().find(|object| object["kind"] == "ValidatingWebhookConfiguration");
+    let mut configuration = found.context("the chart has no webhook")?;
+    for webhook in configuration["webhooks"].as_array_mut().into_iter().flatten() {
+        let path = webhook["clientConfig"]["service"]["path"].as_str().unwrap_or_default();
+        webhook["clientConfig"] = json!({"url": format!("https://{port}{path}")});
+    }
+    cluster.kubectl_with(&["create"], &configuration.to_string()).map(drop)
+}
+
+/// Applies the hub chart's roles for users, and its admission policies for approvals.
+pub fn install_user_rules(sandbox: &Sandbox, cluster: &Cluster, values: &[&str]) -> Result<()> {
+    let templates = ["--show-only=templates/user-roles.yaml", "--show-only=templates/approvals.yaml"];
+    let args = [&templates[..], &["--namespace", flotilla_crds::hub::DEFAULT_NAMESPACE], values].concat();
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": render(sandbox, Tool::Helm, "flotilla-hub", &args)?});
+    cluster.kubectl_with(&["apply"], &list.to_string()).map(drop)
 }
 
 /// Renders a chart's `rbac.yaml`. Every hub and agent needs it, so the result is cached for each set of

@@ -164,8 +164,17 @@ impl InMemoryMember {
             desired_replicas: *replicas,
             wants_more: false,
         });
-        let health =
-            Health { phase, cause, ready_replicas, autoscaler, addresses, details, ..Health::default() };
+        let image = Some(image.as_str().into());
+        let health = Health {
+            phase,
+            cause,
+            ready_replicas,
+            autoscaler,
+            addresses,
+            details,
+            image,
+            ..Health::default()
+        };
         Some(Report { app, slot: Some(*slot), health, refusal: None })
     }
 

@@ -13,13 +13,7 @@ subjects: [{kind: User, name: bob}]
 ---
 # `flotilla plan` and `flotilla explain` read the clusters and the policies, which have no namespace.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: fleet-reader}
-rules:
-  - {apiGroups: [flotilla.dev], resources: [memberclusters, fleetpolicies], verbs: [get, list]}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: fleet-readers}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: fleet-reader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: flotilla-fleet-reader}
 subjects: [{kind: User, name: alice}, {kind: User, name: bob}]

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ChildSet;
+use crate::{ChildSet, annotation};
 
 /// The longest image reference that a WebApp can name, with a registry put before it.
-const MAX_IMAGE_BYTES: usize = 768;
+pub(crate) const MAX_IMAGE_BYTES: usize = 768;
 const MAX_NAME_BYTES: usize = 253;
 const MAX_SECRETS: usize = 64;
 /// The name of a delivered Secret and the WebApp's status already reveal this many digits of the hash.
@@ -26,16 +26,20 @@ pub struct Contents {
     pub secrets: BTreeMap<String, String>,
 }
 
+/// Returns the image of the main container of a pod spec. `container_name` is the value of the annotation
+/// [`annotation::MAIN_CONTAINER`], if there is one.
+pub fn main_image<'a>(pod_spec: &'a Value, container_name: Option<&str>) -> Option<&'a str> {
+    let mut containers = pod_spec["containers"].as_array()?.iter();
+    containers.find(|container| container["name"] == container_name.unwrap_or("app"))?["image"].as_str()
+}
+
 impl Contents {
     /// Summarizes a child set. Returns `None` if it has no Deployment, or too many Secrets to report.
     pub fn of(children: &ChildSet) -> Option<Self> {
         let children = children.decode().ok()?;
         let deployment = children.iter().find(|child| child["kind"] == "Deployment")?;
-        let containers = deployment["spec"]["template"]["spec"]["containers"].as_array()?;
-        let main_name = deployment["metadata"]["annotations"][crate::annotation::MAIN_CONTAINER]
-            .as_str()
-            .unwrap_or("app");
-        let image = containers.iter().find(|container| container["name"] == main_name)?["image"].as_str()?;
+        let container_name = deployment["metadata"]["annotations"][annotation::MAIN_CONTAINER].as_str();
+        let image = main_image(&deployment["spec"]["template"]["spec"], container_name)?;
         let secret = |child: &Value| {
             let metadata = &child["metadata"];
             let hash = metadata["annotations"]["flotilla.dev/secret-hash"].as_str().unwrap_or_default();

@@ -32,7 +32,7 @@ pub use address::HubAddress;
 pub use child_set::{ChildSet, MAX_CHILD_SET_BYTES};
 #[doc(hidden)]
 pub use compat::{Format, History, Reason, clip};
-pub use contents::Contents;
+pub use contents::{Contents, main_image};
 pub use digest::Digest;
 pub use error::{Malformed, root_cause};
 pub use format_version::FormatVersion;
@@ -41,8 +41,8 @@ pub use id::{AppId, ClusterName, FleetId};
 pub use instruction::{Action, Born, Instruction, Intent, Slot};
 pub use number::Number;
 pub use report::{
-    AgentReason, AutoscalerStatus, Cause, CopyDetails, Health, Heartbeat, MemberFacts, Phase, Refusal,
-    Report, truncate_message,
+    AgentReason, AutoscalerStatus, Cause, CopyDetails, Health, Heartbeat, MAX_MESSAGE_BYTES, MemberFacts,
+    Phase, Refusal, Report, truncate_message,
 };
 pub use stamp::{RunId, Stamp, StampHistory};
 pub use task_report::{CheckReport, HookPhase, HookReport, Sample};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{AppId, CheckReport, Contents, HookReport, Slot, Stamp};
 
 /// The longest message in a report or in a status.
-const MAX_MESSAGE_BYTES: usize = 512;
+pub const MAX_MESSAGE_BYTES: usize = 512;
 
 /// The state of one slot. Each report replaces the previous one for the same app.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +34,9 @@ pub struct Health {
     pub addresses: Vec<String>,
     /// When the hold ends, if the app is on hold, whether the hold was set on the hub or on the member.
     pub held_until: Option<jiff::Timestamp>,
+    /// The main container's image in the app's Deployment on the member, or empty if there is no such Deployment. Older
+    /// agents do not report it.
+    pub image: Option<Arc<str>>,
     /// `None` if there are none, as for most apps.
     pub details: Option<Box<CopyDetails>>,
 }
@@ -182,6 +185,9 @@ pub enum AgentReason {
     ImmutableField,
     /// An object has left the app, and was released rather than deleted. It is sent only as a note.
     Kept,
+    /// Another PodDisruptionBudget selects the same pods as the app's, so none can be evicted. It is sent with
+    /// `Phase::Done`.
+    BudgetsOverlap,
 }
 
 /// Shows that the agent is alive, and says whether the reports that preceded it can be trusted.

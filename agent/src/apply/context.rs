@@ -82,6 +82,11 @@ pub trait AgentContext {
         Ok(None)
     }
 
+    /// Lists all objects of a base kind in the app's namespace, whoever they belong to.
+    async fn list_namespace(&self, _app_id: &AppId, _kind: ChildKind) -> kube::Result<Vec<DynamicObject>> {
+        Ok(Vec::new())
+    }
+
     // A context that is never given tasks, such as one of the released API, need not implement the rest.
 
     /// Lists the Jobs with the app's labels and the label of a hook, from the API server.

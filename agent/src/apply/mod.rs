@@ -4,6 +4,7 @@
 //! simulation with a model, so every decision to write or delete an object is tested in both.
 
 mod adoption;
+mod budgets;
 mod context;
 mod errors;
 mod hook_jobs;

@@ -7,6 +7,7 @@ use flotilla_proto::{AgentReason, AppId, Cause, Instruction, Refusal, annotation
 use tracing::{debug, info, warn};
 
 use super::{
+    budgets::check_budgets,
     context::AgentContext,
     errors::{Interruption, api_failure},
     hooks::{advance_hooks, follow_hooks},
@@ -125,7 +126,10 @@ async fn carry_out_record(context: &impl AgentContext, app_id: &AppId) -> Result
     }
     match syncing? {
         SyncOutcome::MoreWritesMayBeDue => Ok(REQUEUE_NOW),
-        SyncOutcome::Settled => Ok(diagnose_unready_pods(context, app_id).await),
+        SyncOutcome::Settled => {
+            check_budgets(context, app_id).await;
+            Ok(diagnose_unready_pods(context, app_id).await)
+        }
     }
 }
 

@@ -1,6 +1,12 @@
 //! The summary that the agent keeps of each child on the member, in place of the whole object.
 
-use flotilla_proto::{AppId, AutoscalerStatus, Digest, annotation::HOLD_UNTIL, label, truncate_message};
+use std::sync::Arc;
+
+use flotilla_proto::{
+    AppId, AutoscalerStatus, Digest,
+    annotation::{HOLD_UNTIL, MAIN_CONTAINER},
+    label, main_image, truncate_message,
+};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use serde_json::{Value, json};
@@ -56,6 +62,8 @@ pub struct ObservedObject {
     pub(crate) replicas: Option<u64>,
     /// Its upper bound and its demand, if it is an autoscaler.
     pub(crate) autoscaler: Option<AutoscalerStatus>,
+    /// Its main container's image, if it is the app's own Deployment.
+    pub(crate) image: Option<Arc<str>>,
     /// Why it is not ready, apart from the state of its pods.
     pub(crate) unreadiness: Option<Box<PhaseWithCause>>,
     /// It is released where other objects are deleted.
@@ -96,6 +104,7 @@ impl ObservedObject {
             workload: kind.workload_status(object),
             replicas: object.data["spec"]["replicas"].as_u64(),
             autoscaler: (row.autoscaler_status)(&object.data),
+            image: main_image_of(kind, object).map(Into::into),
             unreadiness: kind.unreadiness(object).map(Box::new),
             is_kept: kind.is_kept(&object.metadata),
         }
@@ -114,6 +123,13 @@ impl ObservedObject {
     pub fn is_deletable(&self) -> bool {
         self.is_applied_by_agent && !self.is_terminating
     }
+}
+
+fn main_image_of(kind: ChildKind, object: &DynamicObject) -> Option<&str> {
+    let is_main =
+        kind == ChildKind::DEPLOYMENT && object.labels().get(label::APP) == object.metadata.name.as_ref();
+    let container_name = object.annotations().get(MAIN_CONTAINER).map(String::as_str);
+    main_image(&object.data["spec"]["template"]["spec"], container_name).filter(|_| is_main)
 }
 
 fn fingerprint(object: &DynamicObject) -> Digest {

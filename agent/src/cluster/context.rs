@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use flotilla_proto::{AppId, Cause, FleetId, Sample};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{api::Preconditions, core::ObjectMeta};
+use kube::{
+    api::{DynamicObject, Preconditions},
+    core::ObjectMeta,
+};
 use serde_json::Value;
 
 use super::{
@@ -126,6 +129,10 @@ impl AgentContext for Agent {
         child_ids: &[ChildId],
     ) -> kube::Result<Option<ConfigReferrers>> {
         referrers::read_config_referrers(self, app_id, child_ids).await.map(Some)
+    }
+
+    async fn list_namespace(&self, app_id: &AppId, kind: ChildKind) -> kube::Result<Vec<DynamicObject>> {
+        objects::list_namespace(self, app_id, kind).await
     }
 
     async fn list_hook_jobs(&self, app_id: &AppId) -> kube::Result<Vec<HookJob>> {

@@ -40,6 +40,15 @@ pub async fn list_children(agent: &Agent, app_id: &AppId, kind: ChildKind) -> ku
     Ok(listed.into_iter().map(|object| object.metadata).collect())
 }
 
+pub async fn list_namespace(
+    agent: &Agent,
+    app_id: &AppId,
+    kind: ChildKind,
+) -> kube::Result<Vec<DynamicObject>> {
+    let objects = api_for(agent, &app_id.namespace, &watched_resource(agent, kind)?);
+    Ok(api::call(objects.list(&ListParams::default())).await?.items)
+}
+
 /// The object on the member that has a child's kind and name, whether or not it exists.
 pub struct LiveObject<'a> {
     agent: &'a Agent,

@@ -60,6 +60,7 @@ impl Seen {
             replicas: seen.rollout.as_ref().map(|workload| workload.desired_replicas),
             workload: seen.rollout,
             autoscaler: None,
+            image: None,
             unreadiness: None,
             is_kept: false,
         }

@@ -41,6 +41,7 @@ impl ChildKind {
     pub const CRON_JOB: Self = Self::named("CronJob");
     pub const CLAIM: Self = Self::named("PersistentVolumeClaim");
     pub const AUTOSCALER: Self = Self::named("HorizontalPodAutoscaler");
+    pub(crate) const DISRUPTION_BUDGET: Self = Self::named("PodDisruptionBudget");
 
     /// Finds a row by name. Use it only in constants, where a name that is not in the table fails the build.
     pub(crate) const fn named(name: &str) -> Self {

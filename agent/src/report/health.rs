@@ -43,6 +43,9 @@ impl AppState {
                 .and_then(|main| self.observed.get(&main.id)?.autoscaler),
             addresses,
             held_until: self.held_until,
+            image: Some(
+                self.observed.values().find_map(|observed| observed.image.clone()).unwrap_or_default(),
+            ),
         }
     }
 
@@ -132,7 +135,7 @@ impl AppState {
     }
 
     /// Returns the phase of the child that is furthest from ready, so that a slow one does not hide one that has
-    /// failed. If all are ready, the app is done, even with a fault in a route or an autoscaler.
+    /// failed. If all are ready, the app is done, even with a fault in a route, an autoscaler or a budget.
     fn phase_when_in_sync(&self) -> PhaseWithCause {
         let worst = self.least_ready(self.desired().iter().map(|(child_id, _)| child_id));
         worst.map(|(child_id, phase)| self.naming(child_id, phase)).unwrap_or_else(|| {
@@ -140,7 +143,8 @@ impl AppState {
                 ChildProblem::Fault(cause) => Some(cause.clone()),
                 ChildProblem::AwaitingGateway => None,
             });
-            PhaseWithCause { phase: Phase::Done, cause: fault }
+            let overlap = || self.budget_check.as_ref()?.overlap.clone();
+            PhaseWithCause { phase: Phase::Done, cause: fault.or_else(overlap) }
         })
     }
 

@@ -79,6 +79,8 @@ pub struct AppState {
     pub(crate) failure: Option<Cause>,
     pub(crate) diagnoses: Vec<(ChildId, PodDiagnosis)>,
     pub(crate) problems: BTreeMap<ChildId, ChildProblem>,
+    /// `None` until the child set's PodDisruptionBudgets, if it has any, have been compared with the others.
+    pub(crate) budget_check: Option<Box<BudgetCheck>>,
     /// The last report that was sent on the current stream.
     pub(crate) last_report: Option<Report>,
 }
@@ -90,6 +92,12 @@ pub struct ScaleTarget {
     pub id: AppId,
     /// The name of its kind, without the group.
     pub kind: String,
+}
+
+pub struct BudgetCheck {
+    pub overlap: Option<Cause>,
+    /// `None` if there is no reason to look again.
+    pub repeat_at: Option<Instant>,
 }
 
 /// A write of the record that has started, and that the API server may or may not have stored.
@@ -236,6 +244,7 @@ impl AppState {
         self.contents = child_set.and_then(Contents::of).map(Arc::new);
         if record.as_ref().map(|record| record.slot.intent) != self.slot().map(|slot| slot.intent) {
             self.failure = None;
+            self.budget_check = None;
             self.unserved.clear();
             // The hub moves the bound whenever the load does, which must not keep a check from ever finishing.
             let mut records = self.record.iter().zip(&record);

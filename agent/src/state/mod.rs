@@ -22,8 +22,8 @@ mod readiness;
 mod readings;
 
 pub use agent_state::AgentState;
-pub(crate) use app_state::UnconfirmedWrite;
 pub use app_state::{AppState, InstructionOutcome, ScaleTarget};
+pub(crate) use app_state::{BudgetCheck, UnconfirmedWrite};
 pub use applied::AppliedChild;
 pub(crate) use checks::CheckStep;
 pub(crate) use config_checks::ReferrerVersions;

@@ -1,4 +1,45 @@
+# `flotilla rollout history` names the user in this annotation as the approver, so it must be true.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: flotilla-approver-name
+  labels: {{- include "flotilla.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [flotilla.dev], apiVersions: ["*"], operations: [UPDATE], resources: [webapps]}
+  matchConditions:
+    - {name: names-an-approver, expression: "has(object.metadata.annotations) && 'flotilla.dev/approved-by' in object.metadata.annotations"}
+  variables:
+    - {name: after, expression: object.metadata.annotations}
+    - {name: before, expression: "has(oldObject.metadata.annotations) ? oldObject.metadata.annotations : {}"}
+    - name: isWritten
+      expression: >-
+        ['flotilla.dev/approved-by', 'flotilla.dev/promote', 'flotilla.dev/promote-full'].exists(key,
+        key in variables.after && (!(key in variables.before) || variables.before[key] != variables.after[key]))
+    # An id that the hub does not wait for approves nothing, and a restore may bring one back.
+    - name: awaited
+      expression: >-
+        [dyn(oldObject).?status.?awaiting.?promote.orValue('-'), dyn(oldObject).?status.?awaiting.?promoteFull.orValue('-')]
+  validations:
+    - expression: >-
+        !variables.isWritten || variables.awaited.all(id,
+        !variables.after['flotilla.dev/approved-by'].startsWith(string(id) + '/')
+        || variables.after['flotilla.dev/approved-by'] == string(id) + '/' + request.userInfo.username)
+      message: flotilla.dev/approved-by must end in your own name, which `kubectl auth whoami` shows
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: flotilla-approver-name
+  labels: {{- include "flotilla.labels" . | nindent 4 }}
+spec:
+  policyName: flotilla-approver-name
+  validationActions: [Deny]
 {{- if (.Values.approvals).separate }}
+---
 # Approving is patching an annotation. The policy below keeps a holder of this role from patching anything else.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,8 +63,8 @@ spec:
   variables:
     - name: approvals
       expression: >-
-        ['flotilla.dev/promote', 'flotilla.dev/skip', 'flotilla.dev/unfreeze', 'flotilla.dev/accept',
-        'flotilla.dev/approve-removals']
+        ['flotilla.dev/promote', 'flotilla.dev/promote-full', 'flotilla.dev/approved-by', 'flotilla.dev/skip',
+        'flotilla.dev/unfreeze', 'flotilla.dev/accept', 'flotilla.dev/approve-removals']
     - name: after
       expression: "has(object.metadata.annotations) ? object.metadata.annotations : {}"
     - name: before

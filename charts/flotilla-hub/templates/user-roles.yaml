@@ -12,6 +12,15 @@ rules:
   # For `flotilla logs`, `pods` and `events`.
   - {apiGroups: [flotilla.dev], resources: [logrequests], verbs: [create]}
 ---
+# Bind this cluster-wide for tenants. It lets `flotilla explain`, `plan` and `render` see the fleet, and shows no app.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla-fleet-reader
+  labels: {{- include "flotilla.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [flotilla.dev], resources: [memberclusters, fleetpolicies], verbs: [get, list, watch]}
+---
 # Editors may not write the status, which holds the hub's decision, or MemberClusters and FleetPolicies, which move
 # everyone's apps.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -31,4 +31,14 @@ webhooks:
         operations: [CREATE, UPDATE]
     matchConditions:
       - {name: spec-changed, expression: "request.operation == 'CREATE' || object.spec != oldObject.spec"}
+  # This one only warns, when `kubectl scale` meets an autoscaler.
+  - name: scale.webapps.flotilla.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: flotilla-hub-webhook, namespace: {{ .Release.Namespace | quote }}, path: /review-scale}
+    rules:
+      - {apiGroups: [flotilla.dev], apiVersions: [v1alpha1], resources: [webapps/scale], operations: [UPDATE]}
 {{- end }}

@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use flotilla_proto::AppId;
-use kube::api::{PatchParams, PostParams};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api,
+    api::{PatchParams, PostParams},
+};
 
 use super::errors;
 
@@ -44,6 +48,12 @@ impl ApiClient {
             Ok(response) => response.map_err(|error| errors::failed_call(&self.server, action, &error)),
             Err(_) => bail!("cannot {action}: {} did not answer", self.server),
         }
+    }
+
+    /// Returns the name by which the API server knows the user, if it has one.
+    pub(super) async fn who_am_i(&self) -> kube::Result<Option<String>> {
+        let review = Api::all(self.kube()).create(&post_params(), &SelfSubjectReview::default()).await?;
+        Ok(review.status.and_then(|status| status.user_info?.username))
     }
 
     /// Makes a request, and returns whether the user had the right to. Any failure other than Forbidden is an error.

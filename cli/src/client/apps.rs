@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_crds::{Request, Stored, WebApp};
+use flotilla_crds::{APPROVED_BY, Request, Stored, WebApp};
 use flotilla_planner::format::command;
 use flotilla_proto::AppId;
 use kube::{
@@ -35,7 +35,13 @@ impl ApiClient {
     }
 
     pub async fn list_all_apps(&self) -> Result<Vec<Stored<WebApp>>> {
-        Ok(self.call("list the WebApps", self.all_apps_api().list(&ListParams::default())).await?.items)
+        self.list_apps(true).await
+    }
+
+    /// Lists the WebApps of every namespace, or else of the command's.
+    pub async fn list_apps(&self, all_namespaces: bool) -> Result<Vec<Stored<WebApp>>> {
+        let api = if all_namespaces { self.all_apps_api() } else { self.apps_api() };
+        Ok(self.call("list the WebApps", api.list(&ListParams::default())).await?.items)
     }
 
     /// Fails with the cause if the WebApps cannot be listed. Call it before starting a watch, which would only retry.
@@ -130,7 +136,15 @@ impl ApiClient {
         value: &str,
     ) -> Result<Stored<WebApp>> {
         let id = app.id();
-        self.patch_app(&id, &json!({"metadata": {"annotations": {request.annotation(): value}}})).await?;
+        let mut annotations = json!({request.annotation(): value});
+        // A hub that offers no promotion in full records no approver, and its chart may refuse the annotation.
+        if matches!(request, Request::Promote | Request::PromoteFull)
+            && app.awaited_request_id(Request::PromoteFull).is_some()
+            && let Some(user) = self.call("ask who you are", self.who_am_i()).await?
+        {
+            annotations[APPROVED_BY] = format!("{request_id}/{user}").into();
+        }
+        self.patch_app(&id, &json!({"metadata": {"annotations": annotations}})).await?;
 
         let was_awaited = app.awaited_request_id(request).is_some();
         let is_handled =

@@ -36,8 +36,8 @@ pub(super) fn failed_call(server: &str, action: &str, error: &kube::Error) -> Er
         ),
         (404, "memberclusters") => no_such_cluster(name),
         (403, "memberclusters") => anyhow!(
-            "cannot {action}: {message}; reading clusters takes the role view, bound cluster-wide, and changing them \
-             an administrator"
+            "cannot {action}: {message}; reading clusters takes the role flotilla-fleet-reader, bound cluster-wide, and \
+             changing them an administrator"
         ),
         _ => anyhow!("cannot {action}: {message}"),
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use flotilla_crds::hub::{DEFAULT_NAMESPACE, NAME as HUB_NAME, Profile};
-use flotilla_planner::format::short_list;
+use flotilla_planner::{Tombstone, format::short_list};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Api, ResourceExt, api::ListParams};
@@ -94,6 +94,14 @@ impl ApiClient {
     pub async fn hub_profile_config_map(&self, namespace: &str) -> Result<Option<ConfigMap>> {
         let api = Api::<ConfigMap>::namespaced(self.kube(), namespace);
         self.call("read the hub's profile", api.get_opt(HUB_NAME)).await
+    }
+
+    /// Lists the deleted apps that some cluster has yet to remove. It leaves out a tombstone that cannot be read.
+    pub async fn list_tombstones(&self) -> Result<Vec<Tombstone>> {
+        let api = Api::<ConfigMap>::namespaced(self.kube(), &self.find_hub_namespace().await?);
+        let params = ListParams::default().labels(&Tombstone::selector());
+        let stored = self.call("list the deletions that are under way", api.list(&params)).await?;
+        Ok(stored.iter().filter_map(|config_map| Tombstone::from_config_map(config_map).ok()).collect())
     }
 
     async fn find_hub_namespace(&self) -> Result<String> {

@@ -19,6 +19,7 @@ pub mod session;
 mod watch_cache;
 
 pub use api_client::{ApiClient, patch_params, post_params};
+pub use clusters::orphans_of;
 pub use connection::ConnectionArgs;
 pub use observed_fleet::ObservedFleet;
 pub use watch_cache::WatchCache;

@@ -3,7 +3,7 @@
 //!
 //! To add a command, add its file, a variant of [`TopLevelCommand`] and an arm in [`Cli::run`]. Then run
 //! `cargo dev generate` to update docs/commands.md, which fails unless the help has an example and the command
-//! takes `-o`. `rebalance.rs` is a short example.
+//! takes `-o`. `approve_removals.rs` is a short example.
 
 mod accept;
 mod app_arg;
@@ -20,6 +20,7 @@ mod exec;
 mod explain;
 mod hold;
 mod import;
+mod inventory;
 mod listing;
 mod logs;
 mod plan;
@@ -66,6 +67,11 @@ enum TopLevelCommand {
     /// Show the status of apps on each cluster, and their problems grouped by cause
     #[command(after_help = "Examples:\n  flotilla status -A\n  flotilla status shop -n team --watch")]
     Status(status::StatusArgs),
+    /// List every copy on the members, with the image that it runs and why that differs from the spec
+    #[command(
+        after_help = "Examples:\n  flotilla inventory -A --image shop:1.8\n  flotilla inventory -A --cluster fra-1 -o json"
+    )]
+    Inventory(inventory::InventoryArgs),
     /// List an app's pods on its clusters
     #[command(after_help = "Examples:\n  flotilla pods shop\n  flotilla pods shop -l region=eu -o json")]
     Pods(listing::ListingArgs),
@@ -98,16 +104,16 @@ enum TopLevelCommand {
     /// Follow and control an app's rollout
     #[command(subcommand)]
     Rollout(rollout::RolloutCommand),
-    /// Defer updates, repair and removal of an app on one cluster
+    /// Defer updates, repair and removal of an app on some clusters
     #[command(
-        after_help = "Examples:\n  flotilla hold shop --cluster fra-1 --for 2h --reason INC-12\n  flotilla hold shop --cluster fra-1 --release"
+        after_help = "Examples:\n  flotilla hold shop --cluster fra-1 --for 2h --reason INC-12\n  flotilla hold shop -l region=eu --for 30m\n  flotilla hold shop --cluster fra-1 --release"
     )]
     Hold(hold::HoldArgs),
     /// Approve an app's held removals from clusters
     #[command(after_help = "Example:\n  flotilla approve-removals shop")]
     ApproveRemovals(approve_removals::ApproveRemovalsArgs),
     /// Choose an app's clusters again: to use new clusters, or to move back after a failover, a drain or a spill
-    #[command(after_help = "Example:\n  flotilla rebalance shop")]
+    #[command(after_help = "Examples:\n  flotilla rebalance shop\n  flotilla rebalance --all -A")]
     Rebalance(rebalance::RebalanceArgs),
     /// Print the Kubernetes objects that an app would have on one cluster
     #[command(
@@ -135,7 +141,7 @@ enum TopLevelCommand {
     /// Manage the fleet's certificate authority
     #[command(subcommand)]
     Ca(ca::CaCommand),
-    /// Check the hub and its clusters, and say what to do about each problem
+    /// Check the hub, its clusters and its apps, and say what to do about each problem
     #[command(after_help = "Example:\n  flotilla doctor")]
     Doctor(doctor::DoctorArgs),
     /// Serve a read-only view of the fleet to your browser
@@ -188,6 +194,7 @@ impl Cli {
             TopLevelCommand::Exec(args) => return exec::run(&connection.connect().await?, args).await,
             TopLevelCommand::Explain(args) => explain::run(&connection.connect().await?, args).await?,
             TopLevelCommand::Hold(args) => hold::run(&connection.connect().await?, args).await?,
+            TopLevelCommand::Inventory(args) => inventory::run(&connection.connect().await?, args).await?,
             TopLevelCommand::Logs(args) => logs::run(&connection.connect().await?, args).await?,
             TopLevelCommand::Pods(args) => listing::run::<PodRow>(&connection.connect().await?, args).await?,
             TopLevelCommand::PortForward(args) => {

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 
 use super::app_arg::{self, AppReference};
 use crate::{
-    app::{WebAppExt, secret_hashes},
+    app::WebAppExt,
     client::{ApiClient, ConnectionArgs, ObservedFleet},
     manifest,
     view::{output::OutputFormat, terminal},
@@ -69,7 +69,7 @@ pub async fn run(connection: ConnectionArgs, args: RenderArgs) -> Result<()> {
             AppId::checked(&namespace, &name).with_context(|| format!("cannot render {namespace}/{name}"))?;
         let status = app.status.as_ref().ok();
         let secret_hashes = status
-            .and_then(|status| Some(secret_hashes(status.decision.as_ref()?, status.revision)))
+            .and_then(|status| Some(status.decision.as_ref()?.secret_hashes(status.revision)))
             .unwrap_or_default();
         let cannot_render = |error: &String| anyhow!("cannot render {id} for {cluster}: {error}");
         let spec = app.spec.as_ref().map_err(cannot_render)?;

@@ -36,7 +36,7 @@ pub struct StatusArgs {
     #[arg(short = 'l', long)]
     selector: Option<String>,
 
-    /// Leave out the apps and clusters that are Ready, except an app with a fault in its DNS or a cron job that no cluster runs
+    /// Leave out the apps and clusters that are Ready, except an app with a fault in its placement, Secrets, DNS or cron jobs
     #[arg(long)]
     problems: bool,
 
@@ -89,6 +89,7 @@ fn format_apps(
             !app.readiness().is_ready
                 || app.unscheduled_cron_jobs().next().is_some()
                 || app.dns_fault().is_some()
+                || app.caveats().next().is_some()
         });
     }
     let view_of = |app: &Stored<WebApp>| {

@@ -40,8 +40,9 @@ const LEGEND: [State; 7] = [
 ];
 
 /// A copy that is Pending usually moves on by itself, but not if it has one of these reasons.
-const LASTING_REASONS: [Reason; 7] = [
+const LASTING_REASONS: [Reason; 8] = [
     Reason::AgentTooOld,
+    Reason::SecretsNotAccepted,
     Reason::InvalidSpec,
     Reason::KindNotAllowed,
     Reason::NamespaceNotAdmitted,

@@ -4,6 +4,7 @@ use flotilla_crds::{
     PolicyField, Requests, RolloutPhase, RolloutStatus, State, Stored, WebApp,
     condition::{self, Type},
 };
+use flotilla_planner::format::plural;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -13,12 +14,15 @@ use super::{
     causes::{self, SharedCause},
     copy_row::CopyRow,
     dns::{DnsView, MAX_PUBLISHED_IN_TEXT},
-    failing_pods, gates, policies,
+    failing_pods, gates,
+    images::{self, RunningImage},
+    policies,
     text::{self, names_cell, or_dash},
 };
 use crate::app::WebAppExt;
 
 const MAX_STEPS_IN_OVERVIEW: usize = 3;
+const MAX_IMAGES_IN_HEADER: usize = 4;
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,7 +31,9 @@ pub struct AppStatusView {
     app: String,
     namespace: String,
     name: String,
+    /// The value of `spec.image`.
     image: Option<String>,
+    running_images: Vec<RunningImage>,
     /// True only if the status describes the current spec.
     ready: bool,
     stalled: bool,
@@ -64,7 +70,9 @@ impl AppStatusView {
         let readiness = app.readiness();
         let message_of =
             |kind| condition::find(&status.conditions, kind).map(|condition| condition.message.clone());
+        let clusters: Vec<_> = CopyRow::all(&status).collect();
         Self {
+            running_images: RunningImage::group(clusters.iter().map(|row| &row.status)),
             app: app.id().to_string(),
             namespace: app.namespace().unwrap_or_default(),
             name: app.name_any(),
@@ -87,13 +95,34 @@ impl AppStatusView {
             autoscaling: AutoscalingView::of(app),
             total_clusters: summary.clusters,
             ready_clusters: summary.ready,
-            clusters: CopyRow::all(&status).collect(),
+            clusters,
             parts: AppParts::of(app),
         }
     }
 
     pub fn hide_ready_clusters(&mut self) {
         self.clusters.retain(|row| row.status.state != State::Ready);
+    }
+
+    fn runs_other_image(&self) -> bool {
+        self.running_images.iter().any(|running| Some(&running.image) != self.image.as_ref())
+    }
+
+    /// Returns a label and a text for each line. The wanted and the running images are told apart only if they differ.
+    pub fn image_lines(&self) -> Vec<(&'static str, String)> {
+        let wanted = format!("{} (revision {})", or_dash(self.image.as_ref()), or_dash(self.revision));
+        if !self.runs_other_image() {
+            return vec![("Image", wanted)];
+        }
+        let (shown, more) = self.running_images.split_at(self.running_images.len().min(MAX_IMAGES_IN_HEADER));
+        let mut lines = vec![("Wanted", wanted)];
+        lines.extend(shown.iter().map(|running| ("Running", running.to_string())));
+        lines.extend(
+            (!more.is_empty()).then(|| {
+                ("Running", format!("{}; see `flotilla inventory`", plural(more.len(), "more image")))
+            }),
+        );
+        lines
     }
 
     /// Formats the lines about the app as a whole. It leaves out a line that would repeat the Status line.
@@ -105,12 +134,9 @@ impl AppStatusView {
             format!("{ready_replicas}/{replicas} ready")
         };
         let status = if self.ready { message.clone() } else { format!("{reason}: {message}") };
-        let mut lines = vec![
-            format!("App:       {app}"),
-            format!("Image:     {} (revision {})", or_dash(self.image.as_ref()), or_dash(self.revision)),
-            format!("Replicas:  {replicas}"),
-            format!("Status:    {status}"),
-        ];
+        let mut lines = vec![format!("App:       {app}")];
+        lines.extend(self.image_lines().into_iter().map(text::labelled));
+        lines.extend([format!("Replicas:  {replicas}"), format!("Status:    {status}")]);
         lines.extend(self.autoscaling.iter().map(|view| text::labelled(("Scaling", view.summary()))));
         if let Some(placement) = &self.placement
             && !message.contains(placement)
@@ -146,7 +172,7 @@ impl AppStatusView {
         if self.clusters.is_empty() {
             return self.header();
         }
-        let is_autoscaled = self.autoscaling.is_some();
+        let (is_autoscaled, shows_images) = (self.autoscaling.is_some(), self.runs_other_image());
         let rows = self.clusters.iter().map(|row| {
             let mut cells = vec![
                 row.status.name.to_string(),
@@ -154,11 +180,13 @@ impl AppStatusView {
                 or_dash(row.status.revision),
                 row.replicas(),
             ];
+            cells.extend(shows_images.then(|| or_dash(row.status.image.as_ref())));
             cells.extend(is_autoscaled.then(|| or_dash(row.autoscaler)));
             cells.extend([row.status.reason.clone(), row.detail()]);
             cells
         });
         let mut titles = vec!["CLUSTER", "STATE", "REVISION", "REPLICAS"];
+        titles.extend(shows_images.then_some("IMAGE"));
         titles.extend(is_autoscaled.then_some("AUTOSCALER"));
         titles.extend(["REASON", "MESSAGE"]);
         let table = text::table(&titles, rows);
@@ -172,13 +200,14 @@ pub fn overview(apps: &[&Stored<WebApp>], show_namespace: bool) -> String {
         |app: &Stored<WebApp>| if show_namespace { app.id().to_string() } else { app.name_any() };
     let app_rows = apps.iter().map(|app| {
         let view = AppStatusView::of(app);
+        let caveats = app.caveats().map(|condition| condition.reason.as_str());
         vec![
             display_name(app),
-            or_dash(view.image),
+            or_dash(images::summary(app)),
             format!("{}/{}", view.ready_clusters, view.total_clusters),
             format!("{}/{}", view.ready_replicas, view.replicas),
             or_dash(view.revision),
-            view.reason,
+            Vec::from_iter([view.reason.as_str()].into_iter().chain(caveats)).join(","),
         ]
     });
     let apps_table = text::table(&["APP", "IMAGE", "CLUSTERS", "REPLICAS", "REVISION", "STATUS"], app_rows);

@@ -117,7 +117,7 @@ pub mod tests {
 Scaling:   41 of at most 60 replicas, shared by demand; a is at its bound
 
 CLUSTER   STATE         REVISION   REPLICAS   AUTOSCALER              REASON   MESSAGE
-c         Unreachable   1          0/2        ? in 2..20
+c         Unreachable   1          ?/2        ? in 2..20
 a         Ready         1          35/35      35 in 2..35, at bound
 b         Ready         1          4/4        4 in 2..5
 ";

@@ -24,6 +24,15 @@ pub fn dns_problem(app: &Stored<WebApp>) -> Option<(&str, &str)> {
     Some((if is_old_agent { Reason::NoAddress.as_ref() } else { &fault.reason }, &fault.message))
 }
 
+/// Returns the reason and the message of each caveat that lasts until someone acts, such as a blocked drain.
+pub fn caveat_problems(app: &Stored<WebApp>) -> impl Iterator<Item = (&str, &str)> {
+    let lasting =
+        [Reason::CannotMove, Reason::TooFewClusters, Reason::SecretWithdrawn, Reason::SecretNotDelivered];
+    let caveats =
+        app.caveats().filter(move |caveat| lasting.iter().any(|reason| reason.as_ref() == caveat.reason));
+    caveats.map(|caveat| (caveat.reason.as_str(), caveat.message.as_str()))
+}
+
 /// All the apps and clusters that have a problem with the same state and reason.
 pub struct SharedCause<'a> {
     pub state: DisplayState,
@@ -48,7 +57,7 @@ impl SharedCause<'_> {
 struct AppProblem<'a> {
     app: &'a Stored<WebApp>,
     message: &'a str,
-    /// Empty if the whole app is stalled, no cluster runs one of its cron jobs, or its DNS has a fault.
+    /// Empty if the problem is with the app as a whole.
     clusters: &'a [ClusterName],
 }
 
@@ -58,28 +67,32 @@ pub fn group_by_cause<'a>(
     only_clusters: Option<&BTreeSet<&ClusterName>>,
 ) -> Vec<SharedCause<'a>> {
     let is_shown = |cluster: &ClusterName| only_clusters.is_none_or(|shown| shown.contains(cluster));
-    let mut problems_by_cause = BTreeMap::<(DisplayState, &str), Vec<AppProblem>>::new();
+    let mut problems_by_cause = BTreeMap::<(DisplayState, &str, Option<&str>), Vec<AppProblem>>::new();
     for app in apps {
         let readiness = app.readiness();
         if readiness.is_stalled {
-            let group = problems_by_cause.entry((DisplayState::Stalled, readiness.reason)).or_default();
+            let group = problems_by_cause.entry((DisplayState::Stalled, readiness.reason, None)).or_default();
             group.push(AppProblem { app, message: readiness.message, clusters: &[] });
         }
         if let Some(job) = app.unscheduled_cron_jobs().next() {
-            let cause = (DisplayState::Is(State::Pending), cron_job_reason(job));
+            let cause = (DisplayState::Is(State::Pending), cron_job_reason(job), None);
             problems_by_cause.entry(cause).or_default().push(AppProblem {
                 app,
                 message: &job.message,
                 clusters: &[],
             });
         }
-        if let Some((reason, message)) = dns_problem(app) {
-            let group = problems_by_cause.entry((DisplayState::Is(State::Pending), reason)).or_default();
+        for (reason, message) in dns_problem(app).into_iter().chain(caveat_problems(app)) {
+            let group =
+                problems_by_cause.entry((DisplayState::Is(State::Pending), reason, None)).or_default();
             group.push(AppProblem { app, message, clusters: &[] });
         }
         for problem in app.status.iter().flat_map(|status| &status.problems) {
             if problem.clusters.iter().any(is_shown) {
-                let cause = (DisplayState::Is(problem.state), problem.reason.as_str());
+                // Such a message names a stage, which is true only of its own clusters.
+                let stage =
+                    (problem.reason == Reason::AwaitingStage.as_ref()).then_some(problem.message.as_str());
+                let cause = (DisplayState::Is(problem.state), problem.reason.as_str(), stage);
                 let group = problems_by_cause.entry(cause).or_default();
                 group.push(AppProblem { app, message: &problem.message, clusters: &problem.clusters });
             }
@@ -87,16 +100,18 @@ pub fn group_by_cause<'a>(
     }
 
     let mut causes = Vec::new();
-    for ((state, reason), problems) in problems_by_cause {
+    for ((state, reason, _), problems) in problems_by_cause {
         // In an outage, a thousand apps can each list the same thousands of clusters. Dropping the repeated lists is
         // much cheaper than inserting all their names into the set.
         let mut cluster_lists: Vec<_> = problems.iter().map(|problem| problem.clusters).collect();
         cluster_lists.dedup();
+        let mut apps: Vec<_> = problems.iter().map(|problem| problem.app).collect();
+        apps.dedup_by(|a, b| std::ptr::eq(*a, *b));
         causes.push(SharedCause {
             state,
             reason,
             message: problems.first().map_or("", |problem| problem.message),
-            apps: problems.iter().map(|problem| problem.app).collect(),
+            apps,
             clusters: cluster_lists.into_iter().flatten().filter(|cluster| is_shown(cluster)).collect(),
         });
     }

@@ -66,7 +66,7 @@ impl CopyRow {
             return "?/?".into();
         }
         let ClusterRow { state, ready_replicas, replicas, .. } = self.status;
-        let is_ready_count_known = !self.from_group || state == State::Ready;
+        let is_ready_count_known = state == State::Ready || (!self.from_group && state != State::Unreachable);
         if is_ready_count_known { format!("{ready_replicas}/{replicas}") } else { format!("?/{replicas}") }
     }
 

@@ -12,6 +12,7 @@ pub mod dns;
 pub mod failing_pods;
 pub mod gates;
 pub mod history;
+pub mod images;
 pub mod pods;
 pub mod stage;
 pub mod wait;

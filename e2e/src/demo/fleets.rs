@@ -7,6 +7,7 @@ use flotilla_crds::hub::DEFAULT_NAMESPACE;
 
 use super::narration::{Narrator, run_and_show};
 use crate::{
+    chart,
     cluster::Cluster,
     kubelet::PodLog,
     nodes::{self, Node},
@@ -58,16 +59,22 @@ pub fn on_loopback(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<DemoFl
 
     narrator.announce("Starting the hub, and joining the members");
     programs::install_crds(sandbox, &clusters[0])?;
-    let listen = ReservedPort::reserve()?;
-    let mut daemons = vec![Daemon::hub(sandbox, "flotilla-hub", &clusters[0], &listen)?];
-    daemons[0].start()?;
+    let (listen, webhook) = (ReservedPort::reserve()?, ReservedPort::reserve()?);
+    chart::install_webhooks(sandbox, &clusters[0], &webhook)?;
+    chart::install_user_rules(sandbox, &clusters[0], &[])?;
+    let mut hub = Daemon::hub(sandbox, "flotilla-hub", &clusters[0], &listen)?;
+    hub.enable_feature(&clusters[0], "deliverSecrets", "--deliver-secrets")?;
+    hub.set_flag("--webhook-listen", &webhook);
+    hub.start()?;
+    let mut daemons = vec![hub];
     for (cluster, (name, invite)) in clusters[1..].iter().zip(invitations()) {
         let agent = Daemon::agent(sandbox, &format!("flotilla-agent-{name}"), cluster, DEFAULT_NAMESPACE)?;
         let mut agent = agent.with_token(&shell.run(&format!("{invite} -o token"))?);
+        agent.enable_feature(cluster, "acceptSecrets", "--accept-secrets")?;
         agent.start()?;
         daemons.push(agent);
     }
-    Ok(DemoFleet { shell, nodes: Vec::new(), _running: Box::new((daemons, listen, clusters)) })
+    Ok(DemoFleet { shell, nodes: Vec::new(), _running: Box::new((daemons, listen, webhook, clusters)) })
 }
 
 pub fn on_real_nodes(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<DemoFleet> {
@@ -80,8 +87,10 @@ pub fn on_real_nodes(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<Demo
     let shell = Shell::new(sandbox, &nodes.iter().map(|node| &node.cluster).collect::<Vec<_>>())?;
 
     narrator.announce("Starting the hub from its chart, and joining the members");
-    let service =
-        format!("service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}", nodes[0].address);
+    let service = format!(
+        "deliverSecrets=true,service.type=NodePort,service.nodePort=30443,advertise={{{}:30443}}",
+        nodes[0].address
+    );
     run_and_show(
         &shell,
         &format!(
@@ -90,7 +99,7 @@ pub fn on_real_nodes(sandbox: &Arc<Sandbox>, narrator: &Narrator) -> Result<Demo
     )?;
     for (name, invite) in invitations() {
         let invitation = shell.run(&invite)?;
-        let access = "--set 'allowAccess={logs,exec,port-forward}'";
+        let access = "--set 'allowAccess={logs,exec,port-forward}' --set acceptSecrets=true";
         shell.install_from_invitation(&format!("{} {access}", invitation.trim()), name)?;
         println!("       {name} has its agent");
     }

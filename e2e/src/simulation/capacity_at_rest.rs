@@ -1,6 +1,6 @@
 //! Checks where a converged app's replicas and headroom are, and how they follow a change of load, room or size.
 
-use flotilla_crds::{Failback, Placement, WebAppSpec, WebAppStatus};
+use flotilla_crds::{Failback, Placement, Request, WebAppSpec, WebAppStatus};
 use flotilla_proto::quantity;
 use serde_json::json;
 
@@ -162,6 +162,9 @@ impl SimulatedFleet {
         }
         let has_spilled = (0..MAX_SPILL_ROUNDS).any(|_| {
             self.wait_seconds(SPILL_WAIT);
+            self.settle();
+            // After a restore, a later tier may hold a removal that the hub does not know.
+            self.make_request(self.user.app_names[0], Request::Accept);
             self.settle();
             let parts = self.parts(placement);
             let held =

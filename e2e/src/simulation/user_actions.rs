@@ -50,14 +50,16 @@ impl SimulatedFleet {
                 let is_split = spec.placement.as_ref().is_some_and(|placement| placement.split.is_some());
                 spec.replicas = (!is_split).then(|| env.choose(&[1, 2, 3]));
             }),
+            12 if self.has_held_orphans(cluster) => self.delete_orphans(cluster),
             12 => self.hold_for_a_minute(app, cluster),
             13..16 => self.delete_app(app),
             16..19 => self.toggle_label(cluster),
             19..21 => self.toggle_draining(cluster),
             21 => self.remove_or_register(cluster),
-            22..25 => {
-                self.make_request(app, env.choose(&[Request::Abort, Request::Retry, Request::Rebalance]))
-            }
+            22..25 => self.make_request(
+                app,
+                env.choose(&[Request::Abort, Request::Retry, Request::Rebalance, Request::PromoteFull]),
+            ),
             25..30 => APPROVALS.into_iter().for_each(|request| self.make_request(app, request)),
             30..32 => self.deliver_value(&env.choose(&self.user.secret_values)),
             32 => self.withdraw_secret(),
@@ -189,7 +191,8 @@ impl SimulatedFleet {
         if request == Request::Accept {
             self.env.checker.borrow_mut().accept_all_commits_of(name);
         }
-        apps.edit(name, |app| _ = app.annotations_mut().insert(request.annotation().into(), id));
+        let value = if request == Request::PromoteFull { format!("{id}/an incident") } else { id };
+        apps.edit(name, |app| _ = app.annotations_mut().insert(request.annotation().into(), value));
     }
 
     /// Adds or removes the label that the user's selectors match.
@@ -202,10 +205,18 @@ impl SimulatedFleet {
     }
 
     fn toggle_draining(&mut self, cluster: &str) {
+        let drains_all_apps = self.env.one_in(3);
+        self.env
+            .checker
+            .borrow_mut()
+            .timeline
+            .drained_clusters
+            .extend(drains_all_apps.then(|| cluster.to_owned()));
         self.edit_member(cluster, "drains or uncordons", |member| {
             if let Ok(spec) = &mut member.spec {
                 let is_open = spec.scheduling == Scheduling::Open;
                 spec.scheduling = if is_open { Scheduling::Draining } else { Scheduling::Open };
+                spec.drain_all_apps = drains_all_apps;
             }
         })
     }
@@ -220,6 +231,12 @@ impl SimulatedFleet {
         if members.remove(cluster).is_err() {
             members.put(member_cluster(cluster));
         }
+    }
+
+    fn has_held_orphans(&self, cluster: &str) -> bool {
+        let api_server = self.env.api_server.borrow();
+        let status = api_server.members.objects.get(cluster).and_then(|member| member.status.as_ref().ok());
+        status.is_some_and(|status| status.orphans.iter().any(|orphan| orphan.held_until.is_some()))
     }
 
     /// Asks for the deletion of all the orphans that the MemberCluster lists.

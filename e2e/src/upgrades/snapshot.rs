@@ -54,7 +54,9 @@ pub fn rollout_progress(status: &Value) -> Value {
         keys.iter().map(|&key| (key, object[key].clone())).collect()
     };
     json!([
-        pick(status, &["revision", "stableRevision", "assignments", "leaving", "awaiting"]),
+        pick(status, &["revision", "stableRevision", "assignments", "leaving"]),
+        // A later hub may offer more requests than these, which the release has.
+        pick(&status["awaiting"], &["accept", "approveRemovals", "promote", "abort", "retry"]),
         pick(&status["rollout"], &["revision", "phase", "stage", "waitingFor"]),
     ])
 }

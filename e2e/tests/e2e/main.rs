@@ -38,6 +38,7 @@ mod helm_charts;
 mod holds;
 mod hooks;
 mod import;
+mod incidents;
 mod kubeconfig;
 mod leader_election;
 mod load;

@@ -106,6 +106,7 @@ fn install_separate_approvals(fleet: &TestFleet) -> Result<()> {
     objects.retain(|object| {
         object["kind"].as_str().is_some_and(|kind| kind.starts_with("ValidatingAdmissionPolicy"))
             || object["metadata"]["name"] == "flotilla-approve"
+            || object["metadata"]["name"] == "flotilla-fleet-reader"
     });
     let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
     fleet.kubectl_with(&["apply"], list).map(drop)
@@ -223,7 +224,7 @@ fn previews_show_quotas_dependencies_and_what_a_policy_would_move(reader: &Reade
     );
 
     let only_clusters = r#"[{"op": "replace", "path": "/rules/0/resources", "value": ["memberclusters"]}]"#;
-    fleet.kubectl(&["patch", "clusterrole", "fleet-reader", "--type=json", "-p", only_clusters])?;
+    fleet.kubectl(&["patch", "clusterrole", "flotilla-fleet-reader", "--type=json", "-p", only_clusters])?;
     assert_contains_all(
         reader.follow("flotilla --context alice explain shop -n team-a")?,
         &["this preview leaves them out", "enforced by production"],

@@ -48,7 +48,7 @@ fn an_author_cannot_approve_and_an_approver_cannot_edit() -> Result<()> {
         json!({"spec": serde_json::Value::from(spec().image("shop:2").stage(stage("all").needs_approval()))}),
     )?;
     let status = fleet.wait_for_reason("shop", "AwaitingPromotion")?;
-    for key in ["promote", "skip", "unfreeze", "accept", "approve-removals"] {
+    for key in ["promote", "promote-full", "skip", "unfreeze", "accept", "approve-removals"] {
         assert_contains(
             patch_as("author", annotation(key, status["awaiting"]["promote"].as_str())).unwrap_err(),
             NEEDS_APPROVE,

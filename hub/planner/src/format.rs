@@ -24,6 +24,11 @@ pub fn command(subcommand: &str, app: &AppId) -> String {
     format!("`flotilla {subcommand} {} -n {}`", app.name, app.namespace)
 }
 
+/// Returns the command that approves this revision and no later one, in backticks.
+pub fn promote_command(app: &AppId, revision: i64) -> String {
+    format!("`flotilla rollout promote {} -n {} --revision {revision}`", app.name, app.namespace)
+}
+
 /// Returns the error for a spec or a child set that is larger than its limit.
 pub(crate) fn too_large(what: &str, bytes: usize, limit: usize) -> String {
     format!(

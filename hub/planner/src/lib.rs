@@ -62,10 +62,11 @@ pub use model::{
 pub use placement::placement_matches;
 pub use policy::{EffectiveSpec, NamespaceSummary, PolicyStatusInput, may_place_on, read_policy};
 pub use reconcile::reconcile;
-pub use render::is_copy_of_secret;
+pub use render::{ImagePin, is_copy_of_secret, is_same_image};
 pub use revision::{Revision, StoredRevision, escape_variables, secrets_named_in};
 pub use slicing::{SLICE_PAUSE, reconcile_in_slices};
 pub use status::{
-    AgentDetails, Notification, RolloutCompletion, StatusChange, build_member_status, rollout_completion,
+    AgentDetails, Notification, RolloutCompletion, StatusChange, build_member_status, describe_orphan,
+    rollout_completion, warn_of_ignored_replicas,
 };
 pub use validation::env_references;

@@ -103,7 +103,7 @@ impl LeaderState {
         if stream.slots > MAX_APPS_PER_STREAM {
             return Err(StreamError::TooManyApps);
         }
-        if is_running != before.runs() {
+        if is_running != before.runs() || entry.orphans.contains(cluster) {
             self.schedule_member_reconcile(cluster);
         }
         self.schedule_for_report(&id, progress, now);

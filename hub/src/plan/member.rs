@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use flotilla_crds::{MemberCluster, MemberClusterStatus, Stored};
 use flotilla_planner::{
-    AgentDetails, ConnectionState, Event, MemberState, StatusPriority, build_member_status,
+    AgentDetails, ConnectionState, Event, MemberState, StatusPriority, build_member_status, describe_orphan,
 };
 use flotilla_proto::{AppId, ClusterName};
 
@@ -69,8 +69,7 @@ impl LeaderState {
     ) -> (MemberClusterStatus, Option<Event>) {
         let stream = self.connections.stream_of(cluster);
         let heartbeat = stream.and_then(|stream| stream.last_heartbeat.as_ref());
-        let running_stamp =
-            |id: &AppId| self.apps.get(id)?.copies.get(cluster).filter(|copy| copy.runs())?.stamp();
+        let describe = |id: &AppId| describe_orphan(id, self.apps.get(id)?.copies.get(cluster)?);
         let agent = stream.zip(heartbeat).map(|(stream, heartbeat)| AgentDetails {
             agent_version: &stream.agent.version,
             capabilities: &stream.agent.capabilities,
@@ -78,7 +77,7 @@ impl LeaderState {
             by_former_address: stream.agent.by_former_address,
             facts: heartbeat.member.as_ref(),
             apps: stream.running_apps,
-            orphans: entry.orphans.iter().filter_map(|id| Some((id, running_stamp(id)?))).collect(),
+            orphans: entry.orphans.iter().filter_map(describe).collect(),
         });
         let time_since_healthy = self.connections.time_since_healthy(cluster, now.steady);
         let last_connected = now.wall.checked_sub(time_since_healthy).unwrap_or(now.wall);

@@ -116,6 +116,7 @@ impl MetricsSnapshot {
             usize::from(stall.is_some_and(|stall| stall.reason == Reason::OverQuota.as_ref()));
         let reasons = [
             Reason::AgentTooOld.as_ref(),
+            Reason::SecretsNotAccepted.as_ref(),
             Reason::KindNotAllowed.as_ref(),
             AgentReason::KindMissing.as_ref(),
             AgentReason::KindUnavailable.as_ref(),

@@ -4,6 +4,7 @@ mod cache;
 mod certificate;
 mod dropped_nulls;
 mod review;
+mod scale;
 
 use std::sync::Arc;
 
@@ -40,16 +41,27 @@ pub async fn serve(
     tokio::join!(
         cache.keep_current(&client),
         certificate::keep_in_ca_bundle(&client, pem),
-        serve_https(listener, TlsAcceptor::from(tls), router(cache.clone(), Arc::new(review_thread))),
+        serve_https(
+            listener,
+            TlsAcceptor::from(tls),
+            router(client.clone(), cache.clone(), Arc::new(review_thread))
+        ),
     );
 }
 
-fn router(cache: Arc<WebhookCache>, review_thread: Arc<DedicatedThreads>) -> Router {
-    let handle_review = async move |body: Bytes| {
-        let answer = review_thread.run(async move { review::answer(&body, &cache) }).await;
+fn router(client: Client, cache: Arc<WebhookCache>, review_thread: Arc<DedicatedThreads>) -> Router {
+    let as_response = |answer: Option<String>| {
         answer.map(|json| ([("content-type", "application/json")], json)).ok_or(StatusCode::BAD_REQUEST)
     };
-    Router::new().route("/review", post(handle_review)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+    let handle_review = async move |body: Bytes| {
+        as_response(review_thread.run(async move { review::answer(&body, &cache) }).await)
+    };
+    let handle_scale = async move |body: Bytes| as_response(scale::answer(&body, client).await);
+    // Scaling has a path of its own, because a hub of an earlier release would take a Scale for an invalid WebApp.
+    Router::new()
+        .route("/review", post(handle_review))
+        .route("/review-scale", post(handle_scale))
+        .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }
 
 async fn serve_https(listener: TcpListener, tls: TlsAcceptor, router: Router) {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     AgentReason, AutoscalerStatus, Cause, Contents, CopyDetails, Health, Heartbeat, Malformed, MemberFacts,
-    Phase, Refusal, Report, tenancy, truncate_message,
+    Phase, Refusal, Report, contents::MAX_IMAGE_BYTES, tenancy, truncate_message,
 };
 
 const MAX_ADDRESSES: usize = 8;
@@ -71,6 +71,7 @@ impl From<Health> for wire::Health {
             entry_addresses: entry_addresses
                 .map(|addresses| wire::Addresses { addresses: addresses_within_limits(addresses) }),
             phase: phase.into(),
+            image: health.image.as_deref().map(Into::into),
             awaits_gateway: health.awaits_gateway,
             contents: health.contents.as_deref().map(Into::into),
             ready_replicas: health.ready_replicas,
@@ -108,6 +109,7 @@ impl From<wire::Health> for Health {
             details: details.if_any(),
             phase,
             awaits_gateway: health.awaits_gateway,
+            image: health.image.map(|image| image[..image.floor_char_boundary(MAX_IMAGE_BYTES)].into()),
             contents: health.contents.and_then(checked_contents),
             held_until: health.held_until.map(timestamp),
             scaled_to: health.scaled_to,
@@ -218,6 +220,7 @@ mod tests {
                 tasks: Some(TaskSetId(NonZeroU64::MAX)),
             }),
             health: Health {
+                image: Some("shop:1".into()),
                 held_until: Some(timestamp(8)),
                 phase: Phase::Failed,
                 awaits_gateway: true,

@@ -8,7 +8,7 @@ use flotilla_proto::{
     AppId, ClusterName, Digest,
     grpc::wire::{OpenRequest, RequestKind},
 };
-use k8s_openapi::{NamespaceResourceScope, api::authentication::v1::SelfSubjectReview};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{Api, Resource, ResourceExt, core::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -87,14 +87,11 @@ impl ApiClient {
     }
 
     async fn user_name(&self) -> Result<String, OpenError> {
-        let api = Api::<SelfSubjectReview>::all(self.kube());
         let advice = |status: &kube::core::Status| {
             (status.code == 404)
                 .then(|| "exec and port-forward need Kubernetes 1.28 or later on the hub".into())
         };
-        let (params, question) = (post_params(), SelfSubjectReview::default());
-        let review = self.session_call("ask who you are", api.create(&params, &question), advice).await?;
-        review.status.and_then(|status| status.user_info?.username).ok_or_else(|| {
+        self.session_call("ask who you are", self.who_am_i(), advice).await?.ok_or_else(|| {
             OpenError::Refused(anyhow!("the API server gives you no user name; check the kubeconfig"))
         })
     }

@@ -7,7 +7,7 @@ use flotilla_proto::{AppId, ClusterName, Contents, Intent};
 use serde::Serialize;
 
 use crate::{
-    app::{cron_jobs_on, secret_hashes},
+    app::cron_jobs_on,
     view::text::{self, or_dash},
 };
 
@@ -64,7 +64,7 @@ pub fn pending_changes(
         let contents = reported_contents.get(&row.name).copied();
         let (mut secrets_going_back, mut secrets_unknown) = (Vec::new(), Vec::new());
         if action == CopyAction::Replace {
-            for (secret, hub_hash) in &secret_hashes(decision, row.revision) {
+            for (secret, hub_hash) in &decision.secret_hashes(row.revision) {
                 match compare_secret(app, secret, hub_hash, contents) {
                     SecretComparison::Unchanged => {}
                     SecretComparison::Differs => secrets_going_back.push(secret.clone()),

@@ -32,11 +32,12 @@ pub async fn run(client: &ApiClient, args: CordonArgs, scheduling: Scheduling) -
     client.ensure_clusters_exist(&args.names).await?;
     let mut clusters = Vec::new();
     for name in args.names {
-        client.set_scheduling(&name, scheduling).await?;
+        client.set_scheduling(&name, scheduling, false).await?;
         let text = if scheduling == Scheduling::Open {
             format!(
-                "{name} takes apps again. Those that have moved away return on `flotilla rebalance APP`, or by \
-                 themselves if their `prefer` ranks it higher and they fail back.\n"
+                "{name} takes apps again. An app that runs on every matching cluster, or is split across them, returns \
+                 now. One with a `count` that is met elsewhere returns on `flotilla rebalance APP`, or by itself if its \
+                 `prefer` ranks {name} higher.\n"
             )
         } else {
             format!("{name} takes no new app, and keeps those that it has.\n")

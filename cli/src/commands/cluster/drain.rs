@@ -30,6 +30,9 @@ pub struct DrainArgs {
     /// The cluster's name
     name: ClusterName,
 
+    /// Also take off the apps that have nowhere else to go, if they are Ready on another cluster
+    #[arg(long)]
+    all_apps: bool,
     /// Wait until every app has moved, and fail if one cannot
     #[arg(long)]
     wait: bool,
@@ -76,7 +79,12 @@ enum MoveState {
 pub async fn run(client: &ApiClient, args: DrainArgs) -> Result<()> {
     let name = &args.name;
     client.ensure_apps_listable(&client.all_apps_api()).await?;
-    let member = client.set_scheduling(name, Scheduling::Draining).await?;
+    let member = client.set_scheduling(name, Scheduling::Draining, args.all_apps).await?;
+    // An API server drops a field that its CRD does not have.
+    ensure!(
+        !args.all_apps || member.spec.as_ref().is_ok_and(|spec| spec.drain_all_apps),
+        "{name} is draining, but the hub is too old for --all-apps; upgrade the hub and its CRDs"
+    );
     client.warn_if_no_leader().await;
 
     let mut remaining = RemainingApps::default();

@@ -38,7 +38,9 @@ pub enum ClusterCommand {
     #[command(after_help = "Example:\n  flotilla cluster uncordon fra-1")]
     Uncordon(cordon::CordonArgs),
     /// Move a cluster's apps elsewhere; each copy is removed once its replacement is Ready
-    #[command(after_help = "Example:\n  flotilla cluster drain fra-1 --wait")]
+    #[command(
+        after_help = "Examples:\n  flotilla cluster drain fra-1 --wait\n  flotilla cluster drain fra-1 --all-apps"
+    )]
     Drain(drain::DrainArgs),
     /// List, or delete, the copies that no WebApp asks for
     #[command(
@@ -47,7 +49,7 @@ pub enum ClusterCommand {
     Orphans(orphans::OrphansArgs),
     /// Take a cluster out of the fleet; its apps keep running
     #[command(
-        after_help = "Example:\n  flotilla cluster drain fra-1 --wait && flotilla cluster remove fra-1"
+        after_help = "Example:\n  flotilla cluster drain fra-1 --all-apps --wait && flotilla cluster remove fra-1"
     )]
     Remove(remove::RemoveArgs),
 }

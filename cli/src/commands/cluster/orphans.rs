@@ -1,20 +1,15 @@
 //! `flotilla cluster orphans`: lists the copies that no WebApp asks for, and deletes them on request.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
-use flotilla_crds::{DELETE_ORPHANS, MemberCluster, Orphan, Stored};
+use flotilla_crds::{MemberCluster, Orphan, Stored};
 use flotilla_proto::{AppId, ClusterName};
 use kube::ResourceExt;
 use serde::Serialize;
-use serde_json::json;
 
 use crate::{
-    client::{ApiClient, WatchCache},
+    client::{ApiClient, orphans_of},
     view::{output::OutputArg, terminal, text},
 };
-
-const DELETION_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct OrphansArgs {
@@ -52,8 +47,8 @@ struct OrphansOutput<'a> {
 #[derive(Serialize)]
 struct ListedOrphan<'a> {
     cluster: &'a str,
-    app: &'a str,
-    id: &'a str,
+    #[serde(flatten)]
+    orphan: &'a Orphan,
     deleted: bool,
 }
 
@@ -81,11 +76,11 @@ pub async fn run(client: &ApiClient, args: OrphansArgs) -> Result<()> {
     for ClusterOrphans { cluster, is_ready, orphans } in &selected {
         let deleted = args.delete && *is_ready;
         if deleted {
-            delete_orphans(client, cluster, orphans).await?;
+            client.delete_orphans(cluster, orphans).await?;
         } else if args.delete {
             unready_clusters.push(cluster);
         }
-        listed.extend(orphans.iter().map(|Orphan { app, id }| ListedOrphan { cluster, app, id, deleted }));
+        listed.extend(orphans.iter().map(|orphan| ListedOrphan { cluster, orphan, deleted }));
     }
 
     let text = format_table(&listed);
@@ -96,10 +91,6 @@ pub async fn run(client: &ApiClient, args: OrphansArgs) -> Result<()> {
         text::list_all(&unready_clusters)
     );
     Ok(())
-}
-
-fn orphans_of(member: &Stored<MemberCluster>) -> impl Iterator<Item = &Orphan> {
-    member.status.iter().flat_map(|status| &status.orphans)
 }
 
 /// Returns an entry for each selected cluster that has a selected orphan.
@@ -131,38 +122,17 @@ fn confirm_deletion(selected: &[ClusterOrphans]) -> Result<()> {
     Ok(())
 }
 
-/// Asks the hub to delete the orphans by annotating their MemberCluster, and waits for them to leave its status.
-/// The annotation is removed again even if the wait times out.
-async fn delete_orphans(client: &ApiClient, cluster: &str, orphans: &[Orphan]) -> Result<()> {
-    let set_annotation = async |ids: Option<String>| {
-        client
-            .patch_cluster("change", cluster, json!({"metadata": {"annotations": {DELETE_ORPHANS: ids}}}))
-            .await
-    };
-    let ids: Vec<_> = orphans.iter().map(|orphan| orphan.id.as_str()).collect();
-    set_annotation(Some(ids.join(","))).await?;
-
-    let mut cache = WatchCache::for_one(client.clusters_api(), cluster);
-    let wait = async {
-        cache.wait_for_fresh_data().await;
-        while cache.iter().flat_map(orphans_of).any(|remaining| orphans.contains(remaining)) {
-            cache.wait_for_fresh_data().await;
-        }
-    };
-    let is_confirmed = tokio::time::timeout(DELETION_TIMEOUT, wait).await.is_ok();
-
-    set_annotation(None).await?;
-    ensure!(is_confirmed, "{cluster} has not confirmed the deletion; check it with `flotilla doctor`");
-    Ok(())
-}
-
 fn format_table(orphans: &[ListedOrphan]) -> String {
     if orphans.is_empty() {
         return "No orphans found.\n".into();
     }
-    let rows = orphans.iter().map(|orphan| {
-        let state = if orphan.deleted { "Deleted" } else { "Running" };
-        vec![orphan.cluster.into(), orphan.app.into(), state.into()]
+    let rows = orphans.iter().map(|ListedOrphan { cluster, orphan, deleted }| {
+        let state = match &orphan.held_until {
+            _ if *deleted => "Deleted".into(),
+            Some(until) => format!("Held until {:.0}", until.0),
+            None => "Running".into(),
+        };
+        vec![cluster.to_string(), orphan.app.clone(), state, text::or_dash(orphan.image.as_ref())]
     });
-    text::table(&["CLUSTER", "APP", "STATE"], rows)
+    text::table(&["CLUSTER", "APP", "STATE", "IMAGE"], rows)
 }

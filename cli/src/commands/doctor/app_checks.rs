@@ -19,7 +19,7 @@ use super::{
     capacity_checks, dns_checks,
     facts::FleetFacts,
     finding::{CheckFindings, Finding},
-    gate_checks, policy_checks,
+    gate_checks, policy_checks, state_checks,
 };
 use crate::{app::WebAppExt, client::ApiClient, view::causes};
 
@@ -30,7 +30,12 @@ pub async fn check_apps(client: &ApiClient, profile: &Profile, facts: &FleetFact
         Ok(apps) => apps,
         Err(error) => return not_checked("apps", &error),
     };
-    let mut findings = check_commits(client, &apps, facts.now).await;
+    let mut findings = state_checks::check_states(&apps);
+    match client.list_tombstones().await {
+        Ok(tombstones) => findings.extend(state_checks::check_deletions(&apps, &tombstones, facts)),
+        Err(error) => findings.extend(not_checked("deletions", &error)),
+    }
+    findings.extend(check_commits(client, &apps, facts.now).await);
     findings.extend(check_secrets(client, &apps, profile).await);
     findings.extend(check_kinds(&apps));
     findings.extend(check_cron_jobs(&apps));
@@ -158,6 +163,12 @@ async fn check_secrets(client: &ApiClient, apps: &[Stored<WebApp>], profile: &Pr
         );
     }
 
+    for (reason, fix) in [
+        (Reason::SecretsNotAccepted.as_ref(), "Set acceptSecrets in the agent's chart there."),
+        (AgentReason::MissingSecret.as_ref(), "Create the Secret there, or have the hub deliver it."),
+    ] {
+        state_checks::warn_of_reason(&mut findings, apps, reason, fix);
+    }
     // A hub that delivers no Secrets has no right to read any, so it cannot notice the labelled ones itself.
     if profile.delivers_secrets == Some(false) {
         match list_secrets_labelled_for_delivery(client).await {

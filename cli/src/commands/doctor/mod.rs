@@ -12,6 +12,7 @@ mod finding;
 mod gate_checks;
 mod hub_checks;
 mod policy_checks;
+mod state_checks;
 #[cfg(test)]
 mod tests;
 

@@ -78,6 +78,10 @@ struct ClusterExplanation {
     autoscaler: Option<AutoscalerUse>,
     /// The indices of the entries of `spec.overrides` that apply.
     overrides: Vec<usize>,
+    /// Their names. One that has none is given as `overrides[INDEX]`.
+    override_names: Vec<String>,
+    /// The image that it runs.
+    image: Option<String>,
     stage: Option<String>,
     state: Option<State>,
     /// The message in the cluster's row of the status.
@@ -171,9 +175,9 @@ fn explain_clusters(
         let share = preview.clusters.get(name).map(|cluster| cluster.share);
         let copy = copy_by_cluster.get(name);
         let row = copy.map(|copy| &copy.status);
-        let overrides = match fleet.members.get(name) {
+        let (overrides, override_names) = match fleet.members.get(name) {
             Some(member) if share.is_some() => applicable_overrides(app, name, &member.labels),
-            _ => Vec::new(),
+            _ => Default::default(),
         };
         ClusterExplanation {
             name: name.clone(),
@@ -183,6 +187,8 @@ fn explain_clusters(
             max_replicas: share.and_then(|share| share.max_replicas),
             autoscaler: copy.and_then(|copy| copy.autoscaler),
             overrides,
+            override_names,
+            image: row.and_then(|row| row.image.clone()),
             stage: stage_by_cluster.get(name).map(|&stage| stage.clone()),
             state: row.map(|row| row.state),
             waiting_for: row
@@ -199,19 +205,23 @@ fn explain_clusters(
     Ok(preview.reasons.iter().map(explain).collect())
 }
 
-fn applicable_overrides(app: &Stored<WebApp>, cluster: &ClusterName, labels: &StringMap) -> Vec<usize> {
+fn applicable_overrides(
+    app: &Stored<WebApp>,
+    cluster: &ClusterName,
+    labels: &StringMap,
+) -> (Vec<usize>, Vec<String>) {
     let overrides = app.spec.iter().flat_map(|spec| spec.overrides.iter().flatten());
     overrides
         .enumerate()
         .filter(|(_, entry)| entry.applies_to(cluster, labels))
-        .map(|(index, _)| index)
-        .collect()
+        .map(|(index, entry)| (index, entry.title(index)))
+        .unzip()
 }
 
 impl ClusterExplanation {
     /// Returns the table's cells for this cluster, except for its name.
     fn cells(&self) -> Vec<String> {
-        let overrides: Vec<_> = self.overrides.iter().map(ToString::to_string).collect();
+        let overrides = &self.override_names;
         vec![
             if self.chosen { "yes" } else { "no" }.into(),
             or_dash(self.replicas.map(|replicas| text::replica_range(replicas, self.max_replicas))),
@@ -302,6 +312,8 @@ mod tests {
                 max_replicas: None,
                 autoscaler: None,
                 overrides: Vec::new(),
+                override_names: Vec::new(),
+                image: None,
                 stage: None,
                 state: None,
                 waiting_for: status_message.map(String::from),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use flotilla_crds::without_nulls;
 use flotilla_planner::format::short_list;
+use flotilla_proto::label;
 use serde_json::{Value, json};
 
 use super::{
@@ -63,6 +64,13 @@ pub fn import(objects: Vec<Value>, options: &ImportOptions, notes: &mut ImportNo
     }
     importer.finish_rest();
     advice::add(&importer.imported.apps, importer.notes);
+    if !importer.imported.secrets.is_empty() {
+        importer.notes.add(
+            "apply the --secrets file beside the apps; delivery needs deliverSecrets in the hub's chart, and \
+             acceptSecrets in each agent's"
+                .into(),
+        );
+    }
     Ok(importer.imported)
 }
 
@@ -213,7 +221,14 @@ impl Importer<'_> {
 
     fn finish_rest(&mut self) {
         let mut by_reason = BTreeMap::<String, Vec<String>>::new();
-        for RestObject { object, reason } in std::mem::take(&mut self.rest) {
+        for RestObject { mut object, reason } in std::mem::take(&mut self.rest) {
+            let is_of_app = |app: &Value| {
+                app["metadata"]["namespace"].as_str().is_none_or(|namespace| namespace == name(&object))
+            };
+            // An agent uses a namespace that it has not created only if that has the label.
+            if is_kind(&object, "Namespace") && self.imported.apps.iter().any(is_of_app) {
+                object["metadata"]["labels"][label::ALLOW] = json!("true");
+            }
             if self.options.writes_rest {
                 by_reason.entry(reason).or_default().push(kind_and_name(&object));
                 self.imported.rest.push(object);

@@ -93,6 +93,9 @@ pub async fn run(connection: ConnectionArgs, args: ImportArgs) -> Result<()> {
         terminal::note(&format!("note: {note}"));
     }
     terminal::note("Add a placement. Where the app runs already, add `adopt: true` too.");
+    terminal::note(
+        "Agents create the namespace on their members. Where it exists already, label it flotilla.dev/allow=true.",
+    );
     ensure!(
         !args.strict || notes.lost.is_empty(),
         "--strict fails, because the output lacks some or all of {}; the notes above say why",

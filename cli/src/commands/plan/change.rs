@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use flotilla_crds::{Stored, WebApp, duration::HumanDuration};
+use flotilla_crds::{State, Stored, WebApp, duration::HumanDuration};
 use flotilla_planner::{
     format::short_list,
     preview::{ClusterPreview, Preview, StagePlan},
@@ -54,6 +54,8 @@ pub struct AppChange {
     /// The names that would join `spec.secrets`. A plan reads no Secret, so these may be missing from the children.
     added_secrets: BTreeSet<String>,
     children: Vec<ChildrenDiff>,
+    /// The clusters on which `adopt` would take over what runs already. The hub cannot see those pods, which may restart.
+    adopts_on: BTreeSet<ClusterName>,
     restarts_pods: bool,
     hook_changes: Vec<HooksDiff>,
     #[serde(flatten)]
@@ -130,6 +132,7 @@ impl AppChange {
         let listed_secrets = |app: &Stored<WebApp>| -> BTreeSet<_> {
             app.spec.iter().flat_map(|spec| spec.secrets.iter().flatten().cloned()).collect()
         };
+        let adopts_on = adopting_clusters(live, proposed, &next_clusters);
         Ok(Self {
             app: id.to_string(),
             namespace: id.namespace.to_string(),
@@ -149,7 +152,8 @@ impl AppChange {
             dns: None,
             added_secrets: &listed_secrets(proposed) - &live.map(listed_secrets).unwrap_or_default(),
             unable: preview.unable.clone(),
-            restarts_pods: children.iter().any(|diff| diff.restarts_pods),
+            restarts_pods: !adopts_on.is_empty() || children.iter().any(|diff| diff.restarts_pods),
+            adopts_on,
             children,
             hook_changes: diff_hooks(compared, current_hooks, preview, schedules)?,
             gates: GatePlan::new(proposed, current, preview),
@@ -188,7 +192,11 @@ impl AppChange {
                 .map(|name| format!("  + delivers the Secret {name}, if it is labelled for delivery")),
         );
         for ChildrenDiff { clusters, restarts_pods, effects, diff } in &self.children {
-            let effect = if *restarts_pods { "pods restart" } else { "no pod restarts" };
+            let effect = match restarts_pods {
+                true => "pods restart",
+                false if clusters.is_disjoint(&self.adopts_on) => "no pod restarts",
+                false => "pods may restart",
+            };
             text += &format!("  ~ children on {} ({effect}):\n", short_list(clusters));
             text += &text::indent(&effects.to_text(), 4);
             text += &text::indent(diff, 6);
@@ -214,13 +222,33 @@ impl AppChange {
             text += &text::lines(self.stages.iter().zip(1..).map(|(stage, number)| stage.to_line(number)));
         }
         text += &text::lines(self.rollout_waits.iter().map(WaitingClusters::to_line));
-        if self.children.is_empty() && !self.is_new {
+        if !self.adopts_on.is_empty() {
+            text += &format!(
+                "  adopts any objects of the same names on {}; their pods restart unless the pod template stays the \
+                 same\n",
+                short_list(&self.adopts_on)
+            );
+        } else if self.children.is_empty() && !self.is_new {
             text += "  No pod restarts.\n";
         }
         text + &text::lines(
             self.warnings.iter().take(MAX_WARNINGS_SHOWN).map(|warning| format!("  ! {warning}")),
         )
     }
+}
+
+/// Returns the clusters where the app would adopt, and does not run a Deployment of its own yet.
+fn adopting_clusters(
+    live: Option<&Stored<WebApp>>,
+    proposed: &Stored<WebApp>,
+    clusters: &BTreeSet<ClusterName>,
+) -> BTreeSet<ClusterName> {
+    if !proposed.spec.as_ref().is_ok_and(|spec| spec.adopt == Some(true)) {
+        return BTreeSet::new();
+    }
+    let rows = live.iter().flat_map(|live| &live.status).flat_map(|status| status.all_rows());
+    let running = rows.filter(|row| row.image.is_some() || row.state == State::Ready);
+    clusters - &running.map(|row| row.name).collect()
 }
 
 pub fn replica_changes(

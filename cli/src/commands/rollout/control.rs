@@ -1,4 +1,4 @@
-//! The short `flotilla rollout` subcommands. `promote`, `abort` and `retry` send the hub a request. `pause`, `resume`
+//! The short `flotilla rollout` subcommands. `abort` and `retry` send the hub a request. `pause`, `resume`
 //! and `restart` patch the spec. Each waits for the hub, and then prints the rollout's new state.
 
 use anyhow::{Context, Result};
@@ -24,20 +24,17 @@ pub struct ControlArgs {
 }
 
 #[derive(Serialize)]
-struct ControlOutput<'a> {
+pub(super) struct ControlOutput<'a> {
     app: String,
     paused: bool,
     rollout: Option<&'a RolloutStatus>,
 }
 
-pub async fn promote(client: &ApiClient, args: ControlArgs) -> Result<()> {
-    let app =
-        send_request(client, &args.app.name, Request::Promote, "no stage that waits for approval").await?;
-    print_rollout(args.output, "Promoted", &app)
-}
-
 pub async fn abort(client: &ApiClient, args: ControlArgs) -> Result<()> {
-    let app = send_request(client, &args.app.name, Request::Abort, "no rollout to abort").await?;
+    let app = client.get_observed_app(&args.app.name).await?;
+    let app = client
+        .send_request(&app, Request::Abort, &awaited_id(&app, Request::Abort, "no rollout to abort")?)
+        .await?;
     print_rollout(args.output, "Aborted", &app)
 }
 
@@ -67,18 +64,6 @@ pub async fn restart(client: &ApiClient, args: ControlArgs) -> Result<()> {
     print_rollout(args.output, "Restarting", &app)
 }
 
-/// Sends a request, and returns the app once the hub has handled it. If the hub is not waiting for such a request, the
-/// error says that the app has `what_is_missing`.
-async fn send_request(
-    client: &ApiClient,
-    name: &str,
-    request: Request,
-    what_is_missing: &str,
-) -> Result<Stored<WebApp>> {
-    let app = client.get_observed_app(name).await?;
-    client.send_request(&app, request, &awaited_id(&app, request, what_is_missing)?).await
-}
-
 pub(super) fn awaited_id(app: &Stored<WebApp>, request: Request, what_is_missing: &str) -> Result<String> {
     app.awaited_request_id(request)
         .with_context(|| format!("{} has {what_is_missing}: {}", app.id().name, rollout_message(app)))
@@ -104,16 +89,21 @@ async fn patch_spec(client: &ApiClient, name: &str, spec_patch: Value) -> Result
 
 /// Prints what was done, starting with `verb`, and the state that the rollout is now in.
 pub(super) fn print_rollout(output: OutputArg, verb: &str, app: &Stored<WebApp>) -> Result<()> {
-    let id = app.id();
-    let rollout_spec = app.spec.as_ref().ok().and_then(|spec| spec.rollout.as_ref());
-    let data = ControlOutput {
-        app: id.to_string(),
-        paused: rollout_spec.is_some_and(|rollout| rollout.paused == Some(true)),
-        rollout: app.readable_status()?.rollout.as_ref(),
-    };
-    output.print_result(&data, &text::lines([format!("{verb} {}: {}.", id.name, rollout_message(app))]))
+    let line = format!("{verb} {}: {}.", app.id().name, rollout_message(app));
+    output.print_result(&ControlOutput::of(app)?, &text::lines([line]))
 }
 
-fn rollout_message(app: &Stored<WebApp>) -> &str {
+impl<'a> ControlOutput<'a> {
+    pub fn of(app: &'a Stored<WebApp>) -> Result<Self> {
+        let rollout_spec = app.spec.as_ref().ok().and_then(|spec| spec.rollout.as_ref());
+        Ok(Self {
+            app: app.id().to_string(),
+            paused: rollout_spec.is_some_and(|rollout| rollout.paused == Some(true)),
+            rollout: app.readable_status()?.rollout.as_ref(),
+        })
+    }
+}
+
+pub(super) fn rollout_message(app: &Stored<WebApp>) -> &str {
     app.rollout().map_or("it has no revision yet", |rollout| &rollout.message)
 }

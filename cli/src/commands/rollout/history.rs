@@ -52,7 +52,7 @@ pub(super) fn no_such_revision(app: &AppId, revision: i64) -> anyhow::Error {
     anyhow!("{} has no stored revision {revision}; {} lists them", app.name, command("rollout history", app))
 }
 
-/// Formats a table of the revisions, followed by their diffs.
+/// Formats a table of the revisions, followed by their notes and their diffs.
 fn format_entries(entries: &[HistoryEntry]) -> String {
     let rows = entries.iter().map(|entry| {
         vec![
@@ -64,6 +64,10 @@ fn format_entries(entries: &[HistoryEntry]) -> String {
         ]
     });
     let mut text = text::table(&["REVISION", "CREATED", "IMAGE", "CLUSTERS", "STATE"], rows);
+    let notes = text::lines(entries.iter().flat_map(HistoryEntry::notes));
+    if !notes.is_empty() {
+        text += &format!("\n{notes}");
+    }
     for entry in entries.iter().filter(|entry| !entry.diff.is_empty()) {
         text += &format!("\nRevision {}:\n{}", entry.revision, text::indent(&entry.diff, 2));
     }

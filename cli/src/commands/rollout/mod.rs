@@ -3,9 +3,11 @@
 mod check;
 mod control;
 mod history;
+mod promote;
 mod skip;
 mod status;
 mod undo;
+mod undo_forecast;
 mod unfreeze;
 
 use anyhow::Result;
@@ -25,9 +27,11 @@ pub enum RolloutCommand {
         after_help = "Examples:\n  flotilla rollout history shop\n  flotilla rollout history shop --revision 4"
     )]
     History(history::HistoryArgs),
-    /// Approve the stage that waits for approval
-    #[command(after_help = "Example:\n  flotilla rollout promote shop")]
-    Promote(ControlArgs),
+    /// Approve the stage that waits for approval, or hurry the revision to every cluster
+    #[command(
+        after_help = "Examples:\n  flotilla rollout promote shop --revision 4\n  flotilla rollout promote shop --image shop:1.8.3 --full --reason INC-12"
+    )]
+    Promote(promote::PromoteArgs),
     /// Stop updating further clusters
     #[command(after_help = "Example:\n  flotilla rollout pause shop")]
     Pause(ControlArgs),
@@ -54,7 +58,9 @@ pub enum RolloutCommand {
     )]
     Check(check::CheckArgs),
     /// Edit the spec back to an earlier revision
-    #[command(after_help = "Examples:\n  flotilla rollout undo shop\n  flotilla rollout undo shop --to 3")]
+    #[command(
+        after_help = "Examples:\n  flotilla rollout undo shop --dry-run\n  flotilla rollout undo shop --to 3"
+    )]
     Undo(undo::UndoArgs),
     /// Restart the pods, stage by stage
     #[command(after_help = "Example:\n  flotilla rollout restart shop")]
@@ -65,7 +71,7 @@ pub async fn run(client: &ApiClient, command: RolloutCommand) -> Result<()> {
     match command {
         RolloutCommand::Status(args) => status::run(client, args).await,
         RolloutCommand::History(args) => history::run(client, args).await,
-        RolloutCommand::Promote(args) => control::promote(client, args).await,
+        RolloutCommand::Promote(args) => promote::run(client, args).await,
         RolloutCommand::Pause(args) => control::pause(client, args).await,
         RolloutCommand::Resume(args) => control::resume(client, args).await,
         RolloutCommand::Abort(args) => control::abort(client, args).await,

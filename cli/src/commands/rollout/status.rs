@@ -9,7 +9,11 @@ use flotilla_crds::{
     RolloutStatus, Stored, UnreadableStatus, WebApp,
     duration::{self, HumanDuration},
 };
-use flotilla_planner::{RolloutCompletion, rollout_completion};
+use flotilla_planner::{
+    RolloutCompletion,
+    format::{command, short_list},
+    rollout_completion,
+};
 use flotilla_proto::ClusterName;
 use serde::Serialize;
 
@@ -19,6 +23,7 @@ use crate::{
     commands::app_arg::AppArg,
     view::{
         gates,
+        images::{RunningImage, SpecComparison},
         output::OutputArg,
         policy_waits,
         progress::ProgressLines,
@@ -32,7 +37,7 @@ pub struct RolloutStatusArgs {
     #[command(flatten)]
     app: AppArg,
 
-    /// First wait for spec.image to be this, as when a GitOps tool has yet to apply it
+    /// First wait for spec.image to be this, as when a GitOps tool has yet to apply it; fail if a pin or a hold keeps it from a cluster
     #[arg(long, value_name = "REF")]
     image: Option<String>,
 
@@ -53,6 +58,8 @@ struct RolloutStatusOutput {
     done: bool,
     error: Option<String>,
     skipped: Vec<SkippedCluster>,
+    /// What runs where a pin or a hold keeps `spec.image` away.
+    other_images: Vec<RunningImage>,
     rollout: Option<RolloutStatus>,
     /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
     next_steps: Vec<String>,
@@ -83,7 +90,17 @@ pub async fn run(client: &ApiClient, args: RolloutStatusArgs) -> Result<()> {
     }
 
     let (skipped_rows, error) = match follower.completion {
-        RolloutCompletion::Complete { skipped } => (skipped, None),
+        RolloutCompletion::Complete { skipped } => {
+            let missed = follower.required_image.filter(|_| !follower.other_images.is_empty());
+            let running = short_list(&follower.other_images);
+            let inventory = command("inventory", &client.app_id(name));
+            (
+                skipped,
+                missed.map(|image| {
+                    format!("not every cluster runs {image}: there is {running}; {inventory} says why")
+                }),
+            )
+        }
         RolloutCompletion::Failed(cause) => (Vec::new(), Some(cause)),
         RolloutCompletion::InProgress(waiting_for) => {
             (Vec::new(), Some(format!("not done within {}: {waiting_for}", HumanDuration(args.timeout))))
@@ -98,6 +115,7 @@ pub async fn run(client: &ApiClient, args: RolloutStatusArgs) -> Result<()> {
             .into_iter()
             .map(|row| SkippedCluster { cluster: row.name, reason: row.reason })
             .collect(),
+        other_images: follower.other_images,
         rollout: follower.rollout,
         next_steps: follower.next_steps,
     };
@@ -106,6 +124,7 @@ pub async fn run(client: &ApiClient, args: RolloutStatusArgs) -> Result<()> {
         && data.done
     {
         lines.push(format!("Revision {revision} of {name} is rolled out."));
+        lines.extend(data.other_images.iter().map(|running| format!("  it still runs {running}")));
     }
     lines.extend(
         data.skipped
@@ -130,6 +149,7 @@ struct RolloutFollower {
     revision: Option<i64>,
     /// The latest `status.rollout`, if it describes that revision.
     rollout: Option<RolloutStatus>,
+    other_images: Vec<RunningImage>,
     next_steps: Vec<String>,
     completion: RolloutCompletion,
 }
@@ -137,7 +157,14 @@ struct RolloutFollower {
 impl RolloutFollower {
     fn new(required_image: Option<String>) -> Self {
         let completion = RolloutCompletion::InProgress("waiting for the API server".into());
-        Self { required_image, revision: None, rollout: None, next_steps: Vec::new(), completion }
+        Self {
+            required_image,
+            revision: None,
+            rollout: None,
+            other_images: Vec::new(),
+            next_steps: Vec::new(),
+            completion,
+        }
     }
 
     /// Shows the rollout's progress until it is complete or has failed.
@@ -155,6 +182,9 @@ impl RolloutFollower {
             let followed = app
                 .filter(|app| app.rollout().is_some_and(|rollout| Some(rollout.revision) == self.revision));
             self.rollout = followed.and_then(WebAppExt::rollout).cloned();
+            let completed =
+                followed.filter(|_| matches!(self.completion, RolloutCompletion::Complete { .. }));
+            self.other_images = completed.and_then(other_images).unwrap_or_default();
             self.next_steps = followed.map(gates::next_steps).unwrap_or_default();
 
             let mut lines = self.rollout.as_ref().map(stage_lines).unwrap_or_default();
@@ -206,6 +236,11 @@ impl RolloutFollower {
         }
         rollout_completion(spec, status)
     }
+}
+
+fn other_images(app: &Stored<WebApp>) -> Option<Vec<RunningImage>> {
+    let (comparison, rows) = (SpecComparison::new(app)?, app.status.as_ref().ok()?.all_rows());
+    Some(RunningImage::group(rows.iter().filter(|row| comparison.is_kept_from_image(row))))
 }
 
 fn stage_lines(rollout: &RolloutStatus) -> Vec<String> {

@@ -1,17 +1,17 @@
 //! `flotilla rollout undo`: edits the spec back to a stored revision.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use flotilla_crds::{Assignment, Stored, WebApp, WebAppSpec, WebAppStatus, without_nulls};
+use flotilla_crds::{Assignment, RolloutPhase, Stored, WebApp, WebAppSpec, WebAppStatus, without_nulls};
 use flotilla_planner::{Revision, StoredRevision, format::command};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{control::print_rollout, history::no_such_revision};
+use super::{control::print_rollout, history::no_such_revision, undo_forecast::Forecast};
 use crate::{
     app::WebAppExt,
     client::ApiClient,
     commands::app_arg::AppArg,
-    view::{output::OutputArg, terminal},
+    view::{output::OutputArg, terminal, text},
 };
 
 /// The labels and annotations that deployment tools put on the objects that they manage, each with its tool's name.
@@ -31,6 +31,12 @@ pub struct UndoArgs {
     /// The revision to go back to [default: the most recently stable one other than the spec's]
     #[arg(long, visible_alias = "to-revision", value_name = "N")]
     to: Option<i64>,
+    /// Say what it would do, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first, even if it may not do what you want
+    #[arg(short, long)]
+    yes: bool,
 
     #[command(flatten)]
     output: OutputArg,
@@ -62,6 +68,15 @@ pub async fn run(client: &ApiClient, args: UndoArgs) -> Result<()> {
          name another revision with --to",
         command("rollout abort", &app.id())
     );
+    let forecast = Forecast::new(&app, current_number, target_number, target, args.to.is_none())?;
+    if args.dry_run {
+        return args.output.print_result(&forecast, &text::lines(forecast.lines()));
+    }
+    forecast.lines().for_each(|line| terminal::note(&line));
+    if !forecast.cautions.is_empty() && !args.yes && terminal::is_interactive() {
+        ensure!(terminal::confirm("Undo all the same?")?, "nothing was changed");
+    }
+
     let revert = |spec: &mut Value| {
         let current_spec = serde_json::from_value(spec.take())
             .map_err(|error| anyhow!("cannot read the spec of {name}: {error}"))?;
@@ -88,7 +103,10 @@ pub async fn run(client: &ApiClient, args: UndoArgs) -> Result<()> {
              {target_number} with today's values"
         ));
     }
-    print_rollout(args.output, "Undid", &app)
+    let stays_failed = app
+        .rollout()
+        .is_some_and(|rollout| matches!(rollout.phase, RolloutPhase::RolledBack | RolloutPhase::Halted));
+    print_rollout(args.output, if stays_failed { "Changed only the spec of" } else { "Undid" }, &app)
 }
 
 /// Returns the number of the spec's revision, or `None` if the spec is invalid. The hub makes no revision for an

@@ -2,12 +2,10 @@
 
 use anyhow::Result;
 use flotilla_crds::Request;
+use flotilla_proto::MAX_MESSAGE_BYTES;
 
 use super::control::{awaited_id, print_rollout};
 use crate::{client::ApiClient, commands::app_arg::AppArg, view::output::OutputArg};
-
-/// The hub keeps no more of a reason than this.
-const MAX_REASON_BYTES: usize = 512;
 
 #[derive(clap::Args)]
 pub struct UnfreezeArgs {
@@ -30,10 +28,10 @@ pub async fn run(client: &ApiClient, args: UnfreezeArgs) -> Result<()> {
     print_rollout(args.output, "Unfroze", &app)
 }
 
-fn parse_reason(text: &str) -> Result<String, String> {
+pub(super) fn parse_reason(text: &str) -> Result<String, String> {
     match text.trim() {
         "" => Err("say why the revision cannot wait".into()),
-        reason if reason.len() > MAX_REASON_BYTES => Err(format!("shorten it to {MAX_REASON_BYTES} bytes")),
+        reason if reason.len() > MAX_MESSAGE_BYTES => Err(format!("shorten it to {MAX_MESSAGE_BYTES} bytes")),
         reason => Ok(reason.into()),
     }
 }

@@ -55,6 +55,8 @@ pub struct HubTimeline {
     pub(super) added_copies: BTreeSet<CopyId>,
     /// The copies that the user has ruled out, recently enough that some hub may still act on that.
     pub(super) excluded_copies: BTreeSet<CopyId>,
+    /// The clusters that the user has ever drained of all apps.
+    pub drained_clusters: BTreeSet<String>,
     /// The apps and revisions that the user has let through the freezes.
     pub(super) unfrozen_revisions: BTreeSet<(String, i64)>,
     /// For each app, whether its spec has gone back to a release that was stable.
@@ -129,7 +131,7 @@ pub struct InvariantChecker {
     pub(super) first_available: BTreeMap<AvailableCopy, Duration>,
     pub(super) copies_that_lost_all_pods: BTreeSet<CopyId>,
     pub(super) once_stable_releases: BTreeSet<Release>,
-    /// The releases whose rollout had no canary at some time.
+    /// The releases whose rollout had no canary at some time, or was promoted in full.
     pub(super) releases_without_canary: BTreeSet<Release>,
     /// Every release that each copy has been assigned.
     pub(super) assignments: BTreeSet<(CopyId, Release)>,

@@ -8,7 +8,7 @@
 //! | `status_writes` | Runs the next seven on each write of a status, and checks that Ready is true to the facts |
 //! | `removals` | An app leaves a cluster only for a reason, and only after its replacement was ready |
 //! | `typos` | A mistyped cluster name removes nothing without approval |
-//! | `stages` | A cluster gets a revision only when its stage is open |
+//! | `stages` | A cluster gets a revision only when its stage is open, and no hold keeps it from the others |
 //! | `failures` | A revision is not called failed too early |
 //! | `policies` | Freezes and dependencies hold back releases but no recovery, and a policy makes no revision |
 //! | `quota` | Growth never takes the namespace past a quota |

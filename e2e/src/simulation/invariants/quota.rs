@@ -10,7 +10,8 @@ use flotilla_proto::ClusterName;
 use super::{
     checker::InvariantChecker,
     hub_view::{HubView, applicable},
-    status_change::{StatusChange, leaving_where, shares_in},
+    policies::is_held_back,
+    status_change::{NO_REVISION, StatusChange, leaving_where, shares_in},
 };
 use crate::simulation::{api_server::HubApiServer, constants::APP_NAMES, release::millicores_of};
 
@@ -39,7 +40,10 @@ impl InvariantChecker {
         // Exception: when a split ends in mid-move, its overlap comes to count though no share has grown.
         let before = shares_in(previous);
         let has_grown = shares_in(next).iter().any(|(cluster, share)| {
-            before.get(cluster).is_none_or(|earlier| earlier.replicas < share.replicas)
+            // Exception: a cluster that the quota keeps from its first revision runs nothing.
+            let is_held = share.revision == NO_REVISION
+                && next.row(cluster).is_some_and(|row| is_held_back(&row.reason));
+            !is_held && before.get(cluster).is_none_or(|earlier| earlier.replicas < share.replicas)
         });
         for resource in [QuotaResource::Apps, QuotaResource::Replicas].into_iter().filter(|_| has_grown) {
             self.check_growth(change, resource, self.usage(&kept, resource), &at_write, api_server);

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{
     checker::{CopyId, InvariantChecker},
     hub_view::effective_spec,
-    status_change::{StatusChange, leaving_in, shares_in},
+    status_change::{NO_REVISION, StatusChange, leaving_in, shares_in},
 };
 use crate::simulation::{api_server::HubApiServer, constants::CLUSTERS};
 
@@ -40,9 +40,11 @@ impl InvariantChecker {
     }
 
     pub fn on_orphan_deletion_requested(&mut self, cluster: &str, orphans: &[Orphan]) {
+        // Exception: a hold puts off a deletion, and its copy is listed meanwhile.
         // Exception: a restored hub has forgotten apps, and a cluster that was removed is told of no deletion.
         assert!(
-            self.clusters_that_may_have_orphans.contains(cluster),
+            orphans.iter().all(|orphan| orphan.held_until.is_some())
+                || self.clusters_that_may_have_orphans.contains(cluster),
             "a deletion was lost: {orphans:?} run on, though no hub was restored and {cluster} was never removed"
         );
         self.orphans_to_delete.extend(orphans.iter().map(|orphan| orphan.id.clone()));
@@ -56,8 +58,12 @@ impl InvariantChecker {
         let under_quota = change.next.decision.as_ref().filter(|decision| decision.quota.is_some());
         let admitted = under_quota.and_then(|decision| decision.moves.total).unwrap_or(i32::MAX);
         let total_replicas = total_replicas.map(|split| split.total_replicas.min(admitted) as u64);
-        for cluster in shares_in(change.previous).into_keys() {
+        for (cluster, share) in shares_in(change.previous) {
             if next_shares.contains_key(cluster) || !leaving.contains(cluster) {
+                continue;
+            }
+            // Exception: a cluster that was never given a revision has nothing to lose.
+            if share.revision == NO_REVISION {
                 continue;
             }
             self.check_removal_has_reason(change, cluster, total_replicas);
@@ -97,8 +103,11 @@ impl InvariantChecker {
         // as long as the others make up the count or the total.
         let is_surplus = count.is_some_and(|count| shares.len() >= count as usize)
             || total_replicas.is_some_and(|total| assigned_replicas >= total);
+        // Exception: a drain of all apps needs no replacement, if the app has been ready on a cluster that stays.
+        let is_drained = self.timeline.drained_clusters.contains(removed.as_str())
+            && shares.keys().any(|other| self.most_replicas_ever_ready(&CopyId::new(app, other)) > 0);
         assert!(
-            is_surplus || self.timeline.excluded_copies.contains(&CopyId::new(app, removed)),
+            is_surplus || is_drained || self.timeline.excluded_copies.contains(&CopyId::new(app, removed)),
             "{app} is taken off {removed}, which nobody asked for"
         );
     }

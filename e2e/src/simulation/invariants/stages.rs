@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flotilla_crds::RolloutPhase;
+use flotilla_crds::{Gate, RolloutPhase, State};
 use flotilla_proto::ClusterName;
 
 use super::{
@@ -24,7 +24,13 @@ impl InvariantChecker {
         let (previous_shares, next_shares) = (shares_in(previous), shares_in(next));
         let canary = ClusterName::new(CANARY);
         // Exception: a stage with no cluster is skipped, so nothing can be asked of a canary that does not have the app.
-        if !next_shares.contains_key(&canary) || leaving_in(next).contains(&canary) {
+        let lacks_canary = !next_shares.contains_key(&canary) || leaving_in(next).contains(&canary);
+        // Exception: another cluster takes the place of a canary that is held before its update.
+        let is_canary_held = spec.holds.iter().flatten().any(|hold| hold.cluster == canary)
+            && next_shares.get(&canary).map(|share| share.revision) != next.revision;
+        // Exception: the user may promote a revision in full.
+        let is_hurried = previous.handled.promote_full != next.handled.promote_full;
+        if lacks_canary || is_canary_held || is_hurried {
             self.releases_without_canary.insert(release.clone());
         }
         // Exception: going back to a revision that was stable skips the soak.
@@ -86,4 +92,17 @@ impl InvariantChecker {
             .filter(|(available, _)| available.copy == copy && available.release == *release);
         matching.map(|(_, &since)| since).min()
     }
+}
+
+/// Checks that a cluster which was held before its update keeps the revision from no other.
+pub(super) fn check_hold_traps_nothing(StatusChange { app, next, .. }: StatusChange) {
+    let waits_for_hold = next.rollout.as_ref().is_some_and(|rollout| rollout.waiting_for == Some(Gate::Hold));
+    // Exception: a cluster that is held after its update may be failing, and its stage waits for it.
+    let is_held_after_update =
+        next.clusters.iter().any(|row| row.state != State::Ready && row.revision == next.revision);
+    let trapped = next.clusters.iter().find(|row| row.reason == "AwaitingStage");
+    assert!(
+        !waits_for_hold || is_held_after_update || trapped.is_none(),
+        "a hold keeps {app} from {trapped:?}"
+    );
 }

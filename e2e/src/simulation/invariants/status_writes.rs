@@ -12,6 +12,7 @@ use super::{
     checker::{AvailableCopy, CommittedIntent, CopyId, InvariantChecker},
     hub_view::{HubView, effective_spec},
     policies::check_revision_has_cause,
+    stages::check_hold_traps_nothing,
     status_change::{StatusChange, leaving_where, shares_in},
     typos::check_typo_removes_nothing,
 };
@@ -50,6 +51,7 @@ impl InvariantChecker {
             self.check_stages(change, release);
             self.check_failure_is_not_early(change, &release.image);
         }
+        check_hold_traps_nothing(change);
         check_revision_has_cause(change);
         self.check_recovery_is_not_held(change);
         let released = self.find_releases(change);
@@ -99,6 +101,12 @@ impl InvariantChecker {
                 release: row.revision.and_then(|number| releases.get(&number)).cloned().unwrap_or_default(),
                 replicas: row.replicas as u64,
             };
+            assert!(
+                row.image.as_ref() == Some(&claimed.release.image),
+                "{} is shown with {:?}, and runs {claimed:?}",
+                row.name,
+                row.image
+            );
             // Exception: it need not be available at this moment, because the report of a crash may be on its way.
             assert!(
                 self.first_available.contains_key(&claimed),

@@ -13,7 +13,6 @@ use flotilla_e2e::{
     port::ReservedPort,
     programs::{self, Daemon},
     sandbox::Sandbox,
-    tools::Tool,
     wait,
 };
 use serde_json::{Value, json};
@@ -64,11 +63,7 @@ impl TestFleet {
     pub fn start_with_webhook() -> Result<Self> {
         let mut fleet = Self::unstarted()?;
         let port = ReservedPort::reserve()?;
-        let objects = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &[])?;
-        let mut configuration =
-            objects.into_iter().find(|object| object["kind"] == "ValidatingWebhookConfiguration").unwrap();
-        configuration["webhooks"][0]["clientConfig"] = json!({"url": format!("https://{port}/review")});
-        fleet.cluster.kubectl_with(&["create"], &configuration.to_string())?;
+        chart::install_webhooks(&fleet.sandbox, &fleet.cluster, &port)?;
         fleet.hub.set_flag("--webhook-listen", &port);
         fleet.set_hub_flags(LONG_TIMEOUTS);
         fleet.hub.start()?;

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
-use flotilla_crds::{MemberCluster, MemberClusterSpec, MemberClusterStatus, Stored};
-use flotilla_proto::{ClusterName, Instruction, Report, Stamp};
+use flotilla_crds::{MemberCluster, MemberClusterSpec, MemberClusterStatus, Orphan, Stored};
+use flotilla_proto::{AppId, ClusterName, Instruction, MemberFacts, Report, Stamp};
 use jiff::Timestamp;
 
 use crate::{
@@ -150,14 +150,39 @@ impl Member {
     }
 }
 
+/// Now [`AgentDetails`].
+pub struct Sighting<'a> {
+    pub agent_version: &'a str,
+    pub capabilities: &'a BTreeSet<String>,
+    pub clock_skew: i64,
+    pub by_former_address: bool,
+    pub facts: Option<&'a MemberFacts>,
+    pub apps: usize,
+    pub orphans: Vec<(&'a AppId, Stamp)>,
+}
+
 /// Now [`build_member_status`].
 pub fn member_status(
     stored: &Stored<MemberCluster>,
     member: &Member,
-    agent: Option<AgentDetails>,
+    agent: Option<Sighting>,
     last_connected: Timestamp,
     now: Timestamp,
 ) -> (MemberClusterStatus, Option<Event>) {
+    let to_orphan = |(app, stamp): (&AppId, Stamp)| Orphan {
+        app: app.to_string(),
+        id: stamp.to_string(),
+        ..Orphan::default()
+    };
+    let agent = agent.map(|seen| AgentDetails {
+        agent_version: seen.agent_version,
+        capabilities: seen.capabilities,
+        clock_skew: seen.clock_skew,
+        by_former_address: seen.by_former_address,
+        facts: seen.facts,
+        apps: seen.apps,
+        orphans: seen.orphans.into_iter().map(to_orphan).collect(),
+    });
     build_member_status(stored, &member.into(), agent, last_connected, now)
 }
 

@@ -8,11 +8,11 @@ pub(crate) mod preview;
 /// The items that were at the crate's root.
 pub(crate) mod root {
     pub use super::{
-        fleet::{Attendance, Fleet, Link, Member, member_status},
+        fleet::{Attendance, Fleet, Link, Member, Sighting, member_status},
         plan::{Input, Memo, Plan, Urgency, Write, plan, plan_without_caches},
     };
     pub use crate::{
-        AgentDetails as Sighting, AppCopies as Copies, AppCopy as Copy, DeliverableSecret as Deliverable,
+        AppCopies as Copies, AppCopy as Copy, DeliverableSecret as Deliverable,
         DeliverableSecrets as Deliverables, FleetAvailability as Turnout, JoinState as Standing,
         LiveRead as Verified, UnreachableCause as Loss, escape_variables as escape,
         placement_matches as asks_for,

@@ -191,5 +191,6 @@ fn first_decision(input: &ReconcileInput) -> Decision {
         quota: None,
         dns: None,
         default_placement: None,
+        placed_with: None,
     }
 }

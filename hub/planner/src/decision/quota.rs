@@ -10,7 +10,7 @@ use super::{context::ValidSpec, next::NextDecision};
 use crate::{
     model::{Assignments, ClusterMap, Explanation, QuotaClaim, RemovalState, Share, exceeded},
     placement::{self, SizeLimit},
-    rollout::QuotaHold,
+    rollout::{QuotaHold, adopts_after_conflict},
 };
 
 impl NextDecision<'_> {
@@ -89,6 +89,7 @@ impl NextDecision<'_> {
     fn stays_rolled_back(&mut self, revision: i64) -> bool {
         let failures = &self.decision.releases.failed;
         self.stable_revision.is_some()
+            && !self.context.spec.is_ok_and(|valid| adopts_after_conflict(valid.spec, self.context.previous))
             && failures.iter().any(|failure| failure.revision == revision && failure.rolls_back)
             && ![Request::Retry, Request::Skip]
                 .into_iter()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{
-    Hold, RevisionRef, RolloutPhase,
+    Decision, Hold, RevisionRef, RolloutPhase,
     blocks::StringMap,
     condition::{self, Reason},
 };
@@ -23,6 +23,7 @@ use crate::{
     revision::{self, hooks},
     rollout::{self, RolloutContext},
 };
+use flotilla_crds::WebAppSpec;
 
 impl<'a> NextDecision<'a> {
     /// Numbers the spec's revision, and copies the settings that must outlast an invalid edit. Returns the number.
@@ -35,6 +36,9 @@ impl<'a> NextDecision<'a> {
             decision.revisions.push(reference);
         }
         decision.last_revision = decision.last_revision.max(numbered.number);
+        if self.context.previous.revision != Some(numbered.number) {
+            decision.placed_with = app.spec.as_ref().ok().map(WebAppSpec::placement_hash);
+        }
         decision.pins = pins.to_vec();
         decision.adopt = spec.adopt == Some(true);
         decision.default_placement = effective.placement_hash;

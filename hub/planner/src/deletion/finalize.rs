@@ -56,8 +56,7 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
     let may_answer =
         |cluster| input.member(cluster).is_some_and(|member| !member.connection.is_unreachable());
     if !time_left.is_zero() && sweep.unconfirmed().any(may_answer) {
-        let status =
-            status::deleting(input, app, previous, "waiting for its clusters to confirm the deletion");
+        let status = status::removing(input, app, previous);
         if status != *previous {
             plan.required_writes
                 .insert(0, RequiredWrite::CommitDecision { status: Box::new(status), new_stamp: None });
@@ -70,8 +69,10 @@ pub(crate) fn finalize(input: &ReconcileInput, app: &Stored<WebApp>) -> Result<A
 
     let unconfirmed: BTreeSet<_> = sweep.unconfirmed().collect();
     if !unconfirmed.is_empty() {
-        let note =
-            format!("The deletion will be finished on {} as each one reconnects", short_list(unconfirmed));
+        let note = format!(
+            "The deletion will be finished on {} as each one reconnects, or its hold ends",
+            short_list(unconfirmed)
+        );
         plan.events.push(Event::normal("DeletionDeferred", note));
     }
     plan.required_writes.push(RequiredWrite::RemoveFinalizer);

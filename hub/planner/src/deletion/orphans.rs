@@ -14,11 +14,12 @@ const BEFORE_EVERY_APP: Born = Born(i64::MIN);
 /// Lists the running copies on clusters that the rest of the plan does not watch, and removes those that the user names.
 pub(crate) fn find_orphans(input: &ReconcileInput, plan: &mut AppPlan) {
     let running = input.fleet.copies.iter().filter(|(_, copy)| copy.runs()).map(|(cluster, _)| cluster);
-    plan.orphans = running.filter(|cluster| !plan.watched_clusters.contains(*cluster)).cloned().collect();
+    let unwatched: Vec<_> = running.filter(|cluster| !plan.watched_clusters.contains(*cluster)).collect();
+    plan.orphans.extend(unwatched.iter().copied().cloned());
 
     let stamp = input.new_run_stamp();
     let issuer = Issuer { app: input.id, born: BEFORE_EVERY_APP, stamp, fence: stamp };
-    for cluster in &plan.orphans {
+    for cluster in unwatched {
         let Some((copy, member)) = input.live_copy(cluster).zip(input.member(cluster)) else { continue };
         // The request names the copy's stamp, so it can never remove another copy, or this one twice.
         let is_deleted = copy.stamp().is_some_and(|stamp| member.orphans_to_delete.contains(&stamp));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use flotilla_crds::DeletionPolicy;
 use flotilla_proto::{ClusterName, Instruction, Phase};
+use jiff::Timestamp;
 
 use crate::{
     decision::DesiredSlot,
@@ -12,6 +13,7 @@ use crate::{
         AppCopy, AppPlan, JoinState, PendingDeletion, ReconcileInput, RemovalEvent, RemovalState,
         RequiredWrite, Tombstone,
     },
+    status,
 };
 
 #[derive(Default)]
@@ -20,6 +22,8 @@ pub(crate) struct Sweep {
     remaining: Option<Tombstone>,
     /// The connected clusters whose slot the tombstone is clearing. Nothing else may be sent to them meanwhile.
     pub claimed: BTreeSet<ClusterName>,
+    /// Those of them where a hold keeps the copy running. They are listed as orphans, since no WebApp shows them.
+    held: BTreeSet<ClusterName>,
     instructions: Vec<(ClusterName, Instruction)>,
 }
 
@@ -27,6 +31,7 @@ pub(crate) struct Sweep {
 pub(crate) fn continue_pending_deletions(input: &ReconcileInput) -> AppPlan {
     let mut plan = AppPlan::default();
     sweep(input, input.tombstone, |_| false).add_with_progress(input.tombstone, &mut plan);
+    plan.deferrable_writes.extend(status::after_finalizer(input));
     plan
 }
 
@@ -55,7 +60,8 @@ pub(crate) fn sweep(
                         && !is_replaced
                         && sweep.claimed.insert(cluster.clone())
                     {
-                        let held_until = copy.slot().and_then(|slot| slot.held_until);
+                        sweep.held.extend(copy.removal_held_until().map(|_| cluster.clone()));
+                        let held_until = hold_to_keep(input, cluster, copy);
                         if let SyncState::Send(instruction) = issuer.compare(&desired, held_until, None, copy)
                         {
                             sweep.instructions.push((cluster.clone(), instruction));
@@ -69,6 +75,13 @@ pub(crate) fn sweep(
     remaining.deletions.retain(|deletion| !deletion.clusters.is_empty());
     sweep.remaining = (!remaining.deletions.is_empty()).then_some(remaining);
     sweep
+}
+
+/// A hold outlasts its app, unless the user asks to delete the copy as an orphan.
+fn hold_to_keep(input: &ReconcileInput, cluster: &ClusterName, copy: &AppCopy) -> Option<Timestamp> {
+    let slot = copy.slot()?;
+    let is_lifted = input.member(cluster)?.orphans_to_delete.contains(&slot.stamp);
+    slot.held_until.filter(|_| !is_lifted)
 }
 
 fn desired_slot(deletion: &PendingDeletion) -> DesiredSlot {
@@ -138,6 +151,7 @@ impl Sweep {
     /// Adds the instructions to a plan, and leaves the stored tombstone as it is.
     pub(super) fn add_without_progress(self, plan: &mut AppPlan) {
         plan.watched_clusters.extend(self.unconfirmed().cloned());
+        plan.orphans.extend(self.held);
         plan.instructions.extend(self.instructions);
     }
 

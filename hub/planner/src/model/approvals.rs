@@ -3,7 +3,7 @@
 //! The hub offers a random id in `status.awaiting`. The user copies it into an annotation. The hub then acts and moves
 //! the id to `status.handled`, so that an old or reapplied annotation has no effect.
 
-use flotilla_crds::{Request, Requests, SkippedGate, WebAppStatus};
+use flotilla_crds::{APPROVED_BY, Request, Requests, SkippedGate, WebAppStatus};
 use flotilla_proto::{Digest, truncate_message};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -11,6 +11,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 pub(crate) struct Approvals {
     /// The ids in the WebApp's annotations.
     annotated: Requests,
+    /// The value of the annotation [`APPROVED_BY`].
+    approved_by: Option<String>,
     random: u64,
     pub awaiting: Requests,
     pub handled: Requests,
@@ -18,13 +20,18 @@ pub(crate) struct Approvals {
 
 impl Approvals {
     pub fn new(metadata: &ObjectMeta, previous: &WebAppStatus, random: u64) -> Self {
-        use Request::{Abort, Accept, ApproveRemovals, Promote, Rebalance, Retry, Skip, Unfreeze};
+        use Request::{
+            Abort, Accept, ApproveRemovals, Promote, PromoteFull, Rebalance, Retry, Skip, Unfreeze,
+        };
         let mut annotated = Requests::default();
-        for request in [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry, Skip, Unfreeze] {
+        for request in
+            [Accept, ApproveRemovals, Rebalance, Promote, Abort, Retry, Skip, Unfreeze, PromoteFull]
+        {
             *annotated.id_mut(request) = request.id_in(metadata).cloned();
         }
         let mut approvals = Self {
             annotated,
+            approved_by: metadata.annotations.as_ref().and_then(|all| all.get(APPROVED_BY)).cloned(),
             random,
             awaiting: previous.awaiting.clone(),
             handled: previous.handled.clone(),
@@ -61,11 +68,17 @@ impl Approvals {
     }
 
     /// Works like `consume`, for an annotation that has the offered id and a reason. Returns the reason.
-    pub fn consume_unfreeze(&mut self) -> Option<String> {
-        let (id, reason) = self.annotated.unfreeze.as_ref()?.split_once('/')?;
+    pub fn consume_with_reason(&mut self, request: Request) -> Option<String> {
+        let (id, reason) = self.annotated.id_mut(request).as_ref()?.split_once('/')?;
         let is_valid = |offered: &mut String| offered == id && !reason.trim().is_empty();
-        self.handled.unfreeze = Some(self.awaiting.unfreeze.take_if(is_valid)?);
+        *self.handled.id_mut(request) = Some(self.awaiting.id_mut(request).take_if(is_valid)?);
         Some(truncate_message(reason.trim()))
+    }
+
+    /// Returns who has made the request that was consumed last, if they have said so.
+    pub fn approver_of(&mut self, request: Request) -> Option<String> {
+        let (id, user) = self.approved_by.as_ref()?.split_once('/')?;
+        (self.handled.id_mut(request).as_deref() == Some(id)).then(|| truncate_message(user))
     }
 
     /// Returns whether the annotation starts with the offered id, without consuming that.

@@ -46,6 +46,7 @@ static NOTHING_REPORTED: Reported = Reported {
         autoscaler: None,
         addresses: Vec::new(),
         held_until: None,
+        image: None,
         details: None,
     },
     refusal: None,
@@ -199,6 +200,11 @@ impl AppCopy {
 
     pub(crate) fn ready_replicas(&self) -> i32 {
         self.health().ready_replicas.try_into().unwrap_or(i32::MAX)
+    }
+
+    /// Returns when the hold ends that keeps the copy running, although its agent has been told to remove it.
+    pub fn removal_held_until(&self) -> Option<Timestamp> {
+        self.health().held_until.filter(|_| self.slot().is_some_and(|slot| slot.intent == Intent::Remove))
     }
 
     /// Returns the replica count that an autoscaler has chosen.

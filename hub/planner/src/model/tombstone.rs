@@ -1,6 +1,6 @@
 //! The tombstone of a deleted app: a ConfigMap that lists the clusters which have not yet confirmed the deletion.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::DeletionPolicy;
 use flotilla_proto::{AppId, Born, ClusterName, Digest, FormatVersion, Stamp, StampHistory, label};
@@ -74,6 +74,11 @@ impl Tombstone {
     /// Returns whether the stamp comes from one of the deleted apps that this tombstone records.
     pub fn covers(&self, stamp: Stamp) -> bool {
         self.deletions.iter().any(|deletion| deletion.history.contains(stamp))
+    }
+
+    /// Returns the clusters that have yet to confirm.
+    pub fn clusters(&self) -> BTreeSet<&ClusterName> {
+        self.deletions.iter().flat_map(|deletion| deletion.clusters.keys()).collect()
     }
 
     /// Returns whether a deletion still waits for the copy with this stamp on this cluster.

@@ -111,6 +111,10 @@ impl<'a> PlacementContext<'a> {
         self.exclusions.get(cluster).is_some_and(Exclusion::evicts)
     }
 
+    pub(super) fn drains_all_apps(&self, cluster: &ClusterName) -> bool {
+        self.input.member(cluster).is_some_and(|member| member.spec.drains_all_apps())
+    }
+
     /// Returns the replicas that a split divides. With autoscaling, that is `minReplicas`.
     pub(super) fn split_total(&self) -> Option<i32> {
         let split = self.placement.split.as_ref()?;

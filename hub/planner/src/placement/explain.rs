@@ -93,14 +93,18 @@ pub(super) fn deviation(
             .keys()
             .filter(|cluster| context.input.member(cluster).is_some_and(lending::cannot_lend))
     };
+    let drained = || {
+        let named = context.placement.clusters.iter().flatten();
+        named.filter(|cluster| context.drains_all_apps(cluster) && !selection.wanted.contains_key(cluster))
+    };
     let (reason, message) = if found == 0 {
         return None;
     } else if selection.is_failover_paused && !context.is_pinned() {
         (Reason::FailoverPaused, "failover is paused, because over half of the fleet is unreachable".into())
-    } else if !selection.stuck.is_empty() {
+    } else if let Some(first) = selection.stuck.first() {
         (
             Reason::CannotMove,
-            format!("it cannot move off {}: {}", short_list(&selection.stuck), why_stuck(context)),
+            format!("it cannot move off {}: {}", short_list(&selection.stuck), why_stuck(context, first)),
         )
     } else if !memory.displaced.is_empty() {
         let failback = match context.placement.fails_back() {
@@ -114,6 +118,8 @@ pub(super) fn deviation(
             Reason::TooFewClusters,
             format!("count asks for {count}, but only {found} can take the app; see {explain}"),
         )
+    } else if !context.has_count_or_split() && drained().next().is_some() {
+        (Reason::Draining, format!("it is off {} until that is uncordoned", short_list(drained())))
     } else if !memory.room.is_empty() {
         let (full, rebalance) = (short_list(memory.room.keys()), command("rebalance"));
         let next = match memory.retries.values().filter_map(|retry| retry.at).min() {
@@ -135,13 +141,15 @@ pub(super) fn refused_rebalance() -> Explanation {
 }
 
 /// Says why the app cannot move off a cluster that it should leave.
-pub(crate) fn why_stuck(context: &PlacementContext) -> &'static str {
-    if context.has_count_or_split() && context.is_pinned() {
+pub(crate) fn why_stuck(context: &PlacementContext, cluster: &ClusterName) -> &'static str {
+    if context.is_pinned() && (context.has_count_or_split() || context.drains_all_apps(cluster)) {
         WHY_PINNED
+    } else if context.drains_all_apps(cluster) {
+        "it is Ready on no other cluster"
     } else if context.has_count_or_split() {
         "no other cluster can take its place"
     } else {
-        "without count or split it has nowhere else to go; change its placement"
+        "without count or split it has nowhere else to go; change its placement, or drain with --all-apps"
     }
 }
 
@@ -170,7 +178,7 @@ pub(crate) fn explain_cluster(
             selection
                 .stuck
                 .contains(cluster)
-                .then(|| format!("the app should leave it, but {}", why_stuck(context))),
+                .then(|| format!("the app should leave it, but {}", why_stuck(context, cluster))),
             (context.is_pinned() && context.has_count_or_split() && !selection.stuck.contains(cluster)).then(|| {
                 "its data keeps the app there through a failover, drain or rebalance, unless placement.moveWithoutData is true".into()
             }),

@@ -160,7 +160,7 @@ impl<'a> Party<'a> {
         };
         // A loan that is not confirmed in time is called off, so that the borrower can turn to another lender.
         if let Some(Lowering { from, .. }) = lowering.filter(|_| !is_awaited) {
-            (account.bound, account.target) = (from, from);
+            (account.bound, account.target, account.load) = (from, from, Load::CalledOff(bound));
         }
         if member.is_unavailable() {
             (account.limit, account.load) = (account.bound, Load::Unknown);

@@ -12,6 +12,8 @@ use super::apportion::{Recipient, apportion};
 pub(super) enum Load {
     /// It has not reported under its current bound.
     Unknown,
+    /// It was asked to lower its bound to this, and has the old one back because it did not confirm in time.
+    CalledOff(i32),
     /// The cluster is being added.
     New,
     /// It is content with this many replicas.
@@ -87,8 +89,10 @@ impl Ledger {
         }
         let free = i64::from(total) - accounts.iter().map(|account| i64::from(account.target)).sum::<i64>();
         let mut ledger = Self { accounts, free };
-        let levels: [Level; 5] = [
+        let levels: [Level; 6] = [
             |account| account.bound,
+            // Calling off a loan must not cost another cluster anything.
+            |account| if let Load::CalledOff(asked) = account.load { asked } else { account.target },
             Account::kept_of_loan,
             Account::kept,
             |account| account.fair_share,
@@ -111,7 +115,7 @@ impl Ledger {
         self.take(wanted, Account::kept);
         // A loan that is in use is called in only for a cluster that needs its own fair share.
         self.take(self.shortfall(Account::needed_of_fair_share), |account| match account.load {
-            Load::Unknown => account.target,
+            Load::Unknown | Load::CalledOff(_) => account.target,
             _ => account.fair_share,
         });
         self.give(Account::needed_of_fair_share);

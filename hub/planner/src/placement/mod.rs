@@ -108,7 +108,8 @@ pub(crate) fn place(
         || !(memory.cramped.is_empty() && memory.room.is_empty() && memory.retries.is_empty());
     let is_moving = assignments.leaving().next().is_some()
         || !assignments.arriving.is_empty()
-        || assignments.shares != selection.wanted;
+        || assignments.shares != selection.wanted
+        || selection.stuck.iter().any(|cluster| context.drains_all_apps(cluster));
     // A revision that disagrees with the spec about autoscaling keeps the cluster at its reported size.
     let keeps_size = |(cluster, share): (_, &Share)| {
         share.max_replicas.is_some() && !context.revisions.is_autoscaled(cluster, share.revision)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::decision::PlacementMemory;
-use flotilla_proto::ClusterName;
+use flotilla_proto::{ClusterName, Phase};
 
 use super::{
     context::PlacementContext,
@@ -85,6 +85,9 @@ pub(super) fn pick<'a>(
             _ => false,
         };
         candidates.retain(|cluster| context.placement.split.is_none() || !can_be_covered(cluster));
+        if rank == Rank::LastResort {
+            candidates.retain(|cluster| !may_go_unreplaced(context, cluster, &chosen));
+        }
 
         let needed = context.count().unwrap_or(usize::MAX).saturating_sub(chosen.len());
         if needed > 0 && candidates.len() > needed {
@@ -98,6 +101,19 @@ pub(super) fn pick<'a>(
         chosen.extend(candidates.into_iter().take(needed));
     }
     Pick { chosen: chosen.into_iter().collect(), ranks }
+}
+
+/// Returns whether the cluster is drained of all apps, and the app is Ready on one of those `chosen` or has begun to leave.
+fn may_go_unreplaced(context: &PlacementContext, cluster: &ClusterName, chosen: &[&ClusterName]) -> bool {
+    let is_ready = |other: &&ClusterName| {
+        let copy = context
+            .previous
+            .shares
+            .get(other)
+            .and_then(|&share| context.revisions.copy_in_sync(other, share));
+        context.previous.is_leaving(cluster) || copy.is_some_and(|copy| copy.health().phase == Phase::Done)
+    };
+    context.drains_all_apps(cluster) && !context.is_pinned() && chosen.iter().any(is_ready)
 }
 
 /// Clusters with a lower value are picked first.

@@ -114,7 +114,8 @@ fn excluded_by_name(context: &PlacementContext, pick: &Pick) -> BTreeMap<Cluster
         // A split gives these clusters' replicas to the others, so nothing is missing.
         let is_intended = context.placement.split.is_some()
             && matches!(exclusion, Exclusion::ZeroWeight | Exclusion::Draining);
-        (!is_intended).then(|| (cluster.clone(), exclusion.clone()))
+        let is_drained = *exclusion == Exclusion::Draining && context.drains_all_apps(cluster);
+        (!is_intended && !is_drained).then(|| (cluster.clone(), exclusion.clone()))
     };
     named.filter(|cluster| !pick.chosen.contains(cluster)).filter_map(with_exclusion).collect()
 }

@@ -39,6 +39,7 @@ pub(super) fn from_status(input: &ReconcileInput, status: &WebAppStatus, cache: 
             ready_replicas: row.ready_replicas.unsigned_abs(),
             autoscaler,
             details,
+            image: row.image.as_deref().map(Into::into),
             ..Health::default()
         };
         let mut copy = AppCopy::default();

@@ -20,7 +20,7 @@ use crate::{
     dns,
     model::{
         AppCopies, Assignments, DeliverableSecrets, Dependencies, DnsInput, FleetAvailability, FleetState,
-        FleetView, LiveRead, MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
+        FleetView, Holds, LiveRead, MemberState, NamespacePolicies, Policy, ReconcileInput, Share,
     },
     placement::{self, PlacementContext},
     reconcile::decide,
@@ -180,7 +180,7 @@ impl PreviewInput<'_> {
                 stuck: selection
                     .stuck
                     .iter()
-                    .map(|cluster| (cluster.clone(), placement::why_stuck(&context)))
+                    .map(|cluster| (cluster.clone(), placement::why_stuck(&context, cluster)))
                     .collect(),
                 rollout: next.rollout.status.clone(),
                 waits: next.rollout.waits.clone(),
@@ -349,6 +349,7 @@ impl DryRun<'_> {
             self.spec,
             &next.placement.selection.wanted,
             &next.assignments,
+            &Holds::of(&next.decision),
             progress,
         )
     }

@@ -11,6 +11,7 @@ use crate::{
     placement::data_warning,
     revision::{NumberedRevision, Revision},
     rollout::StagePlan,
+    status::ignored_edits,
     validation::spec_warnings,
 };
 
@@ -50,7 +51,9 @@ pub(super) fn collect(
     }
 
     let mut failures = next.context.previous.decision.iter().flat_map(|decision| &decision.releases.failed);
-    if let Some(failure) = failures.find(|failure| failure.revision == number && failure.clusters.is_empty())
+    let stays_failed = next.decision.releases.failed.iter().any(|failure| failure.revision == number);
+    if let Some(failure) =
+        failures.find(|failure| stays_failed && failure.revision == number && failure.clusters.is_empty())
     {
         let retry = command("rollout retry", input.id);
         warnings
@@ -63,6 +66,7 @@ pub(super) fn collect(
              the variables in its podSpec wrongly; {restart} makes a new one"
         ));
     }
+    warnings.extend(ignored_edits(next).map(|event| event.note));
     warnings.extend(policy_warnings(next));
     warnings.extend(data_warning(spec, next.decision.moves.has_data));
     warnings.extend(cron_jobs::label_warnings(spec, input.fleet, wanted.keys()));

@@ -59,6 +59,10 @@ pub(crate) fn explain_missing(missing: &str) -> Explanation {
         let message = "its agent has no Prometheus for the checks; set prometheus.url in its chart";
         return Explanation::new(Reason::NoPrometheus, message);
     }
+    if missing == "v1/Secret" {
+        let message = "its agent does not accept Secrets; set acceptSecrets in its chart";
+        return Explanation::new(Reason::SecretsNotAccepted, message);
+    }
     let message = match missing {
         capability::HOOKS | capability::CHECKS => {
             format!("its agent is too old for {missing}; upgrade the agent")
@@ -66,7 +70,6 @@ pub(crate) fn explain_missing(missing: &str) -> Explanation {
         capability::WHOLE_APPS => {
             "its agent is too old for workers, cron jobs and objects; upgrade the agent".into()
         }
-        "v1/Secret" => format!("its agent lacks {missing}; set acceptSecrets in its chart"),
         _ => format!("its agent lacks {missing}; upgrade the agent"),
     };
     Explanation::new(Reason::AgentTooOld, message)

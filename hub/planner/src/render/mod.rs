@@ -9,6 +9,7 @@ mod cache;
 mod capabilities;
 mod children;
 mod hooks;
+mod images;
 mod merge;
 mod network;
 mod objects;
@@ -29,6 +30,7 @@ pub(crate) use cache::RenderCache;
 pub(crate) use capabilities::{
     explain_missing as explain_missing_capability, for_whole_app as whole_app_capabilities, is_whole_app,
 };
+pub use images::{ImagePin, is_same_image};
 pub(crate) use objects::{check_object, describe};
 pub(crate) use overrides::{VARIABLE_FIELDS, for_each_string, overrides_for};
 pub(crate) use rendered::Rendered;

@@ -72,7 +72,7 @@ pub(super) fn merge_all(spec: &WebAppSpec, indices: &[usize]) -> (Value, Option<
         apply_unset(&mut merged, fields.get("unset").unwrap_or(&Value::Null));
         for (name, value) in fields {
             match name.as_str() {
-                "clusters" | "selector" | "registry" | "unset" => {}
+                "name" | "clusters" | "selector" | "registry" | "unset" => {}
                 "env" | "podSpec" => merge_pod_spec(&mut merged, json!({name: value})),
                 "workers" | "cronJobs" | "objects" | "patches" => merge_entries(&mut merged, &name, value),
                 _ => merge(&mut merged, json!({name: value})),

@@ -35,7 +35,7 @@ pub(super) fn mirror_images(children: &mut [Value], registry: &str, version: Ren
 }
 
 /// Replaces an image's registry. A bare name such as `nginx` is in Docker Hub's `library`, where mirrors keep it too.
-fn in_registry(image: &str, registry: &str) -> String {
+pub(super) fn in_registry(image: &str, registry: &str) -> String {
     match image.split_once('/') {
         Some((host, repository)) if host.contains(['.', ':']) || host == "localhost" => {
             format!("{registry}/{repository}")

@@ -25,6 +25,8 @@ pub(crate) struct Rendered {
     pub secret_copies: Vec<String>,
     /// A hash of the HTTPRoute and the Services, which are all that a gateway looks at. `None` without a route.
     pub routing: Option<Digest>,
+    /// The main container's image.
+    pub image: Option<String>,
     /// `None` if the revision has no hooks.
     pub hooks: Option<HookSummary>,
     /// What the children count for against a quota.

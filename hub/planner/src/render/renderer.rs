@@ -1,7 +1,7 @@
 //! Renders each distinct child set once, however many clusters and reconciles use it.
 
 use flotilla_crds::blocks::StringMap;
-use flotilla_proto::{AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation};
+use flotilla_proto::{AppId, ChildSet, ClusterName, Digest, MAX_CHILD_SET_BYTES, annotation, main_image};
 use serde_json::{Value, json};
 
 use super::{
@@ -114,6 +114,10 @@ impl Renderer<'_> {
 
         let capabilities = capabilities::required(&builder.spec, &children);
         let routing = routing_hash(&children);
+        let main = of_kind(&children, "Deployment").find(|child| child["metadata"]["name"] == *self.app.name);
+        let pod_spec = main.map(|deployment| &deployment["spec"]["template"]["spec"]);
+        let image =
+            pod_spec.and_then(|pod| main_image(pod, Some(builder.spec.container_name()))).map(String::from);
         let secret_copies: Vec<_> = of_kind(&children, "Secret")
             .filter(|secret| secret["apiVersion"] == "v1")
             .filter_map(|secret| secret["metadata"]["name"].as_str().map(str::to_owned))
@@ -160,6 +164,7 @@ impl Renderer<'_> {
             secrets,
             secret_copies,
             routing,
+            image,
             hooks: hook_summary,
             usage,
         };

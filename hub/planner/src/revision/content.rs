@@ -107,7 +107,7 @@ impl Revision {
         clear_replica_bounds(&mut spec.autoscaling);
         if let Some(overrides) = &mut spec.overrides {
             for entry in overrides.iter_mut() {
-                entry.replicas = None;
+                (entry.name, entry.replicas) = (None, None);
                 clear_replica_bounds(&mut entry.autoscaling);
             }
             overrides.retain(|entry| {
@@ -205,7 +205,16 @@ impl Revision {
             current.overrides.clone()
         } else {
             let counts = current.overrides.iter().flatten().filter_map(counts_only);
-            let overrides: Vec<_> = self.spec.overrides.iter().flatten().cloned().chain(counts).collect();
+            let with_name = |entry: &Override| {
+                let is_for_same = |other: &&Override| {
+                    (&other.clusters, &other.selector) == (&entry.clusters, &entry.selector)
+                };
+                let name =
+                    current.overrides.iter().flatten().find(is_for_same).and_then(|other| other.name.clone());
+                Override { name, ..entry.clone() }
+            };
+            let overrides: Vec<_> =
+                self.spec.overrides.iter().flatten().map(with_name).chain(counts).collect();
             (!overrides.is_empty()).then_some(overrides)
         };
         WebAppSpec {
@@ -267,6 +276,7 @@ fn with_bounds_of(base: Autoscaling, source: &Option<Autoscaling>) -> Option<Aut
 fn counts_only(entry: &Override) -> Option<Override> {
     let autoscaling = with_bounds_of(Autoscaling::default(), &entry.autoscaling);
     (entry.replicas.is_some() || autoscaling.is_some()).then(|| Override {
+        name: entry.name.clone(),
         clusters: entry.clusters.clone(),
         selector: entry.selector.clone(),
         replicas: entry.replicas,

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_crds::{CheckRow, Decision, decision::RolloutProgress};
+use flotilla_crds::{
+    CheckRow, Decision,
+    decision::{Promotion, RolloutProgress},
+};
 use flotilla_proto::ClusterName;
 use jiff::Timestamp;
 
@@ -38,6 +41,8 @@ pub(super) struct ActiveRollout<'a> {
     pub memories: GateMemories,
     /// The revision that a user has let through the freezes.
     pub unfrozen: Option<i64>,
+    /// Those that users have made since the previous decision.
+    pub promotions: Vec<Promotion>,
     pub tasks: BTreeMap<ClusterName, TaskPlan>,
     /// For the id of a singleton hook: the groups in which a cluster has its revision. It is filled in when first needed.
     pub groups_with_revision: BTreeMap<String, BTreeSet<String>>,
@@ -87,6 +92,7 @@ impl<'a> ActiveRollout<'a> {
             busy: 0,
             memories: GateMemories::default(),
             unfrozen: None,
+            promotions: Vec::new(),
             tasks: BTreeMap::new(),
             groups_with_revision: BTreeMap::new(),
             awaits_agents: None,

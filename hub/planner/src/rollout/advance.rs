@@ -1,6 +1,6 @@
 //! Takes a new revision through its stages, as far as the gates allow.
 
-use flotilla_crds::{StageStatus, condition::Reason};
+use flotilla_crds::{Gate, StageStatus, condition::Reason};
 
 use super::{
     active::ActiveRollout,
@@ -15,12 +15,12 @@ use super::{
 impl<'a> ActiveRollout<'a> {
     /// Returns the answer of the gate that stopped the rollout, or `Open` if every stage has passed.
     pub(super) fn advance(&mut self) -> (Answer, StageReport) {
-        let RolloutContext { input, wanted, strategy, .. } = self.context;
+        let RolloutContext { input, wanted, strategy, holds, .. } = self.context;
         self.recognise_running_copies();
         self.adopt_reported_runs();
         gates::before_hooks::count_running(self);
         self.states = wanted.keys().map(|cluster| (cluster, self.evaluate(cluster))).collect();
-        let stages = stages::assign(input, strategy, wanted, self.assignments, &mut self.progress);
+        let stages = stages::assign(input, strategy, wanted, self.assignments, holds, &mut self.progress);
 
         let stopped = (0..stages.len()).find_map(|index| match self.advance_stage(&stages, index) {
             Answer::Open => None,
@@ -41,7 +41,8 @@ impl<'a> ActiveRollout<'a> {
             };
             reached = stages.iter().rposition(has_failed).unwrap_or(reached);
         }
-        self.record_waits_for_stages(&stages[reached..]);
+        let awaits_approval = matches!(&answer, Answer::Wait(wait) if wait.gate == Gate::Approval);
+        self.record_waits_for_stages(&stages[reached..], awaits_approval);
         (answer, self.report(&stages, reached))
     }
 
@@ -100,17 +101,18 @@ impl<'a> ActiveRollout<'a> {
     }
 
     /// Gives a reason to each cluster of these stages that lacks the revision and that no cluster gate was asked about.
-    fn record_waits_for_stages(&mut self, stages: &[StageClusters]) {
-        for StageClusters { stage, clusters } in stages {
+    /// `awaits_approval` is about the first of them.
+    fn record_waits_for_stages(&mut self, stages: &[StageClusters], awaits_approval: bool) {
+        for (index, StageClusters { stage, clusters }) in stages.iter().enumerate() {
+            let message = match awaits_approval && index == 0 {
+                true => format!("it is in the stage {}, which waits for approval", stage.name),
+                false => format!("it is in the stage {}, which has not started", stage.name),
+            };
             for &cluster in clusters {
                 if !self.is_updated(cluster) {
-                    let wait = || {
-                        ClusterWait::new(
-                            Reason::AwaitingStage,
-                            format!("it waits for the stage {}", stage.name),
-                        )
-                    };
-                    self.waits.entry(cluster.clone()).or_insert_with(wait);
+                    self.waits
+                        .entry(cluster.clone())
+                        .or_insert_with(|| ClusterWait::new(Reason::AwaitingStage, &message));
                 }
             }
         }

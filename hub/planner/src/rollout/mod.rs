@@ -37,16 +37,19 @@ use flotilla_proto::ClusterName;
 use gate_memory::GateMemories;
 use gate_set::GateSet;
 use jiff::Timestamp;
+pub(crate) use requests::adopts_after_conflict;
 use state::RolloutState;
 pub(crate) use state::differs_only_by_reports;
 
 use crate::{
     model::{
-        Approvals, Assignments, ClusterMap, Explanation, ReconcileInput, Restriction, Share, group_by_value,
-        suggests_restore,
+        Approvals, Assignments, ClusterMap, Explanation, Holds, ReconcileInput, Restriction, Share,
+        group_by_value, suggests_restore,
     },
     tasks::TaskPlan,
 };
+
+const PROMOTIONS_KEPT: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct RolloutOutcome {
@@ -102,13 +105,16 @@ pub(crate) fn roll_out(
     let gate_states = rollout.gate_states();
     requests::offer(&mut rollout, &state, &gate_states);
     let awaited_clusters = awaited_clusters(&rollout, &state);
-    let mut status = state.into_status(context);
+    let mut status = state.into_status(context, context.has_stages() && !rollout.progress.is_full);
     if let Some(status) = status.as_mut().filter(|_| !is_frozen) {
         rollout.assign_tasks(status.phase == RolloutPhase::Progressing);
         rollout.add_gate_rows(status);
     }
 
-    let ActiveRollout { progress, unready, waits, memories, tasks, stall, .. } = rollout;
+    let ActiveRollout { progress, unready, waits, memories, tasks, stall, promotions, .. } = rollout;
+    let kept = &mut decision.releases.promotions;
+    kept.extend(promotions);
+    kept.drain(..kept.len().saturating_sub(PROMOTIONS_KEPT));
     let stall = stall.or_else(|| gates::held_back::stall(&waits));
     let current = [Some(context.revision), context.stable_revision];
     decision.releases.gates = memories.into_stored(current, &decision.releases.were_stable, assignments);
@@ -155,10 +161,11 @@ pub(crate) fn plan_stages(
     spec: &WebAppSpec,
     wanted: &ClusterMap<Share>,
     assignments: &Assignments,
+    holds: &Holds,
     mut progress: RolloutProgress,
 ) -> Vec<StagePlan> {
     let strategy = spec.rollout.clone().unwrap_or_default();
-    let stages = stages::assign(input, &strategy, wanted, assignments, &mut progress);
+    let stages = stages::assign(input, &strategy, wanted, assignments, holds, &mut progress);
     let to_plan = |stages::StageClusters { stage, clusters }| StagePlan {
         needs_approval: gates::approval::is_required(&stage, progress.is_return),
         soak: gates::soak::duration(&stage, progress.is_return),

@@ -96,7 +96,7 @@ impl ActiveRollout<'_> {
             if allows_moves
                 && self.has_no_revision(cluster)
                 && self.assignments.arriving.contains(cluster)
-                && freeze::wait_for(self, cluster, revision).is_none()
+                && self.may_release(cluster, revision)
                 && before_hooks::have_singletons_passed(self, cluster, revision)
             {
                 self.assign_after_hooks(cluster, revision);

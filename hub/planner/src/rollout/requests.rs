@@ -1,13 +1,13 @@
-//! The user's requests to a rollout: which are on offer, and what a retry, a skip or an unfreeze changes.
+//! The user's requests to a rollout: which are on offer, and what each of them changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
-    Gate, Request, SkippedGate, State,
-    condition::Reason,
-    decision::{RolloutHistory, RolloutProgress, Unfrozen},
+    Gate, Request, SkippedGate, State, WebAppSpec, WebAppStatus,
+    condition::{self, Reason},
+    decision::{Promotion, RolloutHistory, RolloutProgress, Unfrozen},
 };
-use flotilla_proto::ClusterName;
+use flotilla_proto::{AgentReason, ClusterName};
 
 use super::{
     active::ActiveRollout,
@@ -21,8 +21,14 @@ use crate::{
     revision::hooks::hooks_of,
 };
 
-const ROLLOUT_REQUESTS: [Request; 5] =
-    [Request::Promote, Request::Abort, Request::Retry, Request::Skip, Request::Unfreeze];
+const ROLLOUT_REQUESTS: [Request; 6] = [
+    Request::Promote,
+    Request::Abort,
+    Request::Retry,
+    Request::Skip,
+    Request::Unfreeze,
+    Request::PromoteFull,
+];
 
 /// Continues the stored rollout, unless the spec has a new revision, or a retry or a skip restarts a failed one.
 pub(super) fn resume_or_start(
@@ -39,7 +45,9 @@ pub(super) fn resume_or_start(
         Some(superseded) if superseded.revision != revision => (false, superseded.unready),
         Some(progress) => {
             let has_failed = history.failed.iter().any(|failure| failure.revision == revision);
-            if !(retry_or_skip(context, has_failed, memories, assignments, approvals) && has_failed) {
+            let is_asked_for = retry_or_skip(context, has_failed, memories, assignments, approvals);
+            if !(has_failed && (is_asked_for || adopts_after_conflict(context.spec, context.previous_status)))
+            {
                 return progress;
             }
             history.failed.retain(|failure| failure.revision != revision);
@@ -55,6 +63,43 @@ pub(super) fn resume_or_start(
         changes_something: !is_first,
         unready,
         ..RolloutProgress::default()
+    }
+}
+
+/// Returns whether the spec's revision failed on objects of the same name, and the user has since turned `adopt` on.
+/// That makes no new revision, so it counts as a retry.
+pub(crate) fn adopts_after_conflict(spec: &WebAppSpec, previous: &WebAppStatus) -> bool {
+    let Some(decision) =
+        previous.decision.as_ref().filter(|decision| spec.adopt == Some(true) && !decision.adopt)
+    else {
+        return false;
+    };
+    let conflict = format!("{}: ", AgentReason::Conflict);
+    decision
+        .releases
+        .failed
+        .iter()
+        .any(|failure| Some(failure.revision) == previous.revision && failure.why.contains(&conflict))
+}
+
+impl ActiveRollout<'_> {
+    /// Puts every cluster in one stage, if the user asks for that.
+    pub(super) fn promote_in_full(&mut self) {
+        if let Some(reason) = self.approvals.consume_with_reason(Request::PromoteFull) {
+            self.progress.is_full = true;
+            (self.progress.passed, self.progress.healthy_since) = (Vec::new(), None);
+            self.record_promotion(Request::PromoteFull, None, Some(reason));
+        }
+    }
+
+    pub(super) fn record_promotion(
+        &mut self,
+        request: Request,
+        stage: Option<String>,
+        reason: Option<String>,
+    ) {
+        let (by, at) = (self.approvals.approver_of(request), condition::time(self.context.input.now).0);
+        self.promotions.push(Promotion { revision: self.context.revision, stage, by, at, reason });
     }
 }
 
@@ -95,7 +140,7 @@ pub(super) fn unfreeze(
     let is_rolled_back =
         history.failed.iter().any(|failure| failure.revision == context.revision && failure.rolls_back);
     let revision = context.stable_revision.filter(|_| is_rolled_back).unwrap_or(context.revision);
-    if let Some(reason) = approvals.consume_unfreeze() {
+    if let Some(reason) = approvals.consume_with_reason(Request::Unfreeze) {
         history.unfrozen = Some(Unfrozen { revision, reason });
     }
     history.unfrozen.take_if(|unfrozen| ![revision, context.revision].contains(&unfrozen.revision));
@@ -123,6 +168,9 @@ pub(super) fn offer(
         RolloutState::Halted { .. } | RolloutState::RolledBack { .. } => vec![Request::Retry],
         RolloutState::Frozen => return,
     };
+    if matches!(state, RolloutState::Progressing { .. }) && !rollout.progress.is_full {
+        offered.push(Request::PromoteFull);
+    }
     let mut troubles = gate_states.values().map(|(_, why)| why).chain(&rollout.stall);
     if troubles.any(|why| matches!(why.reason, Reason::HookFailed | Reason::HookOutcomeUnknown)) {
         offered.push(Request::Retry);

@@ -1,7 +1,7 @@
 //! The states of a rollout, with the status that each shows.
 
 use flotilla_crds::{Gate, RolloutPhase, RolloutStatus, StageStatus, condition, decision::FailedRevision};
-use flotilla_proto::{ClusterName, truncate_message};
+use flotilla_proto::{ClusterName, MAX_MESSAGE_BYTES, truncate_message};
 
 use super::{answer::StageWait, context::RolloutContext};
 use crate::format::{command, short_list};
@@ -10,7 +10,7 @@ pub(super) enum RolloutState {
     /// A gate is closed.
     Progressing { wait: StageWait, report: StageReport },
     /// The revision is the stable one. The skipped clusters get it when they can.
-    Complete { skipped: Vec<ClusterName> },
+    Complete { skipped: Vec<ClusterName>, stages: Vec<StageStatus> },
     /// The revision failed or was aborted, and the clusters return to the stable one.
     RolledBack { failure: FailedRevision, stages: Vec<StageStatus>, stable_revision: i64 },
     /// The revision failed, and the clusters stay as they are.
@@ -28,7 +28,8 @@ pub(super) struct StageReport {
 }
 
 impl RolloutState {
-    pub fn into_status(self, context: &RolloutContext) -> Option<RolloutStatus> {
+    /// `is_staged` is false if all clusters form one stage, which the message then does not name.
+    pub fn into_status(self, context: &RolloutContext, is_staged: bool) -> Option<RolloutStatus> {
         let revision = context.revision;
         let base = RolloutStatus {
             revision,
@@ -39,12 +40,13 @@ impl RolloutState {
             until: None,
             message: String::new(),
             stages: Vec::new(),
+            completed_stages: Vec::new(),
             skipped: Vec::new(),
             hooks: Vec::new(),
             checks: Vec::new(),
         };
         let subject = |stage: &Option<String>| match stage {
-            Some(stage) if context.has_stages() => format!("revision {revision}, at the stage {stage},"),
+            Some(stage) if is_staged => format!("revision {revision}, at the stage {stage},"),
             _ => format!("revision {revision}"),
         };
         let retry = || command("rollout retry", context.input.id);
@@ -60,17 +62,23 @@ impl RolloutState {
                 skipped: report.skipped,
                 ..base
             },
-            Self::Complete { skipped } => {
+            Self::Complete { skipped, stages } => {
                 let mut message = format!("revision {revision} is rolled out");
                 if !skipped.is_empty() {
                     message += &format!("; {} will catch up", short_list(&skipped));
                 }
-                RolloutStatus { phase: RolloutPhase::Complete, message, skipped, ..base }
+                RolloutStatus {
+                    phase: RolloutPhase::Complete,
+                    message,
+                    skipped,
+                    completed_stages: stages,
+                    ..base
+                }
             }
             Self::RolledBack { failure: FailedRevision { stage, why, .. }, stages, stable_revision } => {
                 let outcome =
                     format!("rolled back to revision {stable_revision} until an edit or {}", retry());
-                let message = format!("{outcome}: {} {why}", subject(&stage));
+                let message = cause_and_outcome(&format!("{} {why}", subject(&stage)), &outcome);
                 RolloutStatus { phase: RolloutPhase::RolledBack, message, stage, stages, ..base }
             }
             Self::Halted { failure: FailedRevision { stage, why, .. }, stages, can_roll_back } => {
@@ -82,7 +90,7 @@ impl RolloutState {
                     ),
                     None => "halted, with no stable revision to return to".into(),
                 };
-                let message = format!("{outcome}: {} {why}", subject(&stage));
+                let message = cause_and_outcome(&format!("{} {why}", subject(&stage)), &outcome);
                 RolloutStatus { phase: RolloutPhase::Halted, message, stage, stages, ..base }
             }
         };
@@ -94,6 +102,13 @@ impl RolloutState {
         status.message = truncate_message(&status.message);
         Some(status)
     }
+}
+
+/// Puts the cause first. If the two are too long together, the cause is cut, because the outcome has the command to run.
+fn cause_and_outcome(cause: &str, outcome: &str) -> String {
+    let room = MAX_MESSAGE_BYTES.saturating_sub(outcome.len() + "...; ".len());
+    let kept = &cause[..cause.floor_char_boundary(room)];
+    format!("{kept}{}; {outcome}", if kept.len() < cause.len() { "..." } else { "" })
 }
 
 /// Returns whether two statuses are in the same phase, at the same stage and waiting at the same gate.

@@ -20,23 +20,26 @@ impl ActiveRollout<'_> {
         let RolloutContext { revision, stable_revision, .. } = *self.context;
         if stable_revision == Some(revision) {
             self.converge_on_stable(revision, history);
-            return self.complete();
+            let stages = self.context.previous_rollout().map(|previous| previous.completed_stages.clone());
+            return self.complete(stages.unwrap_or_default());
         }
         if let Some(failure) = self.take_standing_failure(history) {
             let stages = self.context.previous_rollout().map(|previous| previous.stages.clone());
             return self.fail(failure, stages.unwrap_or_default(), history);
         }
 
+        self.promote_in_full();
         match self.advance() {
             (Answer::Wait(wait), report) => {
                 self.install_stable();
                 RolloutState::Progressing { wait, report }
             }
-            (Answer::Open, _) => {
+            (Answer::Open, report) => {
                 self.remember_as_stable(&mut history.were_stable);
                 self.remember_who_is_behind();
                 self.unready.clear();
-                self.complete()
+                let has_run_stages = self.context.has_stages() && !self.progress.is_full;
+                self.complete(if has_run_stages { report.stages } else { Vec::new() })
             }
             (Answer::Fail(failure), report) => {
                 let failure = FailedRevision {
@@ -66,11 +69,15 @@ impl ActiveRollout<'_> {
             return Some(FailedRevision { revision, stage, why, rolls_back: true, clusters: Vec::new() });
         }
 
+        let generation = self.context.input.app.and_then(|app| app.metadata.generation);
+        let is_edited = generation != Some(self.context.previous_status.observed_generation);
         // With no revision to roll back to, nothing is lost by going on once the failed clusters have recovered.
         let has_recovered = |cluster| match self.observe(cluster) {
             _ if !wanted.contains_key(cluster) => true,
             // With `before` hooks, a cluster can fail to render before it is given the revision.
             UpdateState::Pending => !before_hooks::required(self, cluster, revision).is_empty(),
+            // An edit that makes no revision, such as fewer replicas, may be the fix. The old error says nothing about it.
+            UpdateState::Updating => is_edited && !self.copy_has_revision(cluster),
             state => state == UpdateState::Ready,
         };
         let may_resume = failure.as_ref().is_some_and(|failure| {
@@ -106,11 +113,11 @@ impl ActiveRollout<'_> {
         }
     }
 
-    fn complete(&mut self) -> RolloutState {
+    fn complete(&mut self, stages: Vec<StageStatus>) -> RolloutState {
         let RolloutProgress { revision, follows_unknown, .. } = self.progress;
         self.progress = RolloutProgress { revision, follows_unknown, ..RolloutProgress::default() };
         let skipped = self.context.wanted.keys().filter(|cluster| !self.is_updated(cluster));
-        RolloutState::Complete { skipped: skipped.cloned().collect() }
+        RolloutState::Complete { skipped: skipped.cloned().collect(), stages }
     }
 
     fn remember_who_is_behind(&mut self) {

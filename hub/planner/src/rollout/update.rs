@@ -22,4 +22,12 @@ impl ActiveRollout<'_> {
         }
         true
     }
+
+    /// Returns whether the policies and the dependencies let the cluster have the revision.
+    pub(super) fn may_release(&self, cluster: &ClusterName, revision: i64) -> bool {
+        self.context.input.member(cluster).is_some_and(|member| {
+            let update = ClusterUpdate { cluster, member, revision, max_concurrent: usize::MAX };
+            gates::BEFORE_ANY_RELEASE.iter().all(|gate| gate(self, &update).is_none())
+        })
+    }
 }

@@ -9,7 +9,7 @@ use flotilla_crds::{
 
 use super::{
     conditions::{self, Readiness},
-    events, notes, rows,
+    events, ignored_edits, images, notes, rollout_events, rows,
 };
 use crate::{
     decision::{AppContext, NextDecision},
@@ -35,7 +35,10 @@ pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &m
     let summary = status.summary.clone().unwrap_or_default();
 
     let events = || {
-        let mut events = events::for_app(previous, &status, input.availability.is_outage);
+        let image = next.context.spec.ok().map(|valid| valid.spec.image.as_str());
+        let mut events = rollout_events::for_app(previous, &status, image);
+        events.extend(events::for_app(previous, &status, input.availability.is_outage));
+        events.extend(ignored_edits(next));
         events.extend(
             next.placement
                 .refused_rebalance
@@ -58,28 +61,15 @@ pub(crate) fn plan_write(next: &NextDecision, sync_states: &SyncStates, plan: &m
 
 /// Writes the parts of the status that follow the agents' reports. No instruction may depend on these being stored.
 fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mut WebAppStatus) {
-    let mut rows = rows::build(next, sync_states);
-    let summary = summarise(&rows);
-    let staying = rows.iter().filter(|row| row.state != State::Leaving);
-    status.replicas = staying.map(|row| i64::from(row.replicas)).sum();
-    status.ready_replicas = rows.iter().map(|row| i64::from(row.ready_replicas)).sum();
+    let rows = rows::build(next, sync_states);
+    status.conditions = conditions::build(next, &rows, &summarise(&rows));
+    write_rows(rows, status);
     if let Ok(spec) = &next.context.app.spec {
         status.replicas_per_cluster = spec.replicas.unwrap_or(1);
     }
     if let Ok(valid) = next.context.spec {
         status.from_policies.clone_from(&valid.effective.fields);
     }
-    status.columns = Some(Columns {
-        clusters: format!("{}/{}", summary.ready, summary.clusters),
-        replicas: format!("{}/{}", status.ready_replicas, status.replicas),
-    });
-    status.conditions = conditions::build(next, &rows, &summary);
-    status.problems = group_problems(&rows);
-    status.summary = Some(summary);
-    rows.truncate(MAX_ROWS);
-    rows.shrink_to_fit();
-    notes::limit(&mut rows);
-    status.clusters = rows;
     status.cron_jobs.clone_from(&next.cron_jobs.rows);
 
     status.dns = next.dns.status.clone().map(Box::new);
@@ -93,6 +83,26 @@ fn write_observations(next: &NextDecision, sync_states: &SyncStates, status: &mu
     }
 }
 
+/// Writes the rows, which must be sorted worst first, and all that sums them up.
+pub(super) fn write_rows(mut rows: Vec<ClusterRow>, status: &mut WebAppStatus) {
+    let summary = summarise(&rows);
+    let staying = rows.iter().filter(|row| row.state != State::Leaving);
+    status.replicas = staying.map(|row| i64::from(row.replicas)).sum();
+    status.ready_replicas = rows.iter().map(|row| i64::from(row.ready_replicas)).sum();
+    status.columns = Some(Columns {
+        clusters: format!("{}/{}", summary.ready, summary.clusters),
+        replicas: format!("{}/{}", status.ready_replicas, status.replicas),
+        image: images::column(&rows),
+    });
+    status.summary = Some(summary);
+    status.problems = group_problems(&rows);
+    status.more_images = images::group(rows.get(MAX_ROWS..).unwrap_or_default());
+    rows.truncate(MAX_ROWS);
+    rows.shrink_to_fit();
+    notes::limit(&mut rows);
+    status.clusters = rows;
+}
+
 /// Plans for an app whose status cannot be read: it only says so in the conditions.
 pub(crate) fn report_unreadable(
     input: &ReconcileInput,
@@ -104,25 +114,6 @@ pub(crate) fn report_unreadable(
         Readiness::Stalled(why).into_conditions(&conditions::builder(input, app, &unreadable.conditions));
     let write = (conditions != unreadable.conditions).then_some(DeferrableWrite::SetConditions(conditions));
     AppPlan { deferrable_writes: Vec::from_iter(write), ..AppPlan::default() }
-}
-
-/// Returns the status of an app whose deletion waits for what `message` says.
-pub(crate) fn deleting(
-    input: &ReconcileInput,
-    app: &Stored<WebApp>,
-    previous: &WebAppStatus,
-    message: &str,
-) -> WebAppStatus {
-    let why = Explanation::new(Reason::Deleting, message);
-    WebAppStatus {
-        observed_generation: app.metadata.generation.unwrap_or_default(),
-        conditions: Readiness::Reconciling(why).into_conditions(&conditions::builder(
-            input,
-            app,
-            &previous.conditions,
-        )),
-        ..previous.clone()
-    }
 }
 
 fn summarise(rows: &[ClusterRow]) -> Summary {
@@ -149,7 +140,9 @@ fn group_problems(rows: &[ClusterRow]) -> Vec<Problem> {
     {
         let new_group =
             || Problem { state: *state, reason: reason.clone(), message: message.clone(), clusters: vec![] };
-        groups.entry((state, reason)).or_insert_with(new_group).clusters.push(name.clone());
+        // Clusters that wait for different stages must not share a message, which names the stage.
+        let stage = (reason == Reason::AwaitingStage.as_ref()).then_some(message);
+        groups.entry((state, reason, stage)).or_insert_with(new_group).clusters.push(name.clone());
     }
     groups.into_values().collect()
 }

@@ -113,7 +113,8 @@ fn worst_blocking_row<'a>(
 
     // A cluster that only waits at a gate says less about the app than one that is updating, or that lacks something.
     let is_at_gate = |row: &ClusterRow| {
-        let lacks = [Reason::NoPrometheus, Reason::AgentTooOld, Reason::KindNotAllowed];
+        let lacks =
+            [Reason::NoPrometheus, Reason::AgentTooOld, Reason::SecretsNotAccepted, Reason::KindNotAllowed];
         row.state == State::Pending
             && next.rollout.waits.get(&row.name).is_some_and(|wait| !lacks.contains(&wait.reason))
     };
@@ -161,9 +162,12 @@ fn explain_blocking_row(
 }
 
 fn ready_message(next: &NextDecision, rows: &[ClusterRow], summary: &Summary) -> String {
-    let mut message = format!("Ready on {}", plural(summary.ready + summary.held, "cluster"));
-    if summary.unreachable > 0 {
-        message += &format!(", with {} unreachable", summary.unreachable);
+    let mut message = format!("Ready on {}", plural(summary.ready, "cluster"));
+    let others = [(summary.held, "held"), (summary.unreachable, "unreachable")];
+    let others =
+        others.iter().filter(|(count, _)| *count > 0).map(|(count, state)| format!("{count} {state}"));
+    for (joiner, other) in [", with", " and"].into_iter().zip(others) {
+        message += &format!("{joiner} {other}");
     }
     if let Some(deviation) = &next.placement.deviation {
         message += &format!("; {}", deviation.message);

@@ -3,11 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_crds::{
-    CronJobRow, CronJobState, RolloutPhase, RolloutStatus, WebAppStatus,
+    CronJobRow, CronJobState, Hold, WebAppStatus,
     condition::{self, Reason, Type},
-    decision::Unfrozen,
 };
-use flotilla_proto::truncate_message;
+use flotilla_proto::{ClusterName, truncate_message};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::{
@@ -36,7 +35,7 @@ pub(super) fn for_app(previous: &WebAppStatus, next: &WebAppStatus, is_outage: b
     let of_conditions =
         [Type::SecretsDelivered, Type::DependenciesFound, Type::DnsPublished, Type::Placed, Type::Ready]
             .map(|kind| for_condition(kind, &previous.conditions, &next.conditions, &ignored));
-    let of_decision = [failing_over, gate_skipped, unfrozen, dns_changed, placed, stage_reached, rolled_back]
+    let of_decision = [failing_over, dns_changed, placed, secret_rotated, hold_set, hold_ended]
         .map(|event| event(previous, next));
     of_decision
         .into_iter()
@@ -97,29 +96,6 @@ pub(super) fn for_condition(
     })
 }
 
-fn gate_skipped(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
-    let revision = next.revision?;
-    let skipped = |status: &WebAppStatus| {
-        let memories = status.decision.iter().flat_map(|decision| &decision.releases.gates);
-        BTreeSet::from_iter(
-            memories.filter(|memory| memory.revision == revision).flat_map(|memory| memory.skipped.clone()),
-        )
-    };
-    let gate = skipped(next).difference(&skipped(previous)).next()?.clone();
-    Some(Event::warning(
-        Reason::GateSkipped.as_ref(),
-        format!("A user skipped {gate} for revision {revision}"),
-    ))
-}
-
-fn unfrozen(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
-    let is_new = next.handled.unfreeze != previous.handled.unfreeze;
-    let Unfrozen { revision, reason } =
-        next.decision.as_ref()?.releases.unfrozen.as_ref().filter(|_| is_new)?;
-    let note = format!("A user let revision {revision} through the freezes: {reason}");
-    Some(Event::warning(Reason::Unfrozen.as_ref(), note))
-}
-
 fn dns_changed(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
     let [before, now] = [previous, next].map(|status| {
         let published =
@@ -140,20 +116,50 @@ fn failing_over(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
         .then(|| Event::warning(Event::FAILING_OVER, format!("Failing over from {}", short_list(clusters))))
 }
 
-/// Announces a new revision in the spec, or a change of clusters or replica counts. A cluster's step to the next revision
-/// is left to the rollout's Events.
+fn secret_rotated(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let [before, now] =
+        [previous, next].map(|status| Some(status.decision.as_ref()?.secret_hashes(status.revision)));
+    let (before, now) = before.zip(now)?;
+    let rotated = now.iter().filter(|(name, hash)| before.get(*name).is_some_and(|earlier| earlier != *hash));
+    let names: Vec<_> = rotated.map(|(name, _)| name).collect();
+    (!names.is_empty())
+        .then(|| Event::normal("SecretRotated", format!("The Secret {} has a new value", short_list(names))))
+}
+
+fn hold_set(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let [before, now] = [previous, next].map(holds_in);
+    let new: Vec<_> = now.values().filter(|hold| before.get(&hold.cluster) != Some(hold)).collect();
+    let Hold { until, reason, .. } = new.first()?;
+    let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    let clusters = short_list(new.iter().map(|hold| &hold.cluster));
+    Some(Event::normal(
+        "HoldSet",
+        truncate_message(&format!("Held on {clusters} until {:.0}{reason}", until.0)),
+    ))
+}
+
+fn hold_ended(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
+    let [before, now] = [previous, next].map(holds_in);
+    let ended: Vec<_> = before.into_keys().filter(|cluster| !now.contains_key(cluster)).collect();
+    (!ended.is_empty())
+        .then(|| Event::normal("HoldRemoved", format!("No longer held on {}", short_list(ended))))
+}
+
+fn holds_in(status: &WebAppStatus) -> BTreeMap<&ClusterName, &Hold> {
+    status.decision.iter().flat_map(|decision| &decision.holds).map(|hold| (&hold.cluster, hold)).collect()
+}
+
+/// Announces a change of clusters or replica counts. Which revision a cluster has is left to the rollout's Events.
 fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event> {
     let is_same_revision = previous_status.revision == status.revision;
-    if status.assignments.is_empty()
-        || (is_same_revision && previous_status.assignments == status.assignments)
-    {
+    if status.assignments.is_empty() || previous_status.assignments == status.assignments {
         return None;
     }
     let [previous, next] = [previous_status, status].map(Assignments::from_status);
     let [previous_counts, next_counts] = [&previous, &next].map(|assignments| {
         assignments.shares.iter().map(|(cluster, share)| (cluster, share.replicas, share.max_replicas))
     });
-    if is_same_revision && previous_counts.eq(next_counts) {
+    if previous_counts.eq(next_counts) {
         return None;
     }
     let [previous_minimums, next_minimums] = [&previous, &next]
@@ -184,40 +190,10 @@ fn placed(previous_status: &WebAppStatus, status: &WebAppStatus) -> Option<Event
     let replicas =
         if most > fewest { format!("{fewest} to {most} replicas") } else { plural(fewest, "replica") };
     let clusters = short_list(next.staying().map(|(cluster, _)| cluster));
-    let mut note = format!("Revision {} with {replicas} on {clusters}", status.revision.unwrap_or_default());
+    let mut note = format!("Placed on {clusters}, with {replicas} each");
     let removed: Vec<_> = next.removing().filter(|cluster| previous.shares.contains_key(cluster)).collect();
     if !removed.is_empty() {
         note += &format!("; removing from {}", short_list(removed));
     }
     Some(Event::normal("Placed", note))
-}
-
-fn stage_reached(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
-    let rollout = next
-        .rollout
-        .as_ref()
-        .filter(|rollout| rollout.stages.len() > 1 && rollout.phase == RolloutPhase::Progressing)?;
-    let is_new = previous
-        .rollout
-        .as_ref()
-        .is_none_or(|previous| (previous.revision, &previous.stage) != (rollout.revision, &rollout.stage));
-    let stage = rollout.stage.as_ref().filter(|_| is_new)?;
-    Some(Event::normal(
-        "StageReached",
-        format!("Revision {} has reached the stage {stage}", rollout.revision),
-    ))
-}
-
-fn rolled_back(previous: &WebAppStatus, next: &WebAppStatus) -> Option<Event> {
-    Some(Event::warning(Reason::RolledBack.as_ref(), new_rollback(previous, next)?.message.clone()))
-}
-
-/// This goes by the rollout's phase, because another stall can hide a rollback from the conditions.
-pub(super) fn new_rollback<'a>(
-    previous: &'a WebAppStatus,
-    next: &'a WebAppStatus,
-) -> Option<&'a RolloutStatus> {
-    let [previous, next] = [previous, next]
-        .map(|status| status.rollout.as_ref().filter(|rollout| rollout.phase == RolloutPhase::RolledBack));
-    next.filter(|next| previous.is_none_or(|previous| previous.revision != next.revision))
 }

@@ -6,12 +6,12 @@ use flotilla_crds::{
     Allocatable, MemberCluster, MemberClusterStatus, Orphan, Stored,
     condition::{self, ConditionBuilder, Reason, Type},
 };
-use flotilla_proto::{AppId, MemberFacts, Stamp};
+use flotilla_proto::{AppId, MemberFacts};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use super::events;
-use crate::model::{ClusterSize, ConnectionState, Event, JoinState, MemberState};
+use crate::model::{AppCopy, ClusterSize, ConnectionState, Event, JoinState, MemberState};
 
 const MAX_ORPHANS_LISTED: usize = 1000;
 /// Clock skew is shown only above this many seconds, and is updated only when it changes by more than this.
@@ -27,7 +27,7 @@ pub struct AgentDetails<'a> {
     pub by_former_address: bool,
     pub facts: Option<&'a MemberFacts>,
     pub apps: usize,
-    pub orphans: Vec<(&'a AppId, Stamp)>,
+    pub orphans: Vec<Orphan>,
 }
 
 /// Returns the status, and an Event if the Ready condition has a new reason. While the cluster is not connected, the
@@ -63,6 +63,19 @@ pub fn build_member_status(
         _ => {}
     }
     (status, event)
+}
+
+/// Returns the entry in `status.orphans` for a copy that no WebApp asks for, or `None` if it runs no more.
+pub fn describe_orphan(app: &AppId, copy: &AppCopy) -> Option<Orphan> {
+    let held_until = copy.removal_held_until();
+    let slot = copy.slot().filter(|_| copy.runs() || held_until.is_some())?;
+    Some(Orphan {
+        app: app.to_string(),
+        id: slot.stamp.to_string(),
+        image: copy.health().image.as_deref().filter(|image| !image.is_empty()).map(String::from),
+        held_until: held_until.map(condition::time),
+        held_on_member: held_until > slot.held_until,
+    })
 }
 
 /// Returns the Joined and Ready conditions.
@@ -116,8 +129,8 @@ fn write_agent_details(agent: AgentDetails, status: &mut MemberClusterStatus) {
         });
     }
     status.apps = agent.apps.try_into().ok();
-    let to_orphan = |(app, stamp): &(&AppId, Stamp)| Orphan { app: app.to_string(), id: stamp.to_string() };
-    status.orphans = agent.orphans.iter().take(MAX_ORPHANS_LISTED).map(to_orphan).collect();
+    status.orphans = agent.orphans;
+    status.orphans.truncate(MAX_ORPHANS_LISTED);
 }
 
 /// Keeps the figure that is shown while it is about right, so that a wrong clock does not cause a stream of writes.

@@ -9,7 +9,7 @@ use flotilla_crds::{
 };
 use flotilla_proto::{AppId, ClusterName, truncate_message};
 
-use super::events::new_rollback;
+use super::rollout_events::new_rollback;
 use crate::{
     format::{command, short_list},
     model::NamespacePolicies,
@@ -106,13 +106,14 @@ impl StatusChange<'_> {
     fn promotion(&self) -> Option<Notification> {
         let rollout = self.next.rollout.as_ref().filter(|_| self.newly_awaits(Request::Promote))?;
         let message = self.with_image(rollout.revision, &rollout.message);
-        Some(self.base(
+        let base = self.base(
             ApprovalNeeded,
             Reason::AwaitingPromotion,
             "waits to be promoted",
             &message,
             "rollout promote",
-        ))
+        );
+        Some(Notification { command: format!("{} --revision {}", base.command, rollout.revision), ..base })
     }
 
     fn removals(&self) -> Option<Notification> {
@@ -248,7 +249,8 @@ mod tests {
                 .into_iter()
                 .map(|found| (found.event, found.message, found.command))
                 .collect();
-            assert_eq!(found, [(event, "why".into(), format!("flotilla {subcommand} shop -n team"))]);
+            let flags = if subcommand == "rollout promote" { " --revision 2" } else { "" };
+            assert_eq!(found, [(event, "why".into(), format!("flotilla {subcommand} shop -n team{flags}"))]);
             assert_eq!(notifications(&next, &next), []);
         }
         assert_eq!(

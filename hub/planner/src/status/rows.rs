@@ -3,9 +3,9 @@
 use std::cell::LazyCell;
 
 use flotilla_crds::{ClusterRow, State, condition::Reason};
-use flotilla_proto::{AutoscalerStatus, Cause, ClusterName, Phase, truncate_message};
+use flotilla_proto::{AgentReason, AutoscalerStatus, Cause, ClusterName, Phase, truncate_message};
 
-use super::notes;
+use super::{images, notes};
 use crate::{
     decision::{DesiredSlot, NextDecision},
     delivery::{SyncState, SyncStates},
@@ -54,6 +54,7 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
         if let Some(until) = holds.active_until(input, cluster).filter(|_| !is_in_trouble) {
             describe_hold(&mut row, &truncate_message(&holds.describe(cluster, until)));
         }
+        row.image = images::on_cluster(next, cluster);
         rows.push(row);
     }
 
@@ -81,16 +82,9 @@ pub(super) fn build(next: &NextDecision, sync_states: &SyncStates) -> Vec<Cluste
 
 fn blank_row(cluster: &ClusterName, share: Option<&Share>) -> ClusterRow {
     ClusterRow {
-        name: cluster.clone(),
-        state: State::Ready,
         revision: share.map(|share| share.revision).filter(|&revision| revision != Share::NO_REVISION),
         replicas: share.map_or(0, |share| share.replicas),
-        ready_replicas: 0,
-        scaling_limited: false,
-        reason: String::new(),
-        message: String::new(),
-        addresses: Vec::new(),
-        notes: Vec::new(),
+        ..ClusterRow::blank(cluster)
     }
 }
 
@@ -155,6 +149,8 @@ fn describe_copy(row: &mut ClusterRow, next: &NextDecision, copy: &AppCopy, sync
         }
         Some(SyncState::InSync) => {
             let state = match copy.health().phase {
+                // The revision is not at fault, so the agent says Done and nothing is rolled back.
+                Phase::Done if copy.reason() == Some(AgentReason::BudgetsOverlap) => State::Failed,
                 Phase::Done => State::Ready,
                 Phase::Working => State::Progressing,
                 Phase::Failed

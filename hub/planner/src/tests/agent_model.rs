@@ -25,6 +25,11 @@ impl HubModel {
             autoscaler: self.autoscaler_on(cluster),
             details: self.details_on(cluster),
             addresses: self.addresses.get(cluster).cloned().unwrap_or_default(),
+            image: self
+                .images
+                .get(cluster)
+                .filter(|_| slot.intent.is_run())
+                .map(|image| image.as_str().into()),
             ..Health::default()
         };
         let has_bad_image = self.images.get(cluster).is_some_and(|image| image.ends_with(":bad"));

@@ -55,8 +55,8 @@ fn the_third_bad_reading_rolls_the_canary_back_and_stays_in_the_status() {
     assert_eq!((after(&mut model, 60), model.reason()), ("1 1 1".into(), "RolledBack"));
     let rollout = model.rollout();
     assert!(
-        rollout.message.ends_with(
-            "failed on b: the check errors failed: it read 0.7, and must be at most 0.01 (3 bad readings)"
+        rollout.message.contains(
+            "failed on b: the check errors failed: it read 0.7, and must be at most 0.01 (3 bad readings); rolled back"
         ),
         "{}",
         rollout.message
@@ -92,7 +92,7 @@ fn an_error_never_passes_and_halts_at_the_deadline_without_a_rollback() {
     assert_eq!((after(&mut model, 7200), model.rollout().phase), ("1 2 1".into(), RolloutPhase::Progressing));
     model.answer("b", Sample::Error("no answer".into()), 600);
     assert_eq!((after(&mut model, 1), model.reason()), ("1 2 1".into(), "RolloutHalted"));
-    assert!(model.rollout().message.ends_with("has no reading for the check errors on b: no answer"));
+    assert!(model.rollout().message.contains("has no reading for the check errors on b: no answer; halted"));
 
     model.grant(Request::Retry);
     assert_eq!(

@@ -92,7 +92,7 @@ fn a_failed_migration_stops_the_revision_and_a_retry_runs_only_what_has_not_pass
     model.end_hook("b", 3);
     assert_eq!((model.tags(), model.reason()), ("1 1 1".into(), "RolledBack"));
     assert!(
-        model.rollout().message.ends_with("it exited with code 3: no table"),
+        model.rollout().message.contains("it exited with code 3: no table; rolled back"),
         "{}",
         model.rollout().message
     );

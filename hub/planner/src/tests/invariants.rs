@@ -197,10 +197,16 @@ fn stages_keep_their_order(
         .flat_map(|decision| &decision.releases.progress)
         .filter(|progress| progress.revision == revision);
     let already_passed: Vec<_> = already_passed.flat_map(|progress| &progress.passed).collect();
-    if stages.iter().any(|stage| stage.percent.is_some()) || next.stable_revision == Some(revision) {
+    let has_percent = stages.iter().any(|stage| stage.percent.is_some());
+    if has_percent || progress.is_full || next.stable_revision == Some(revision) {
         return;
     }
     let stage_of = |cluster: &ClusterName| {
+        let is_held =
+            spec.holds.iter().flatten().any(|hold| hold.cluster == *cluster && hold.until.0 > model.now);
+        if is_held && !has_revision(&assignments, cluster) {
+            return stages.len();
+        }
         stages
             .iter()
             .position(|stage| {

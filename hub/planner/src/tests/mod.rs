@@ -22,6 +22,7 @@ mod model_views;
 mod moves;
 mod object_health;
 mod odd_json;
+mod operating;
 mod placement;
 mod policies;
 mod preview;

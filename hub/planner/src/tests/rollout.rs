@@ -180,7 +180,7 @@ fn a_first_revision_halts_says_why_and_goes_on_once_its_clusters_recover() {
     model.settle();
     model.set_connection("a", Reconnecting);
     assert_eq!((model.settle(), model.reason()), (vec![], "RolloutHalted"));
-    assert!(model.rollout().message.starts_with("halted, with no stable revision to return to"));
+    assert!(model.rollout().message.ends_with("; halted, with no stable revision to return to"));
     model.never_ready.clear();
     model.set_connection("a", Connected);
     assert_eq!((model.settle(), model.reason()), (vec!["b Run".into()], "Ready"));

@@ -24,8 +24,9 @@ pub(crate) fn spec_warnings(
     let members = || wanted.keys().filter_map(|cluster| Some((cluster, &fleet.get(cluster)?.labels)));
     for (index, entry) in spec.overrides.iter().flatten().enumerate().filter(|_| !wanted.is_empty()) {
         if !members().any(|(cluster, labels)| entry.applies_to(cluster, labels)) {
+            let name = entry.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
             warnings.push(format!(
-                "spec.overrides[{index}] matches none of the app's clusters, so it changes nothing"
+                "spec.overrides[{index}]{name} matches none of the app's clusters, so it changes nothing"
             ));
         }
     }

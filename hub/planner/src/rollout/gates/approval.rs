@@ -2,8 +2,9 @@
 
 use flotilla_crds::{Gate, Request, Stage};
 
+use super::pause;
 use crate::{
-    format::command,
+    format::{command, promote_command},
     rollout::{
         active::ActiveRollout,
         answer::Answer,
@@ -35,8 +36,16 @@ pub(super) fn check(rollout: &mut ActiveRollout, current: &CurrentStage) -> Answ
     }
     if rollout.approvals.consume(Request::Promote) {
         rollout.progress.approved.push(name.clone());
+        rollout.record_promotion(Request::Promote, Some(name.clone()), None);
         return Answer::Open;
     }
-    let promote = command("rollout promote", rollout.context.input.id);
-    Answer::wait(Gate::Approval, None, format!("waits for approval; run {promote}"))
+    let id = rollout.context.input.id;
+    let promote = promote_command(id, rollout.context.revision);
+    let message = match pause::is_paused(rollout) {
+        true => {
+            format!("waits for approval, and is paused; run {promote} and {}", command("rollout resume", id))
+        }
+        false => format!("waits for approval; run {promote}"),
+    };
+    Answer::wait(Gate::Approval, None, message)
 }

@@ -63,6 +63,10 @@ pub(super) const BEFORE_CLUSTER: &[ClusterGate] = &[
     concurrency::check,
 ];
 
+/// These hold back a release even where no other gate is asked, as when a cluster gains a halted app.
+pub(super) const BEFORE_ANY_RELEASE: &[ClusterGate] =
+    &[policy::check_validity, policy::check_quota, freeze::check, dependency::check];
+
 /// These must be open before a stage has passed and the next may start.
 pub(super) const AFTER_STAGE: &[StageGate] = &[
     failures::check,

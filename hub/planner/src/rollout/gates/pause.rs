@@ -12,7 +12,7 @@ use crate::{
     },
 };
 
-fn is_paused(rollout: &ActiveRollout) -> bool {
+pub(super) fn is_paused(rollout: &ActiveRollout) -> bool {
     rollout.context.strategy.paused == Some(true)
 }
 

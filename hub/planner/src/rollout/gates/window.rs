@@ -7,7 +7,7 @@ use crate::rollout::{active::ActiveRollout, answer::ClusterWait, update_state::C
 
 pub(super) fn check(rollout: &ActiveRollout, update: &ClusterUpdate) -> Option<ClusterWait> {
     // A first revision disturbs nothing, and a return to a once-stable revision is usually urgent.
-    if rollout.has_no_revision(update.cluster) || rollout.progress.is_return {
+    if rollout.has_no_revision(update.cluster) || rollout.progress.is_return || rollout.progress.is_full {
         return None;
     }
     match state_at(&update.member.spec.update_windows, rollout.context.input.now) {
