@@ -5,6 +5,7 @@
 
 pub mod api_proxy;
 pub mod bench;
+pub mod browser;
 pub mod chart;
 mod checkout;
 pub mod cluster;

@@ -13,8 +13,6 @@ use tokio::time::{Instant, sleep};
 use super::api_client::ApiClient;
 use crate::view::terminal;
 
-pub const NO_LEADER_WARNING: &str = "no hub holds the Lease, so this status may be stale";
-
 /// How long to wait for the profile, which a hub that has only just started has yet to publish.
 const PROFILE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROFILE_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -23,6 +21,39 @@ pub struct InstalledHub {
     pub namespace: String,
     /// The hub's public facts: the fleet's id, the CA's pin, the addresses that agents dial, and so on.
     pub profile: Profile,
+}
+
+/// What the hub's Lease says about whether statuses are current.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum HubLiveness {
+    #[default]
+    Leading,
+    /// No hub leads. `last_sign` is when one last renewed the Lease, if any ever did.
+    Stopped { last_sign: Option<Timestamp> },
+    /// The Lease cannot be read.
+    Unknown,
+}
+
+impl HubLiveness {
+    pub fn is_stopped(self) -> bool {
+        matches!(self, Self::Stopped { .. })
+    }
+
+    /// Returns the caveat to show beside a status.
+    pub fn warning(self) -> Option<String> {
+        Some(match self {
+            Self::Leading => return None,
+            Self::Stopped { last_sign: None } => "no hub holds the Lease, so this status may be stale".into(),
+            Self::Stopped { last_sign: Some(time) } => format!(
+                "no hub holds the Lease, so this status may be stale; the hub's last sign was at {}",
+                time.strftime("%F %T UTC")
+            ),
+            Self::Unknown => format!(
+                "the hub's Lease cannot be read, so this status may be stale; if the hub is not in {DEFAULT_NAMESPACE}, set \
+                 --hub-namespace"
+            ),
+        })
+    }
 }
 
 impl ApiClient {
@@ -47,23 +78,28 @@ impl ApiClient {
         Ok(leases.pop())
     }
 
-    /// Returns whether it is known that no hub is leading, in which case every status may be stale. The answer is
-    /// `false` for a user who may not read the Lease.
-    pub async fn has_no_leader(&self) -> bool {
+    pub async fn hub_liveness(&self) -> HubLiveness {
         match self.hub_lease().await {
-            Ok(Some(lease)) => !is_lease_held(&lease, Timestamp::now()),
-            Ok(None) => true,
-            Err(_) => false,
+            Ok(Some(lease)) if is_lease_held(&lease, Timestamp::now()) => HubLiveness::Leading,
+            Ok(lease) => {
+                HubLiveness::Stopped { last_sign: lease.and_then(|lease| Some(lease.spec?.renew_time?.0)) }
+            }
+            Err(_) => HubLiveness::Unknown,
         }
     }
 
-    /// Prints a warning if no hub is leading, and returns whether it did.
+    /// Returns whether it is known that no hub is leading. The answer is `false` for a user who may not read the Lease.
+    pub async fn has_no_leader(&self) -> bool {
+        self.hub_liveness().await.is_stopped()
+    }
+
+    /// Prints a warning unless a hub is known to be leading, and returns whether it is known that none is.
     pub async fn warn_if_no_leader(&self) -> bool {
-        let has_no_leader = self.has_no_leader().await;
-        if has_no_leader {
-            terminal::warn(NO_LEADER_WARNING);
+        let liveness = self.hub_liveness().await;
+        if let Some(warning) = liveness.warning() {
+            terminal::warn(&warning);
         }
-        has_no_leader
+        liveness.is_stopped()
     }
 
     pub async fn find_hub(&self) -> Result<InstalledHub> {

@@ -11,7 +11,7 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::app_arg;
 use crate::{
     app::WebAppExt,
-    client::{ApiClient, WatchCache, errors, hub::NO_LEADER_WARNING},
+    client::{ApiClient, WatchCache, errors, hub::HubLiveness},
     view::{
         app_status::{self, AppStatusView},
         output::{OutputArg, OutputFormat},
@@ -115,23 +115,24 @@ fn format_apps(
 #[derive(PartialEq)]
 struct WatchFrame {
     text: String,
-    warning: Option<&'static str>,
+    warning: Option<String>,
 }
 
 /// Prints the status whenever it changes. A terminal is redrawn in place, and a pipe gets one frame after another.
 async fn watch(client: &ApiClient, args: &StatusArgs, mut cache: WatchCache<Stored<WebApp>>) -> Result<()> {
     let mut leader_check = interval(LEADER_CHECK_INTERVAL);
     leader_check.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut has_no_leader = false;
+    let mut liveness = HubLiveness::Leading;
     let mut previous_frame = None;
     cache.wait_for_fresh_data().await;
     loop {
         let warning = if cache.is_broken() {
-            Some("the watch is broken; trying again")
+            Some("the watch is broken; trying again".into())
         } else {
-            has_no_leader.then_some(NO_LEADER_WARNING)
+            liveness.warning()
         };
-        let text = format_apps(args, client.namespace(), cache.iter().collect(), warning.is_some())?;
+        let is_stale = cache.is_broken() || liveness.is_stopped();
+        let text = format_apps(args, client.namespace(), cache.iter().collect(), is_stale)?;
         let frame = WatchFrame { text, warning };
         if previous_frame.as_ref() != Some(&frame) {
             let separator = match args.output.format {
@@ -141,14 +142,14 @@ async fn watch(client: &ApiClient, args: &StatusArgs, mut cache: WatchCache<Stor
                 _ => "",
             };
             terminal::print(&format!("{separator}{}", frame.text))?;
-            if let Some(warning) = frame.warning {
+            if let Some(warning) = &frame.warning {
                 terminal::warn(warning);
             }
             previous_frame = Some(frame);
         }
         tokio::select! {
             () = cache.wait_for_change() => {}
-            _ = leader_check.tick() => has_no_leader = client.has_no_leader().await,
+            _ = leader_check.tick() => liveness = client.hub_liveness().await,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use flotilla_crds::{
-    RolloutPhase, RolloutStatus, StageStatus, State, Stored, WebApp,
+    RolloutStatus, State, Stored, WebApp,
     condition::{self, Type},
 };
 use maud::{Markup, Render, html};
@@ -10,54 +10,57 @@ use maud::{Markup, Render, html};
 use super::{
     capacity,
     components::{
-        NamedCopy, app_name, cluster_link, copies_table, facts_list, hub_message, safe_text, state_icon,
-        table_header,
+        app_name, decorative_state_icon, facts_list, hub_message, safe_text, state_icon, table_header,
     },
-    gates,
-    search::PageQuery,
+    copies_table::{self, AppCopy, RowsFor},
+    data::DashboardData,
+    gates, next_steps,
+    page_query::PageQuery,
 };
 use crate::{
     app::WebAppExt,
     view::{
         app_parts::AppParts,
+        app_status::AppStatusView,
         copy_row::CopyRow,
         display_state::DisplayState,
         dns::DnsView,
         history::HistoryEntry,
+        person_waits::PersonWait,
         policies::describe_origin,
-        stage::{StageLabel, cluster_counts},
+        stage::{StageLabel, StageView},
         text::{list_all, or_dash},
     },
 };
 
-pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &PageQuery) -> Markup {
-    let readiness = app.readiness();
-    let status = app.status.as_ref().ok();
-    let copies = status.into_iter().flat_map(CopyRow::all).map(|row| NamedCopy {
-        name: row.status.name.to_string(),
-        link: cluster_link(&row.status.name),
-        app: app.id(),
-        row,
-    });
+pub fn render(
+    data: &DashboardData,
+    app: &Stored<WebApp>,
+    history: Result<Vec<HistoryEntry>>,
+    query: &PageQuery,
+) -> Markup {
+    let (readiness, view) = (app.readiness(), AppStatusView::of(app));
+    let copies = app.status.iter().flat_map(CopyRow::all).map(|row| AppCopy { app, row });
+    let waits: Vec<_> = PersonWait::of_app(app).into_iter().map(|wait| (None, wait)).collect();
     html! {
         h1 { (state_icon(DisplayState::of_app(app))) span { (app_name(&app.id())) } }
         p.subtitle {
             @if !readiness.is_ready { b { (safe_text(readiness.reason)) } ": " }
             (hub_message(readiness.message))
         }
-        (app_facts(app))
+        @for caveat in app.caveats().filter(|caveat| !readiness.message.contains(&caveat.message)) {
+            p.subtitle { b { (safe_text(&caveat.reason)) } ": " (hub_message(&caveat.message)) }
+        }
+        (next_steps::person_waits(&waits, query))
+        (next_steps::suggestions(&view.next_steps))
+        (app_facts(app, &view))
         (capacity::render(app))
         (lines_table("Parts", &AppParts::of(app).lines(), hub_message))
         (lines_table("DNS", &DnsView::of(app).map(|dns| dns.lines(usize::MAX)).unwrap_or_default(), safe_text))
         (lines_table("From policies", &policy_lines(app), safe_text))
-        h2 { "Stages" }
-        @match status.and_then(|status| status.rollout.as_ref()) {
-            Some(rollout) => (stage_cards(app, rollout)),
-            None => p.muted { "No rollout has started." },
-        }
+        @if let Some(rollout) = app.rollout() { (stage_cards(app, rollout)) }
         (gates::render(app))
-        h2 { "Clusters" }
-        (copies_table("clusters", copies.collect(), query))
+        (copies_table::render(data, RowsFor::Clusters, copies.collect(), query))
         h2 { "Revisions" }
         @match history {
             Ok(entries) => (history_table(&entries)),
@@ -66,26 +69,25 @@ pub fn render(app: &Stored<WebApp>, history: Result<Vec<HistoryEntry>>, query: &
     }
 }
 
-fn app_facts(app: &Stored<WebApp>) -> Markup {
+fn app_facts(app: &Stored<WebApp>, view: &AppStatusView) -> Markup {
     let status = app.status.as_ref().ok();
     let columns = status.and_then(|status| status.columns.as_ref());
-    let placed = status.and_then(|status| condition::find(&status.conditions, Type::Placed));
-    facts_list([
-        ("Image", app.spec.as_ref().ok().map(|spec| spec.image.clone())),
-        ("Revision", status.and_then(|status| status.revision).map(|number| number.to_string())),
+    let labels = app.metadata.labels.iter().flatten().map(|(key, value)| format!("{key}={value}"));
+    let images = view.image_lines().into_iter().map(|(label, text)| (label, Some(text)));
+    facts_list(images.chain([
         (
             "Stable revision",
             status.and_then(|status| status.stable_revision).map(|number| number.to_string()),
         ),
         ("Ready clusters", columns.map(|columns| columns.clusters.clone())),
-        ("Ready replicas", columns.map(|columns| columns.replicas.clone())),
-        ("Placement", placed.map(|placed| placed.message.clone())),
+        ("Ready replicas", columns.map(|_| view.replica_counts())),
         ("Depends on", app.dependencies().next().map(|_| list_all(app.dependencies()))),
         (
             "Dependencies",
             condition::find(app.conditions(), Type::DependenciesFound).map(|found| found.message.clone()),
         ),
-    ])
+        ("Labels", Some(Vec::from_iter(labels).join(", "))),
+    ]))
 }
 
 fn policy_lines(app: &Stored<WebApp>) -> Vec<(&str, String)> {
@@ -99,9 +101,9 @@ fn lines_table<T: Render>(title: &str, lines: &[(&str, String)], format: impl Fn
     html! {
         @if !lines.is_empty() {
             h2 { (title) }
-            div.scroll { table.list { tbody {
-                @for (label, text) in lines { tr { th scope="row" { (label) } td.wide { (format(text)) } } }
-            } } }
+            table.list.stacks { tbody {
+                @for (label, text) in lines { tr { th scope="row" { div.name { (label) } } td.wide { (format(text)) } } }
+            } }
         }
     }
 }
@@ -109,37 +111,31 @@ fn lines_table<T: Render>(title: &str, lines: &[(&str, String)], format: impl Fn
 fn stage_cards(app: &Stored<WebApp>, rollout: &RolloutStatus) -> Markup {
     let spec = app.reported_spec();
     let rollout_spec = spec.as_ref().and_then(|spec| spec.rollout.as_ref());
-    let declared_stages = rollout_spec.and_then(|rollout| rollout.stages.as_deref()).unwrap_or_default();
+    let stages = StageView::all(
+        rollout,
+        rollout_spec.and_then(|rollout| rollout.stages.as_deref()).unwrap_or_default(),
+    );
     html! {
-        @if rollout.message != app.readiness().message { p { (hub_message(&rollout.message)) } }
-        ol.stages {
-            // The status of a complete rollout lists no stages, so they are taken from the spec.
-            @if rollout.phase == RolloutPhase::Complete {
-                @for stage in declared_stages {
-                    li.card {
-                        h3 { (state_icon(DisplayState::READY)) (safe_text(&stage.name)) }
-                        p.muted { (StageLabel::Passed.as_str()) }
-                    }
-                }
-            }
-            @for stage in &rollout.stages { (stage_card(rollout, stage)) }
+        @if !stages.is_empty() {
+            h2 { "Stages of revision " (rollout.revision) }
+            @if rollout.message != app.readiness().message { p { (hub_message(&rollout.message)) } }
+            ol.stages { @for stage in &stages { (stage_card(stage)) } }
         }
     }
 }
 
-fn stage_card(rollout: &RolloutStatus, stage: &StageStatus) -> Markup {
-    let label = StageLabel::of(rollout, stage);
-    let state = match label {
+fn stage_card(StageView { name, label, detail, progress }: &StageView) -> Markup {
+    let looks_like = match label {
         StageLabel::Passed => State::Ready,
         StageLabel::Current => State::Progressing,
         StageLabel::Failed => State::Failed,
-        StageLabel::Upcoming | StageLabel::Empty => State::Pending,
+        StageLabel::Upcoming | StageLabel::NotRun | StageLabel::Empty => State::Pending,
     };
     html! {
         li.card {
-            h3 { (state_icon(DisplayState::Is(state))) (safe_text(&stage.name)) }
-            progress value=(stage.ready) max=(stage.clusters.max(1)) {}
-            p.muted { (label.as_str()) " · " (cluster_counts(stage)) }
+            h3 { (decorative_state_icon(DisplayState::Is(looks_like))) (safe_text(name)) }
+            @if let Some((ready, clusters)) = progress { progress value=(ready) max=(clusters) aria-hidden="true" {} }
+            p.muted { (label.as_str()) " · " (detail) }
         }
     }
 }
@@ -147,23 +143,24 @@ fn stage_card(rollout: &RolloutStatus, stage: &StageStatus) -> Markup {
 /// Renders the revisions, newest first.
 fn history_table(entries: &[HistoryEntry]) -> Markup {
     html! {
-        div.scroll { table.list {
+        table.list.stacks {
             (table_header(&["Revision", "Created", "Clusters", "Image and state"]))
             tbody {
                 @for entry in entries.iter().rev() {
                     tr {
-                        th scope="row" { (entry.revision) }
+                        th scope="row" data-label="Revision" { (entry.revision) }
                         td { (or_dash(entry.created.map(|created| created.strftime("%F %T UTC")))) }
-                        td { (entry.clusters.len()) }
+                        td data-label="Clusters" { (entry.clusters.len()) }
                         td.wide {
                             code { (safe_text(&or_dash(entry.image.as_ref()))) }
                             " " span.muted { (safe_text(&entry.state())) }
+                            @for note in entry.notes() { div.muted { (safe_text(&note)) } }
                             @if !entry.diff.is_empty() { (collapsed_diff(entry)) }
                         }
                     }
                 }
             }
-        } }
+        }
     }
 }
 

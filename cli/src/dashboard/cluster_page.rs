@@ -1,18 +1,28 @@
 //! The page for one cluster: its health, its apps, its cron jobs, its orphans and the kinds that it allows.
 
-use flotilla_crds::{MemberCluster, SettledAllocatable, Stored, WebApp};
+use flotilla_crds::{
+    MemberCluster, Scheduling, SettledAllocatable, State, Stored, WebApp, condition::Reason,
+};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 use maud::{Markup, html};
 
 use super::{
-    components::{NamedCopy, app_link, copies_table, facts_list, hub_message, safe_text, state_icon},
+    components::{app_link, facts_list, hub_message, safe_text, state_icon},
+    copies_table::{self, AppCopy, RowsFor},
     data::DashboardData,
-    search::PageQuery,
+    next_steps,
+    page_query::PageQuery,
 };
 use crate::{
     app::WebAppExt,
-    view::{allowed_kinds::allowed_kinds, copy_row::CopyRow, display_state::ClusterReadiness, text},
+    view::{
+        allowed_kinds::allowed_kinds,
+        copy_row::CopyRow,
+        display_state::{ClusterReadiness, DisplayState},
+        person_waits::PersonWait,
+        text,
+    },
 };
 
 /// Renders the page, or returns `None` if the cluster has no MemberCluster and no app's status names it.
@@ -30,14 +40,13 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
     cron_jobs.retain(|(_, jobs)| !jobs.is_empty());
     Some(html! {
         @match member {
-            Some(member) => (member_summary(member)),
+            Some(member) => (member_summary(member, query)),
             None => {
                 h1 { (name) }
                 p.subtitle { "Its MemberCluster does not exist, or your rights do not show it." }
             }
         }
-        h2 { "Apps" }
-        (copies_table("apps", copies, query))
+        (copies_table::render(data, RowsFor::Apps, copies, query))
         @if !cron_jobs.is_empty() {
             h2 { "Cron jobs" }
             p.muted { "This cluster is chosen to run these on behalf of others." }
@@ -48,7 +57,7 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
             p.muted {
                 "These run here, though no WebApp asks for them. See " code { "flotilla cluster orphans " (name) } "."
             }
-            ul { @for orphan in orphans { li { (safe_text(&orphan.app)) } } }
+            ul { @for orphan in orphans { li { (safe_text(&orphan.app)) @if let Some(image) = &orphan.image { " " code { (safe_text(image)) } } } } }
         }
         @if !kinds.is_empty() {
             h2 { "Allowed kinds" }
@@ -57,13 +66,13 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
     })
 }
 
-fn copy_on_cluster(app: &Stored<WebApp>, cluster: &ClusterName) -> Option<NamedCopy> {
+fn copy_on_cluster<'a>(app: &'a Stored<WebApp>, cluster: &ClusterName) -> Option<AppCopy<'a>> {
     let status = app.status.as_ref().ok()?;
     let row = CopyRow::new(status, status.row(cluster)?);
-    Some(NamedCopy { name: app.id().to_string(), link: app_link(app), app: app.id(), row })
+    Some(AppCopy { app, row })
 }
 
-fn member_summary(member: &Stored<MemberCluster>) -> Markup {
+fn member_summary(member: &Stored<MemberCluster>, query: &PageQuery) -> Markup {
     let readiness = ClusterReadiness::of(member);
     let spec = member.spec.clone().unwrap_or_default();
     let status = member.status.clone().unwrap_or_default();
@@ -85,8 +94,32 @@ fn member_summary(member: &Stored<MemberCluster>) -> Markup {
     html! {
         h1 { (state_icon(readiness.state)) (member.name_any()) }
         p.subtitle { b { (safe_text(readiness.reason)) } ": " (hub_message(readiness.message)) }
+        (next_steps::person_waits(&Vec::from_iter(PersonWait::of_cluster(member).map(|wait| (None, wait))), query))
+        (next_steps::suggestions(&steps(&member.name_any(), &readiness, spec.scheduling)))
         (facts)
     }
+}
+
+fn steps(name: &str, readiness: &ClusterReadiness, scheduling: Scheduling) -> Vec<String> {
+    let steps = [
+        (
+            readiness.reason == Reason::NotJoined.as_ref(),
+            format!("`flotilla cluster invite {name}` prints how to install its agent"),
+        ),
+        (
+            readiness.state == DisplayState::Is(State::Unreachable),
+            "`flotilla doctor` says what to check".into(),
+        ),
+        (
+            scheduling == Scheduling::Draining,
+            format!("`flotilla cluster drain {name} --wait` follows the drain, and names what blocks it"),
+        ),
+        (
+            scheduling != Scheduling::Open,
+            format!("`flotilla cluster uncordon {name}` lets it take apps again"),
+        ),
+    ];
+    steps.into_iter().filter_map(|(applies, step)| applies.then_some(step)).collect()
 }
 
 fn describe_settled_size(SettledAllocatable { cpu, memory, changes_at }: SettledAllocatable) -> String {

@@ -4,14 +4,13 @@ use flotilla_crds::{State, Stored, WebApp};
 use flotilla_proto::{AppId, ClusterName};
 use maud::{Markup, html};
 
-use super::search::{PageQuery, matches_any};
+use super::page_query::PageQuery;
 use crate::{
     app::WebAppExt,
-    view::{copy_row::CopyRow, display_state::DisplayState, text},
+    view::{display_state::DisplayState, text},
 };
 
 const MAX_LINKS_SHOWN: usize = 4;
-const COPIES_PER_PAGE: usize = 100;
 
 /// Returns the symbol for a state, which is shown so that no state is told by its colour alone. The colour comes from
 /// the CSS class that has the state's name.
@@ -94,7 +93,7 @@ pub fn first_links(links: impl ExactSizeIterator<Item = Markup>) -> Markup {
 }
 
 /// Renders labelled values side by side, and leaves out those that are missing or empty.
-pub fn facts_list<const N: usize>(facts: [(&str, Option<String>); N]) -> Markup {
+pub fn facts_list<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> Markup {
     html! {
         dl.facts {
             @for (label, value) in facts {
@@ -118,7 +117,7 @@ pub struct ListPage<'a, T> {
 }
 
 /// Returns the page of a list that the query asks for, or the last page if that is out of range. `list_name` is both
-/// the query parameter for the offset and the noun in the navigation.
+/// the query parameter for the offset and the noun in the navigation. The links lead to the element with that id.
 pub fn paginate<'a, T>(
     items: &'a [T],
     list_name: &str,
@@ -128,68 +127,15 @@ pub fn paginate<'a, T>(
     let last_page_start = items.len().saturating_sub(1) / page_size * page_size;
     let start = query.offset(list_name).min(last_page_start);
     let end = items.len().min(start + page_size);
+    let link_to = |offset: usize| format!("{}#{list_name}", query.link_with(list_name, offset));
     let navigation = html! {
         @if items.len() > page_size {
             nav.pagination aria-label={ "Pages of " (list_name) } {
                 (start + 1) "–" (end) " of " (items.len()) " " (list_name)
-                @if start > 0 { a href=(query.link_with(list_name, start.saturating_sub(page_size))) { "Previous" } }
-                @if end < items.len() { a href=(query.link_with(list_name, end)) { "Next" } }
+                @if start > 0 { a href=(link_to(start.saturating_sub(page_size))) { "Previous" } }
+                @if end < items.len() { a href=(link_to(end)) { "Next" } }
             }
         }
     };
     ListPage { items: &items[start..end], navigation }
-}
-
-/// A row of [`copies_table`]. It is named for its cluster on an app's page, and for its app on a cluster's page.
-pub struct NamedCopy {
-    /// The name as plain text, for the search.
-    pub name: String,
-    /// The name as a link to its page.
-    pub link: Markup,
-    pub app: AppId,
-    pub row: CopyRow,
-}
-
-/// Renders the copies that match the search as a paginated table, worst first.
-pub fn copies_table(list_name: &str, mut copies: Vec<NamedCopy>, query: &PageQuery) -> Markup {
-    let total = copies.len();
-    for word in query.search_words() {
-        copies.retain(|NamedCopy { name, row, .. }| {
-            matches_any(&word, [name.as_str(), &row.status.state.to_string(), &row.status.reason])
-        });
-    }
-    copies.sort_by_key(|copy| (copy.row.status.state, !copy.row.status.scaling_limited));
-    let page = paginate(&copies, list_name, COPIES_PER_PAGE, query);
-    html! {
-        @if copies.len() < total {
-            p.muted { "The search finds " (copies.len()) " of " (total) ". " a href="?" { "Show all" } }
-        }
-        @if total == 0 { p.muted { "None." } }
-        @if !page.items.is_empty() {
-            div.scroll { table.list {
-                (table_header(&["Name", "State", "Revision", "Ready replicas", "Detail"]))
-                tbody {
-                    @for NamedCopy { link, app, row, .. } in page.items {
-                        tr {
-                            th scope="row" { (link) }
-                            td { (state_badge(DisplayState::Is(row.status.state))) }
-                            td { (text::or_dash(row.status.revision)) }
-                            td {
-                                (row.replicas())
-                                @if let Some(autoscaler) = row.autoscaler { div.muted[!autoscaler.at_bound] { (autoscaler) } }
-                            }
-                            td.wide {
-                                b { (safe_text(&row.status.reason)) } " " (hub_message(&row.detail()))
-                                @for note in &row.status.notes { div.muted { (hub_message(&note.message)) } }
-                                @if matches!(row.status.state, State::Failed | State::Progressing | State::Unreachable) {
-                                    (inspect_button(app, &row.status.name, "Pods and logs"))
-                                }
-                            }
-                        }
-                    }
-                }
-            } }
-            (page.navigation)
-        }
-    }
 }

@@ -7,7 +7,10 @@ use flotilla_proto::ClusterName;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use crate::view::display_state::{ClusterReadiness, DisplayState};
+use crate::{
+    client::hub::HubLiveness,
+    view::display_state::{ClusterReadiness, DisplayState},
+};
 
 /// It is cheap to clone, so that a request can take a copy and hold no lock while it renders.
 #[derive(Clone, Default)]
@@ -17,25 +20,17 @@ pub struct DashboardData {
     pub members: Arc<[Arc<Stored<MemberCluster>>]>,
     /// The one namespace that is shown, or `None` if all are.
     pub namespace: Option<String>,
-    /// Set while a watch is broken.
-    pub watch_staleness: Option<Staleness>,
-    /// Set while no hub is leading, or the API server does not answer.
-    pub hub_staleness: Option<Staleness>,
+    pub hub: HubLiveness,
+    /// When the API server last answered, while it does not.
+    pub api_silent_since: Option<Timestamp>,
+    pub watch_broken_since: Option<Timestamp>,
 }
 
-/// Why the data may be out of date, and since when.
-#[derive(Clone, Copy)]
+/// Why the data may be out of date.
 pub struct Staleness {
     pub cause: &'static str,
-    pub since: Timestamp,
-}
-
-impl Staleness {
-    /// Sets or clears the cause. If the data was stale already, the start time is kept.
-    pub fn update(staleness: &mut Option<Self>, cause: Option<&'static str>) {
-        let since = staleness.map_or_else(Timestamp::now, |previous| previous.since);
-        *staleness = cause.map(|cause| Self { cause, since });
-    }
+    /// The last time at which the data is known to have been current.
+    pub since: Option<Timestamp>,
 }
 
 impl DashboardData {
@@ -56,8 +51,19 @@ impl DashboardData {
         (readiness.state != DisplayState::READY).then_some(readiness)
     }
 
-    /// Returns the staleness to show. The hub's comes first, since a silent API server also explains a broken watch.
+    /// A silent API server is named first, since it explains the rest. The time is the earliest of all the causes.
     pub fn staleness(&self) -> Option<Staleness> {
-        self.hub_staleness.or(self.watch_staleness)
+        let (cause, last_sign) = match self.hub {
+            HubLiveness::Stopped { last_sign } => (Some("No hub holds the Lease"), last_sign),
+            HubLiveness::Leading | HubLiveness::Unknown => (None, None),
+        };
+        let silence = self.api_silent_since.map(|_| "The API server does not answer");
+        let broken_watch = self.watch_broken_since.map(|_| "The watch on the API server is broken");
+        let since = [last_sign, self.api_silent_since, self.watch_broken_since].into_iter().flatten().min();
+        Some(Staleness { cause: silence.or(cause).or(broken_watch)?, since })
+    }
+
+    pub fn is_known_current(&self) -> bool {
+        self.hub == HubLiveness::Leading && self.staleness().is_none()
     }
 }

@@ -1,43 +1,30 @@
-//! The home page: whether anything is wrong, why, and where.
-//!
-//! Its map is a table of apps by cluster. However large the fleet is, the map shows only the worst apps and the worst
-//! clusters, with links to further pages.
+//! The home page: whether anything is wrong, what waits for a person, and each problem's cause, above the map.
 
-use flotilla_crds::{State, Stored, WebApp, condition::Reason};
+use std::collections::BTreeSet;
+
+use flotilla_crds::{State, condition::Reason};
 use flotilla_planner::format::plural;
-use flotilla_proto::ClusterName;
 use maud::{Markup, html};
 
 use super::{
     components::{
-        app_link, app_path, cluster_link, decorative_state_icon, first_links, hub_message, paginate,
-        safe_text, state_badge, state_icon, state_symbol,
+        app_link, cluster_link, decorative_state_icon, first_links, hub_message, paginate, safe_text,
+        state_badge,
     },
     data::DashboardData,
+    fleet_map,
     fleet_selection::FleetSelection,
-    search::{PageQuery, SEARCH_PARAMETER},
+    next_steps,
+    page_query::{PageQuery, SEARCH_PARAMETER},
 };
-use crate::{
-    app::WebAppExt,
-    view::{
-        causes::{CRON_JOB_UNASSIGNED, SharedCause, dns_problem},
-        display_state::DisplayState,
-    },
+use crate::view::{
+    self,
+    causes::{CRON_JOB_UNASSIGNED, SharedCause, dns_problem},
+    display_state::DisplayState,
+    person_waits::PersonWait,
 };
 
-const APPS_PER_PAGE: usize = 30;
-const CLUSTERS_PER_PAGE: usize = 30;
 const CAUSES_PER_PAGE: usize = 6;
-
-const LEGEND: [State; 7] = [
-    State::Ready,
-    State::Progressing,
-    State::Pending,
-    State::Held,
-    State::Leaving,
-    State::Unreachable,
-    State::Failed,
-];
 
 /// A copy that is Pending usually moves on by itself, but not if it has one of these reasons.
 const LASTING_REASONS: [Reason; 8] = [
@@ -52,13 +39,20 @@ const LASTING_REASONS: [Reason; 8] = [
 ];
 
 pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
-    let selection = FleetSelection::new(data, query);
-    let apps = selection.apps_worst_first();
-    let clusters = selection.clusters_worst_first();
+    let selection = FleetSelection::new(data, &query.search());
     let causes = selection.causes();
     let causes_page = paginate(&causes, "causes", CAUSES_PER_PAGE, query);
+    let mut waits = Vec::new();
+    for app in &selection.apps {
+        waits.extend(PersonWait::of_app(app).into_iter().map(|wait| (Some(app_link(app)), wait)));
+    }
+    for (name, _) in &selection.clusters {
+        let wait = data.member(name.as_str()).and_then(PersonWait::of_cluster);
+        waits.extend(wait.map(|wait| (Some(cluster_link(name)), wait)));
+    }
     html! {
-        (headline(&apps, &selection, &causes, query))
+        (headline(data, &selection, &causes, waits.len(), query))
+        (next_steps::person_waits(&waits, query))
         @if !causes.is_empty() {
             section aria-labelledby="causes" {
                 h2 #causes { "By cause" }
@@ -66,7 +60,7 @@ pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
                 (causes_page.navigation)
             }
         }
-        @if !clusters.is_empty() { (map_section(data, &apps, &clusters, query)) }
+        (fleet_map::render(data, &selection, query))
     }
 }
 
@@ -82,52 +76,61 @@ fn needs_attention(cause: &SharedCause) -> bool {
 }
 
 fn headline(
-    apps: &[&Stored<WebApp>],
-    selection: &FleetSelection,
+    data: &DashboardData,
+    FleetSelection { apps, clusters, .. }: &FleetSelection,
     causes: &[SharedCause],
+    wait_count: usize,
     query: &PageQuery,
 ) -> Markup {
-    let clusters = &selection.clusters;
-    let is_searching = !query.search_words().is_empty();
-    let problem_count = causes.iter().filter(|cause| needs_attention(cause)).count();
+    let is_searching = !query.search().is_empty();
+    let problems: Vec<_> = causes.iter().filter(|cause| needs_attention(cause)).collect();
     let ready_app_count = apps.iter().filter(|app| DisplayState::of_app(app) == DisplayState::READY).count();
-    let healthy_cluster_count = clusters.values().filter(|state| !state.needs_attention()).count();
+    let troubled: BTreeSet<_> = problems.iter().flat_map(|cause| cause.clusters.iter().copied()).collect();
+    let healthy =
+        clusters.iter().filter(|(name, _)| !troubled.contains(name) && data.unready_member(name).is_none());
 
-    let (state, title) = if problem_count > 0 {
-        (DisplayState::Stalled, format!("{} to look at", plural(problem_count, "problem")))
-    } else if is_searching && apps.is_empty() && clusters.is_empty() {
-        (DisplayState::Is(State::Pending), "Nothing matches the search".into())
+    let pending = DisplayState::Is(State::Pending);
+    let (app, among) = if is_searching { ("matching app", " among the matches") } else { ("app", "") };
+    let (state, title) = if !problems.is_empty() {
+        (DisplayState::Stalled, format!("{} to look at{among}", plural(problems.len(), "problem")))
+    } else if wait_count > 0 {
+        (DisplayState::Is(State::Held), format!("{} to make{among}", plural(wait_count, "decision")))
     } else if apps.is_empty() {
-        (DisplayState::Is(State::Pending), "No apps yet".into())
-    } else if ready_app_count == apps.len() {
-        (DisplayState::READY, "Every app is Ready".into())
+        let title = match (is_searching, clusters.is_empty()) {
+            (true, true) => "Nothing matches the search",
+            (true, false) => "Only clusters match the search",
+            (false, _) => "No apps yet",
+        };
+        (pending, title.into())
+    } else if ready_app_count < apps.len() {
+        (
+            DisplayState::Is(State::Progressing),
+            format!("Nothing has failed, but not every {app} is Ready yet"),
+        )
+    } else if data.is_known_current() {
+        (DisplayState::READY, format!("Every {app} is Ready"))
     } else {
-        (DisplayState::Is(State::Progressing), "Nothing has failed, but not every app is Ready yet".into())
+        (pending, format!("Every {app} was Ready when the hub last reported"))
     };
     html! {
         h1 { (decorative_state_icon(state)) (title) }
         p.subtitle {
+            @if is_searching { "Matches for " q { (safe_text(query.search_text())) } ": " }
             (ready_app_count) " of " (plural(apps.len(), "app")) " Ready · "
-            (healthy_cluster_count) " of " (plural(clusters.len(), "cluster")) " with nothing wrong"
-            @if is_searching { " · matching " q { (safe_text(query.search_text())) } " · " a href="/" { "Show all" } }
+            (healthy.count()) " of " (plural(clusters.len(), "cluster")) " with nothing wrong"
+            @if is_searching { " · " a href="/" { "Show all" } }
         }
     }
 }
 
 fn cause_card(cause: &SharedCause) -> Markup {
     let search_for_reason = PageQuery::default().link_with(SEARCH_PARAMETER, cause.reason);
+    // An app's steps may be about another of its problems, so they are offered only for its worst.
+    let first_app = cause.apps.first().filter(|app| DisplayState::of_app(app) >= cause.state);
+    let step = first_app.and_then(|app| view::next_steps::all(app).into_iter().next());
     html! {
         li.card {
-            h3 {
-                (state_badge(cause.state))
-                // A search finds apps by their reasons, but not clusters.
-                @if cause.apps.is_empty() {
-                    (safe_text(cause.reason))
-                } @else {
-                    a href={ "/" (search_for_reason) } { (safe_text(cause.reason)) }
-                }
-            }
-            p.message { (hub_message(&cause.sample_message())) }
+            h3 { (state_badge(cause.state)) a href={ "/" (search_for_reason) } { (safe_text(cause.reason)) } }
             dl.affected {
                 @if !cause.apps.is_empty() {
                     dt { "Apps" } dd { (first_links(cause.apps.iter().copied().map(app_link))) }
@@ -136,61 +139,8 @@ fn cause_card(cause: &SharedCause) -> Markup {
                     dt { "Clusters" } dd { (first_links(cause.clusters.iter().copied().map(cluster_link))) }
                 }
             }
-        }
-    }
-}
-
-fn map_section(
-    data: &DashboardData,
-    apps: &[&Stored<WebApp>],
-    clusters: &[&ClusterName],
-    query: &PageQuery,
-) -> Markup {
-    let apps_page = paginate(apps, "apps", APPS_PER_PAGE, query);
-    let clusters_page = paginate(clusters, "clusters", CLUSTERS_PER_PAGE, query);
-    html! {
-        section aria-labelledby="map" {
-            div.spread {
-                h2 #map { "Apps by cluster" }
-                p.legend { @for state in LEGEND { (state_badge(DisplayState::Is(state))) } }
-            }
-            div.card.scroll { table.map {
-                thead { tr {
-                    th scope="col" { span.muted { "Worst first" } }
-                    th scope="col" { span.muted { "Ready on" } }
-                    @for name in clusters_page.items {
-                        th.cluster scope="col" {
-                            div { (cluster_link(name)) }
-                            @if let Some(readiness) = data.unready_member(name) { (state_icon(readiness.state)) }
-                        }
-                    }
-                } }
-                tbody { @for app in apps_page.items { (map_row(app, clusters_page.items)) } }
-            } }
-            div.spread { (apps_page.navigation) (clusters_page.navigation) }
-        }
-    }
-}
-
-fn map_row(app: &Stored<WebApp>, clusters: &[&ClusterName]) -> Markup {
-    let id = app.id();
-    let status = app.status.as_ref().ok();
-    let summary = status.and_then(|status| status.summary.clone()).unwrap_or_default();
-    html! {
-        tr {
-            th scope="row" { span.badge { (state_icon(DisplayState::of_app(app))) (app_link(app)) } }
-            td.count { (summary.ready) "/" (summary.clusters) }
-            @for name in clusters {
-                td {
-                    @if let Some(row) = status.and_then(|status| status.row(name)) {
-                        @let state = DisplayState::Is(row.state);
-                        @let description = format!("{id} on {name}: {state} {}", row.reason);
-                        // The arrow keys move between the cells, so Tab skips them.
-                        a.icon.(state) href={ (app_path(&id)) "?" (SEARCH_PARAMETER) "=" (name) }
-                            title=(description) aria-label=(description) tabindex="-1" { (state_symbol(state)) }
-                    }
-                }
-            }
+            p { (hub_message(&cause.sample_message())) }
+            @if let Some(step) = step { p.muted { (hub_message(&step)) } }
         }
     }
 }

@@ -1,17 +1,20 @@
 //! Chooses and sorts the apps, clusters and causes that the fleet page shows for a search.
+//!
+//! A copy matches if each word is found in its app, its cluster or its own state. The page shows the apps and clusters
+//! of those copies, after the apps and clusters that have all the words themselves.
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
 };
 
-use flotilla_crds::{Stored, WebApp};
+use flotilla_crds::{Problem, Stored, WebApp};
 use flotilla_proto::ClusterName;
 use kube::ResourceExt;
 
 use super::{
     data::DashboardData,
-    search::{PageQuery, matches_app, matches_cluster},
+    search::{Found, Search},
 };
 use crate::view::{
     causes::{SharedCause, group_by_cause},
@@ -20,72 +23,64 @@ use crate::view::{
 
 pub struct FleetSelection<'a> {
     data: &'a DashboardData,
-    /// In the order of `DashboardData::apps`.
-    apps: Vec<&'a Stored<WebApp>>,
-    /// Each cluster with the worst state of any of the apps on it. Unless the search narrows the apps, the state of the
-    /// cluster itself counts too.
-    pub clusters: BTreeMap<ClusterName, DisplayState>,
-    narrows_apps: bool,
-    narrows_clusters: bool,
+    /// Direct matches first, and then worst first.
+    pub apps: Vec<&'a Stored<WebApp>>,
+    /// In the same order, each with the worst of its own state and those of the selected apps on it.
+    pub clusters: Vec<(ClusterName, DisplayState)>,
+    is_narrowed: bool,
 }
 
 impl<'a> FleetSelection<'a> {
-    /// Applies the search. A word that matches some app narrows the apps, and any other word narrows the clusters.
-    pub fn new(data: &'a DashboardData, query: &PageQuery) -> Self {
-        let (app_words, cluster_words): (Vec<_>, Vec<_>) = query
-            .search_words()
-            .into_iter()
-            .partition(|word| data.apps.iter().any(|app| matches_app(word, app)));
-        let (narrows_apps, narrows_clusters) = (!app_words.is_empty(), !cluster_words.is_empty());
+    pub fn new(data: &'a DashboardData, search: &Search) -> Self {
+        let all_apps: Vec<_> = data.apps.iter().map(AsRef::as_ref).collect();
+        let mut names = worst_state_by_cluster(&all_apps);
+        names.extend(
+            data.members.iter().map(|member| (ClusterName::new(&member.name_any()), DisplayState::READY)),
+        );
+        let mut matcher = CopyMatcher::new(data, search, names.keys());
 
-        let mut apps: Vec<&Stored<WebApp>> = data.apps.iter().map(AsRef::as_ref).collect();
-        apps.retain(|app| app_words.iter().all(|word| matches_app(word, app)));
-
-        let mut clusters = worst_state_by_cluster(&apps);
-        if !narrows_apps {
-            for member in data.members.iter() {
-                let state =
-                    clusters.entry(ClusterName::new(&member.name_any())).or_insert(DisplayState::READY);
-                *state = ClusterReadiness::of(member).state.min(*state);
+        let mut apps = Vec::new();
+        for app in all_apps {
+            let is_direct = search.is_complete(search.in_app(app) | search.in_app_status(app));
+            if search.is_empty() || matcher.add_copies_of(app) || is_direct {
+                let worst_copy = problems(app).iter().map(|problem| problem.state).min();
+                apps.push((
+                    (
+                        !search.is_complete(search.in_app(app)),
+                        DisplayState::of_app(app),
+                        worst_copy.is_none(),
+                        worst_copy,
+                    ),
+                    app,
+                ));
             }
         }
-        if narrows_clusters {
-            clusters.retain(|name, _| {
-                let member = data.member(name.as_str());
-                cluster_words.iter().all(|word| matches_cluster(word, name.as_str(), member))
-            });
-            apps.retain(|app| {
-                cluster_groups(app).flat_map(|group| group.names).any(|name| clusters.contains_key(name))
-            });
-        }
-        Self { data, apps, clusters, narrows_apps, narrows_clusters }
-    }
+        apps.sort_by_key(|(order, _)| *order);
+        let apps: Vec<_> = apps.into_iter().map(|(_, app)| app).collect();
 
-    pub fn apps_worst_first(&self) -> Vec<&'a Stored<WebApp>> {
-        let mut apps = self.apps.clone();
-        apps.sort_by_cached_key(|app| {
-            let worst_copy_state = cluster_groups(app).map(|group| group.state).min();
-            (DisplayState::of_app(app), worst_copy_state)
-        });
-        apps
-    }
-
-    pub fn clusters_worst_first(&self) -> Vec<&ClusterName> {
-        let mut clusters: Vec<_> = self.clusters.iter().collect();
-        clusters.sort_by_key(|&(_, state)| state);
-        clusters.into_iter().map(|(name, _)| name).collect()
+        let states = worst_state_by_cluster(&apps);
+        let is_direct = |name: &ClusterName| search.is_complete(matcher.in_cluster(name));
+        let selected = names.keys().filter(|name| is_direct(name) || matcher.clusters.contains(name));
+        let with_state = |name: &ClusterName| {
+            let own = data.unready_member(name).map(|readiness| readiness.state);
+            (
+                name.clone(),
+                own.into_iter().chain(states.get(name).copied()).min().unwrap_or(DisplayState::READY),
+            )
+        };
+        let mut clusters: Vec<_> = selected.map(with_state).collect();
+        clusters.sort_by_cached_key(|(name, state)| (!is_direct(name), *state));
+        Self { data, apps, clusters, is_narrowed: !search.is_empty() }
     }
 
     /// Returns the problems of the selected apps and clusters by cause, worst first.
     pub fn causes(&self) -> Vec<SharedCause<'_>> {
-        let only_clusters: Option<BTreeSet<_>> =
-            self.narrows_clusters.then(|| self.clusters.keys().collect());
+        let names = || self.clusters.iter().map(|(name, _)| name);
+        let only_clusters: Option<BTreeSet<_>> = self.is_narrowed.then(|| names().collect());
         let mut causes = group_by_cause(self.apps.iter().copied(), only_clusters.as_ref());
-        if self.narrows_apps {
-            return causes;
-        }
+
         // A cluster that is not Ready is a problem even if no app's status says so.
-        for name in self.clusters.keys() {
+        for name in names() {
             let Some(ClusterReadiness { state, reason, message }) = self.data.unready_member(name) else {
                 continue;
             };
@@ -105,38 +100,101 @@ impl<'a> FleetSelection<'a> {
     }
 }
 
-/// One of the lists of clusters in an app's status.
-#[derive(PartialEq)]
-struct ClusterGroup<'a> {
-    state: DisplayState,
-    names: &'a [ClusterName],
+/// Collects the clusters that have a matching copy.
+struct CopyMatcher<'a> {
+    search: &'a Search,
+    /// It leaves out the clusters in which no word is found.
+    found_in_cluster: HashMap<&'a str, Found>,
+    found_in_cluster_names: Found,
+    clusters: BTreeSet<&'a ClusterName>,
+    /// The last list that matched as a whole. Apps with the same placement have the same lists.
+    last_added: &'a [ClusterName],
 }
 
-/// Returns an app's assignments as Ready groups, and a group for each of its problems. A cluster can be in several
-/// groups, and its state is then the worst of theirs.
-fn cluster_groups(app: &Stored<WebApp>) -> impl Iterator<Item = ClusterGroup<'_>> {
-    app.status.iter().flat_map(|status| {
-        let assignments = status
-            .assignments
-            .iter()
-            .map(|assignment| ClusterGroup { state: DisplayState::READY, names: &assignment.clusters });
-        let problems = status
-            .problems
-            .iter()
-            .map(|problem| ClusterGroup { state: DisplayState::Is(problem.state), names: &problem.clusters });
-        assignments.chain(problems)
-    })
+impl<'a> CopyMatcher<'a> {
+    fn new(
+        data: &DashboardData,
+        search: &'a Search,
+        names: impl Iterator<Item = &'a ClusterName> + Clone,
+    ) -> Self {
+        let found = names
+            .clone()
+            .map(|name| (name.as_str(), search.in_cluster(name.as_str(), data.member(name.as_str()))));
+        Self {
+            search,
+            found_in_cluster: found.filter(|(_, found)| !found.is_empty()).collect(),
+            found_in_cluster_names: search.in_texts(names),
+            clusters: BTreeSet::new(),
+            last_added: &[],
+        }
+    }
+
+    fn in_cluster(&self, name: &ClusterName) -> Found {
+        self.found_in_cluster.get(name.as_str()).copied().unwrap_or_default()
+    }
+
+    /// Returns whether the app has a matching copy.
+    fn add_copies_of(&mut self, app: &'a Stored<WebApp>) -> bool {
+        let search = self.search;
+        // A message that names one cluster must not select all the others.
+        let of_app = search.in_app(app) | search.in_app_status(app).without(self.found_in_cluster_names);
+        let mut has_match = false;
+        for Problem { state, reason, message, clusters } in problems(app) {
+            let of_message = search.in_texts([message]).without(self.found_in_cluster_names);
+            has_match |= self
+                .add(clusters, of_app | of_message | search.in_texts([state]) | search.in_texts([reason]));
+        }
+        let of_ready = search.in_texts([DisplayState::READY]);
+        let has_problem = |name: &ClusterName| {
+            problems(app).iter().any(|problem| problem.clusters.binary_search(name).is_ok())
+        };
+        for group in app.status.iter().flat_map(|status| &status.assignments) {
+            has_match |= self.add(&group.clusters, of_app);
+            if !of_ready.is_empty() {
+                let ready = group.clusters.iter().filter(|name| !has_problem(name));
+                has_match |= self.add_each(ready, of_app | of_ready);
+            }
+        }
+        has_match
+    }
+
+    fn add(&mut self, names: &'a [ClusterName], found: Found) -> bool {
+        if !self.search.is_complete(found) {
+            return self.add_each(names.iter(), found);
+        }
+        if std::mem::replace(&mut self.last_added, names) != names {
+            self.clusters.extend(names);
+        }
+        !names.is_empty()
+    }
+
+    fn add_each(&mut self, names: impl Iterator<Item = &'a ClusterName>, found: Found) -> bool {
+        let matching: Vec<_> =
+            names.filter(|name| self.search.is_complete(found | self.in_cluster(name))).collect();
+        self.clusters.extend(&matching);
+        !matching.is_empty()
+    }
+}
+
+fn problems(app: &Stored<WebApp>) -> &[Problem] {
+    app.status.as_ref().map_or(&[], |status| &status.problems)
 }
 
 fn worst_state_by_cluster(apps: &[&Stored<WebApp>]) -> BTreeMap<ClusterName, DisplayState> {
-    let mut groups: Vec<_> = apps.iter().flat_map(|app| cluster_groups(app)).collect();
+    let mut groups = Vec::new();
+    for status in apps.iter().flat_map(|app| &app.status) {
+        groups.extend(status.assignments.iter().map(|group| (DisplayState::READY, &group.clusters)));
+        groups.extend(
+            status.problems.iter().map(|problem| (DisplayState::Is(problem.state), &problem.clusters)),
+        );
+    }
     // The worst groups sort last, so their state overwrites the others'. The rest of the key puts equal groups side by
     // side: apps with the same placement have the same groups, and in a large fleet each should be visited only once.
-    groups.sort_by_key(|group| (Reverse(group.state), group.names.len(), group.names.first()));
+    groups.sort_by_key(|&(state, names)| (Reverse(state), names.len(), names.first()));
     groups.dedup();
     let mut states = BTreeMap::new();
-    for group in groups {
-        states.extend(group.names.iter().map(|name| (name, group.state)));
+    for (state, names) in groups {
+        states.extend(names.iter().map(|name| (name, state)));
     }
     states.into_iter().map(|(name, state)| (name.clone(), state)).collect()
 }

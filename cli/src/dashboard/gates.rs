@@ -1,4 +1,4 @@
-//! The part of an app's page that shows its rollout's hooks and checks, and what to do about them.
+//! The part of an app's page that shows its rollout's hooks and checks.
 //!
 //! They are cards rather than table rows, so that a phone shows a reading and its query without scrolling sideways.
 
@@ -6,14 +6,13 @@ use flotilla_crds::{CheckRow, CheckState, HookRow, HookState, State, Stored, Web
 use flotilla_proto::ClusterName;
 use maud::{Markup, html};
 
-use super::components::{cluster_link, decorative_state_icon, hub_message, safe_text};
+use super::components::{cluster_link, decorative_state_icon, safe_text};
 use crate::{
     app::WebAppExt,
     view::{display_state::DisplayState, gates},
 };
 
 pub fn render(app: &Stored<WebApp>) -> Markup {
-    let next_steps = gates::next_steps(app);
     html! {
         @if let Some(rollout) = app.rollout().filter(|rollout| !rollout.hooks.is_empty()) {
             h2 { "Hooks of revision " (rollout.revision) }
@@ -22,10 +21,6 @@ pub fn render(app: &Stored<WebApp>) -> Markup {
         @if let Some(rollout) = app.rollout().filter(|rollout| !rollout.checks.is_empty()) {
             h2 { "Checks of revision " (rollout.revision) }
             ul.gates { @for row in &rollout.checks { (check_card(row)) } }
-        }
-        @if !next_steps.is_empty() {
-            h2 { "What to do next" }
-            div.steps { @for step in &next_steps { p { (hub_message(step)) } } }
         }
     }
 }

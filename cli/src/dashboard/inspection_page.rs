@@ -19,6 +19,8 @@ use crate::view::{
 };
 
 const MAX_ROWS: usize = 50;
+/// A last cell that is longer is a message, and gets the rest of the row.
+const SHORT_CELL_BYTES: usize = 10;
 
 /// `inspection` is `None` until the viewer has asked for one.
 pub fn render(
@@ -75,16 +77,20 @@ fn table(titles: &[&str], rows: impl ExactSizeIterator<Item = Vec<String>>, omit
     let hidden = rows.len().saturating_sub(MAX_ROWS) as u64 + u64::from(omitted);
     html! {
         @if rows.len() == 0 { p.muted { "None." } } @else {
-            div.scroll { table.list {
+            table.list.stacks {
                 (table_header(titles))
                 tbody {
                     @for cells in rows.take(MAX_ROWS) {
                         tr { @for (index, cell) in cells.iter().enumerate().skip(1) {
-                            td.wide[index == titles.len()] { (safe_text(cell)) }
+                            @if index == titles.len() && cell.len() > SHORT_CELL_BYTES {
+                                td.wide { (safe_text(cell)) }
+                            } @else {
+                                td data-label=[titles.get(index - 1)] { div.name { (safe_text(cell)) } }
+                            }
                         } }
                     }
                 }
-            } }
+            }
         }
         @if hidden > 0 { p.muted { "And " (hidden) " more." } }
     }

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, html};
 use super::{
     components::safe_text,
     data::{DashboardData, Staleness},
-    search::{PageQuery, SEARCH_PARAMETER},
+    page_query::{PageQuery, SEARCH_PARAMETER},
 };
 
 pub fn page(data: &DashboardData, query: &PageQuery, title: &str, content: Markup) -> Markup {
@@ -29,7 +29,7 @@ pub fn page(data: &DashboardData, query: &PageQuery, title: &str, content: Marku
                     }
                     form role="search" {
                         input #search type="search" name=(SEARCH_PARAMETER) value=(query.search_text())
-                            aria-label="Search this page" placeholder="Search by name, reason or label"
+                            aria-label="Search this page" placeholder="Search for any word or label"
                             autocomplete="off" spellcheck="false";
                         kbd aria-hidden="true" { "/" }
                     }
@@ -42,8 +42,11 @@ pub fn page(data: &DashboardData, query: &PageQuery, title: &str, content: Marku
                 main #content {
                     @if let Some(Staleness { cause, since }) = data.staleness() {
                         p.stale role="alert" {
-                            "▲ Stale. " (cause) ", so what follows may have changed since " (since.strftime("%F %T")) " UTC."
+                            "▲ Stale. " (cause) ", so what follows may have changed"
+                            @if let Some(since) = since { " since " (since.strftime("%F %T UTC")) } "."
                         }
+                    } @else if let Some(warning) = data.hub.warning() {
+                        p.stale role="status" { "▲ Unconfirmed: " (warning) "." }
                     }
                     (content)
                 }

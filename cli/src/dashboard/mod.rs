@@ -8,15 +8,21 @@ mod app_page;
 mod capacity;
 mod cluster_page;
 mod components;
+mod copies_table;
 mod data;
+mod fleet_map;
 mod fleet_page;
 mod fleet_selection;
 mod gates;
 mod inspection;
 mod inspection_page;
 mod layout;
+mod next_steps;
+mod page_query;
 mod search;
 mod server;
+#[cfg(test)]
+mod state_tests;
 #[cfg(test)]
 mod tests;
 mod watcher;

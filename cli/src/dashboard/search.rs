@@ -1,80 +1,119 @@
-//! A URL's query string, which holds the search and the page of each long list, and what a search word matches.
+//! Finds the words of a search in an app, a cluster or a row. Any text that a page shows for one of them counts.
 
-use std::collections::BTreeMap;
+use std::ops::BitOr;
 
-use axum::http::Uri;
-use flotilla_crds::{MemberCluster, Stored, WebApp, blocks::StringMap};
+use flotilla_crds::{MemberCluster, Scheduling, Stored, WebApp, blocks::StringMap};
 use kube::ResourceExt;
 
 use crate::{
     app::WebAppExt,
-    view::causes::{cron_job_reason, dns_problem},
+    view::{
+        causes::group_by_cause,
+        display_state::{ClusterReadiness, DisplayState},
+        images,
+        person_waits::PersonWait,
+    },
 };
 
-/// The query parameter that holds the search. `assets/live.js` sets it too.
-pub const SEARCH_PARAMETER: &str = "q";
-const MAX_SEARCH_WORDS: usize = 8;
+/// Some of a search's words, with one bit for each.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Found(u32);
 
-#[derive(Default)]
-pub struct PageQuery {
-    parameters: BTreeMap<String, String>,
-}
-
-impl PageQuery {
-    pub fn of(uri: &Uri) -> Self {
-        let query = uri.query().unwrap_or_default();
-        Self { parameters: form_urlencoded::parse(query.as_bytes()).into_owned().collect() }
+impl Found {
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
     }
 
-    pub fn search_text(&self) -> &str {
-        self.parameters.get(SEARCH_PARAMETER).map_or("", String::as_str)
-    }
-
-    /// Returns the words of the search, in lower case. The functions below expect such a word.
-    pub fn search_words(&self) -> Vec<String> {
-        self.search_text().split_whitespace().take(MAX_SEARCH_WORDS).map(str::to_lowercase).collect()
-    }
-
-    /// Returns the index of the first item to show from the list with this name.
-    pub fn offset(&self, list_name: &str) -> usize {
-        self.parameters.get(list_name).and_then(|offset| offset.parse().ok()).unwrap_or(0)
-    }
-
-    /// Returns a relative link to the same page, with one parameter changed.
-    pub fn link_with(&self, key: &str, value: impl ToString) -> String {
-        let mut parameters = self.parameters.clone();
-        parameters.insert(key.into(), value.to_string());
-        format!("?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(parameters).finish())
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 }
 
-/// Returns whether the word is part of any of the texts, ignoring case.
-pub fn matches_any<'a>(word: &str, texts: impl IntoIterator<Item = &'a str>) -> bool {
-    texts.into_iter().any(|text| text.to_lowercase().contains(word))
+impl BitOr for Found {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 }
 
-/// Returns whether the word is part of the app's name, its image or one of its reasons, or is one of its labels.
-pub fn matches_app(word: &str, app: &Stored<WebApp>) -> bool {
-    let id = app.id().to_string();
-    let image = app.spec.iter().map(|spec| spec.image.as_str());
-    let problem_reasons =
-        app.status.iter().flat_map(|status| &status.problems).map(|problem| problem.reason.as_str());
-    let job_reasons = app.unscheduled_cron_jobs().map(|job| -> &str { cron_job_reason(job) });
-    let texts =
-        [&id, app.readiness().reason].into_iter().chain(image).chain(problem_reasons).chain(job_reasons);
-    matches_any(word, texts.chain(dns_problem(app).map(|(reason, _)| reason)))
-        || matches_label(word, app.labels())
+pub struct Search {
+    /// In lower case.
+    words: Vec<String>,
 }
 
-/// Returns whether the word is part of the cluster's name, or is one of its labels.
-pub fn matches_cluster(word: &str, name: &str, member: Option<&Stored<MemberCluster>>) -> bool {
-    name.contains(word) || member.is_some_and(|member| matches_label(word, member.labels()))
-}
+impl Search {
+    pub fn new(text: &str) -> Self {
+        Self { words: text.split_whitespace().take(u32::BITS as usize).map(str::to_lowercase).collect() }
+    }
 
-/// Returns whether the word is `key=value` for one of the labels, ignoring case.
-fn matches_label(word: &str, labels: &StringMap) -> bool {
-    let Some((wanted_key, wanted_value)) = word.split_once('=') else { return false };
-    labels
-        .iter()
-        .any(|(key, value)| key.eq_ignore_ascii_case(wanted_key) && value.eq_ignore_ascii_case(wanted_value))
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    /// Returns whether every word is found. That is so for anything while there is no search.
+    pub fn is_complete(&self, found: Found) -> bool {
+        found.0.count_ones() as usize == self.words.len()
+    }
+
+    fn find(&self, is_found: impl Fn(&str) -> bool) -> Found {
+        Found(self.words.iter().enumerate().map(|(index, word)| u32::from(is_found(word)) << index).sum())
+    }
+
+    /// Returns the words that are part of any of the texts, ignoring case.
+    pub fn in_texts(&self, texts: impl IntoIterator<Item: ToString>) -> Found {
+        if self.is_empty() {
+            return Found::default();
+        }
+        let texts = texts.into_iter().map(|text| text.to_string().to_lowercase());
+        texts.map(|text| self.find(|word| text.contains(word))).fold(Found::default(), Found::bitor)
+    }
+
+    /// A word with `=` must be a whole label, so that `env=prod` does not find `env=production`.
+    fn in_labels(&self, labels: &StringMap) -> Found {
+        let is_whole_label = |word: &str| {
+            word.split_once('=').is_some_and(|(wanted_key, wanted)| {
+                let mut labels = labels.iter();
+                labels.any(|(key, value)| {
+                    key.eq_ignore_ascii_case(wanted_key)
+                        && (wanted.is_empty() || value.eq_ignore_ascii_case(wanted))
+                })
+            })
+        };
+        self.in_texts(labels.keys().chain(labels.values())) | self.find(is_whole_label)
+    }
+
+    /// Looks in the app's name, images and labels.
+    pub fn in_app(&self, app: &Stored<WebApp>) -> Found {
+        let images = app.spec.iter().map(|spec| spec.image.as_str()).chain(images::summary(app));
+        self.in_texts([app.id()]) | self.in_texts(images) | self.in_labels(app.labels())
+    }
+
+    /// Looks in what is said about the app as a whole, rather than about one of its copies.
+    pub fn in_app_status(&self, app: &Stored<WebApp>) -> Found {
+        if self.is_empty() {
+            return Found::default();
+        }
+        let of_whole_app = group_by_cause([app], Some(&[].into())).into_iter();
+        let causes = of_whole_app
+            .flat_map(|cause| [cause.state.to_string(), cause.reason.into(), cause.message.into()]);
+        let waits = PersonWait::of_app(app).into_iter().flat_map(|wait| [wait.what, wait.command]);
+        let readiness = app.readiness();
+        let reason = (!readiness.is_ready).then_some(readiness.reason);
+        self.in_texts(causes.chain(waits)) | self.in_texts(reason)
+    }
+
+    /// Looks in the cluster's name and labels, and in whatever is amiss with it.
+    pub fn in_cluster(&self, name: &str, member: Option<&Stored<MemberCluster>>) -> Found {
+        let mut found = self.in_texts([name]);
+        let Some(member) = member.filter(|_| !self.is_empty()) else { return found };
+        let ClusterReadiness { state, reason, message } = ClusterReadiness::of(member);
+        if state != DisplayState::READY {
+            found = found | self.in_texts([state]) | self.in_texts([reason, message]);
+        }
+        let scheduling =
+            member.spec.iter().map(|spec| spec.scheduling).filter(|mode| *mode != Scheduling::Open);
+        let wait = PersonWait::of_cluster(member).map(|wait| wait.what);
+        found | self.in_labels(member.labels()) | self.in_texts(scheduling) | self.in_texts(wait)
+    }
 }

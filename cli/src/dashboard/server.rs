@@ -25,7 +25,7 @@ use super::{
     app_page, cluster_page,
     data::DashboardData,
     fleet_page, inspection, inspection_page, layout,
-    search::PageQuery,
+    page_query::PageQuery,
     watcher::{API_TIMEOUT, DashboardWatcher},
 };
 use crate::{
@@ -65,11 +65,16 @@ fn router(state: DashboardState) -> Router {
     let asset = |content_type: &'static str, body: &'static str| {
         get(async move || ([(header::CONTENT_TYPE, content_type)], body))
     };
-    Router::new()
+    let mut router = Router::new();
+    for (path, page) in [
+        ("/apps/{namespace}/{name}", get(get_app)),
+        ("/apps/{namespace}/{name}/clusters/{cluster}", get(inspect).post(inspect)),
+        ("/clusters/{name}", get(get_cluster)),
+    ] {
+        router = router.route(&format!("{path}/"), page.clone()).route(path, page);
+    }
+    router
         .route("/", get(get_fleet))
-        .route("/apps/{namespace}/{name}", get(get_app))
-        .route("/apps/{namespace}/{name}/clusters/{cluster}", get(inspect).post(inspect))
-        .route("/clusters/{name}", get(get_cluster))
         .route("/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
         .route("/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
@@ -90,7 +95,7 @@ async fn get_app(
 ) -> Response {
     let (data, query) = (state.current_data(), PageQuery::of(&uri));
     let content = match data.app(&namespace, &name) {
-        Some(app) => Some(app_page::render(app, read_history(&state.client, app).await, &query)),
+        Some(app) => Some(app_page::render(&data, app, read_history(&state.client, app).await, &query)),
         None => None,
     };
     page_response(&data, &query, &format!("{namespace}/{name}"), content)

@@ -6,7 +6,7 @@ use flotilla_crds::{Assignment, Problem, State, Stored, WebAppStatus};
 use flotilla_proto::ClusterName;
 use serde_json::json;
 
-use super::{app_page, cluster_page, data::DashboardData, fleet_page, search::PageQuery};
+use super::{app_page, cluster_page, data::DashboardData, fleet_page, page_query::PageQuery};
 use crate::view::{autoscaling::tests::borrowing_app, dns::tests::moving_app};
 
 /// Returns a fleet in which every app is on every cluster, and the last app has failed on the last cluster.
@@ -52,10 +52,10 @@ fn the_largest_fleet_fits_a_small_page_that_starts_with_its_one_failure() {
 }
 
 #[test]
-fn a_search_narrows_apps_or_clusters_and_an_offset_out_of_range_shows_the_last_page() {
+fn a_search_narrows_apps_and_clusters_and_an_offset_out_of_range_shows_the_last_page() {
     let data = fleet_with_one_failure(40, 3);
     for (query, expected_cells, expected_causes) in [
-        ("q=CRASHLOOP", 3, 1),
+        ("q=CRASHLOOP", 1, 1),
         ("q=app-000+edge-0001", 10, 0),
         ("q=edge-0002", 30, 1),
         ("q=edge-0000", 30, 0),
@@ -103,7 +103,7 @@ fn a_whole_app_shows_its_parts_and_its_cluster_the_notes_and_allowed_kinds() {
         ..DashboardData::default()
     };
     let query = PageQuery::default();
-    let app_page = app_page::render(&data.apps[0], Ok(Vec::new()), &query).into_string();
+    let app_page = app_page::render(&data, &data.apps[0], Ok(Vec::new()), &query).into_string();
     let cluster_page = cluster_page::render(&data, "a", &query).unwrap().into_string();
     for (page, expected) in [
         (&app_page, "queue, 1 replica"),
@@ -134,7 +134,8 @@ fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
     let status = json!({"rollout": rollout, "awaiting": {"skip": "1"}, "assignments": assignments});
     let app = json!({"metadata": {"namespace": "team", "name": "shop"}, "status": status});
     let app = serde_json::from_value(app).unwrap();
-    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    let page = app_page::render(&DashboardData::default(), &app, Ok(Vec::new()), &PageQuery::default())
+        .into_string();
     for expected in [
         "a</a> and 1 more",
         "Exit code</dt><dd><bdi>3<",
@@ -152,7 +153,8 @@ fn a_rolled_back_app_shows_its_hooks_and_checks_and_their_text_stays_text() {
 #[test]
 fn a_fault_of_dns_is_a_problem_and_the_app_page_shows_the_records_as_text() {
     let app = moving_app(Some(("HostTaken", "<b>taken</b>")));
-    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    let page = app_page::render(&DashboardData::default(), &app, Ok(Vec::new()), &PageQuery::default())
+        .into_string();
     for text in ["b at 192.0.2.2", "c, which clients may reach until", "HostTaken: &lt;b&gt;taken"] {
         assert!(page.contains(text), "{page}");
     }
@@ -168,7 +170,8 @@ fn an_autoscaled_app_on_the_largest_fleet_fits_a_small_page_that_starts_with_its
         let group = json!({"revision": 1, "replicas": 1, "maxReplicas": 2, "clusters": clusters});
         app["status"]["assignments"].as_array_mut().unwrap().push(group);
     });
-    let page = app_page::render(&app, Ok(Vec::new()), &PageQuery::default()).into_string();
+    let page = app_page::render(&DashboardData::default(), &app, Ok(Vec::new()), &PageQuery::default())
+        .into_string();
     let first_card = page.split("<li class=\"card\">").nth(1).unwrap();
     assert!(
         first_card.contains("/clusters/a") && first_card.contains("35 in 2..35, at bound"),

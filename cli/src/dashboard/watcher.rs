@@ -5,13 +5,14 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Result;
 use flotilla_crds::{MemberCluster, Stored, WebApp};
 use futures::future::OptionFuture;
+use jiff::Timestamp;
 use kube::api::ListParams;
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
 
-use super::data::{DashboardData, Staleness};
+use super::data::DashboardData;
 use crate::client::{ApiClient, WatchCache};
 
 /// How long the API server has to answer before the dashboard says that it does not.
@@ -43,7 +44,11 @@ impl DashboardWatcher {
         let mut watcher = Self {
             apps: WatchCache::new(apps_api, ListParams::default()),
             members: may_list_members.then(|| WatchCache::new(client.clusters_api(), ListParams::default())),
-            data: watch::Sender::new(DashboardData { namespace, ..DashboardData::default() }),
+            data: watch::Sender::new(DashboardData {
+                namespace,
+                hub: client.hub_liveness().await,
+                ..DashboardData::default()
+            }),
         };
         watcher.apps.wait_for_fresh_data().await;
         if let Some(members) = &mut watcher.members {
@@ -82,10 +87,8 @@ impl DashboardWatcher {
         self.data.send_modify(|data| {
             data.apps = self.apps.iter_shared().collect();
             data.members = self.members.iter().flat_map(WatchCache::iter_shared).collect();
-            Staleness::update(
-                &mut data.watch_staleness,
-                is_broken.then_some("The watch on the API server is broken"),
-            );
+            data.watch_broken_since =
+                is_broken.then(|| data.watch_broken_since.unwrap_or_else(Timestamp::now));
         });
     }
 }
@@ -93,16 +96,19 @@ impl DashboardWatcher {
 /// Checks that the API server answers and that a hub is leading. A watch would take minutes to notice that its server
 /// has gone silent.
 async fn check_hub_periodically(client: &ApiClient, data: &watch::Sender<DashboardData>) -> Infallible {
-    const NO_ANSWER: Option<&str> = Some("The API server does not answer");
+    let mut last_answer = Timestamp::now();
     loop {
-        let check = async {
-            match client.kube().apiserver_version().await {
-                Ok(_) => client.has_no_leader().await.then_some("No hub holds the Lease"),
-                Err(_) => NO_ANSWER,
-            }
-        };
-        let cause = timeout(API_TIMEOUT, check).await.unwrap_or(NO_ANSWER);
-        data.send_modify(|data| Staleness::update(&mut data.hub_staleness, cause));
         sleep(HUB_CHECK_INTERVAL).await;
+        let check = async {
+            client.kube().apiserver_version().await.ok()?;
+            Some(client.hub_liveness().await)
+        };
+        match timeout(API_TIMEOUT, check).await.ok().flatten() {
+            Some(liveness) => {
+                last_answer = Timestamp::now();
+                data.send_modify(|data| (data.hub, data.api_silent_since) = (liveness, None));
+            }
+            None => data.send_modify(|data| data.api_silent_since = Some(last_answer)),
+        }
     }
 }

@@ -16,6 +16,8 @@ use super::{
     dns::{DnsView, MAX_PUBLISHED_IN_TEXT},
     failing_pods, gates,
     images::{self, RunningImage},
+    next_steps,
+    person_waits::PersonWait,
     policies,
     text::{self, names_cell, or_dash},
 };
@@ -48,7 +50,7 @@ pub struct AppStatusView {
     pub dns: Option<DnsView>,
     pub from_policies: Vec<PolicyField>,
     rollout: Option<RolloutStatus>,
-    /// What a user can do about failing pods, and about the hooks and checks in `rollout`.
+    /// The commands that a user may want to run next.
     pub next_steps: Vec<String>,
     /// The ids that requests such as `rollout promote` must name.
     awaiting: Requests,
@@ -87,7 +89,7 @@ impl AppStatusView {
             dns: DnsView::of(app),
             from_policies: status.from_policies.clone(),
             rollout: status.rollout.clone(),
-            next_steps: gates::next_steps(app),
+            next_steps: next_steps::all(app),
             awaiting: status.awaiting.clone(),
             revision: status.revision,
             replicas: status.replicas,
@@ -102,6 +104,21 @@ impl AppStatusView {
 
     pub fn hide_ready_clusters(&mut self) {
         self.clusters.retain(|row| row.status.state != State::Ready);
+    }
+
+    /// Returns how many replicas are assigned to unreachable clusters, and so may or may not be ready.
+    fn unknown_replicas(&self) -> i64 {
+        let unreachable = self.clusters.iter().filter(|row| row.status.state == State::Unreachable);
+        unreachable.map(|row| i64::from(row.status.replicas)).sum()
+    }
+
+    /// Formats the ready and the wanted replicas, as in `6/9`. With unreachable clusters that is `6+?/9` or `?/9`.
+    pub fn replica_counts(&self) -> String {
+        match (self.ready_replicas, self.unknown_replicas()) {
+            (ready, 0) => format!("{ready}/{}", self.replicas),
+            (0, _) => format!("?/{}", self.replicas),
+            (ready, _) => format!("{ready}+?/{}", self.replicas),
+        }
     }
 
     fn runs_other_image(&self) -> bool {
@@ -130,6 +147,8 @@ impl AppStatusView {
         let Self { app, reason, message, ready_replicas, replicas, .. } = self;
         let replicas = if ready_replicas > replicas {
             format!("{ready_replicas} ready, counting those that wait to leave; {replicas} wanted")
+        } else if let unknown @ 1.. = self.unknown_replicas() {
+            format!("{ready_replicas} ready and {unknown} unknown, of {replicas}")
         } else {
             format!("{ready_replicas}/{replicas} ready")
         };
@@ -205,7 +224,7 @@ pub fn overview(apps: &[&Stored<WebApp>], show_namespace: bool) -> String {
             display_name(app),
             or_dash(images::summary(app)),
             format!("{}/{}", view.ready_clusters, view.total_clusters),
-            format!("{}/{}", view.ready_replicas, view.replicas),
+            view.replica_counts(),
             or_dash(view.revision),
             Vec::from_iter([view.reason.as_str()].into_iter().chain(caveats)).join(","),
         ]
@@ -228,7 +247,12 @@ pub fn overview(apps: &[&Stored<WebApp>], show_namespace: bool) -> String {
     let causes_table =
         text::table(&["STATE", "REASON", "APPS", "CLUSTERS", "MESSAGE"], causes.iter().map(cause_row));
     let steps = apps.iter().flat_map(|app| failing_pods::next_steps(app)).take(MAX_STEPS_IN_OVERVIEW);
-    let steps = text::lines(steps.map(|step| format!("Next: {step}")));
+    let waits = apps.iter().flat_map(|app| {
+        let line =
+            |wait: PersonWait| format!("Waiting: {}: {}; run {}", display_name(app), wait.what, wait.command);
+        PersonWait::of_app(app).into_iter().map(line)
+    });
+    let steps = text::lines(waits.chain(steps.map(|step| format!("Next: {step}"))));
     let gap = if steps.is_empty() { "" } else { "\n" };
     format!("{apps_table}\n{causes_table}{gap}{steps}")
 }

@@ -74,6 +74,15 @@ pub fn group_by_cause<'a>(
             let group = problems_by_cause.entry((DisplayState::Stalled, readiness.reason, None)).or_default();
             group.push(AppProblem { app, message: readiness.message, clusters: &[] });
         }
+        // An app can be unready with nothing wrong on any cluster, as while the hub has yet to see it.
+        if !readiness.is_ready
+            && !readiness.is_stalled
+            && app.status.iter().all(|status| status.problems.is_empty())
+        {
+            let group =
+                problems_by_cause.entry((DisplayState::of_app(app), readiness.reason, None)).or_default();
+            group.push(AppProblem { app, message: readiness.message, clusters: &[] });
+        }
         if let Some(job) = app.unscheduled_cron_jobs().next() {
             let cause = (DisplayState::Is(State::Pending), cron_job_reason(job), None);
             problems_by_cause.entry(cause).or_default().push(AppProblem {

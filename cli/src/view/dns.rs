@@ -196,7 +196,13 @@ DNS fault: NoAddress: e has\\u{7} none
     #[test]
     fn the_overview_has_a_fault_of_dns_unless_the_app_has_only_yet_to_serve() {
         let overview = |reason| app_status::overview(&[&moving_app(Some((reason, "why")))], false);
-        assert!(overview("HostTaken").ends_with("Pending   HostTaken   shop   -          why\n"));
+        assert!(overview("HostTaken").lines().any(|line| line.split_whitespace().eq([
+            "Pending",
+            "HostTaken",
+            "shop",
+            "-",
+            "why"
+        ])));
         assert!(!overview("NothingServes").contains("why"));
     }
 }

@@ -1,12 +1,13 @@
 //! The outcomes of a rollout's hooks and checks, and the commands that a user may want to run next.
 
 use flotilla_crds::{
-    CheckRow, CheckState, HookRow, HookState, Request, RolloutStatus, SkippedGate, Stored, WebApp,
+    CheckRow, CheckState, HookRow, HookState, Request, RolloutPhase, RolloutStatus, SkippedGate, Stored,
+    WebApp,
 };
 use flotilla_planner::format::command;
 use flotilla_proto::AppId;
 
-use super::{failing_pods, policy_waits, text::is_safe_in_shell};
+use super::{failing_pods, text::is_safe_in_shell};
 use crate::app::WebAppExt;
 
 /// Returns a label and a text for each line to show. A line with no label continues the one before it.
@@ -74,11 +75,10 @@ fn with_message(text: String, message: &str) -> String {
     }
 }
 
-/// Returns a sentence for each thing that a user can do about the app's failing pods and gates. Commands are in
+/// Returns a sentence for each thing that a user can do about the app's hooks and checks. Commands are in
 /// backticks, and a request is suggested only while the hub would accept it.
 pub fn next_steps(app: &Stored<WebApp>) -> Vec<String> {
-    let mut steps = failing_pods::next_steps(app);
-    steps.extend(policy_waits::next_steps(app));
+    let mut steps = Vec::new();
     let Some(rollout) = app.rollout() else { return steps };
     let id = app.id();
     let mut blocking = Vec::new();
@@ -89,6 +89,11 @@ pub fn next_steps(app: &Stored<WebApp>) -> Vec<String> {
         if matches!(row.state, HookState::Failed | HookState::Unknown) {
             blocking.push(SkippedGate::Hook(row.name.clone()));
         }
+    }
+    if rollout.phase == RolloutPhase::Progressing
+        && rollout.checks.iter().any(|row| row.state == CheckState::OutOfBounds)
+    {
+        steps.push(format!("{} runs the queries now", command("rollout check", &id)));
     }
     let is_blocking =
         |row: &&CheckRow| matches!(row.state, CheckState::Failed | CheckState::Error | CheckState::NoData);

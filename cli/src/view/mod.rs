@@ -13,6 +13,8 @@ pub mod failing_pods;
 pub mod gates;
 pub mod history;
 pub mod images;
+pub mod next_steps;
+pub mod person_waits;
 pub mod pods;
 pub mod stage;
 pub mod wait;

@@ -60,7 +60,7 @@ fn the_example_manifests_run_on_the_clusters_that_they_select() -> Result<()> {
     assert_eq!(fleet.cli(&["status", "--problems"])?, "Every app is Ready.\n");
     wait::until("the Events", || {
         let description = collapse_spaces(fleet.kubectl(&["describe", "wa", "hello"])?);
-        let events = ["Revision 1 with 3 replicas on ams-1, fra-1", "flotilla-hub Ready on 2 clusters"];
+        let events = ["Placed on ams-1, fra-1, with 3 replicas each", "flotilla-hub Ready on 2 clusters"];
         ensure!(events.iter().all(|event| description.contains(event)), "{description}");
         Ok(())
     })?;

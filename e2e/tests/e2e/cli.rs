@@ -31,7 +31,7 @@ fn commands_print_json_run_as_a_kubectl_plugin_and_complete_in_bash() -> Result<
         ("cluster uncordon c00", "/clusters/0/scheduling", json!("Open")),
         ("cluster drain c01", "", json!({"cluster": "c01", "moving": [], "cannotMove": []})),
         ("cluster approve c00", "/clusters/0/name", json!("c00")),
-        ("cluster remove c01", "", json!({"cluster": "c01", "inDns": []})),
+        ("cluster remove c01", "", json!({"cluster": "c01", "inDns": [], "apps": [], "secrets": []})),
         (&format!("cluster readmit c01 --key {new_key} --cluster-uid u"), "", json!({"cluster": "c01"})),
         (&format!("backup -f {backup}"), "/counts/clusters", json!(2)),
         ("accept --all", "/changes", json!([])),

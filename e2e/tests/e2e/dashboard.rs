@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use fantoccini::key::Key;
 use flotilla_e2e::{
+    browser::Browser,
     chart,
     kubelet::{PREVIOUS_LOG, PodLog},
     port::ReservedPort,
@@ -14,9 +15,7 @@ use flotilla_e2e::{
 };
 use serde_json::{Value, json};
 
-use crate::harness::{
-    Browser, TestFleet, assert_contains, assert_contains_all, spec, stage, web_app, web_apps_path,
-};
+use crate::harness::{TestFleet, assert_contains, assert_contains_all, spec, stage, web_app, web_apps_path};
 
 fn start_dashboard(fleet: &TestFleet, port: &ReservedPort, kubeconfig: Value) -> Result<Process> {
     let mut command = programs::cli(&fleet.sandbox, &fleet.cluster)?;
@@ -72,7 +71,9 @@ fn the_overview_updates_live_explains_problems_and_works_by_keyboard() -> Result
     let halt_on_failure = json!({"onFailure": "Halt", "maxConcurrent": 2});
     fleet.patch_app("search", spec().image("search:bad").set("rollout", halt_on_failure))?;
     agents[8].disconnect();
-    for reason in ["RolloutHalted", "ImagePullBackOff", "AgentUnreachable", "AwaitingStage"] {
+    for reason in
+        ["RolloutHalted", "ImagePullBackOff", "AgentUnreachable", "needs approval for the stage early"]
+    {
         browser.wait_for_text(reason)?;
     }
     let count_unreachable_cells =
@@ -94,13 +95,21 @@ fn the_overview_updates_live_explains_problems_and_works_by_keyboard() -> Result
     browser.open(search_url.as_str().unwrap())?;
     assert_ne!(background()?, light_background);
 
+    // `/` selects the old text, and Back brings the box and the page back together.
+    browser.eval("location.hash = 'content'")?;
+    browser.press("/storefront")?;
+    assert_contains(browser.wait_for_text("of 30 clusters")?, "of 1 app Ready");
+    browser.eval("history.back()")?;
+    browser.wait_for_text("of 3 clusters")?;
+    assert_eq!(browser.eval("searchBox().value")?, "checkout fra-");
+
     // The focus stays in place while the page updates.
     browser.eval("document.querySelector('.map .cluster a').focus()")?;
     browser.press(&format!("{}{}{}", Key::Down, Key::Right, Key::Right))?;
     fleet.cli(&["hold", "checkout", "--cluster=fra-3", "--for=1h"])?;
     browser.wait_for_text("held until")?;
     browser.press(&Key::Enter)?;
-    browser.wait_for_text("Stages")?;
+    browser.wait_for_text("Stages of revision 2")?;
     assert_eq!(browser.eval("location.pathname + location.search")?, "/apps/retail/checkout?q=fra-1");
     let app_page = browser.wait_for_text("passed · 2/2 Ready")?;
     assert_contains_all(app_page, &["waits for approval", "checkout:1 stable", "checkout:2 current"]);
@@ -116,18 +125,59 @@ fn the_overview_updates_live_explains_problems_and_works_by_keyboard() -> Result
     Ok(())
 }
 
-/// Returns the kubeconfig of a user who may read only the apps in the test's namespace, and the hub's Lease.
-fn create_tenant(fleet: &TestFleet) -> Result<Value> {
-    fleet.kubectl(&[
-        "create",
-        "role",
-        "reader",
-        "--verb=get,list,watch",
-        "--resource=webapps,controllerrevisions",
-    ])?;
-    fleet.kubectl(&["create", "rolebinding", "reader", "--role=reader", "--user=tenant"])?;
+#[test]
+#[ignore = "it needs Chromium; run `cargo browser-tests`"]
+fn the_longest_names_fit_a_phone_and_a_laptop_beside_their_state_and_reason() -> Result<()> {
+    let mut fleet = TestFleet::start()?;
+    let longest = |start: &str| format!("{start:w<63}");
+    let (app, cluster) = (longest("app"), longest("cluster0"));
+    fleet.namespace = longest(&fleet.namespace);
+    fleet.cluster.create_namespace(&fleet.namespace)?;
+    let mut agents = SimulatedAgents::default();
+    agents.add_named(&fleet.cluster, 31, |number| {
+        if number < 2 { longest(&format!("cluster{number}")) } else { format!("edge-{number}") }
+    })?;
+    fleet.create_app(&app, spec().image(format!("example.com/{}:bad", longest("image"))))?;
+    let port = ReservedPort::reserve()?;
+    let _dashboard = start_dashboard(&fleet, &port, fleet.cluster.admin_kubeconfig())?;
+    let browser = Browser::start(&fleet.sandbox)?;
 
-    // The chart's roles for users let anyone see whether a hub runs.
+    let app_path = format!("/apps/{}/{app}/", fleet.namespace);
+    for width in [390, 1280] {
+        browser.set_width(width)?;
+        for (name, path, parts) in [
+            ("fleet", "/", ".causes li *, .map tbody th *"),
+            ("app", &app_path, "h1 *, .list tbody *"),
+            ("cluster", &format!("/clusters/{cluster}/"), "h1 *, .list tbody *"),
+        ] {
+            browser.open(&format!("http://{port}{path}"))?;
+            browser.wait_for_text("ImagePullBackOff")?;
+            browser.save_screenshot(&format!("{name}-{width}"))?;
+            let cut_off = format!(
+                "[...document.querySelectorAll('{parts}')].filter((part) => part.getBoundingClientRect().right > {width}).length"
+            );
+            assert_eq!(
+                browser.eval(&format!("[document.documentElement.scrollWidth, {cut_off}]"))?,
+                json!([width, 0]),
+                "{name}"
+            );
+        }
+    }
+
+    browser.set_width(390)?;
+    browser.open(&format!("http://{port}/"))?;
+    browser.eval("document.querySelector('.pagination a').focus()")?;
+    browser.press(&Key::Enter)?;
+    browser.wait_for_text("31–31 of 31 clusters")?;
+    wait::until_equal("the map to be in view", true, || browser.eval("scrollY > 0"))
+}
+
+/// Returns the kubeconfig of a user who has the chart's `view` role in the test's namespace alone.
+fn create_tenant(fleet: &TestFleet) -> Result<Value> {
+    // The rights that the built-in `view` has by itself, and those that the chart adds to it.
+    for role in ["system:aggregate-to-view", "flotilla-view"] {
+        fleet.kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user=tenant"])?;
+    }
     let args = ["--namespace=flotilla-system", "--show-only=templates/user-roles.yaml"];
     let roles = chart::render(&fleet.sandbox, Tool::Helm, "flotilla-hub", &args)?;
     let roles = json!({"apiVersion": "v1", "kind": "List", "items": roles});
@@ -170,9 +220,19 @@ fn a_tenant_sees_only_its_namespace_with_markup_escaped_and_stale_data_flagged()
     assert_eq!(client.get(format!("{url}apps/default/private")).call()?.status(), 404);
     assert_contains(fleet.cli(&["dashboard", "--listen=0.0.0.0:0"]).unwrap_err(), "only on loopback");
 
-    browser.open(&url)?;
+    browser.set_width(390)?;
+    browser.open(&format!("{url}apps/{}/shop", fleet.namespace))?;
     fleet.hub.stop()?;
-    browser.wait_for_text("Stale. No hub holds the Lease")?;
+    let page = browser.wait_for_text("Stale. No hub holds the Lease")?;
+    let lease =
+        fleet.cluster.get("/apis/coordination.k8s.io/v1/namespaces/flotilla-system/leases/flotilla-hub")?;
+    let last_sign = lease["spec"]["renewTime"].as_str().context("the Lease was never renewed")?;
+    assert_contains(page, &format!("since {} UTC", last_sign[..19].replace('T', " ")));
+    browser.eval("scrollTo(0, document.body.scrollHeight)")?;
+    let bar_top = "document.querySelector('main .stale').getBoundingClientRect().top";
+    assert_eq!(browser.eval(&format!("[scrollY > 0, {bar_top}]"))?, json!([true, 0]));
+    fleet.cluster.kubectl(&["delete", "rolebinding", "flotilla-lease-reader", "-n=flotilla-system"])?;
+    browser.wait_for_text("Lease cannot be read")?;
     fleet.cluster.kill_api_server();
     assert_contains(browser.wait_for_text("Stale. The API server does not answer")?, "shop");
     drop(dashboard);
@@ -224,7 +284,11 @@ fn a_failing_cluster_shows_its_pods_and_logs_only_on_request_and_with_the_viewer
     browser.wait_for_text("Cannot be shown")?;
 
     drop(dashboard);
-    let _dashboard = start_dashboard(&fleet, &tenant_port, create_tenant(&fleet)?)?;
+    let kubeconfig = create_tenant(&fleet)?;
+    fleet.kubectl(&["create", "role", "reader", "--verb=get,list,watch", "--resource=webapps"])?;
+    fleet.kubectl(&["create", "rolebinding", "reader", "--role=reader", "--user=tenant"])?;
+    fleet.kubectl(&["delete", "rolebinding", "flotilla-view"])?;
+    let _dashboard = start_dashboard(&fleet, &tenant_port, kubeconfig)?;
     browser.open(&format!("http://{tenant_port}{app_path}/clusters/ams-1"))?;
     press_button()?;
     browser.wait_for_text("takes the role `view`").map(drop)

@@ -107,7 +107,7 @@ fn a_removed_cluster_keeps_its_apps_and_can_be_invited_back() -> Result<()> {
     fleet.deploy_each(&["shop", "cart"])?;
     let shop_uids = b.uids("shop")?;
 
-    assert_contains(fleet.cli(&["cluster", "remove", "b"])?, "Any apps there keep running");
+    assert_contains(fleet.cli(&["cluster", "remove", "b"])?, "These apps keep running there");
     fleet.wait_for_cluster_states("shop", &["a Ready"])?;
     b.wait_for_log("the cluster was removed or replaced")?;
     // The removed cluster misses this deletion, and its agent goes on repairing the app.

@@ -121,7 +121,7 @@ fn promote_and_undo_say_what_they_do_and_a_tenant_can_explain_with_the_narrow_ro
     );
     fleet.cli(&["hold", "shop", "--cluster=c00", "--cluster=c01", "--cluster=c02", "--release"])?;
     let autoscaling = json!({"enabled": true, "maxReplicas": 4});
-    fleet.deploy("cart", spec().count(2).set("autoscaling", autoscaling))?;
+    fleet.deploy("cart", spec().on_all_clusters().count(2).set("autoscaling", autoscaling))?;
     assert_eq!(items(&fleet.cli_json(&["rebalance", "--all"])?["apps"]).len(), 1);
     let scaled = fleet.kubectl(&["scale", "wa/cart", "--replicas=3", "--warnings-as-errors"]);
     assert_contains(scaled.unwrap_err(), "has no effect while autoscaling is enabled");

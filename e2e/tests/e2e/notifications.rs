@@ -78,7 +78,7 @@ fn each_event_is_one_message_in_each_format_whatever_the_other_targets_do() -> R
             .stage(stage("main").needs_approval()),
     )?;
     let command = wait_for("events", 2)?[1].1["data"]["command"].clone();
-    assert_eq!(command, format!("flotilla rollout promote shop -n {}", fleet.namespace));
+    assert_eq!(command, format!("flotilla rollout promote shop -n {} --revision 2", fleet.namespace));
     fleet.cli(&["rollout", "promote", "shop"])?;
     fleet.wait_until_ready("shop")?;
     // Only an override's image may hold such characters.

@@ -1,5 +1,6 @@
 //! Tests on real nodes, where pods run and Flotilla comes from its charts. They need root: `cargo real-nodes`.
 
+mod dashboard;
 mod dns;
 mod looking_inside;
 mod release_gates;
@@ -163,7 +164,8 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
 
 #[test]
 fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_broken_pod_is_explained() -> Result<()> {
-    let (nodes, shell) = install(&Arc::new(Sandbox::new()?), &["own"])?;
+    let sandbox = Arc::new(Sandbox::new()?);
+    let (nodes, shell) = install(&sandbox, &["own"])?;
     let node = &nodes[0];
     shell.run("kubectl create secret generic db --from-literal=word=sesame; kubectl label secret db flotilla.dev/deliver=true")?;
 
@@ -217,7 +219,7 @@ fn an_app_with_files_a_secret_and_a_sidecar_serves_and_each_broken_pod_is_explai
         })
     })?;
     assert_eq!(node.fetch("default", "site")?, "On own: sesame");
-    Ok(())
+    dashboard::shows_the_pull_failure(&sandbox, node)
 }
 
 /// Installs the hub on the first node and an agent on each, from the charts. Every member has the default label.

@@ -24,10 +24,11 @@ use crate::{
     view::{
         gates,
         images::{RunningImage, SpecComparison},
+        next_steps,
         output::OutputArg,
         policy_waits,
         progress::ProgressLines,
-        stage::{StageLabel, cluster_counts},
+        stage::StageView,
         text,
     },
 };
@@ -185,7 +186,7 @@ impl RolloutFollower {
             let completed =
                 followed.filter(|_| matches!(self.completion, RolloutCompletion::Complete { .. }));
             self.other_images = completed.and_then(other_images).unwrap_or_default();
-            self.next_steps = followed.map(gates::next_steps).unwrap_or_default();
+            self.next_steps = followed.map(next_steps::for_faults).unwrap_or_default();
 
             let mut lines = self.rollout.as_ref().map(stage_lines).unwrap_or_default();
             let gate_lines = self.rollout.iter().flat_map(gates::lines);
@@ -246,8 +247,8 @@ fn other_images(app: &Stored<WebApp>) -> Option<Vec<RunningImage>> {
 fn stage_lines(rollout: &RolloutStatus) -> Vec<String> {
     let name_width = rollout.stages.iter().map(|stage| stage.name.len()).max().unwrap_or(0);
     let lines = rollout.stages.iter().map(|stage| {
-        let label = StageLabel::of(rollout, stage).as_str();
-        format!("  {:name_width$}  {label:7}  {}", stage.name, cluster_counts(stage))
+        let StageView { name, label, detail, .. } = StageView::new(rollout, stage);
+        format!("  {name:name_width$}  {:7}  {detail}", label.as_str())
     });
     lines.collect()
 }

@@ -1,7 +1,7 @@
 //! What `flotilla rollout undo` is about to do, and where another command would serve better.
 
 use anyhow::Result;
-use flotilla_crds::{Decision, Stored, WebApp};
+use flotilla_crds::{Stored, WebApp};
 use flotilla_planner::{
     Revision,
     format::{command, short_list},

@@ -83,6 +83,11 @@ async function refreshPeriodically() {
   setTimeout(refreshPeriodically, REFRESH_INTERVAL_MS);
 }
 
+/** @returns {HTMLInputElement | null} */
+function searchBox() {
+  return document.querySelector("input#search");
+}
+
 /** @typedef {{rows: number, columns: number}} Direction */
 
 /** @type {Record<string, Direction | undefined>} */
@@ -114,7 +119,8 @@ document.addEventListener("keydown", (event) => {
     nearestLink(cell, direction)?.focus();
     event.preventDefault();
   } else if (event.key === "/" && event.target.id !== "search") {
-    document.getElementById("search")?.focus();
+    searchBox()?.focus();
+    searchBox()?.select();
     event.preventDefault();
   }
 });
@@ -125,6 +131,17 @@ document.addEventListener("input", ({ target }) => {
   history.replaceState(null, "", target.value ? `?${new URLSearchParams({ q: target.value })}` : location.pathname);
   refresh();
 });
+
+// Back and Forward change the URL and may keep the page, so the box and the content are made to follow the URL.
+for (const type of ["popstate", "pageshow"]) {
+  addEventListener(type, () => {
+    const box = searchBox();
+    const text = new URLSearchParams(location.search).get("q") ?? "";
+    if (!box || box.value === text) return;
+    box.value = text;
+    refresh();
+  });
+}
 
 // The theme follows the system's setting until its button is pressed.
 document.addEventListener("click", ({ target }) => {

@@ -6,7 +6,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, LazyLock, Mutex},
+    sync::{
+        Arc, LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use anyhow::{Context, Result, ensure};
@@ -59,7 +62,10 @@ pub fn shared_cluster(name: &str) -> Arc<Cluster> {
 }
 
 fn start_member_cluster() -> Arc<Cluster> {
-    Arc::new(Cluster::start_member(&Arc::new(Sandbox::new().unwrap()), "member").unwrap())
+    // A kubeconfig that holds several needs their names to differ.
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let name = format!("member-{}", COUNT.fetch_add(1, Ordering::SeqCst));
+    Arc::new(Cluster::start_member(&Arc::new(Sandbox::new().unwrap()), &name).unwrap())
 }
 
 /// Returns a cluster that has the CRDs and the hub's namespace, and no objects from any other test.

@@ -9,7 +9,6 @@ mod access_session;
 mod apps;
 mod assertions;
 mod autoscaling;
-mod browser;
 mod cli;
 mod cluster_pool;
 mod count_watch;
@@ -31,7 +30,6 @@ mod spec_builder;
 pub use access_session::AccessSession;
 pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait_until_true};
 pub use autoscaling::{AutoscalingMember, load_metrics};
-pub use browser::Browser;
 
 pub use cluster_pool::shared_cluster;
 pub use count_watch::CountWatch;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_crds::{
-    Decision, Hold, RevisionRef, RolloutPhase,
+    Hold, RevisionRef, RolloutPhase,
     blocks::StringMap,
     condition::{self, Reason},
 };

@@ -48,7 +48,14 @@ pub fn rollout_completion(spec: &WebAppSpec, status: &WebAppStatus) -> RolloutCo
     let (running, skipped): (Vec<_>, Vec<_>) =
         rows.into_iter().partition(|row| row.state == State::Ready || row.reason == Reason::Held.as_ref());
     if running.is_empty() {
-        return RolloutCompletion::InProgress("it is Ready on no cluster".into());
+        let example = skipped.first().map(|row| {
+            let image = row.image.as_ref().map(|image| format!(", with {image}")).unwrap_or_default();
+            format!("; {} is {}{image}: {}", row.name, row.state, row.message)
+        });
+        return RolloutCompletion::InProgress(format!(
+            "it is Ready on no cluster{}",
+            example.unwrap_or_default()
+        ));
     }
     RolloutCompletion::Complete { skipped }
 }

@@ -1,6 +1,6 @@
 //! Headless Chromium, driven through ChromeDriver, behind an interface that blocks like the rest of the harness.
 
-use std::{fs, net::TcpStream, path::Path};
+use std::{fs, net::TcpStream};
 
 use anyhow::{Context, Result, ensure};
 use fantoccini::{
@@ -8,16 +8,17 @@ use fantoccini::{
     actions::{InputSource, KeyAction, KeyActions},
     wd::{Capabilities, WebDriverCompatibleCommand},
 };
-use flotilla_e2e::{
+use hyper_util::client::legacy::connect::HttpConnector;
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::{
     RUNTIME,
     port::ReservedPort,
     sandbox::{Process, Sandbox},
     tools::on_path,
-    wait,
+    wait, workspace,
 };
-use hyper_util::client::legacy::connect::HttpConnector;
-use serde_json::{Value, json};
-use url::Url;
 
 const CHROMIUM_FLAGS: [&str; 10] = [
     "--headless",
@@ -60,6 +61,15 @@ impl Browser {
         Ok(RUNTIME.block_on(self.client.goto(url))?)
     }
 
+    /// Sets the width of the page, which unlike that of a window may be as small as a phone's.
+    pub fn set_width(&self, pixels: u32) -> Result<()> {
+        let params = json!({"width": pixels, "height": 844, "deviceScaleFactor": 1, "mobile": false});
+        let body = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params});
+        Ok(RUNTIME
+            .block_on(self.client.issue_cmd(DriverCommand { path: "goog/cdp/execute", body }))
+            .map(drop)?)
+    }
+
     /// Evaluates a JavaScript expression in the page.
     pub fn eval(&self, expression: &str) -> Result<Value> {
         Ok(RUNTIME.block_on(self.client.execute(&format!("return {expression}"), Vec::new()))?)
@@ -85,14 +95,16 @@ impl Browser {
 
     /// Returns the script errors, failed loads and Content Security Policy violations since the last call.
     pub fn errors(&self) -> Result<Value> {
-        Ok(RUNTIME.block_on(self.client.issue_cmd(GetBrowserLog))?)
+        Ok(RUNTIME.block_on(
+            self.client.issue_cmd(DriverCommand { path: "se/log", body: json!({"type": "browser"}) }),
+        )?)
     }
 
     /// Saves a screenshot in `target/tmp`.
     pub fn save_screenshot(&self, name: &str) -> Result<()> {
         let png = RUNTIME.block_on(self.client.screenshot())?;
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-        fs::create_dir_all(folder)?;
+        let folder = workspace().join("target/tmp");
+        fs::create_dir_all(&folder)?;
         Ok(fs::write(folder.join(format!("{name}.png")), png)?)
     }
 }
@@ -109,16 +121,19 @@ fn capabilities() -> Capabilities {
     ])
 }
 
-/// ChromeDriver's command for the console log. The WebDriver standard has none, so the client library has none.
+/// A command of ChromeDriver's that is not in the WebDriver standard, and so not in the client library.
 #[derive(Debug)]
-struct GetBrowserLog;
+struct DriverCommand {
+    path: &'static str,
+    body: Value,
+}
 
-impl WebDriverCompatibleCommand for GetBrowserLog {
+impl WebDriverCompatibleCommand for DriverCommand {
     fn endpoint(&self, base_url: &Url, session_id: Option<&str>) -> Result<Url, url::ParseError> {
-        base_url.join(&format!("session/{}/se/log", session_id.unwrap_or_default()))
+        base_url.join(&format!("session/{}/{}", session_id.unwrap_or_default(), self.path))
     }
 
     fn method_and_body(&self, _: &Url) -> (http::Method, Option<String>) {
-        (http::Method::POST, Some(json!({"type": "browser"}).to_string()))
+        (http::Method::POST, Some(self.body.to_string()))
     }
 }
