@@ -27,12 +27,14 @@ use crate::view::{
 const CAUSES_PER_PAGE: usize = 6;
 
 /// A copy that is Pending usually moves on by itself, but not if it has one of these reasons.
-const LASTING_REASONS: [Reason; 8] = [
+const LASTING_REASONS: [Reason; 10] = [
     Reason::AgentTooOld,
     Reason::SecretsNotAccepted,
+    Reason::CannotMove,
     Reason::InvalidSpec,
     Reason::KindNotAllowed,
     Reason::NamespaceNotAdmitted,
+    Reason::NoPrometheus,
     Reason::RevisionMissing,
     Reason::Tainted,
     Reason::UnknownCluster,
@@ -40,7 +42,8 @@ const LASTING_REASONS: [Reason; 8] = [
 
 pub fn render(data: &DashboardData, query: &PageQuery) -> Markup {
     let selection = FleetSelection::new(data, &query.search());
-    let causes = selection.causes();
+    let mut causes = selection.causes();
+    causes.sort_by_key(|cause| !needs_attention(cause));
     let causes_page = paginate(&causes, "causes", CAUSES_PER_PAGE, query);
     let mut waits = Vec::new();
     for app in &selection.apps {

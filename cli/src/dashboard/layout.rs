@@ -29,7 +29,7 @@ pub fn page(data: &DashboardData, query: &PageQuery, title: &str, content: Marku
                     }
                     form role="search" {
                         input #search type="search" name=(SEARCH_PARAMETER) value=(query.search_text())
-                            aria-label="Search this page" placeholder="Search for any word or label"
+                            aria-label="Search this page" placeholder="Search for any word"
                             autocomplete="off" spellcheck="false";
                         kbd aria-hidden="true" { "/" }
                     }

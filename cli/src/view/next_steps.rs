@@ -6,10 +6,11 @@ use flotilla_planner::format::command;
 use super::{failing_pods, gates, policy_waits};
 use crate::app::WebAppExt;
 
-const PLACEMENT_REASONS: [Reason; 9] = [
+const PLACEMENT_REASONS: [Reason; 10] = [
     Reason::NoClusters,
     Reason::TooFewClusters,
     Reason::UnknownCluster,
+    Reason::NotJoined,
     Reason::CannotMove,
     Reason::Cordoned,
     Reason::Draining,
