@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use flotilla_crds::{QuotaResource, WaitingFor, WebAppStatus};
+use flotilla_crds::{QuotaResource, State, WaitingFor, WebAppStatus};
 use flotilla_proto::ClusterName;
 
 use super::{
@@ -40,9 +40,9 @@ impl InvariantChecker {
         // Exception: when a split ends in mid-move, its overlap comes to count though no share has grown.
         let before = shares_in(previous);
         let has_grown = shares_in(next).iter().any(|(cluster, share)| {
-            // Exception: a cluster that the quota keeps from its first revision runs nothing.
+            // Exception: a cluster that the quota keeps from its first revision runs nothing. A hold hides that reason.
             let is_held = share.revision == NO_REVISION
-                && next.row(cluster).is_some_and(|row| is_held_back(&row.reason));
+                && next.row(cluster).is_some_and(|row| is_held_back(&row.reason) || row.state == State::Held);
             !is_held && before.get(cluster).is_none_or(|earlier| earlier.replicas < share.replicas)
         });
         for resource in [QuotaResource::Apps, QuotaResource::Replicas].into_iter().filter(|_| has_grown) {

@@ -95,7 +95,7 @@ impl InvariantChecker {
         removed: &ClusterName,
         total_replicas: Option<u64>,
     ) {
-        let StatusChange { app, spec, next, .. } = change;
+        let StatusChange { app, spec, previous, next, .. } = change;
         let shares = shares_in(next);
         let count = spec.placement.as_ref().and_then(|placement| placement.count);
         let assigned_replicas: u64 = shares.values().map(|share| share.replicas).sum();
@@ -106,8 +106,14 @@ impl InvariantChecker {
         // Exception: a drain of all apps needs no replacement, if the app has been ready on a cluster that stays.
         let is_drained = self.timeline.drained_clusters.contains(removed.as_str())
             && shares.keys().any(|other| self.most_replicas_ever_ready(&CopyId::new(app, other)) > 0);
+        // Exception: taking back a cluster that was already leaving is growth, which a quota may refuse.
+        let is_not_taken_back = leaving_in(previous).contains(removed)
+            && next.conditions.iter().any(|condition| condition.reason == "OverQuota");
         assert!(
-            is_surplus || is_drained || self.timeline.excluded_copies.contains(&CopyId::new(app, removed)),
+            is_surplus
+                || is_drained
+                || is_not_taken_back
+                || self.timeline.excluded_copies.contains(&CopyId::new(app, removed)),
             "{app} is taken off {removed}, which nobody asked for"
         );
     }
