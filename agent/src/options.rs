@@ -22,6 +22,15 @@ pub struct AgentCommand {
     #[arg(long, env = "FLOTILLA_ALLOW_ACCESS", value_name = "ACCESS,...", default_value = "logs")]
     pub allow_access: AllowedAccess,
 
+    /// Join under the name that this annotation of a Node holds, such as cluster.x-k8s.io/cluster-name
+    #[arg(
+        long,
+        env = "FLOTILLA_CLUSTER_NAME_ANNOTATION",
+        value_name = "KEY",
+        conflicts_with = "cluster_name"
+    )]
+    pub(crate) cluster_name_annotation: Option<String>,
+
     #[command(flatten)]
     pub prometheus: PrometheusOptions,
 }
@@ -32,6 +41,7 @@ impl From<AgentOptions> for AgentCommand {
             options,
             allow_kinds: AllowedKinds::default(),
             allow_access: AllowedAccess::default(),
+            cluster_name_annotation: None,
             prometheus: PrometheusOptions::default(),
         }
     }

@@ -36,8 +36,8 @@ pub async fn run(command: impl Into<AgentCommand>) -> anyhow::Result<()> {
     }
 }
 
-async fn serve(command: AgentCommand) -> anyhow::Result<()> {
-    let options = &command.options;
+async fn serve(mut command: AgentCommand) -> anyhow::Result<()> {
+    let options = &mut command.options;
     let prometheus = PrometheusClient::new(&command.prometheus)?;
     let client = api::connect(&options.namespace).await?;
 
@@ -57,12 +57,18 @@ async fn serve(command: AgentCommand) -> anyhow::Result<()> {
     admin::serve(admin_listener, readiness.clone(), metrics.registry(), sample_queue_depth);
 
     let mut identity = AgentIdentity::load(&client, &options.namespace).await?;
+    if identity.membership.is_none() {
+        readiness.set(Err("the agent has not joined a fleet"));
+    }
+    if let Some(annotation) = &command.cluster_name_annotation {
+        options.cluster_name = Some(match &identity.membership {
+            Some(membership) => membership.cluster.clone(),
+            None => cluster::wait_for_name(&client, annotation).await?,
+        });
+    }
     let membership = match identity.membership.clone() {
         Some(membership) => membership,
-        None => {
-            readiness.set(Err("the agent has not joined a fleet"));
-            link::join(options, &mut identity).await?
-        }
+        None => link::join(options, &mut identity).await?,
     };
     info!(
         version = env!("CARGO_PKG_VERSION"),

@@ -6,6 +6,8 @@ token:
 
 # The name to join under. An open token needs one.
 clusterName: ""
+# In place of clusterName, an annotation of the cluster's Nodes that holds the name. Cluster API sets cluster.x-k8s.io/cluster-name.
+clusterNameAnnotation: ""
 # HOST:PORT to dial, rather than the addresses that the token and the hub give.
 hub: ""
 # An HTTP CONNECT proxy on the way to the hub, as http://HOST:PORT. For one with a password, set HTTPS_PROXY
@@ -48,6 +50,14 @@ monitoring:
   # A PodMonitor for the Prometheus Operator, and extra labels for your Prometheus to select it by.
   podMonitor: false
   labels: {}
+networkPolicy:
+  # Admits traffic only to the ports that the pod serves. It also lets the pod work in a namespace that denies all by default.
+  enabled: false
+  # Who may read the metrics, as a list of NetworkPolicy peers. An empty list admits anyone.
+  metricsFrom: []
+  # NetworkPolicy egress rules. They must cover DNS, the API server, the hub and Prometheus. All is allowed when empty.
+  egress: []
+
 # An OTLP/HTTP collector for traces, as http://HOST:4318.
 otlpEndpoint: ""
 
@@ -57,6 +67,8 @@ image:
   repository: flotilla-agent
   # The chart's appVersion when empty.
   tag: ""
+  # As sha256:..., to pin the image whatever its tag points to.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -73,6 +85,7 @@ resources:
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -23,6 +23,10 @@ dns:
   # The domains in which apps may publish hosts through external-dns, such as example.com. DNS is off when empty.
   domains: []
 
+clusterProfiles:
+  # An existing namespace in which to publish each MemberCluster as a SIG Multicluster ClusterProfile. Off when empty.
+  namespace: ""
+
 webhook:
   # Refuses a WebApp that cannot be rendered for one of its clusters, and an invalid FleetPolicy. It fails open.
   enabled: true
@@ -47,10 +51,23 @@ monitoring:
   # For the Prometheus Operator.
   serviceMonitor: false
   alerts: false
+  # The URL of the manual's docs folder, for the alerts' links to their runbook. A release's chart has it filled in.
+  manualUrl: ""
   # Extra labels on the ServiceMonitor and the alerts, for your Prometheus to select them by.
   labels: {}
   # A ConfigMap with a dashboard, for Grafana's sidecar.
   grafana: false
+networkPolicy:
+  # Admits traffic only to the ports that the pod serves. It also lets the pod work in a namespace that denies all by default.
+  enabled: false
+  # Who may connect, each as a list of NetworkPolicy peers. An empty list admits anyone to that port.
+  agentsFrom: []
+  # For the webhook, and for `flotilla logs` and `exec`.
+  apiServerFrom: []
+  metricsFrom: []
+  # NetworkPolicy egress rules. They must cover DNS, the API server and any notification targets. All is allowed when empty.
+  egress: []
+
 # An OTLP/HTTP collector for traces, as http://HOST:4318.
 otlpEndpoint: ""
 
@@ -60,6 +77,8 @@ image:
   repository: flotilla-hub
   # The chart's appVersion when empty.
   tag: ""
+  # As sha256:..., to pin the image whatever its tag points to.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -70,13 +89,14 @@ logLevel: info
 # More variables for the container.
 extraEnv: []
 
-# The limit suits up to 1,000 clusters and 100,000 copies of apps. See docs/performance.md.
+# The limit suits up to 1,000 clusters and 100,000 copies of apps. See docs/design/performance.md.
 resources:
   requests: {cpu: 50m, memory: 48Mi}
   limits: {memory: 512Mi}
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
+podLabels: {}
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -39,9 +39,13 @@ use crate::{Selector, Taint, Window, patterns};
 }]))]
 pub struct MemberClusterSpec {
     /// While false, the agent cannot connect and no app is placed here. The apps that it has keep running. A
-    /// cluster that joins with an open token starts as false.
+    /// cluster that joins with an open token starts as false, unless preApproved is true.
     #[serde(default = "approved_by_default")]
     pub approved: bool,
+
+    /// The first cluster to join under this name with an open token needs no approval.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pre_approved: bool,
 
     /// Open takes new apps. Cordoned keeps those that it has. Draining also moves away those that can move.
     #[serde(default)]
@@ -96,6 +100,7 @@ impl Default for MemberClusterSpec {
     fn default() -> Self {
         Self {
             approved: approved_by_default(),
+            pre_approved: false,
             scheduling: Scheduling::Open,
             drain_all_apps: false,
             taints: Vec::new(),

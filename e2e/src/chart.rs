@@ -83,7 +83,9 @@ pub fn grant_roles(
             [&object["kind"], &object["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default());
         let scope = match kind {
             "ClusterRole" | "ClusterRoleBinding" => String::new(),
-            "Role" | "RoleBinding" => format!("namespaces/{namespace}/"),
+            "Role" | "RoleBinding" => {
+                format!("namespaces/{}/", object["metadata"]["namespace"].as_str().unwrap_or(namespace))
+            }
             _ => continue,
         };
         let path = format!("/apis/rbac.authorization.k8s.io/v1/{scope}{}s/{name}", kind.to_lowercase());

@@ -16,8 +16,8 @@ fn read(path: &str) -> Result<String> {
 fn files() -> Result<Vec<(String, String)>> {
     let mut files = vec![
         ("crds/crds.yaml".into(), format!("# {NOTICE}\n{}", flotilla_crds::definitions_yaml()?)),
-        ("docs/reference.md".into(), crate::field_reference::page(NOTICE)),
-        ("docs/commands.md".into(), crate::command_reference::page(NOTICE)?),
+        ("docs/reference/fields.md".into(), crate::field_reference::page(NOTICE)),
+        ("docs/reference/commands.md".into(), crate::command_reference::page(NOTICE)?),
         ("charts/flotilla-hub/templates/crds.yaml".into(), crd_template()?),
         ("charts/flotilla-agent/templates/_pod.tpl".into(), read("charts/flotilla-hub/templates/_pod.tpl")?),
     ];

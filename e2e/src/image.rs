@@ -92,7 +92,7 @@ impl Image {
     }
 }
 
-fn archive(files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<u8>> {
+pub(crate) fn archive(files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (path, content) in files {
         let mut header = tar::Header::new_gnu();
@@ -107,10 +107,14 @@ fn archive(files: &BTreeMap<PathBuf, Vec<u8>>) -> Result<Vec<u8>> {
 
 /// Builds the hub's and the agent's images, under the names that the charts use by default.
 pub fn flotilla(programs: &Path) -> Result<Vec<Image>> {
+    flotilla_in("localhost", programs)
+}
+
+pub(crate) fn flotilla_in(registry: &str, programs: &Path) -> Result<Vec<Image>> {
     let image = |program: &str| {
         let version = run(Command::new(programs.join(program)).arg("--version"))?;
         let version = version.split_whitespace().last().unwrap_or_default();
-        Image::of_program(&format!("localhost/{program}:{version}"), &programs.join(program), &[])
+        Image::of_program(&format!("{registry}/{program}:{version}"), &programs.join(program), &[])
     };
     ["flotilla-hub", "flotilla-agent"].into_iter().map(image).collect()
 }

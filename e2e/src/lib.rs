@@ -27,6 +27,7 @@ pub mod port;
 pub mod programs;
 pub mod prometheus;
 pub mod relay;
+pub mod release;
 mod runtime;
 pub mod sandbox;
 pub mod shell;

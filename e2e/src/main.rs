@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
-use flotilla_e2e::{bench, demo, generated, image, simulation, upgrades};
+use flotilla_e2e::{bench, demo, generated, image, release, simulation, upgrades};
 
 /// Tasks for working on Flotilla.
 #[derive(Parser)]
@@ -16,6 +16,8 @@ enum DevTask {
         #[arg(long, value_name = "FOLDER", default_value = "target/images")]
         into: PathBuf,
     },
+    /// Build all that a release holds, for this machine's architecture
+    Release(release::ReleaseOptions),
     /// Run a simulated fleet under every fault, from many seeds
     Simulate(simulation::SimulationOptions),
     /// Measure speed and size, on release builds
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         DevTask::Benchmark(options) => bench::run(&options).map(drop),
         DevTask::Upgrades(options) => upgrades::run(&options),
         DevTask::CaptureRelease => upgrades::capture(),
+        DevTask::Release(options) => release::build(&options),
         DevTask::Images { into } => image::build(&into),
         DevTask::Generate { check: true } => generated::check(),
         DevTask::Generate { check: false } => generated::write(),

@@ -24,20 +24,26 @@ const FOLDER_VARIABLE: &str = "FLOTILLA_BIN";
 /// Returns the folder that holds `flotilla`, `kubectl-flotilla`, `flotilla-hub` and `flotilla-agent`.
 pub fn folder() -> Result<PathBuf> {
     static FOLDER: OnceLock<Result<PathBuf>> = OnceLock::new();
-    let found = FOLDER.get_or_init(|| given_or_built(!cfg!(debug_assertions)));
+    let found = FOLDER.get_or_init(|| given_or_built(!cfg!(debug_assertions), &[]));
     found.as_ref().cloned().map_err(|error| anyhow!("{error:#}"))
 }
 
 /// Returns the folder of the programs built in release mode.
 pub fn release_folder() -> Result<PathBuf> {
-    given_or_built(true)
+    given_or_built(true, &[])
 }
 
-fn given_or_built(release: bool) -> Result<PathBuf> {
+/// Works like [`release_folder`]. The CLI's invitations name this chart by default.
+pub(crate) fn release_folder_with_chart(agent_chart: &str) -> Result<PathBuf> {
+    given_or_built(true, &[("FLOTILLA_DEFAULT_AGENT_CHART", agent_chart)])
+}
+
+fn given_or_built(release: bool, variables: &[(&str, &str)]) -> Result<PathBuf> {
     if let Some(given) = env::var_os(FOLDER_VARIABLE) {
         return Ok(std::path::absolute(given)?);
     }
     let mut cargo = checkout::cargo(workspace());
+    cargo.envs(variables.iter().copied());
     // Build the entire workspace, so that features resolve as they did for this program and nothing is built
     // twice.
     cargo.args(["build", "--workspace", "--message-format=json-render-diagnostics"]);

@@ -17,6 +17,8 @@ pub struct Shell {
     pub kubeconfig: PathBuf,
     /// What goes in front of `PATH`: Flotilla's programs, kubectl and Helm.
     pub path: OsString,
+    /// Where commands run. It is the checkout unless it is changed.
+    pub folder: PathBuf,
     sandbox: Arc<Sandbox>,
 }
 
@@ -29,11 +31,13 @@ impl Shell {
         for list in ["clusters", "users", "contexts"] {
             merged[list] = configs.iter().map(|config| config[list][0].clone()).collect::<Value>();
         }
-        Ok(Self {
-            kubeconfig: sandbox.write("kubeconfig", serde_saphyr::to_string(&merged)?)?,
-            path: env::join_paths([programs::folder()?, tools::folder(Tool::FOR_LOCAL_FLEETS)?])?,
-            sandbox: sandbox.clone(),
-        })
+        Self::attach(sandbox, sandbox.write("kubeconfig", serde_saphyr::to_string(&merged)?)?)
+    }
+
+    /// Creates a shell for a fleet that another process runs.
+    pub fn attach(sandbox: &Arc<Sandbox>, kubeconfig: PathBuf) -> Result<Self> {
+        let path = env::join_paths([programs::folder()?, tools::folder(Tool::FOR_LOCAL_FLEETS)?])?;
+        Ok(Self { kubeconfig, path, folder: workspace().into(), sandbox: sandbox.clone() })
     }
 
     /// Runs a script, stopping at the first command that fails.
@@ -45,7 +49,7 @@ impl Shell {
             .args(["-euc", script])
             .env("PATH", path)
             .env("KUBECONFIG", &self.kubeconfig)
-            .current_dir(workspace());
+            .current_dir(&self.folder);
         sandbox::run(&mut shell).with_context(|| script.trim().chars().take(120).collect::<String>())
     }
 

@@ -1,4 +1,4 @@
-# Twelve replicas on your own clusters. The cloud takes those that do not fit, and gives them back. See docs/capacity.md.
+# Twelve replicas on your own clusters. The cloud takes those that do not fit, and gives them back. See docs/guides/capacity.md.
 apiVersion: flotilla.dev/v1alpha1
 kind: WebApp
 metadata:

@@ -1,5 +1,5 @@
 # Up to 60 replicas over the production clusters. Each starts with a share that fits its size, and a busy one borrows
-# what the others do not use. See docs/capacity.md.
+# what the others do not use. See docs/guides/capacity.md.
 apiVersion: flotilla.dev/v1alpha1
 kind: WebApp
 metadata:

@@ -1,4 +1,4 @@
-# An app on two clusters, whose DNS name follows it through a drain or a failover. See docs/dns.md for the setup.
+# An app on two clusters, whose DNS name follows it through a drain or a failover. See docs/guides/dns.md for the setup.
 apiVersion: flotilla.dev/v1alpha1
 kind: WebApp
 metadata:

@@ -1,4 +1,4 @@
-# The rules for every WebApp in the namespace team-a. docs/policy.md walks through them.
+# The rules for every WebApp in the namespace team-a. docs/guides/policy.md walks through them.
 apiVersion: flotilla.dev/v1alpha1
 kind: FleetPolicy
 metadata: {name: production}

@@ -1,4 +1,4 @@
-# A release with three gates: a migration, a smoke test and a check of the error rate. docs/release-gates.md walks
+# A release with three gates: a migration, a smoke test and a check of the error rate. docs/guides/release-gates.md walks
 # through it. Each member's agent needs a Prometheus that scrapes pods by their prometheus.io annotations.
 apiVersion: flotilla.dev/v1alpha1
 kind: WebApp

@@ -20,6 +20,7 @@ pub struct HubContext {
     pub advertise: Vec<HubAddress>,
     pub access_route: AccessRoute,
     pub dns_domains: Arc<[String]>,
+    pub cluster_profile_namespace: Option<String>,
     pub client: Client,
     pub election: Election,
     pub planner_threads: DedicatedThreads,

@@ -9,12 +9,14 @@
 //!
 //! `run` starts the process, `election` makes it the leader, and `term` starts all of the above. `server` accepts the
 //! agents' connections, with certificates from `authority`, and those of users whom `access` lets look inside members.
-//! `notify` announces committed changes to the targets that policies name.
+//! `notify` announces committed changes to the targets that policies name, and `cluster_profiles` lists the members for
+//! other tools.
 //!
 //! The public modules exist for the simulation, and are not a stable interface.
 
 mod access;
 mod authority;
+mod cluster_profiles;
 pub mod commit;
 mod compat;
 mod context;

@@ -19,6 +19,14 @@ pub struct HubCommand {
     /// The domains in which apps may publish hosts through external-dns [default: none, and DNS is off]
     #[arg(long, env = "FLOTILLA_DNS_DOMAINS", value_name = "DOMAIN", value_delimiter = ',', value_parser = parse_domain)]
     pub(crate) dns_domains: Vec<String>,
+
+    /// Publish each MemberCluster as a SIG Multicluster ClusterProfile in this namespace [default: publish none]
+    #[arg(long, env = "FLOTILLA_CLUSTER_PROFILE_NAMESPACE", value_name = "NAME", value_parser = parse_namespace)]
+    pub(crate) cluster_profile_namespace: Option<String>,
+}
+
+fn parse_namespace(text: &str) -> Result<String, &'static str> {
+    tenancy::is_valid_name(text).then(|| text.into()).ok_or("expected the name of a namespace")
 }
 
 fn parse_domain(text: &str) -> Result<String, &'static str> {
@@ -29,7 +37,7 @@ fn parse_domain(text: &str) -> Result<String, &'static str> {
 
 impl From<HubOptions> for HubCommand {
     fn from(options: HubOptions) -> Self {
-        Self { options, tunnel_listen: None, dns_domains: Vec::new() }
+        Self { options, tunnel_listen: None, dns_domains: Vec::new(), cluster_profile_namespace: None }
     }
 }
 

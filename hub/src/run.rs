@@ -51,7 +51,7 @@ pub async fn run_command(command: HubCommand) -> anyhow::Result<()> {
 
 /// Checks the cluster and starts what every replica serves. Returns the leader's listeners too.
 async fn start(
-    HubCommand { options, tunnel_listen, dns_domains }: HubCommand,
+    HubCommand { options, tunnel_listen, dns_domains, cluster_profile_namespace }: HubCommand,
     current_leader: CurrentLeader,
 ) -> anyhow::Result<(Arc<HubContext>, Listeners)> {
     raise_open_file_limit();
@@ -98,6 +98,7 @@ async fn start(
         options,
         advertise,
         dns_domains,
+        cluster_profile_namespace,
         access_route: if tunnel.is_some() { AccessRoute::ApiServer } else { AccessRoute::Direct },
         client,
         metrics,

@@ -6,6 +6,7 @@ mod facts;
 mod gateways;
 mod jobs;
 mod kind_watches;
+mod name;
 mod namespaces;
 mod objects;
 mod pods;
@@ -17,6 +18,7 @@ mod repair_events;
 mod watches;
 
 pub use facts::poll_member_facts;
+pub use name::wait_for_name;
 pub use presence::coordinate_with_peers;
 pub use probe::probe_api_server;
 pub use records::load_records;

@@ -11,6 +11,37 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
+{{- define "flotilla.podLabels" -}}
+{{- $own := include "flotilla.labels" . | fromYaml }}
+{{- range $key := keys (.Values.podLabels | default dict) }}
+  {{- if or (hasKey $own $key) (eq $key "flotilla.dev/leader") }}
+    {{- fail (printf "podLabels: %s is one of Flotilla's own labels; leave it out" $key) }}
+  {{- end }}
+{{- end }}
+{{- merge $own (.Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- /* Takes a list of the chart's context and a map from each port's name to the peers that may connect to it. */}}
+{{- define "flotilla.networkPolicy" -}}
+{{- $chart := first . }}
+{{- $egress := $chart.Values.networkPolicy.egress -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "flotilla.metadata" $chart | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "flotilla.selector" $chart | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    {{- range $port, $peers := last . }}
+    - ports: [{port: {{ $port }}}]
+      {{- with $peers }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- end }}
+  egress: {{ $egress | default (list dict) | toJson }}
+{{- end }}
+
 {{- define "flotilla.metadata" -}}
 name: {{ .Chart.Name }}
 namespace: {{ .Release.Namespace | quote }}
@@ -58,7 +89,7 @@ securityContext: {{- toYaml .Values.podSecurityContext | nindent 2 }}
 {{- define "flotilla.container" -}}
 name: {{ .Chart.Name }}
 {{- with .Values.image }}
-image: "{{ .registry }}/{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}"
+image: "{{ .registry }}/{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ with .digest }}@{{ . }}{{ end }}"
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 securityContext:

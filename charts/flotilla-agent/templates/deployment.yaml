@@ -3,6 +3,9 @@
 {{- else if not (or .Values.token.value .Values.token.existingSecret (lookup "v1" "Secret" .Release.Namespace "flotilla-agent")) }}
 {{- fail "set one of token.value and token.existingSecret; `flotilla cluster invite NAME` makes a token" }}
 {{- end }}
+{{- if and .Values.clusterName .Values.clusterNameAnnotation }}
+{{- fail "set one of clusterName and clusterNameAnnotation, not both" }}
+{{- end }}
 {{- $prometheus := include "flotilla.prometheus" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
@@ -15,7 +18,7 @@ spec:
     matchLabels: {{- include "flotilla.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "flotilla.labels" . | nindent 8 }}
+      labels: {{- include "flotilla.podLabels" . | nindent 8 }}
       annotations:
         # Restarts the pod when the token changes.
         flotilla.dev/token-checksum: {{ .Values.token.value | sha256sum | trunc 16 | quote }}
@@ -47,6 +50,9 @@ spec:
             {{- end }}
             {{- with .Values.clusterName }}
             - --cluster-name={{ . }}
+            {{- end }}
+            {{- with .Values.clusterNameAnnotation }}
+            - --cluster-name-annotation={{ . }}
             {{- end }}
             {{- with .Values.hub }}
             - --hub={{ . }}

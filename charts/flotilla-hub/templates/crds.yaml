@@ -73,7 +73,7 @@ spec:
                 default: true
                 description: |-
                   While false, the agent cannot connect and no app is placed here. The apps that it has keep running. A
-                  cluster that joins with an open token starts as false.
+                  cluster that joins with an open token starts as false, unless preApproved is true.
                 type: boolean
               drainAllApps:
                 description: >-
@@ -174,6 +174,9 @@ spec:
                 x-kubernetes-validations:
                 - message: "needs names or selector; names: [] stands for no namespace"
                   rule: has(self.names) || has(self.selector)
+              preApproved:
+                description: The first cluster to join under this name with an open token needs no approval.
+                type: boolean
               scheduling:
                 default: Open
                 description: >-

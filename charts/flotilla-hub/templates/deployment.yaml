@@ -12,7 +12,7 @@ spec:
     matchLabels: {{- include "flotilla.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "flotilla.labels" . | nindent 8 }}
+      labels: {{- include "flotilla.podLabels" . | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -46,6 +46,9 @@ spec:
             {{- end }}
             {{- with (.Values.dns).domains }}
             - --dns-domains={{ join "," . }}
+            {{- end }}
+            {{- with (.Values.clusterProfiles).namespace }}
+            - --cluster-profile-namespace={{ . }}
             {{- end }}
             {{- if .Values.webhook.enabled }}
             - --webhook-listen={{ .Values.bindAddress }}:7444

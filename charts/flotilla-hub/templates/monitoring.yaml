@@ -31,7 +31,13 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "flotilla.monitoringMetadata" $ | nindent 2 }}
-spec: {{- $.Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- $rules := $.Files.Get "files/alerts.yaml" }}
+{{- with .manualUrl }}
+{{- /* Alertmanager's templates and Grafana look for runbook_url. */}}
+{{- $url := printf "%s/${2}" (trimSuffix "/" .) }}
+{{- $rules = regexReplaceAll "( +)runbook: docs/(.+)" $rules (printf "${1}runbook: %s\n${1}runbook_url: %s" $url $url) }}
+{{- end }}
+spec: {{- $rules | nindent 2 }}
 {{- end }}
 {{- if .grafana }}
 ---

@@ -53,3 +53,24 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [flotilla-hub], verbs: [get, patch]}
   # To put the leader's label on its pod.
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+{{- with (.Values.clusterProfiles).namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: flotilla-cluster-profiles
+  namespace: {{ quote . }}
+  labels: {{- include "flotilla.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles], verbs: [list, watch, create, patch, delete]}
+  - {apiGroups: [multicluster.x-k8s.io], resources: [clusterprofiles/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: flotilla-cluster-profiles
+  namespace: {{ quote . }}
+  labels: {{- include "flotilla.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: flotilla-cluster-profiles}
+subjects: [{kind: ServiceAccount, name: {{ $.Chart.Name }}, namespace: {{ $.Release.Namespace | quote }}}]
+{{- end }}

@@ -2,7 +2,7 @@
 //! what `-o json` prints, and a `run` function.
 //!
 //! To add a command, add its file, a variant of [`TopLevelCommand`] and an arm in [`Cli::run`]. Then run
-//! `cargo dev generate` to update docs/commands.md, which fails unless the help has an example and the command
+//! `cargo dev generate` to update docs/reference/commands.md, which fails unless the help has an example and the command
 //! takes `-o`. `approve_removals.rs` is a short example.
 
 mod accept;

@@ -1,6 +1,6 @@
 //! The benchmark. Each part also checks that the fleet reached the right state, and fails if it did not.
 //!
-//! The letters of the rows are those in `docs/performance.md`.
+//! The letters of the rows are those in `docs/design/performance.md`.
 
 mod dashboard;
 mod growth;

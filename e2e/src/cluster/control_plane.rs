@@ -230,7 +230,7 @@ impl Cluster {
             "--audit-policy-file=audit.json",
             "--audit-log-path=audit.log",
         ]);
-        if self.api_server_program == Tool::ApiServer {
+        if self.api_server_program.is_newest_kubernetes() {
             command.args([
                 "--feature-gates=MutatingAdmissionPolicy=true",
                 "--runtime-config=admissionregistration.k8s.io/v1beta1=true",

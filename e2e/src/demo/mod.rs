@@ -64,6 +64,10 @@ pub fn run(options: &DemoOptions) -> Result<()> {
 
     narrator.announce("Releasing an image that cannot be pulled, with fra-1 as the canary");
     show_rollback(shell)?;
+
+    narrator
+        .announce("Releasing a whole app under a policy: a migration, staging, an approval, then production");
+    show_whole_app(shell)?;
     if options.exit {
         narrator.announce("Done");
         return Ok(());
@@ -86,13 +90,23 @@ fn show_repair(shell: &Shell) -> Result<()> {
 }
 
 fn show_rollback(shell: &Shell) -> Result<()> {
-    let spec = json!({"image": format!("{UNPULLABLE_REGISTRY}/hello:2"), "rollout": {"stages": [{"name": "canary", "clusters": ["fra-1"]}]}});
+    let spec = json!({"image": format!("{UNPULLABLE_REGISTRY}/hello:2"), "rollout": {"deadline": "30s", "stages": [{"name": "canary", "clusters": ["fra-1"]}]}});
     run_and_show(shell, &format!("kubectl patch webapp hello --type=merge -p '{}'", json!({"spec": spec})))?;
     run_and_show(shell, "flotilla rollout status hello 2>&1 || echo \"exit code $?\"")?;
     ensure!(shell.run("kubectl get webapp hello")?.contains("RolledBack"), "the release was not rolled back");
     println!("\n       The other clusters never saw it. Putting the spec back:");
     run_and_show(shell, "flotilla rollout undo hello")?;
     run_and_show(shell, "flotilla rollout status hello")
+}
+
+fn show_whole_app(shell: &Shell) -> Result<()> {
+    run_and_show(shell, "kubectl apply -f examples/demo/store.yaml")?;
+    shell.run("kubectl -n retail wait webapp/store '--for=jsonpath={.status.rollout.waitingFor}=Approval' --timeout=180s")?;
+    run_and_show(shell, "flotilla status -A")?;
+    run_and_show(shell, "flotilla rollout promote store -n retail --revision 1")?;
+    shell.run("flotilla rollout status store -n retail")?;
+    run_and_show(shell, "flotilla status store -n retail")?;
+    run_and_show(shell, "flotilla inventory -A")
 }
 
 fn stay_up(sandbox: &Sandbox, shell: &Shell, narrator: &Narrator) -> Result<()> {
@@ -117,7 +131,8 @@ fn stay_up(sandbox: &Sandbox, shell: &Shell, narrator: &Narrator) -> Result<()> 
     println!("  flotilla pods hello");
     println!("  flotilla logs hello --follow");
     println!("  kubectl --context fra-1 get deployments,services,configmaps");
-    println!("\nThe logs are beside the kubeconfig. Ctrl-C stops everything and deletes both.");
+    println!("\ndocs/tutorial.md goes on from here.");
+    println!("The logs are beside the kubeconfig. Ctrl-C stops everything and deletes both.");
     RUNTIME.block_on(futures::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv())));
     narrator.announce("Stopping");
     Ok(())

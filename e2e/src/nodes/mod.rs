@@ -47,6 +47,15 @@ pub struct Node {
 
 /// Starts clusters on one network, each with Flotilla's images loaded.
 pub fn start(sandbox: &Arc<Sandbox>, names: &[&str]) -> Result<Vec<Node>> {
+    start_with_images(sandbox, names, write_images(sandbox, image::flotilla(&programs::folder()?)?)?)
+}
+
+/// Starts clusters on one network, each with these image archives loaded and none of the checkout's.
+pub fn start_with_images(
+    sandbox: &Arc<Sandbox>,
+    names: &[&str],
+    mut images: Vec<PathBuf>,
+) -> Result<Vec<Node>> {
     ensure!(rustix::process::geteuid().is_root(), "real nodes need root; run this with sudo");
     for program in
         ["containerd", "ctr", "runc", "busybox", "ip", "iptables", "conntrack", "unshare", "nsenter"]
@@ -55,7 +64,8 @@ pub fn start(sandbox: &Arc<Sandbox>, names: &[&str]) -> Result<Vec<Node>> {
             .with_context(|| format!("{program} is missing; on Debian, run `apt-get install {PACKAGES}`"))?;
     }
     tools::folder(Tool::FOR_NODES)?;
-    let (images, network) = (write_images(sandbox)?, Arc::new(Network::new(sandbox)?));
+    images.extend(write_images(sandbox, stand_in_images()?)?);
+    let network = Arc::new(Network::new(sandbox)?);
     thread::scope(|scope| {
         let start = |name| {
             let (address, network, images) = (network.next_address(), &network, &images);
@@ -69,7 +79,7 @@ pub fn start(sandbox: &Arc<Sandbox>, names: &[&str]) -> Result<Vec<Node>> {
     })
 }
 
-fn write_images(sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
+fn stand_in_images() -> Result<Vec<Image>> {
     let busybox = on_path("busybox").context("busybox is missing")?;
     let pause = Image::of_program(PAUSE_IMAGE, &busybox, &["sleep", "2147483647"])?;
     // As process 1, the server itself would ignore SIGTERM.
@@ -80,12 +90,15 @@ fn write_images(sandbox: &Sandbox) -> Result<Vec<PathBuf>> {
     web.files.insert("/bin/sh".into(), fs::read(&busybox)?);
     let shell = Image { name: BUSYBOX_IMAGE.into(), entrypoint: Vec::new(), files: web.files.clone() };
 
-    let images = [pause, web, shell].into_iter().chain(image::flotilla(&programs::folder()?)?);
-    let write = |(number, image): (usize, Image)| {
-        let path = sandbox.path(&format!("image-{number}.tar"));
+    Ok(vec![pause, web, shell])
+}
+
+fn write_images(sandbox: &Sandbox, images: Vec<Image>) -> Result<Vec<PathBuf>> {
+    let write = |image: Image| {
+        let path = sandbox.path(&format!("{}.tar", image.name.replace(['/', ':'], "-")));
         image.write(&path).map(|()| path)
     };
-    images.enumerate().map(write).collect()
+    images.into_iter().map(write).collect()
 }
 
 impl Node {

@@ -40,7 +40,7 @@ pub fn folder(tools: &[Tool]) -> Result<PathBuf> {
             }
         };
     }
-    let folder = cache()?.join(format!("kubernetes-{KUBERNETES_VERSION}"));
+    let folder = cache()?.join(format!("kubernetes-{}", *KUBERNETES_VERSION));
     fetch_missing(
         &folder,
         tools,

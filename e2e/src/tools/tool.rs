@@ -1,8 +1,15 @@
 //! The programs that local fleets need, with their names and versions.
 
-pub(super) const KUBERNETES_VERSION: &str = "1.34.3";
+use std::sync::LazyLock;
+
+const NEWEST_KUBERNETES_VERSION: &str = "1.34.3";
 /// A patch of the oldest minor release that the charts' `kubeVersion` admits.
 const OLDEST_KUBERNETES_VERSION: &str = "1.30.3";
+
+/// The version that local clusters run.
+pub(super) static KUBERNETES_VERSION: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("FLOTILLA_KUBERNETES_VERSION").unwrap_or_else(|_| NEWEST_KUBERNETES_VERSION.into())
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
@@ -50,6 +57,10 @@ impl Tool {
         }
     }
 
+    pub(crate) fn is_newest_kubernetes(self) -> bool {
+        self.version() == NEWEST_KUBERNETES_VERSION
+    }
+
     pub(super) fn version(self) -> &'static str {
         match self {
             Self::Etcd => "3.6.5",
@@ -58,7 +69,7 @@ impl Tool {
             // The latest that conda-forge has.
             Self::Prometheus => "2.34.0",
             Self::OldestApiServer => OLDEST_KUBERNETES_VERSION,
-            _ => KUBERNETES_VERSION,
+            _ => &KUBERNETES_VERSION,
         }
     }
 }

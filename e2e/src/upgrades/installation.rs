@@ -74,11 +74,11 @@ impl Installation {
     /// Runs the `helm upgrade` line from the manual. The previous program keeps running until it is stopped,
     /// as its pod would.
     pub fn upgrade_chart(&mut self, to: &Version, more_arguments: &[&str]) -> Result<()> {
-        let manual = fs::read_to_string(workspace().join("docs/upgrading.md"))?;
+        let manual = fs::read_to_string(workspace().join("docs/guides/upgrading.md"))?;
         let start = format!("helm upgrade {} ", self.chart);
         let line = manual.lines().find(|line| line.starts_with(&start));
         let line =
-            line.with_context(|| format!("docs/upgrading.md has no line that starts with `{start}`"))?;
+            line.with_context(|| format!("docs/guides/upgrading.md has no line that starts with `{start}`"))?;
         self.version = to.clone();
         sandbox::run(self.helm()?.args(line.split_whitespace().skip(1)).args(more_arguments)).map(drop)
     }

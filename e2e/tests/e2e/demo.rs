@@ -1,17 +1,12 @@
-//! The demo runs its steps, stays up, and leaves no process or file behind.
+//! The demo runs its steps, stays up for the tutorial, and leaves no process or file behind.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use flotilla_e2e::{
-    programs,
-    sandbox::{Sandbox, run},
-    tools::Tool,
-    wait,
-};
+use flotilla_e2e::{programs, sandbox::Sandbox, shell::Shell, wait};
 use rustix::process::Signal;
 
-use crate::harness::{assert_contains, assert_contains_all};
+use crate::harness::{Guide, assert_contains, assert_contains_all};
 
 struct ProcessEntry {
     pid: u32,
@@ -35,11 +30,11 @@ fn live_processes() -> Result<Vec<ProcessEntry>> {
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
-fn the_demo_stays_up_and_leaves_no_process_behind_even_when_killed() -> Result<()> {
-    let sandbox = Sandbox::new()?;
+fn the_demo_stays_up_for_the_tutorial_and_leaves_no_process_behind_even_when_killed() -> Result<()> {
+    let sandbox = Arc::new(Sandbox::new()?);
     let mut command = sandbox.command_with_environment(env!("CARGO_BIN_EXE_flotilla-dev"));
     let demo = sandbox.spawn("demo", command.arg("demo").env("FLOTILLA_BIN", programs::folder()?))?;
-    for step in ["Starting the hub", "Declaring an app", "Ctrl-C stops everything"] {
+    for step in ["Starting the hub", "Declaring an app", "Releasing a whole app", "Ctrl-C stops everything"] {
         demo.wait_for_log(step).with_context(|| demo.log())?;
     }
     let log = demo.log();
@@ -49,15 +44,19 @@ fn the_demo_stays_up_and_leaves_no_process_behind_even_when_killed() -> Result<(
         "\"GET /",
         "The agent has put it back",
         "rolled back to revision 1",
+        "needs approval for the stage production",
+        "migrate (before): Passed",
         "The dashboard is at http://127.0.0.1:",
     ];
     assert_contains_all(&log, &expected_lines);
 
     let kubeconfig =
         Path::new(log.split("KUBECONFIG='").nth(1).and_then(|rest| rest.split('\'').next()).unwrap());
-    let mut kubectl = sandbox.command(Tool::Kubectl.path()?);
-    kubectl.arg("--kubeconfig").arg(kubeconfig).args(["--context=iad-1", "get", "deployments"]);
-    assert_contains(run(&mut kubectl)?, "hello   3/3");
+    let shell = Shell::attach(&sandbox, kubeconfig.into())?;
+    assert_contains(shell.run("kubectl --context=iad-1 get deployments")?, "hello   3/3");
+    let (_, tutorial) =
+        include_str!("../../../docs/tutorial.md").split_once("\n## Run your first app").unwrap();
+    Guide::new(tutorial, &shell).follow_to_end()?;
 
     let children = live_processes()?.into_iter().filter(|process| process.parent_pid == demo.id());
     let child_pids: Vec<_> = children.map(|process| process.pid).collect();

@@ -1,4 +1,4 @@
-//! Checks that each test which `docs/guarantees.md` names exists.
+//! Checks that each test which `docs/design/guarantees.md` names exists.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use flotilla_e2e::workspace;
 
 #[test]
 fn every_guarantee_names_a_test_that_exists() -> Result<()> {
-    let page = fs::read_to_string(workspace().join("docs/guarantees.md"))?;
+    let page = fs::read_to_string(workspace().join("docs/design/guarantees.md"))?;
     let code_spans = page.split('`').skip(1).step_by(2);
     let tests: Vec<_> = code_spans.filter_map(|code| code.split_once("::")).collect();
     assert!(!tests.is_empty());

@@ -33,6 +33,9 @@ fn a_missing_or_mistyped_value_is_rejected_by_name() -> Result<()> {
             ("flotilla-hub", "advertise={hub:1},service.typ=NodePort", "typ"),
             ("flotilla-hub", "advertise={hub:1},lostAfter=soon", "lostAfter"),
             ("flotilla-hub", "advertise={hub:1},dns.domains={*.example.com}", "domains"),
+            ("flotilla-hub", "advertise={hub:1},image.digest=latest", "digest"),
+            ("flotilla-hub", r"advertise={hub:1},podLabels.flotilla\.dev/leader=a", "Flotilla's own labels"),
+            ("flotilla-agent", "token.value=a,clusterName=a,clusterNameAnnotation=b", "not both"),
             ("flotilla-agent", "hub=hub:1", "set one of token.value and token.existingSecret"),
             (
                 "flotilla-agent",
@@ -112,14 +115,17 @@ fn values_reach_the_pod_template_and_the_program_accepts_the_rendered_flags() ->
     let shared_values = "image.registry=example.com/team,image.tag=v2,logLevel=debug,otlpEndpoint=http://c:4318,\
                          bindAddress=[::],priorityClassName=high,nodeSelector.os=linux,\
                          tolerations[0].operator=Exists,imagePullSecrets[0].name=pull,podAnnotations.a=b,\
-                         extraEnv[0].name=X,extraEnv[0].value=y";
+                         podLabels.team=c,extraEnv[0].name=X,extraEnv[0].value=y";
+    let digest = format!("sha256:{}", "0".repeat(64));
+    let shared_values = &format!("{shared_values},image.digest={digest}");
     let shared_flags = ["--log-level=debug", "--otlp-endpoint=http://c:4318"];
     for (chart, values, flags) in [
         (
             "flotilla-hub",
-            "ca.existingSecret=ca,lostAfter=1m,certLifetime=2h,dns.domains={a.test,b.test}",
+            "ca.existingSecret=ca,lostAfter=1m,certLifetime=2h,dns.domains={a.test,b.test},clusterProfiles.namespace=fleet",
             &[
                 "--ca-secret=ca",
+                "--cluster-profile-namespace=fleet",
                 "--lost-after=1m",
                 "--cert-lifetime=2h",
                 "--listen=[::]:7443",
@@ -147,7 +153,8 @@ fn values_reach_the_pod_template_and_the_program_accepts_the_rendered_flags() ->
         assert_eq!(pod["nodeSelector"], json!({"os": "linux"}));
         assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
         assert_eq!(pod["imagePullSecrets"], json!([{"name": "pull"}]));
-        assert_eq!(container["image"], format!("example.com/team/{chart}:v2"));
+        assert_eq!(container["image"], format!("example.com/team/{chart}:v2@{digest}"));
+        assert_eq!(template["metadata"]["labels"]["team"], "c");
         assert_eq!(container["env"][1], json!({"name": "X", "value": "y"}));
 
         let args: Vec<_> = items(&container["args"]).iter().filter_map(Value::as_str).collect();
@@ -155,6 +162,43 @@ fn values_reach_the_pod_template_and_the_program_accepts_the_rendered_flags() ->
         // The program parses these flags, and stops only because it has no cluster.
         let error = run(sandbox.command(programs::folder()?.join(chart)).args(args)).unwrap_err();
         assert_contains(error, "found no cluster");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_network_policy_admits_each_port_of_the_pod_and_a_runbook_link_is_a_whole_url() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    for chart in CHARTS {
+        assert_eq!(of_kind(&render(&sandbox, Tool::Helm, chart, &[])?, "NetworkPolicy").len(), 0);
+        let values =
+            "--set=networkPolicy.enabled=true,networkPolicy.metricsFrom[0].ipBlock.cidr=192.0.2.0/24";
+        let objects = render(&sandbox, Tool::Helm, chart, &[values])?;
+        let [policy, deployment] =
+            ["NetworkPolicy", "Deployment"].map(|kind| &of_kind(&objects, kind)[0]["spec"]);
+        let rule_for = |port: &Value| match port["name"].as_str() {
+            Some("admin") => {
+                json!({"ports": [{"port": "admin"}], "from": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]})
+            }
+            name => json!({"ports": [{"port": name}]}),
+        };
+        let mut ingress: Vec<_> =
+            items(&deployment["template"]["spec"]["containers"][0]["ports"]).iter().map(rule_for).collect();
+        ingress.sort_by_key(|rule| rule["ports"].to_string());
+        let expected = json!({
+            "podSelector": deployment["selector"], "policyTypes": ["Ingress", "Egress"], "ingress": ingress, "egress": [{}],
+        });
+        assert_eq!(*policy, expected);
+    }
+
+    let values = "--set=monitoring.alerts=true,monitoring.manualUrl=https://example.com/docs/";
+    let objects = render(&sandbox, Tool::Helm, "flotilla-hub", &[values])?;
+    let rules = items(&of_kind(&objects, "PrometheusRule")[0]["spec"]["groups"][0]["rules"]);
+    assert!(!rules.is_empty());
+    for rule in rules {
+        let heading = rule["alert"].as_str().unwrap().to_lowercase();
+        let url = json!(format!("https://example.com/docs/reference/monitoring.md#{heading}"));
+        assert_eq!([&rule["annotations"]["runbook"], &rule["annotations"]["runbook_url"]], [&url; 2]);
     }
     Ok(())
 }
@@ -239,7 +283,7 @@ fn the_charts_install_under_restricted_pod_security_upgrade_their_crds_and_keep_
             "flotilla-hub",
             &hub_package,
             "--reset-then-reuse-values",
-            "--set=monitoring.grafana=true,approvals.separate=true",
+            "--set=monitoring.grafana=true,approvals.separate=true,networkPolicy.enabled=true",
         ])?;
         assert_eq!(crd()?["spec"]["names"]["shortNames"], json!(["wa"]));
 

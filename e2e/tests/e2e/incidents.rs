@@ -1,4 +1,4 @@
-//! The walk through `docs/incidents.md`, and the other tools that an operator uses when something is wrong.
+//! The walk through `docs/guides/incidents.md`, and the other tools that an operator uses when something is wrong.
 
 use std::collections::BTreeSet;
 
@@ -39,7 +39,7 @@ fn the_guide_finds_a_bad_image_holds_one_cluster_hurries_the_fix_and_ends_with_a
     let clusters: Vec<_> =
         [&fleet.cluster].into_iter().chain(members.iter().map(|member| &member.cluster)).collect();
     let shell = Shell::new(&fleet.sandbox, &Vec::from_iter(clusters.iter().map(|cluster| &***cluster)))?;
-    let mut page = include_str!("../../../docs/incidents.md").replace("team", &fleet.namespace);
+    let mut page = include_str!("../../../docs/guides/incidents.md").replace("team", &fleet.namespace);
     for (name, member) in names.iter().zip(&members) {
         page = page.replace(&format!("--context {name}"), &format!("--context {}", member.cluster.name));
     }

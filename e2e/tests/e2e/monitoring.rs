@@ -86,7 +86,7 @@ fn metrics_count_what_happened_and_every_metric_in_the_alerts_and_the_dashboard_
     assert_eq!(&metrics_in(&released) - &metrics_in(&samples), BTreeSet::new());
 
     // Every alert and every metric is documented.
-    let docs = std::fs::read_to_string(workspace().join("docs/monitoring.md"))?;
+    let docs = std::fs::read_to_string(workspace().join("docs/reference/monitoring.md"))?;
     items(&rules["spec"]["groups"][0]["rules"])
         .iter()
         .for_each(|rule| assert_contains(&docs, &format!("### {}", rule["alert"].as_str().unwrap())));

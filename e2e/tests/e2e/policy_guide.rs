@@ -1,4 +1,4 @@
-//! The walk through `docs/policy.md`. `--nocapture` shows the guide's output.
+//! The walk through `docs/guides/policy.md`. `--nocapture` shows the guide's output.
 
 use std::{
     fs,
@@ -20,7 +20,7 @@ use crate::harness::{
     wait_until_true, web_app,
 };
 
-const GUIDE: &str = include_str!("../../../docs/policy.md");
+const GUIDE: &str = include_str!("../../../docs/guides/policy.md");
 const RELEASE: &str = r#"kubectl --context alice -n team-a patch webapp shop --type merge -p '{"spec": {"image": "nginxinc/nginx-unprivileged:1.28"}}'"#;
 const PROMOTE: &str = "flotilla --context bob rollout promote shop -n team-a";
 

@@ -1,4 +1,4 @@
-//! The walk through `docs/looking-inside.md`, by way of the API server's proxy. `--nocapture` shows the guide's output.
+//! The walk through `docs/guides/looking-inside.md`, by way of the API server's proxy. `--nocapture` shows the guide's output.
 
 use std::{fs, process::Command};
 

@@ -3,6 +3,7 @@
 mod dashboard;
 mod dns;
 mod looking_inside;
+mod release;
 mod release_gates;
 
 use std::{
@@ -127,7 +128,7 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
     assert!(before.len() == 3 && before.iter().all(|pod| pod["restarts"] == 0), "{before:?}");
 
     // The images are the same, so a changed value stands in for the new release that replaces every pod.
-    let [upgrade_hub, upgrade_agent] = &shell_blocks("docs/upgrading.md", "A new release")?[..] else {
+    let [upgrade_hub, upgrade_agent] = &shell_blocks("docs/guides/upgrading.md", "A new release")?[..] else {
         anyhow::bail!("the upgrade has changed")
     };
     shell.run(&format!("{} --set logLevel=debug", upgrade_hub.trim()))?;
@@ -146,7 +147,8 @@ fn install_upgrade_and_uninstall(shell: &Shell, nodes: &[Node]) -> Result<()> {
     shell.run("kubectl wait --for=condition=Ready webapp --all --timeout=3m")?;
     assert_eq!(app_pods()?, running);
 
-    let [uninstall_agent, uninstall_hub, ..] = &shell_blocks("docs/installing.md", "Uninstalling")?[..]
+    let [uninstall_agent, uninstall_hub, ..] =
+        &shell_blocks("docs/guides/installing.md", "Uninstalling")?[..]
     else {
         anyhow::bail!("the uninstall has changed")
     };

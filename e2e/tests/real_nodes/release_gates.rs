@@ -1,4 +1,4 @@
-//! The walk through `docs/release-gates.md`, and hooks that really fail. `--nocapture` shows the guide's output.
+//! The walk through `docs/guides/release-gates.md`, and hooks that really fail. `--nocapture` shows the guide's output.
 
 use anyhow::{Result, ensure};
 use flotilla_e2e::{nodes::Node, port::ReservedPort, programs, sandbox::Sandbox, shell::Shell, wait};

@@ -120,8 +120,11 @@ async fn register(
 ) -> kube::Result<Stored<MemberCluster>> {
     let client = leader.hub.client.clone();
     let mut spec = json!({"identity": identity});
-    if let InvitationScope::Open { labels, .. } = &invitation.admits {
-        // The cluster chose its name itself, so even a MemberCluster that was created in advance needs approval.
+    let is_pre_approved = member.iter().flat_map(|member| &member.spec).any(|spec| spec.pre_approved);
+    if let InvitationScope::Open { labels, .. } = &invitation.admits
+        && !is_pre_approved
+    {
+        // The cluster chose its name itself, so `approved` on a MemberCluster that was created in advance is not enough.
         spec["approved"] = json!(false);
         if member.is_none() {
             let mut new_member = MemberCluster::new(

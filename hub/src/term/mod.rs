@@ -12,6 +12,7 @@ use flotilla_daemon::lock;
 
 use crate::{
     authority::{CertificateAuthority, KeyManager},
+    cluster_profiles,
     context::HubContext,
     deliver,
     events::EventPublisher,
@@ -66,7 +67,7 @@ pub async fn lead(
             };
         }
     };
-    tokio::join!(work, leader_label::keep_on_this_pod(&hub));
+    tokio::join!(work, leader_label::keep_on_this_pod(&hub), cluster_profiles::publish(&hub));
     Ok(())
 }
 

@@ -20,6 +20,12 @@ use crate::{
     view::{output::OutputFormat, terminal, text},
 };
 
+/// A release's build names its own chart, by URL.
+const DEFAULT_CHART: &str = match option_env!("FLOTILLA_DEFAULT_AGENT_CHART") {
+    Some(chart) => chart,
+    None => "./charts/flotilla-agent",
+};
+
 #[derive(clap::Args)]
 pub struct InviteArgs {
     /// The cluster's name in the fleet
@@ -47,7 +53,7 @@ pub struct InviteArgs {
     uses: Option<u16>,
 
     /// The agent's chart, as the printed command should name it
-    #[arg(long, env = "FLOTILLA_AGENT_CHART", value_name = "REF", default_value = "./charts/flotilla-agent")]
+    #[arg(long, env = "FLOTILLA_AGENT_CHART", value_name = "REF", default_value = DEFAULT_CHART)]
     chart: String,
 
     /// Print only the token, or print JSON or YAML instead of text
@@ -123,6 +129,11 @@ pub async fn run(client: &ApiClient, args: InviteArgs) -> Result<()> {
         expires: format!("{:.0}", invitation.expires),
         secret: InvitationSecret { namespace, name: Invitation::secret_name(invitation.hash) },
     };
+    if args.output.is_none() && args.chart.starts_with("./") && !std::path::Path::new(&args.chart).exists() {
+        terminal::warn(
+            "the line below names a chart that is not in this folder; run it in Flotilla's checkout, or set --chart",
+        );
+    }
     terminal::print(&match args.output {
         Some(InviteFormat::Token) => data.token + "\n",
         Some(InviteFormat::Json) => OutputFormat::Json.serialize(&data)?,

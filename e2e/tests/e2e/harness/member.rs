@@ -12,7 +12,7 @@ use flotilla_e2e::{
 use serde_json::{Value, json};
 
 use super::{
-    assertions::wait_until_true,
+    any_field_crd::install_any_field_crd,
     daemons::print_log,
     fleet::TestFleet,
     objects::{field, items, json_in_secret, name_of},
@@ -184,29 +184,7 @@ impl TestMember {
 
     /// Installs a CRD of the Gateway API that accepts any fields, unless another test has done so.
     pub fn install_gateway_api_crd(&self, kind: &str) -> Result<()> {
-        let plural = format!("{}s", kind.to_lowercase());
-        let schema =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let crd = json!({
-            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {
-                "name": format!("{plural}.gateway.networking.k8s.io"),
-                "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
-            },
-            "spec": {
-                "group": "gateway.networking.k8s.io",
-                "scope": "Namespaced",
-                "names": {"kind": kind, "plural": plural},
-                "versions": [
-                    {"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}},
-                ],
-            },
-        });
-        self.kubectl_with(&["apply", "--server-side"], &crd)?;
-        let path = format!("/apis/gateway.networking.k8s.io/v1/{plural}");
-        wait_until_true(&format!("{plural} to be served"), || {
-            Ok(self.cluster.request("GET", &path, None)?.is_some())
-        })
+        install_any_field_crd(&self.cluster, "gateway.networking.k8s.io/v1", kind)
     }
 
     pub fn http_route_path(&self, name: &str) -> String {

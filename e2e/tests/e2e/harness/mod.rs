@@ -6,6 +6,7 @@
 //! Start with [`TestFleet`]. Its methods are in `fleet`, `apps`, `members`, `cli`, `policies` and `secrets`.
 
 mod access_session;
+mod any_field_crd;
 mod apps;
 mod assertions;
 mod autoscaling;
@@ -28,6 +29,7 @@ mod secrets;
 mod spec_builder;
 
 pub use access_session::AccessSession;
+pub use any_field_crd::install_any_field_crd;
 pub use assertions::{assert_contains, assert_contains_all, assert_one_line, wait_until_true};
 pub use autoscaling::{AutoscalingMember, load_metrics};
 
