@@ -32,7 +32,6 @@ mod runtime;
 pub mod sandbox;
 pub mod shell;
 pub mod simulated_agents;
-mod simulated_tasks;
 pub mod simulation;
 pub mod terminal;
 pub mod tools;

@@ -18,9 +18,9 @@ use tonic::{Code, Status};
 
 use super::{
     member_api::{MemberApi, call},
-    ownership::{Metadata, OwnObjects, OwnerReference, Owners, Verdict},
+    ownership::{Metadata, OwnObjects, OwnerReference, Owners, Ownership},
     pod::Pod,
-    selection::Selection,
+    selection::PodSelection,
 };
 use crate::apply::NamespacePolicy;
 
@@ -50,7 +50,7 @@ pub struct AppReader {
 }
 
 pub struct FoundPods {
-    pub selection: Selection,
+    pub selection: PodSelection,
     /// Only the app's objects.
     pub owners: Owners,
     /// The UIDs of controllers whose pods are not the app's.
@@ -104,7 +104,7 @@ impl AppReader {
         jobs.into_iter().for_each(|job| owners.add_job(job, &self.app_id, self.host.fleet_id()));
 
         let resource_version = page.as_ref().and_then(|page| page.metadata.resource_version.clone());
-        let mut selection = Selection::new(filter.clone());
+        let mut selection = PodSelection::new(filter.clone());
         let (mut foreign_controllers, mut kinds_read) = (HashSet::new(), BTreeSet::new());
         while let Some(pods) = page.map(|page| page.into_items()) {
             if owners.own.has_custom_objects {
@@ -112,10 +112,10 @@ impl AppReader {
             }
             for controller in pods.iter().filter_map(|pod| pod.metadata.controller()) {
                 let is_foreign = match owners.trace(Some(controller)) {
-                    Verdict::Ours(_) => false,
-                    Verdict::Foreign => true,
+                    Ownership::Ours(_) => false,
+                    Ownership::Foreign => true,
                     // A ReplicaSet or a Job that is missing may be newer than the list of its kind.
-                    Verdict::Unread(owner) => !is_always_read(owner),
+                    Ownership::Unread(owner) => !is_always_read(owner),
                 };
                 if is_foreign && foreign_controllers.len() < MAX_FOREIGN_CONTROLLERS {
                     foreign_controllers.insert(controller.uid.clone());
@@ -165,7 +165,7 @@ impl AppReader {
         while kinds_read.len() < MAX_OWNER_KINDS && owners.count() < MAX_OWNERS {
             let mut unread_kinds =
                 pods.iter().filter_map(|pod| match owners.trace(pod.metadata.controller()) {
-                    Verdict::Unread(owner) if !is_always_read(owner) => {
+                    Ownership::Unread(owner) if !is_always_read(owner) => {
                         Some((owner.api_version.clone(), owner.kind.clone()))
                     }
                     _ => None,

@@ -16,7 +16,7 @@ const MAX_CREATED_PODS: usize = 10_000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Event {
+struct ObservedEvent {
     metadata: EventMetadata,
     involved_object: Subject,
     #[serde(rename = "type")]
@@ -51,7 +51,7 @@ struct Series {
     last_observed_time: Option<String>,
 }
 
-impl Event {
+impl ObservedEvent {
     /// Returns the pod that a ReplicaSet, a Job or a DaemonSet says it has created. Such a name has a random suffix, so
     /// no other app's pod has had it.
     fn created_pod(&self) -> Option<&str> {
@@ -75,8 +75,8 @@ impl Event {
 }
 
 /// Adds Events to a list, and keeps the latest.
-fn keep_latest(list: &mut wire::Events, events: impl Iterator<Item = Event>) {
-    list.events.extend(events.map(Event::into_wire));
+fn keep_latest(list: &mut wire::Events, events: impl Iterator<Item = ObservedEvent>) {
+    list.events.extend(events.map(ObservedEvent::into_wire));
     list.events.sort_by_key(|event| event.last_seen);
     let excess = list.events.len().saturating_sub(MAX_EVENTS);
     list.events.drain(..excess);
@@ -93,13 +93,13 @@ pub async fn list(app: &AppReader) -> Result<wire::Events, Status> {
         let mut created_pods = HashSet::new();
         let mut pages = pages_of(ListParams::default().fields("reason=SuccessfulCreate"));
         while created_pods.len() < MAX_CREATED_PODS
-            && let Some(page) = pages.next::<Event>().await?
+            && let Some(page) = pages.next::<ObservedEvent>().await?
         {
             let events = page.into_items().into_iter().filter(|event| is_ours(&event.involved_object));
             created_pods.extend(events.filter_map(|event| event.created_pod().map(String::from)));
         }
 
-        let is_wanted = |Event { involved_object: subject, .. }: &Event| {
+        let is_wanted = |ObservedEvent { involved_object: subject, .. }: &ObservedEvent| {
             is_ours(subject) || (subject.kind == "Pod" && created_pods.contains(&subject.name))
         };
         let mut latest = wire::Events::default();
@@ -118,7 +118,7 @@ mod tests {
 
     use super::*;
 
-    fn event(fields: Value) -> Event {
+    fn event(fields: Value) -> ObservedEvent {
         serde_json::from_value(fields).unwrap()
     }
 

@@ -123,7 +123,7 @@ struct OtherObject {
 }
 
 /// Where a chain of controllers ends.
-pub enum Verdict<'a> {
+pub enum Ownership<'a> {
     /// At the app's own object with this UID.
     Ours(&'a str),
     Foreign,
@@ -158,21 +158,21 @@ impl Owners {
         self.add(job);
     }
 
-    pub fn trace<'a>(&'a self, mut controller: Option<&'a OwnerReference>) -> Verdict<'a> {
+    pub fn trace<'a>(&'a self, mut controller: Option<&'a OwnerReference>) -> Ownership<'a> {
         for _ in 0..MAX_CHAIN_LENGTH {
             let Some(owner) = controller else { break };
             if self.own.by_uid.contains_key(&owner.uid) {
-                return Verdict::Ours(&owner.uid);
+                return Ownership::Ours(&owner.uid);
             }
-            let Some(object) = self.others.get(&owner.uid) else { return Verdict::Unread(owner) };
+            let Some(object) = self.others.get(&owner.uid) else { return Ownership::Unread(owner) };
             controller = object.controller.as_ref();
         }
-        Verdict::Foreign
+        Ownership::Foreign
     }
 
     /// Returns the name of a pod's process, or `None` if the pod is not the app's.
     pub fn process_of(&self, pod: &Metadata) -> Option<String> {
-        let Verdict::Ours(uid) = self.trace(pod.controller()) else { return None };
+        let Ownership::Ours(uid) = self.trace(pod.controller()) else { return None };
         let root = self.own.by_uid.get(uid)?;
         let name = pod.labels.process.as_ref().unwrap_or(&root.name);
         Some(if root.is_main_workload { WEB_PROCESS } else { name }.to_owned())
@@ -187,7 +187,7 @@ impl Owners {
     pub fn retain_ours(&mut self) {
         let is_ours = |uid: &String, object: &OtherObject| {
             self.own.by_uid.contains_key(uid)
-                || matches!(self.trace(object.controller.as_ref()), Verdict::Ours(_))
+                || matches!(self.trace(object.controller.as_ref()), Ownership::Ours(_))
         };
         let ours = self.others.iter().filter(|(uid, object)| is_ours(uid, object));
         let uids: Vec<_> = ours.map(|(uid, _)| uid.clone()).collect();

@@ -16,7 +16,7 @@ const MAX_LIST_BYTES: usize = 200 * 1024;
 
 /// The app's pods that match a filter.
 #[derive(Default)]
-pub struct Selection {
+pub struct PodSelection {
     pub filter: wire::PodFilter,
     /// Those in trouble come first.
     pub pods: Vec<Pod>,
@@ -28,7 +28,7 @@ pub struct Selection {
     containers: BTreeSet<String>,
 }
 
-impl Selection {
+impl PodSelection {
     pub fn new(filter: wire::PodFilter) -> Self {
         Self { filter, ..Self::default() }
     }
@@ -113,7 +113,7 @@ fn urgency(pod: &Pod) -> impl Ord {
 }
 
 /// Describes as many of the pods as fit in one message.
-pub fn to_wire(selection: Selection) -> wire::Pods {
+pub fn to_wire(selection: PodSelection) -> wire::Pods {
     let total = selection.pods.len() + selection.omitted;
     let mut bytes = 0;
     let fits = |pod: &wire::Pod| {
@@ -163,7 +163,7 @@ mod tests {
     fn pick(pod_name: &str, process: &str, container: &str) -> String {
         let filter =
             wire::PodFilter { pod: pod_name.into(), process: process.into(), container: container.into() };
-        let mut selection = Selection::new(for_one_pod(Some(filter)));
+        let mut selection = PodSelection::new(for_one_pod(Some(filter)));
         selection.extend([
             pod("a", "mail", "running"),
             pod("b", "web", "waiting"),
@@ -187,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_long_list_is_cut_to_fit_and_keeps_the_pod_in_trouble() {
-        let mut selection = Selection::default();
+        let mut selection = PodSelection::default();
         selection.extend((0..1000).map(|index| pod(&format!("p{index}"), "web", "running")));
         selection.extend([pod("z", "web", "waiting")]);
         assert_eq!(selection.pods.len(), MAX_PODS);

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     children::HookJob,
-    record::{AppRecord, HookRun, RecordedTasks, RunState},
+    record::{AppRecord, RecordedHookRun, RecordedTasks, RunState},
 };
 
 /// Makes calls that were decided from one record, and stops as soon as the app has another.
@@ -74,14 +74,14 @@ impl<'a, Context: AgentContext> HookJobs<'a, Context> {
     }
 
     /// Stores a hook's run. Only then is it reported.
-    pub async fn store_run(&mut self, run: HookRun) -> Result<(), Interruption> {
+    pub async fn store_run(&mut self, run: RecordedHookRun) -> Result<(), Interruption> {
         let tasks = self.record.tasks.clone();
         let named = tasks.as_deref().map(RecordedTasks::hook_ids).unwrap_or_default();
         let mut record = self.current_record()?;
         record.ledger_mut().put(run.clone(), &named);
         self.store(record).await?;
 
-        let (app, HookRun { job, state, .. }) = (self.app_id, run);
+        let (app, RecordedHookRun { job, state, .. }) = (self.app_id, run);
         match state {
             RunState::Running { .. } => info!(%app, job, "running a hook"),
             RunState::Passed => info!(%app, job, "a hook has passed"),

@@ -13,14 +13,14 @@ use super::{
 };
 use crate::{
     children::HookJob,
-    record::{HookRun, RunState, bounded_duration},
+    record::{RecordedHookRun, RunState, bounded_duration},
     report::job_causes,
     state::{Holdup, HoldupKind},
 };
 
 impl<Context: AgentContext> HookJobs<'_, Context> {
     /// Reads the running Job if that is due, and schedules the next read. While the app is held, the Job is only read.
-    pub async fn poll(&mut self, run: HookRun, is_held: bool) -> Result<(), Interruption> {
+    pub async fn poll(&mut self, run: RecordedHookRun, is_held: bool) -> Result<(), Interruption> {
         let RunState::Running { uid, timeout_seconds } = &run.state else { return Ok(()) };
         let (context, app_id, timeout) = (self.context, self.app_id, bounded_duration(*timeout_seconds));
         let now = context.monotonic_now();
@@ -45,7 +45,7 @@ impl<Context: AgentContext> HookJobs<'_, Context> {
             job_causes::outcome(job.as_ref(), &pods, app.progress().holdup_message(uid))
         });
         if let Some(state) = outcome {
-            return self.store_run(HookRun { state, ..run }).await;
+            return self.store_run(RecordedHookRun { state, ..run }).await;
         }
 
         let holdup = self.find_holdup(job.as_ref(), &pods).await?;
@@ -83,7 +83,7 @@ impl<Context: AgentContext> HookJobs<'_, Context> {
     /// Deals with a Job that is recorded but was never resumed, because the agent crashed or the call failed.
     async fn resume_or_cancel(
         &mut self,
-        run: HookRun,
+        run: RecordedHookRun,
         job: &HookJob,
         timeout: Duration,
     ) -> Result<(), Interruption> {
@@ -100,6 +100,6 @@ impl<Context: AgentContext> HookJobs<'_, Context> {
         let holdup = Holdup { kind: HoldupKind::Waiting, pod: String::new(), message };
         let Some(cause) = self.note_holdup(Some(holdup), timeout) else { return Ok(()) };
         self.delete(job).await?;
-        self.store_run(HookRun { state: RunState::failed(None, &cause), ..run }).await
+        self.store_run(RecordedHookRun { state: RunState::failed(None, &cause), ..run }).await
     }
 }

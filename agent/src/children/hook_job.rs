@@ -78,18 +78,18 @@ struct JobSpec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct PodTemplate {
-    spec: PodSpec,
+    spec: JobPodSpec,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct PodSpec {
-    containers: Vec<Container>,
+struct JobPodSpec {
+    containers: Vec<JobContainer>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Container {
+struct JobContainer {
     name: String,
 }
 

@@ -18,7 +18,7 @@ pub use inventory::Inventory;
 pub use outline::{Autoscaler, Outline};
 pub(crate) use retained_secrets::{RETAINED_KEY, RetainedSecrets, secrets_to_retain};
 pub(crate) use task_ledger::one_line;
-pub use task_ledger::{HookRun, RunState, TaskLedger};
+pub use task_ledger::{RecordedHookRun, RunState, TaskLedger};
 pub(crate) use tasks::{MAX_ID_BYTES, bounded_duration};
 pub use tasks::{RecordedHook, RecordedTasks};
 

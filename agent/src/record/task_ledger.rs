@@ -16,14 +16,14 @@ pub struct TaskLedger {
     pub may_have_jobs: bool,
     /// The one that was least recently named comes first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub runs: Vec<HookRun>,
+    pub runs: Vec<RecordedHookRun>,
     /// In the same order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     baselines: Vec<Baseline>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct HookRun {
+pub struct RecordedHookRun {
     /// The hook's id.
     pub id: String,
     /// The name of the Job. A run that failed while it waited to start has a name, but no Job.
@@ -74,12 +74,12 @@ impl TaskLedger {
         *self == Self::EMPTY
     }
 
-    pub fn run_of(&self, hook_id: &str) -> Option<&HookRun> {
+    pub fn run_of(&self, hook_id: &str) -> Option<&RecordedHookRun> {
         self.runs.iter().find(|run| run.id == hook_id)
     }
 
     /// Returns the run that has not ended. The agent never records a second one.
-    pub fn running(&self) -> Option<&HookRun> {
+    pub fn running(&self) -> Option<&RecordedHookRun> {
         self.runs.iter().find(|run| matches!(run.state, RunState::Running { .. }))
     }
 
@@ -106,10 +106,10 @@ impl TaskLedger {
     }
 
     /// Replaces a hook's run. If the ledger is then too long, it drops old runs that have ended and are not in `named`.
-    pub(crate) fn put(&mut self, run: HookRun, named: &[&str]) {
+    pub(crate) fn put(&mut self, run: RecordedHookRun, named: &[&str]) {
         self.may_have_jobs = true;
         self.runs.retain(|other| other.id != run.id);
-        let may_go = |run: &HookRun| {
+        let may_go = |run: &RecordedHookRun| {
             !named.contains(&run.id.as_str()) && !matches!(run.state, RunState::Running { .. })
         };
         while self.runs.len() >= HookReport::MAX_PER_REPORT

@@ -9,7 +9,7 @@ use crate::{
     children::ChildId,
     kinds::{ChildProblem, PhaseWithCause, PodQuery, WorkloadStatus},
     record::AppRecord,
-    state::{AppState, PodDiagnosis, Readiness, ReadinessInput},
+    state::{AppState, PodDiagnosis, ReadinessInput, ReadyStreak},
 };
 
 /// When to read the pods of an app that is not ready, and which.
@@ -73,7 +73,7 @@ impl AppState {
         let readiness = self.running_phase().and_then(|PhaseWithCause { phase, cause }| {
             let (ready_replicas, scaled_to) = self.main_replicas();
             let input = ReadinessInput { is_done: phase == Phase::Done, cause, ready_replicas, scaled_to };
-            Readiness::next(self.readiness, &input, now)
+            ReadyStreak::next(self.readiness, &input, now)
         });
         self.set_readiness(readiness);
     }

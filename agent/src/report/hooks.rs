@@ -4,8 +4,8 @@ use flotilla_proto::{HookPhase, HookReport};
 
 use crate::{
     children::ChildId,
-    record::{HookRun, RecordedTasks, RunState, one_line},
-    state::{AppState, NextHook, Obstacle},
+    record::{RecordedHookRun, RecordedTasks, RunState, one_line},
+    state::{AppState, HookObstacle, NextHook},
 };
 
 impl AppState {
@@ -14,11 +14,11 @@ impl AppState {
         let Some(tasks) = self.tasks() else { return Vec::new() };
         let before = self.first_waiting(&tasks.before).map(|hook| NextHook {
             hook: hook.clone(),
-            obstacle: self.unready_prepared_object(tasks).map(Obstacle::Prepare),
+            obstacle: self.unready_prepared_object(tasks).map(HookObstacle::Prepare),
         });
         let after = self.first_waiting(&tasks.after).map(|hook| NextHook {
             hook: hook.clone(),
-            obstacle: (!self.is_ready()).then_some(Obstacle::ChildSet),
+            obstacle: (!self.is_ready()).then_some(HookObstacle::ChildSet),
         });
         before.into_iter().chain(after).collect()
     }
@@ -61,7 +61,7 @@ impl AppState {
         ids.into_iter().take(HookReport::MAX_PER_REPORT).map(report).collect()
     }
 
-    fn describe_run(&self, run: Option<&HookRun>) -> (HookPhase, Option<i32>, String) {
+    fn describe_run(&self, run: Option<&RecordedHookRun>) -> (HookPhase, Option<i32>, String) {
         match run.map(|run| &run.state) {
             None => (HookPhase::NotStarted, None, String::new()),
             Some(RunState::Running { uid, .. }) => {
@@ -86,8 +86,8 @@ impl AppState {
         }
         let start_failure = self.hook_progress.as_ref().and_then(|progress| progress.start_failure.as_ref());
         match (obstacle, start_failure) {
-            (Some(Obstacle::Prepare(cause)), _) => cause.clone(),
-            (Some(Obstacle::ChildSet), _) => "waiting for the app to be ready".into(),
+            (Some(HookObstacle::Prepare(cause)), _) => cause.clone(),
+            (Some(HookObstacle::ChildSet), _) => "waiting for the app to be ready".into(),
             (None, Some((job, cause))) if *job == hook.job => cause.clone(),
             (None, _) => self.wait_for_job_message().unwrap_or_default(),
         }

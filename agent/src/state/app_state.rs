@@ -14,7 +14,7 @@ use jiff::Timestamp;
 
 use super::{
     applied::AppliedChild, config_checks::ConfigCheckSchedule, diagnosis::PodDiagnosis,
-    hook_progress::HookProgress, kind_status::KindStatus, readiness::Readiness, readings::Readings,
+    hook_progress::HookProgress, kind_status::KindStatus, readiness::ReadyStreak, readings::Readings,
 };
 use crate::{
     children::{self, ChildId, DesiredChild, HoldAnnotation, ObservedObject},
@@ -68,7 +68,7 @@ pub struct AppState {
     /// `None` unless the app has hooks.
     pub(crate) hook_progress: Option<Box<HookProgress>>,
     /// `None` while the child set is not ready.
-    pub(crate) readiness: Option<Readiness>,
+    pub(crate) readiness: Option<ReadyStreak>,
     /// Those of each check, and then those of each query.
     pub(super) readings: Vec<Readings>,
 

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::{
     agent_state::AgentState,
     app_state::AppState,
-    readiness::Readiness,
+    readiness::ReadyStreak,
     readings::{CheckId, Readings},
 };
 use crate::record::bounded_duration;
@@ -63,7 +63,7 @@ impl AppState {
     }
 
     /// Stores the child set's readiness. A check has no latest reading while there is none.
-    pub(crate) fn set_readiness(&mut self, readiness: Option<Readiness>) {
+    pub(crate) fn set_readiness(&mut self, readiness: Option<ReadyStreak>) {
         self.readiness = readiness;
         if readiness.is_none() {
             let check_count = self.tasks().map_or(0, |tasks| tasks.checks.len());
@@ -92,7 +92,7 @@ impl AppState {
         let Some(check) = self.check_task(id) else {
             return if readings.report.latest.is_none() { send(None, None) } else { CheckStep::Rest };
         };
-        let Some(Readiness { since, .. }) = self.readiness else { return CheckStep::Rest };
+        let Some(ReadyStreak { since, .. }) = self.readiness else { return CheckStep::Rest };
         let due = match readings.last_sent {
             Some(last_sent) => last_sent + bounded_duration(check.interval_seconds).max(MIN_INTERVAL),
             None => since + bounded_duration(check.delay_seconds),

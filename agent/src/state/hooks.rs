@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     children::HookJob,
-    record::{HookRun, MAX_ID_BYTES, RecordedHook, RecordedTasks, RunState, TaskLedger},
+    record::{MAX_ID_BYTES, RecordedHook, RecordedHookRun, RecordedTasks, RunState, TaskLedger},
 };
 
 /// The timeout for a Job that is found running, and that no task names.
@@ -18,10 +18,10 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct NextHook {
     pub hook: RecordedHook,
     /// What it must wait for, apart from other Jobs.
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<HookObstacle>,
 }
 
-pub enum Obstacle {
+pub enum HookObstacle {
     /// An object in `prepare` is not ready. The text names it and its cause.
     Prepare(String),
     /// The child set is not ready. The rollout's deadline limits this wait, and not the hook's timeout.
@@ -32,14 +32,14 @@ pub enum Obstacle {
 pub enum HookStep {
     Start(RecordedHook),
     /// The hook has waited too long. This run is to be recorded.
-    Fail(HookRun),
+    Fail(RecordedHookRun),
     /// Nothing is to be done until a watch event, or until this time has passed.
     Wait(Option<Duration>),
 }
 
 impl RecordedHook {
-    pub(crate) fn run(&self, state: RunState) -> HookRun {
-        HookRun { id: self.id.clone(), job: self.job.clone(), state }
+    pub(crate) fn run(&self, state: RunState) -> RecordedHookRun {
+        RecordedHookRun { id: self.id.clone(), job: self.job.clone(), state }
     }
 }
 
@@ -86,12 +86,12 @@ impl AppState {
         if self.ledger().running().is_some() {
             next_hooks.clear();
         }
-        next_hooks.retain(|next| !matches!(next.obstacle, Some(Obstacle::ChildSet)));
+        next_hooks.retain(|next| !matches!(next.obstacle, Some(HookObstacle::ChildSet)));
         let progress = self.progress();
         progress.waiting_since.retain(|job, _| next_hooks.iter().any(|next| next.hook.job == *job));
         let mut wait = None;
         for NextHook { hook, obstacle } in next_hooks {
-            let Some(Obstacle::Prepare(cause)) = obstacle else { return HookStep::Start(hook) };
+            let Some(HookObstacle::Prepare(cause)) = obstacle else { return HookStep::Start(hook) };
             let time_left = progress.time_left_to_start(&hook.job, hook.timeout, now);
             if time_left.is_zero() {
                 let message = start_timeout_message(hook.timeout, &cause);
@@ -104,7 +104,7 @@ impl AppState {
 
     /// Returns the run to record for a Job that has started and that the ledger does not know, as after the loss of
     /// a record. It is recorded as running, and the next poll finds its outcome.
-    pub(crate) fn run_to_adopt(&self, jobs: &[HookJob]) -> Option<HookRun> {
+    pub(crate) fn run_to_adopt(&self, jobs: &[HookJob]) -> Option<RecordedHookRun> {
         let named_ids = self.tasks().map(RecordedTasks::hook_ids).unwrap_or_default();
         let adopt = |job: &HookJob| {
             let name = &job.metadata.name;
@@ -112,14 +112,16 @@ impl AppState {
             let id = by_name.map(|hook| hook.id.as_str()).or(job.hook_id())?;
             let is_news = match self.ledger().run_of(id) {
                 None => job.is_running() || named_ids.contains(&id),
-                Some(HookRun { state: RunState::Failed { .. }, job: failed, .. }) if failed != name => {
+                Some(RecordedHookRun { state: RunState::Failed { .. }, job: failed, .. })
+                    if failed != name =>
+                {
                     job.is_running() || job.is_complete() || by_name.is_some()
                 }
                 Some(_) => false,
             };
             let timeout_seconds = by_name.map_or(DEFAULT_TIMEOUT, |hook| hook.timeout).as_secs();
             let state = RunState::Running { uid: job.metadata.uid.clone(), timeout_seconds };
-            (is_news && !job.is_unstarted() && id.len() <= MAX_ID_BYTES).then(|| HookRun {
+            (is_news && !job.is_unstarted() && id.len() <= MAX_ID_BYTES).then(|| RecordedHookRun {
                 id: id.into(),
                 job: name.clone(),
                 state,

@@ -6,7 +6,7 @@ use flotilla_proto::{AgentReason, Cause};
 
 /// The child set has become ready, and has lost no ready pod since. It stays so while it scales up or down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Readiness {
+pub struct ReadyStreak {
     pub since: Instant,
     ready_replicas: u32,
 }
@@ -20,7 +20,7 @@ pub struct ReadinessInput {
     pub scaled_to: Option<u32>,
 }
 
-impl Readiness {
+impl ReadyStreak {
     /// Returns the readiness that follows `previous`. The clock is read only if the child set has just become ready.
     pub fn next(
         previous: Option<Self>,

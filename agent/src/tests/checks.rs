@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use flotilla_proto::{AgentReason, Cause, CheckReport, Number, Sample};
 
 use super::{tasks::with_tasks, *};
-use crate::state::{CheckStep, Readiness, ReadinessInput};
+use crate::state::{CheckStep, ReadinessInput, ReadyStreak};
 
 /// An app that became ready at second 0, with a check that has a delay of 60 s and an interval of 30 s.
 struct CheckedApp {
@@ -97,11 +97,11 @@ fn readiness_outlasts_scaling_but_not_a_lost_pod_or_a_crashing_worker() {
         ready_replicas,
         scaled_to,
     };
-    let ready = Readiness::next(None, &input(true, 3, Some(3)), Instant::now);
-    let stays = |input| Readiness::next(ready, &input, || panic!("it restarts")).is_some();
+    let ready = ReadyStreak::next(None, &input(true, 3, Some(3)), Instant::now);
+    let stays = |input| ReadyStreak::next(ready, &input, || panic!("it restarts")).is_some();
     assert!(stays(input(false, 3, Some(5))) && stays(input(false, 2, Some(2))));
     assert!(!stays(input(false, 2, Some(3))) && !stays(input(false, 2, None)));
     let cause = Cause { is_outside_main_deployment: true, ..Cause::new(AgentReason::CrashLoopBackOff, "") };
     assert!(!stays(ReadinessInput { cause: Some(cause), ..input(false, 3, None) }));
-    assert_eq!(Readiness::next(None, &input(false, 3, None), Instant::now), None);
+    assert_eq!(ReadyStreak::next(None, &input(false, 3, None), Instant::now), None);
 }

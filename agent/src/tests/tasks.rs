@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::*;
 use crate::{
     children::HookJob,
-    record::{AppRecord, HookRun, RunState, TaskLedger},
+    record::{AppRecord, RecordedHookRun, RunState, TaskLedger},
     state::{HookStep, WriteScope},
 };
 
@@ -159,7 +159,7 @@ fn a_job_that_has_started_is_adopted_when_the_ledger_is_lost() {
 
 #[test]
 fn a_full_ledger_drops_the_least_recently_named_run_that_has_ended() {
-    let run = |id: &str, state| HookRun { id: id.into(), job: id.into(), state };
+    let run = |id: &str, state| RecordedHookRun { id: id.into(), job: id.into(), state };
     let mut ledger = TaskLedger::default();
     ledger.put(run("running", RunState::Running { uid: "1".into(), timeout_seconds: 1 }), &[]);
     (0..63).for_each(|id| ledger.put(run(&id.to_string(), RunState::Passed), &[]));

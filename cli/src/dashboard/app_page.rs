@@ -12,7 +12,7 @@ use super::{
     components::{
         app_name, decorative_state_icon, facts_list, hub_message, safe_text, state_icon, table_header,
     },
-    copies_table::{self, AppCopy, RowsFor},
+    copies_table::{self, RowsFor, TableEntry},
     data::DashboardData,
     gates, next_steps,
     page_query::PageQuery,
@@ -40,7 +40,7 @@ pub fn render(
     query: &PageQuery,
 ) -> Markup {
     let (readiness, view) = (app.readiness(), AppStatusView::of(app));
-    let copies = app.status.iter().flat_map(CopyRow::all).map(|row| AppCopy { app, row });
+    let copies = app.status.iter().flat_map(CopyRow::all).map(|row| TableEntry { app, row });
     let waits: Vec<_> = PersonWait::of_app(app).into_iter().map(|wait| (None, wait)).collect();
     html! {
         h1 { (state_icon(DisplayState::of_app(app))) span { (app_name(&app.id())) } }

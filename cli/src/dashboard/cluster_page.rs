@@ -9,7 +9,7 @@ use maud::{Markup, html};
 
 use super::{
     components::{app_link, facts_list, hub_message, safe_text, state_icon},
-    copies_table::{self, AppCopy, RowsFor},
+    copies_table::{self, RowsFor, TableEntry},
     data::DashboardData,
     next_steps,
     page_query::PageQuery,
@@ -66,10 +66,10 @@ pub fn render(data: &DashboardData, name: &str, query: &PageQuery) -> Option<Mar
     })
 }
 
-fn copy_on_cluster<'a>(app: &'a Stored<WebApp>, cluster: &ClusterName) -> Option<AppCopy<'a>> {
+fn copy_on_cluster<'a>(app: &'a Stored<WebApp>, cluster: &ClusterName) -> Option<TableEntry<'a>> {
     let status = app.status.as_ref().ok()?;
     let row = CopyRow::new(status, status.row(cluster)?);
-    Some(AppCopy { app, row })
+    Some(TableEntry { app, row })
 }
 
 fn member_summary(member: &Stored<MemberCluster>, query: &PageQuery) -> Markup {

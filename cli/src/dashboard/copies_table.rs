@@ -24,7 +24,7 @@ pub enum RowsFor {
     Clusters,
 }
 
-pub struct AppCopy<'a> {
+pub struct TableEntry<'a> {
     pub app: &'a Stored<WebApp>,
     pub row: CopyRow,
 }
@@ -33,12 +33,12 @@ pub struct AppCopy<'a> {
 pub fn render(
     data: &DashboardData,
     rows_for: RowsFor,
-    mut copies: Vec<AppCopy>,
+    mut copies: Vec<TableEntry>,
     query: &PageQuery,
 ) -> Markup {
     let (total, search) = (copies.len(), query.search());
     copies.retain(|copy| search.is_complete(find_words(data, rows_for, copy, &search)));
-    let is_named = |copy: &AppCopy| copy.row.status.name.as_str() == query.search_text();
+    let is_named = |copy: &TableEntry| copy.row.status.name.as_str() == query.search_text();
     copies.sort_by_key(|copy| (!is_named(copy), copy.row.status.state, !copy.row.status.scaling_limited));
     let (list_name, title) = match rows_for {
         RowsFor::Apps => ("apps", "Apps"),
@@ -64,7 +64,7 @@ pub fn render(
 fn find_words(
     data: &DashboardData,
     rows_for: RowsFor,
-    AppCopy { app, row }: &AppCopy,
+    TableEntry { app, row }: &TableEntry,
     search: &Search,
 ) -> Found {
     let status = &row.status;
@@ -79,7 +79,7 @@ fn find_words(
         | search.in_texts(row.autoscaler)
 }
 
-fn table_row(rows_for: RowsFor, AppCopy { app, row }: &AppCopy) -> Markup {
+fn table_row(rows_for: RowsFor, TableEntry { app, row }: &TableEntry) -> Markup {
     let status = &row.status;
     let other_image =
         status.image.as_ref().filter(|image| app.spec.as_ref().is_ok_and(|spec| spec.image != **image));

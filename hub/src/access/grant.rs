@@ -82,16 +82,16 @@ impl Grant {
         member: &MemberState,
         namespace: &str,
         namespace_labels: Option<&StringMap>,
-    ) -> Option<Obstacle> {
+    ) -> Option<AccessObstacle> {
         let (needed, word) = self.needs();
         if member.spec.admits(namespace, namespace_labels) != Some(true) {
-            Some(Obstacle::Refused(format!("it no longer admits the namespace {namespace}")))
+            Some(AccessObstacle::Refused(format!("it no longer admits the namespace {namespace}")))
         } else if member.connection != ConnectionState::Connected {
-            Some(Obstacle::Away)
+            Some(AccessObstacle::Away)
         } else if !member.capabilities.contains(capability::ACCESS) {
-            Some(Obstacle::Refused(format!("its agent is too old for {word}; upgrade the agent")))
+            Some(AccessObstacle::Refused(format!("its agent is too old for {word}; upgrade the agent")))
         } else if !member.capabilities.contains(needed) {
-            Some(Obstacle::Refused(format!(
+            Some(AccessObstacle::Refused(format!(
                 "its member does not allow {word}; add {word} to allowAccess in its agent's chart"
             )))
         } else {
@@ -122,13 +122,13 @@ impl Grant {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum AccessObstacle {
     Away,
     /// Trying again will not help.
     Refused(String),
 }
 
-impl Obstacle {
+impl AccessObstacle {
     pub fn into_message(self) -> String {
         match self {
             Self::Away => "its agent is not connected".into(),

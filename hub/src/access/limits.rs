@@ -11,7 +11,7 @@ use tonic::Status;
 
 /// One thing that is counted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Quota {
+pub enum LimitKey {
     Sessions,
     SessionsOfNamespace(String),
     Relays,
@@ -23,7 +23,7 @@ pub enum Quota {
     RelaysOfNamespaceToCluster(String, String),
 }
 
-impl Quota {
+impl LimitKey {
     /// Returns the limit, and the words for what it counts.
     fn limit(&self) -> (usize, &'static str) {
         match self {
@@ -39,7 +39,7 @@ impl Quota {
 }
 
 pub struct Limits {
-    counts: Mutex<BTreeMap<Quota, usize>>,
+    counts: Mutex<BTreeMap<LimitKey, usize>>,
     sessions: Gauge,
     relays: Gauge,
 }
@@ -47,7 +47,7 @@ pub struct Limits {
 /// Counts against some quotas until it is dropped.
 pub struct Permit {
     limits: Arc<Limits>,
-    quotas: Vec<Quota>,
+    quotas: Vec<LimitKey>,
 }
 
 impl Limits {
@@ -56,7 +56,7 @@ impl Limits {
     }
 
     /// Takes a place in every one of the quotas, or in none.
-    pub fn acquire(self: &Arc<Self>, quotas: Vec<Quota>) -> Result<Permit, Status> {
+    pub fn acquire(self: &Arc<Self>, quotas: Vec<LimitKey>) -> Result<Permit, Status> {
         let mut counts = lock(&self.counts);
         if let Some(full) = quotas.iter().find(|quota| counts.get(quota) >= Some(&quota.limit().0)) {
             let (limit, what) = full.limit();
@@ -71,10 +71,10 @@ impl Limits {
         Ok(Permit { limits: self.clone(), quotas })
     }
 
-    fn gauge_of(&self, quota: &Quota) -> Option<&Gauge> {
+    fn gauge_of(&self, quota: &LimitKey) -> Option<&Gauge> {
         match quota {
-            Quota::Sessions => Some(&self.sessions),
-            Quota::Relays => Some(&self.relays),
+            LimitKey::Sessions => Some(&self.sessions),
+            LimitKey::Relays => Some(&self.relays),
             _ => None,
         }
     }
@@ -100,7 +100,7 @@ mod tests {
     fn one_namespace_cannot_take_every_session_and_nothing_is_left_counted() {
         let limits = Arc::new(Limits::new(Gauge::default(), Gauge::default()));
         let open = |namespace: &str| {
-            limits.acquire(vec![Quota::Sessions, Quota::SessionsOfNamespace(namespace.into())])
+            limits.acquire(vec![LimitKey::Sessions, LimitKey::SessionsOfNamespace(namespace.into())])
         };
         let permits: Vec<_> = (0..100).flat_map(|_| open("greedy")).chain(open("other")).collect();
         assert_eq!((permits.len(), limits.sessions.get()), (65, 65));

@@ -10,4 +10,4 @@ mod requests;
 mod session;
 
 pub use relay::Messages;
-pub use session::{Access, Session};
+pub use session::{Access, AccessSession};

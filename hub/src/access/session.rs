@@ -24,8 +24,8 @@ use tokio::time::{sleep, timeout};
 use tonic::{Status, Streaming};
 
 use super::{
-    grant::{Grant, Obstacle, assigned_clusters, is_assigned},
-    limits::{Limits, Permit, Quota},
+    grant::{AccessObstacle, Grant, assigned_clusters, is_assigned},
+    limits::{LimitKey, Limits, Permit},
     relay::{Messages, Tickets},
     requests::AccessRequests,
 };
@@ -53,7 +53,7 @@ impl Access {
     }
 }
 
-pub struct Session {
+pub struct AccessSession {
     leader: Arc<Leader>,
     access: Arc<Access>,
     grant: Grant,
@@ -72,7 +72,7 @@ struct AppView {
     namespace_labels: Option<Arc<StringMap>>,
 }
 
-impl Session {
+impl AccessSession {
     pub async fn open(
         leader: Arc<Leader>,
         access: Arc<Access>,
@@ -86,7 +86,7 @@ impl Session {
         Ok(Arc::new(Self {
             _permit: access
                 .limits
-                .acquire(vec![Quota::Sessions, Quota::SessionsOfNamespace(open.namespace)])?,
+                .acquire(vec![LimitKey::Sessions, LimitKey::SessionsOfNamespace(open.namespace)])?,
             app_uid: stored.metadata.uid.clone(),
             request_name: open.name,
             has_relayed: AtomicBool::new(false),
@@ -118,9 +118,9 @@ impl Session {
         // This comes first, because reading the query takes memory too.
         let namespace = self.app.namespace.to_string();
         let permit = self.access.limits.acquire(vec![
-            Quota::RelaysOfSession(namespace.clone(), self.request_name.clone()),
-            Quota::RelaysOfNamespace(namespace.clone()),
-            Quota::Relays,
+            LimitKey::RelaysOfSession(namespace.clone(), self.request_name.clone()),
+            LimitKey::RelaysOfNamespace(namespace.clone()),
+            LimitKey::Relays,
         ])?;
         let first_message = timeout(HANDSHAKE_TIMEOUT, input.message()).await.unwrap_or(Ok(None))?;
         let Some(RelayRequest { cluster, query: Some(wire::Query { query: Some(query) }), .. }) =
@@ -133,8 +133,8 @@ impl Session {
         let cluster = self.check_cluster(&view, &cluster)?;
 
         let cluster_permit = self.access.limits.acquire(vec![
-            Quota::RelaysOfNamespaceToCluster(namespace, cluster.to_string()),
-            Quota::RelaysToCluster(cluster.to_string()),
+            LimitKey::RelaysOfNamespaceToCluster(namespace, cluster.to_string()),
+            LimitKey::RelaysToCluster(cluster.to_string()),
         ])?;
         let is_first = !self.has_relayed.swap(true, Ordering::Relaxed);
         if !is_first && matches!(query, Query::Exec(_)) {
@@ -172,7 +172,7 @@ impl Session {
         let selected = assigned.iter().filter_map(|cluster| {
             let member = view.fleet.get(cluster).filter(|member| self.grant.selects(cluster, member))?;
             let obstacle = self.grant.obstacle(member, &self.app.namespace, view.namespace_labels.as_deref());
-            Some((cluster, obstacle.map(Obstacle::into_message).unwrap_or_default()))
+            Some((cluster, obstacle.map(AccessObstacle::into_message).unwrap_or_default()))
         });
         let others = self.grant.named_clusters().iter().filter(|cluster| !assigned.contains(cluster));
         let all = selected.chain(others.map(|cluster| (cluster, NOT_ASSIGNED.into())));
@@ -189,7 +189,7 @@ impl Session {
         }
         match self.grant.obstacle(member, &self.app.namespace, view.namespace_labels.as_deref()) {
             None => Ok(cluster.clone()),
-            Some(Obstacle::Refused(message)) => Err(Status::permission_denied(message)),
+            Some(AccessObstacle::Refused(message)) => Err(Status::permission_denied(message)),
             Some(away) => Err(Status::unavailable(away.into_message())),
         }
     }

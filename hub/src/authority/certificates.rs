@@ -31,7 +31,7 @@ pub struct CertificateAuthority {
 
 /// What a client certificate says about its holder.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ClientCertificate {
+pub struct CertificateHolder {
     pub cluster: ClusterName,
     /// The fingerprint of the identity that asked for it, so that it is useless once another identity has the name.
     pub identity: Digest,
@@ -100,7 +100,7 @@ impl CertificateAuthority {
     }
 }
 
-impl ClientCertificate {
+impl CertificateHolder {
     /// Reads a certificate that the handshake has verified.
     pub fn parse(certificate: &CertificateDer) -> Option<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
@@ -165,7 +165,7 @@ mod tests {
             PublicKey([7; 32]),
             Duration::from_secs(600),
         );
-        let certificate = ClientCertificate::parse(&issued.unwrap()).unwrap();
+        let certificate = CertificateHolder::parse(&issued.unwrap()).unwrap();
         assert_eq!((certificate.cluster, certificate.identity), (cluster, identity));
         assert!((540..=601).contains(&certificate.expires.duration_since(Timestamp::now()).as_secs()));
     }

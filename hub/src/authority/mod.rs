@@ -4,5 +4,5 @@ mod certificates;
 mod key_manager;
 mod keys;
 
-pub use certificates::{CertificateAuthority, ClientCertificate};
+pub use certificates::{CertificateAuthority, CertificateHolder};
 pub use key_manager::KeyManager;

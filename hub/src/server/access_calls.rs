@@ -22,8 +22,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{caller::Caller, join_rules::not_a_member};
 use crate::{
-    access::{Messages, Session},
-    authority::ClientCertificate,
+    access::{AccessSession, Messages},
+    authority::CertificateHolder,
     listener::HANDSHAKE_TIMEOUT,
 };
 
@@ -55,7 +55,8 @@ impl AccessService for Caller {
 
     async fn open(&self, request: Request<wire::OpenRequest>) -> Result<Response<Self::OpenStream>, Status> {
         self.admit_call()?;
-        let session = Session::open(self.leader.clone(), self.access.clone(), request.into_inner()).await?;
+        let session =
+            AccessSession::open(self.leader.clone(), self.access.clone(), request.into_inner()).await?;
         self.session
             .set(session.clone())
             .map_err(|_| Status::failed_precondition("a connection has one session"))?;
@@ -80,7 +81,7 @@ impl AccessService for Caller {
         request: Request<Streaming<wire::ServeRequest>>,
     ) -> Result<Response<Self::ServeStream>, Status> {
         self.admit_call()?;
-        let Some(ClientCertificate { cluster, identity, .. }) = &self.certificate else {
+        let Some(CertificateHolder { cluster, identity, .. }) = &self.certificate else {
             return Err(Status::unauthenticated("only an agent may serve a relay"));
         };
         let is_member = {

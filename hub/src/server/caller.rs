@@ -11,8 +11,8 @@ use tonic::Status;
 
 use super::invitations::Invitations;
 use crate::{
-    access::{Access, Session},
-    authority::ClientCertificate,
+    access::{Access, AccessSession},
+    authority::CertificateHolder,
     leader::Leader,
 };
 
@@ -32,11 +32,11 @@ pub(super) struct Caller {
     pub invitations: Arc<Invitations>,
     pub access: Arc<Access>,
     /// Set once a user has redeemed a request on this connection.
-    pub session: OnceLock<Arc<Session>>,
+    pub session: OnceLock<Arc<AccessSession>>,
     pub channel_binding: ChannelBinding,
     pub activity: Activity,
     /// `None` if the caller presented no certificate.
-    pub certificate: Option<ClientCertificate>,
+    pub certificate: Option<CertificateHolder>,
     pub call_count: AtomicU8,
     /// Notified when a stream, a session or a relay has opened, which shows that the caller is no stranger.
     pub stream_opened: Arc<Notify>,

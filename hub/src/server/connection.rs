@@ -35,7 +35,7 @@ use super::{
     enrol, stream,
 };
 use crate::{
-    authority::ClientCertificate,
+    authority::CertificateHolder,
     listener::{Accepted, HANDSHAKE_TIMEOUT},
 };
 
@@ -87,7 +87,7 @@ async fn serve_tls(
     let handshake = Box::pin(TlsAcceptor::from(leader.authority.tls.clone()).accept(socket));
     let tls = Box::new(timeout(HANDSHAKE_TIMEOUT, handshake).await??);
     let (_, session) = tls.get_ref();
-    let certificate = session.peer_certificates().and_then(|chain| ClientCertificate::parse(chain.first()?));
+    let certificate = session.peer_certificates().and_then(|chain| CertificateHolder::parse(chain.first()?));
     // TLS checks a certificate only during the handshake, so its expiry is enforced here.
     let lifetime = certificate.as_ref().map_or(Duration::MAX, |certificate| {
         certificate.expires.duration_since(Timestamp::now()).try_into().unwrap_or_default()

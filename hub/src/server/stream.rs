@@ -20,7 +20,7 @@ use tracing::info;
 
 use super::{caller::Caller, join_rules::not_a_member};
 use crate::{
-    authority::ClientCertificate,
+    authority::CertificateHolder,
     deliver::StreamWriter,
     frames::{self, InboundMessages},
     listener::HANDSHAKE_TIMEOUT,
@@ -53,7 +53,7 @@ async fn open(
     mut inbound: InboundMessages,
 ) -> Result<impl Stream<Item = Result<wire::LinkResponse, Status>> + use<>, Status> {
     caller.admit_call()?;
-    let Some(ClientCertificate { cluster, identity, .. }) = &caller.certificate else {
+    let Some(CertificateHolder { cluster, identity, .. }) = &caller.certificate else {
         return Err(Status::unauthenticated("a stream needs a client certificate"));
     };
     let first_message = timeout(HANDSHAKE_TIMEOUT, inbound.next()).await.unwrap_or(Ok(None))?;

@@ -25,7 +25,7 @@ use crate::access::{
     app_reader::{AppReader, FoundPods, pod_selector},
     member_api::call,
     pod::Pod,
-    selection::Selection,
+    selection::PodSelection,
 };
 
 /// The pods are listed again this often, which also checks again that the app may be looked into.
@@ -129,7 +129,7 @@ struct Followers {
 }
 
 impl Followers {
-    fn new(source: Arc<LogSource>, selection: &Selection) -> Self {
+    fn new(source: Arc<LogSource>, selection: &PodSelection) -> Self {
         Self {
             source,
             tasks: JoinSet::new(),
@@ -141,7 +141,7 @@ impl Followers {
     }
 
     /// Tells each follower of its container's status, and starts followers for other pods while there is room.
-    async fn update(&mut self, selection: &Selection) -> Result<(), Status> {
+    async fn update(&mut self, selection: &PodSelection) -> Result<(), Status> {
         while self.tasks.try_join_next().is_some() {}
         let uids: HashSet<_> = selection.pods.iter().map(|pod| &pod.metadata.uid).collect();
         self.views.retain(|uid, _| uids.contains(uid));

@@ -9,9 +9,9 @@ use tokio::{sync::Mutex, time::timeout};
 use tonic::Status;
 
 use super::source::{ContainerId, LogSource, MAX_CONTAINERS};
-use crate::access::{member_api::CALL_TIMEOUT, pod::Run, selection::Selection};
+use crate::access::{member_api::CALL_TIMEOUT, pod::Run, selection::PodSelection};
 
-pub async fn read(source: &LogSource, selection: Selection) -> Result<(), Status> {
+pub async fn read(source: &LogSource, selection: PodSelection) -> Result<(), Status> {
     let mut left_out = selection.omitted;
     let mut containers = Vec::new();
     let mut notices = Vec::new();

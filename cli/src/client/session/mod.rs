@@ -42,7 +42,7 @@ pub struct Session {
 impl ApiClient {
     pub async fn open_session(&self, request: &SessionRequest) -> Result<Session> {
         let deadline = Instant::now() + OPEN_PATIENCE;
-        let mut backoff = Backoff::default();
+        let mut backoff = ReconnectDelay::default();
         // The two run side by side to save round trips. A refused request ends the attempt at once, and its error
         // is the one to show if both fail.
         let first_steps =
@@ -71,7 +71,7 @@ impl ApiClient {
 
     /// Replaces a lost session. It waits for as long as the hub is away, and fails only if it is refused.
     pub async fn reopen_session(&self, request: &SessionRequest) -> Result<Session> {
-        let mut backoff = Backoff::default();
+        let mut backoff = ReconnectDelay::default();
         let mut refusals = 0;
         loop {
             backoff.wait().await;
@@ -160,15 +160,15 @@ pub fn explain_loss(status: &Status) -> Result<String> {
 }
 
 /// Delays that double up to a limit. They have jitter, so that the clients of a failed hub do not return together.
-pub struct Backoff(Duration);
+pub struct ReconnectDelay(Duration);
 
-impl Default for Backoff {
+impl Default for ReconnectDelay {
     fn default() -> Self {
         Self(FIRST_RETRY_DELAY)
     }
 }
 
-impl Backoff {
+impl ReconnectDelay {
     pub async fn wait(&mut self) {
         sleep(self.0.mul_f64(rand::random_range(0.5..1.0))).await;
         self.0 = MAX_RETRY_DELAY.min(self.0 * 2);

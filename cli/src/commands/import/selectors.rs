@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::fields::{entries, is_kind, items, kind_and_name, pod_labels, template};
 
-pub struct Selector {
+pub struct PodSelector {
     terms: Value,
     /// Whether it selects Services. Otherwise it selects pods.
     is_for_services: bool,
@@ -14,7 +14,7 @@ pub struct Selector {
     pub is_subject: bool,
 }
 
-impl Selector {
+impl PodSelector {
     /// Returns the labels by which this selector would choose an object or its pods, if it can choose them at all.
     pub fn labels_of<'a>(&self, target: &'a Value) -> Option<&'a Value> {
         match self.is_for_services {
@@ -85,17 +85,17 @@ pub fn for_each_mut(object: &mut Value, visit: &mut impl FnMut(&mut Value, bool)
     }
 }
 
-pub fn of(object: &Value) -> Vec<Selector> {
+pub fn of(object: &Value) -> Vec<PodSelector> {
     let is_for_services = object["kind"] == "ServiceMonitor";
     let mut found = Vec::new();
     for_each_mut(&mut object.clone(), &mut |terms, is_subject| {
-        found.push(Selector { terms: terms.clone(), is_for_services, is_subject })
+        found.push(PodSelector { terms: terms.clone(), is_for_services, is_subject })
     });
     found
 }
 
 /// Returns the selector that says which pods or Services an object is for.
-pub fn subject_of(object: &Value) -> Option<Selector> {
+pub fn subject_of(object: &Value) -> Option<PodSelector> {
     of(object).into_iter().find(|selector| selector.is_subject)
 }
 
@@ -107,7 +107,7 @@ pub fn changed_selections(before: &[Value], after: &[Value]) -> Vec<String> {
     let selections = |objects: &[Value]| {
         let objects: Vec<_> =
             objects.iter().filter(|object| in_both.contains(&kind_and_name(object))).collect();
-        let selected_by = |selector: &Selector| {
+        let selected_by = |selector: &PodSelector| {
             let targets = objects.iter().filter(|target| selector.selects(target));
             targets.map(|target| kind_and_name(target)).collect::<BTreeSet<_>>()
         };

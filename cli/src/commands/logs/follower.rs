@@ -10,7 +10,7 @@ use tokio::{
 use tonic::{Code, Status};
 
 use super::reader::ClusterReader;
-use crate::client::session::{Backoff, Relays, Session, describe_status, is_connection_lost};
+use crate::client::session::{ReconnectDelay, Relays, Session, describe_status, is_connection_lost};
 
 /// A query that has lasted this long counts as working, even if the pods have nothing to say.
 const SETTLED_AFTER: Duration = Duration::from_secs(15);
@@ -63,7 +63,7 @@ pub struct ClusterFollower {
     first_asked: Option<Instant>,
     /// The start of the interruption that the user was told about, and the reason given last.
     outage: Option<(Instant, String)>,
-    backoff: Backoff,
+    backoff: ReconnectDelay,
 }
 
 impl ClusterFollower {
@@ -73,7 +73,15 @@ impl ClusterFollower {
         hub: watch::Receiver<Option<HubView>>,
         expects_app: bool,
     ) -> Self {
-        Self { reader, query, hub, expects_app, first_asked: None, outage: None, backoff: Backoff::default() }
+        Self {
+            reader,
+            query,
+            hub,
+            expects_app,
+            first_asked: None,
+            outage: None,
+            backoff: ReconnectDelay::default(),
+        }
     }
 
     pub async fn run(mut self) -> Ending {
@@ -157,7 +165,7 @@ impl ClusterFollower {
             }
             // A query that keeps failing right after its first line must not be retried ever faster.
             if settled.deadline() <= Instant::now() {
-                self.backoff = Backoff::default();
+                self.backoff = ReconnectDelay::default();
             }
             if let Some(output) = output {
                 self.reader.print(output).await;

@@ -46,11 +46,11 @@ pub enum Times {
 pub struct LineAssembler {
     cluster: String,
     times: Times,
-    containers: HashMap<(String, String), Container>,
+    containers: HashMap<(String, String), ContainerLog>,
     chunk_count: u64,
 }
 
-struct Container {
+struct ContainerLog {
     source: Arc<Source>,
     /// The value of `chunk_count` at its latest chunk.
     last_heard: u64,
@@ -123,7 +123,7 @@ impl LineAssembler {
         let shares_pod = self.containers.keys().any(|(pod, _)| *pod == key.0);
         let container = self.containers.entry(key).or_insert_with_key(|(pod, container)| {
             let (cluster, pod, container) = (self.cluster.clone(), pod.clone(), container.clone());
-            Container {
+            ContainerLog {
                 source: Arc::new(Source { cluster, pod, container, shares_pod }),
                 last_heard: 0,
                 held: Vec::new(),
@@ -153,7 +153,7 @@ impl LineAssembler {
 
     /// Prepares for a new query, and returns where it must start. It will send the unfinished lines again.
     pub fn resume(&mut self) -> Vec<LogPosition> {
-        let resume = |container: &mut Container| {
+        let resume = |container: &mut ContainerLog| {
             let position = &mut container.position;
             container.held = Vec::new();
             position.repeated = Some(0);
@@ -170,7 +170,7 @@ impl LineAssembler {
     }
 }
 
-impl Container {
+impl ContainerLog {
     fn push(&mut self, data: &[u8], is_last: bool, room: usize, times: Times) -> Option<Lines> {
         let whole_lines = data.iter().rposition(|&byte| byte == b'\n').map_or(0, |index| index + 1);
         let rest = data.len() - whole_lines + if whole_lines == 0 { self.held.len() } else { 0 };

@@ -61,7 +61,7 @@ pub struct AppChange {
     #[serde(flatten)]
     gates: GatePlan,
     /// Empty unless some cluster would get a new revision.
-    stages: Vec<StageView>,
+    stages: Vec<PlannedStage>,
     /// The clusters that would not get the revision at once, grouped by what they would wait for.
     rollout_waits: Vec<WaitingClusters>,
     /// The clusters that cannot take the revision, each with the cause and the fix. The warnings say so too.
@@ -90,7 +90,7 @@ struct ReplicaCount {
 }
 
 #[derive(Serialize)]
-struct StageView {
+struct PlannedStage {
     name: String,
     clusters: BTreeSet<ClusterName>,
     approval: bool,
@@ -157,7 +157,11 @@ impl AppChange {
             children,
             hook_changes: diff_hooks(compared, current_hooks, preview, schedules)?,
             gates: GatePlan::new(proposed, current, preview),
-            stages: if has_rollout { preview.stages.iter().map(StageView::of).collect() } else { Vec::new() },
+            stages: if has_rollout {
+                preview.stages.iter().map(PlannedStage::of).collect()
+            } else {
+                Vec::new()
+            },
             rollout_waits: group_waits(preview),
             warnings: preview.warnings.iter().cloned().chain(render_errors).collect(),
             depends_on: proposed.dependencies().map(String::from).collect(),
@@ -292,7 +296,7 @@ impl ReplicaChange {
     }
 }
 
-impl StageView {
+impl PlannedStage {
     fn of(plan: &StagePlan) -> Self {
         Self {
             name: plan.stage.name.clone(),

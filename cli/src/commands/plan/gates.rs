@@ -16,7 +16,7 @@ use crate::{app::WebAppExt, view::text};
 #[serde(rename_all = "camelCase")]
 pub struct GatePlan {
     /// The hooks that would run, in order.
-    hooks: Vec<PlannedHook>,
+    hooks: Vec<HookPreview>,
     /// The checks that the updated clusters would have to pass.
     checks: Vec<Check>,
     /// The app has hooks or checks, but returns to a revision that was stable and so does without them.
@@ -25,7 +25,7 @@ pub struct GatePlan {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct PlannedHook {
+struct HookPreview {
     name: String,
     when: HookTime,
     /// `None` if it has `perLabel`.
@@ -64,7 +64,7 @@ impl GatePlan {
         for (when, hook) in hooks_of(app) {
             let rows = preview.rollout.iter().flat_map(|rollout| &rollout.hooks);
             let states: BTreeSet<_> = rows.filter(|row| row.name == hook.name).map(|row| row.state).collect();
-            let mut planned = PlannedHook::of(when, hook);
+            let mut planned = HookPreview::of(when, hook);
             let would_run = match planned.per {
                 Some(Per::Fleet) => is_new_revision && !states.contains(&HookState::Passed),
                 None if is_new_revision => true,
@@ -109,14 +109,14 @@ impl GatePlan {
 
 /// Describes each of an app's hooks in order, with what its Job does not show.
 pub fn hook_schedule(app: &Stored<WebApp>) -> Vec<String> {
-    hooks_of(app).map(|(when, hook)| PlannedHook::of(when, hook).describe()).collect()
+    hooks_of(app).map(|(when, hook)| HookPreview::of(when, hook).describe()).collect()
 }
 
 fn hooks_of(app: &Stored<WebApp>) -> impl Iterator<Item = (HookTime, &Hook)> {
     app.spec.iter().flat_map(|spec| &spec.hooks).flat_map(Hooks::iter)
 }
 
-impl PlannedHook {
+impl HookPreview {
     fn of(when: HookTime, hook: &Hook) -> Self {
         let default = if when == HookTime::Before { Per::Fleet } else { Per::Cluster };
         Self {

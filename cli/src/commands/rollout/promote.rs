@@ -46,19 +46,19 @@ pub struct PromoteArgs {
 struct PromoteOutput<'a> {
     #[serde(flatten)]
     state: ControlOutput<'a>,
-    approved: Candidate,
+    approved: AwaitedPromotion,
 }
 
 /// What a promotion would approve.
 #[derive(Serialize)]
-struct Candidate {
+struct AwaitedPromotion {
     revision: i64,
     image: String,
     /// `None` with `--full`.
     stage: Option<String>,
 }
 
-impl Candidate {
+impl AwaitedPromotion {
     fn of(app: &Stored<WebApp>, is_full: bool) -> Result<Self> {
         let spec = app.spec.as_ref().map_err(|error| anyhow!("cannot read {error}"))?;
         let readiness = app.readiness();
@@ -90,7 +90,7 @@ pub async fn run(client: &ApiClient, args: PromoteArgs) -> Result<()> {
         false => (Request::Promote, "no stage that waits for approval"),
     };
     let request_id = awaited_id(&app, request, missing)?;
-    let candidate = Candidate::of(&app, args.full)?;
+    let candidate = AwaitedPromotion::of(&app, args.full)?;
     let description = candidate.describe(name);
     ensure!(
         args.revision.is_none_or(|revision| revision == candidate.revision)

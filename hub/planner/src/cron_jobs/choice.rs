@@ -5,7 +5,7 @@ use flotilla_proto::ClusterName;
 
 use super::{
     clusters::Reachability,
-    explain::{self, Verdict},
+    explain::{self, GroupOutcome},
     job::{Group, Job},
 };
 use crate::model::affinity;
@@ -30,7 +30,7 @@ struct GroupChoice<'a, 'b> {
 }
 
 impl<'a> GroupChoice<'a, '_> {
-    fn decide(&mut self) -> Verdict<'a> {
+    fn decide(&mut self) -> GroupOutcome<'a> {
         // A change of labels can bring two runners into one group.
         let mut runners: Vec<_> =
             self.members().filter(|cluster| self.job.runners.contains(cluster)).collect();
@@ -41,7 +41,7 @@ impl<'a> GroupChoice<'a, '_> {
             .filter(|&runner| Some(runner) != kept)
             .for_each(|runner| self.job.dismiss(runner));
         if let Some(runner) = kept {
-            return Verdict::Runs(runner);
+            return GroupOutcome::Runs(runner);
         }
 
         let best = self
@@ -51,16 +51,16 @@ impl<'a> GroupChoice<'a, '_> {
         if !best.is_some_and(|best| self.may_keep(best)) {
             let holders: Vec<_> = self.holders().filter(|&holder| Some(holder) != best).collect();
             if !holders.is_empty() {
-                return Verdict::AwaitsStop { holders, next: best };
+                return GroupOutcome::AwaitsStop { holders, next: best };
             }
             if let Some(cluster) = self.undetermined().find(|&cluster| Some(cluster) != best) {
-                return Verdict::AwaitsAgent(cluster);
+                return GroupOutcome::AwaitsAgent(cluster);
             }
         }
-        let Some(best) = best else { return Verdict::NoCandidate(self.group.members.clone()) };
+        let Some(best) = best else { return GroupOutcome::NoCandidate(self.group.members.clone()) };
         self.job.stopping.remove(best);
         self.job.runners.insert(best);
-        Verdict::Runs(best)
+        GroupOutcome::Runs(best)
     }
 
     fn members(&self) -> impl Iterator<Item = &'a ClusterName> {

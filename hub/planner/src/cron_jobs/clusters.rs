@@ -29,7 +29,7 @@ pub(super) enum Reachability {
 
 /// Why the hub cannot take a job from a connected cluster, or give it one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Obstacle {
+pub(super) enum RunnerObstacle {
     Orphan,
     UnknownCopy,
     Held,
@@ -47,7 +47,7 @@ pub(super) struct ClusterFacts<'a> {
     pub reachability: Reachability,
     /// The CronJobs that its agent says may run there.
     pub reported: &'a [String],
-    pub obstacle: Option<Obstacle>,
+    pub obstacle: Option<RunnerObstacle>,
     /// Whether its agent can apply its children, and it qualifies for the app.
     pub can_run: bool,
     /// Whether an instruction is on its way that the agent has not refused.
@@ -133,7 +133,7 @@ fn facts<'a>(
             Some(share) => can_apply && (qualifies || revisions.copy_with_children(cluster, share).is_some()),
             None => is_removal_sendable(context, cluster, copy),
         };
-        obstacle(context, holds, cluster, copy).or((!is_sendable).then_some(Obstacle::Withheld))
+        obstacle(context, holds, cluster, copy).or((!is_sendable).then_some(RunnerObstacle::Withheld))
     });
     let copy = copy.unwrap_or(AppCopy::EMPTY);
     let has_refused = copy.refusal_cause().is_some();
@@ -179,18 +179,18 @@ fn obstacle(
     holds: &Holds,
     cluster: &ClusterName,
     copy: &AppCopy,
-) -> Option<Obstacle> {
+) -> Option<RunnerObstacle> {
     let CronJobContext { input, decision, assignments, .. } = *context;
     let is_deleted = |stamp| input.tombstone.is_some_and(|tombstone| tombstone.covers(stamp));
     let is_assigned = assignments.shares.contains_key(cluster) || assignments.is_leaving(cluster);
     let slot =
         copy.slot().filter(|slot| !slot.is_removal_of_earlier_app(decision.born) && !is_deleted(slot.stamp));
     if holds.active_until(input, cluster).is_some() {
-        Some(Obstacle::Held)
+        Some(RunnerObstacle::Held)
     } else if !is_assigned && slot.is_some_and(|slot| slot.intent.is_run()) {
-        Some(Obstacle::Orphan)
+        Some(RunnerObstacle::Orphan)
     } else {
-        slot.filter(|slot| !decision.history.contains(slot.stamp)).map(|_| Obstacle::UnknownCopy)
+        slot.filter(|slot| !decision.history.contains(slot.stamp)).map(|_| RunnerObstacle::UnknownCopy)
     }
 }
 

@@ -6,7 +6,7 @@ use flotilla_crds::{CronJobRow, CronJobState, WebAppSpec};
 use flotilla_proto::{ClusterName, truncate_message};
 
 use super::{
-    clusters::{Obstacle, Reachability},
+    clusters::{Reachability, RunnerObstacle},
     job::Job,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The outcome for one group.
-pub(super) enum Verdict<'a> {
+pub(super) enum GroupOutcome<'a> {
     Runs(&'a ClusterName),
     AwaitsStop {
         holders: Vec<&'a ClusterName>,
@@ -27,18 +27,18 @@ pub(super) enum Verdict<'a> {
     NoCandidate(Vec<&'a ClusterName>),
 }
 
-pub(super) fn row(job: &Job, scope: Scope, value: &str, verdict: &Verdict) -> CronJobRow {
+pub(super) fn row(job: &Job, scope: Scope, value: &str, verdict: &GroupOutcome) -> CronJobRow {
     let group = if let Scope::Label(key) = scope { Some(format!("{key}={value}")) } else { None };
-    let cluster = if let Verdict::Runs(runner) = *verdict { Some(runner.clone()) } else { None };
+    let cluster = if let GroupOutcome::Runs(runner) = *verdict { Some(runner.clone()) } else { None };
     let (state, message) = match verdict {
-        Verdict::Runs(runner) => describe_runner(job, runner),
-        Verdict::AwaitsStop { holders, next } => {
+        GroupOutcome::Runs(runner) => describe_runner(job, runner),
+        GroupOutcome::AwaitsStop { holders, next } => {
             (CronJobState::Waiting, describe_holders(job, holders, *next))
         }
-        Verdict::AwaitsAgent(cluster) => {
+        GroupOutcome::AwaitsAgent(cluster) => {
             (CronJobState::Waiting, format!("it waits for the agent of {cluster}, which may have it already"))
         }
-        Verdict::NoCandidate(members) => {
+        GroupOutcome::NoCandidate(members) => {
             let message =
                 format!("none of {} is connected, free of holds and able to run it", short_list(members));
             (CronJobState::Unassigned, message)
@@ -106,19 +106,19 @@ fn describe_holders(job: &Job, holders: &[&ClusterName], next: Option<&ClusterNa
     format!("{action} it has stopped on {}{}", short_list(holders), why_slow.unwrap_or_default())
 }
 
-fn describe_obstacle(job: &Job, cluster: &ClusterName, obstacle: Obstacle) -> String {
+fn describe_obstacle(job: &Job, cluster: &ClusterName, obstacle: RunnerObstacle) -> String {
     match obstacle {
-        Obstacle::Orphan => {
+        RunnerObstacle::Orphan => {
             format!("the copy on {cluster} is an orphan, which `flotilla cluster orphans` can delete")
         }
-        Obstacle::UnknownCopy => {
+        RunnerObstacle::UnknownCopy => {
             format!(
                 "the copy on {cluster} is unknown to this hub; see {}",
                 command("accept --plan", job.context.input.id)
             )
         }
-        Obstacle::Held => format!("{cluster} is held"),
-        Obstacle::Withheld => format!("nothing can be sent to {cluster} now, as its row explains"),
+        RunnerObstacle::Held => format!("{cluster} is held"),
+        RunnerObstacle::Withheld => format!("nothing can be sent to {cluster} now, as its row explains"),
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) struct Choice {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Health {
+enum ServingState {
     /// It is Ready, or it is published and has a ready pod.
     Serving,
     /// It has a ready pod, and has yet to be Ready.
@@ -40,7 +40,7 @@ enum Health {
 
 struct Candidate<'a> {
     cluster: &'a ClusterName,
-    health: Health,
+    health: ServingState,
     target: Target,
     ready_replicas: i32,
     /// What the records have for it now.
@@ -62,8 +62,9 @@ pub(super) fn choose(context: &DnsContext, settings: &Dns, before: &[PublishedCl
         let current = member.and_then(|member| Target::of(member, copy, &settings.hosts));
         let is_leaving = assignments.removal_state(cluster) == RemovalState::AwaitingDns;
         let Some(target) = current.or_else(|| Target::parse(&before?.addresses, &settings.hosts)) else {
-            let cause =
-                member.filter(|_| health == Health::Serving && !is_leaving).map(Cause::of_missing_address);
+            let cause = member
+                .filter(|_| health == ServingState::Serving && !is_leaving)
+                .map(LeftOutCause::of_missing_address);
             cause.inspect(|&cause| left_out.entry(cause).or_default().push(cluster));
             continue;
         };
@@ -98,10 +99,10 @@ pub(super) fn choose(context: &DnsContext, settings: &Dns, before: &[PublishedCl
             .filter(|address| !addresses.contains(address))
             .collect();
         let cause = match chosen.first().map(|first| first.target.is_alias()) {
-            Some(is_alias) if is_alias != candidate.target.is_alias() => Cause::OtherKind,
-            Some(true) if !is_weighted && !added.is_empty() => Cause::SecondAlias,
+            Some(is_alias) if is_alias != candidate.target.is_alias() => LeftOutCause::OtherKind,
+            Some(true) if !is_weighted && !added.is_empty() => LeftOutCause::SecondAlias,
             _ if chosen.len() == MAX_PUBLISHED || addresses.len() + added.len() > MAX_PUBLISHED => {
-                Cause::Full
+                LeftOutCause::Full
             }
             _ => {
                 addresses.extend(added);
@@ -127,27 +128,31 @@ pub(super) fn choose(context: &DnsContext, settings: &Dns, before: &[PublishedCl
     }
 }
 
-fn health_of(context: &DnsContext, cluster: &ClusterName, is_published: bool) -> Health {
+fn health_of(context: &DnsContext, cluster: &ClusterName, is_published: bool) -> ServingState {
     let DnsContext { input, assignments, failover, requeue, .. } = *context;
     let Some(member) = input.member(cluster).filter(|_| assignments.shares.contains_key(cluster)) else {
-        return Health::Down;
+        return ServingState::Down;
     };
     let Some(copy) = input.live_copy(cluster).filter(|_| is_published || member.is_available()) else {
         let is_due = |failover| {
             member.connection.is_unreachable() && is_failover_due(input, failover, member, requeue)
         };
-        return if is_published && failover.is_some_and(is_due) { Health::Down } else { Health::Unknown };
+        return if is_published && failover.is_some_and(is_due) {
+            ServingState::Down
+        } else {
+            ServingState::Unknown
+        };
     };
     if !is_published && may_get_removal(context, cluster, copy) {
-        return Health::Down;
+        return ServingState::Down;
     }
     // A Gateway's address is known before the Gateway has taken the route.
     let is_routed = !copy.health().awaits_gateway || !member.spec.addresses.is_empty();
     match (copy.runs(), copy.ready_replicas() > 0, copy.health().phase == Phase::Done && is_routed) {
-        (true, true, is_ready) if is_ready || is_published => Health::Serving,
-        (true, true, _) => Health::Starting,
-        (true, false, true) => Health::Idle,
-        _ => Health::Down,
+        (true, true, is_ready) if is_ready || is_published => ServingState::Serving,
+        (true, true, _) => ServingState::Starting,
+        (true, false, true) => ServingState::Idle,
+        _ => ServingState::Down,
     }
 }
 
@@ -165,17 +170,17 @@ fn may_get_removal(context: &DnsContext, cluster: &ClusterName, copy: &AppCopy) 
 fn keep_wanted(context: &DnsContext, candidates: &mut Vec<Candidate>) {
     let any = |test: &dyn Fn(&Candidate) -> bool| candidates.iter().any(test);
     let is_published = |candidate: &Candidate| candidate.before.is_some();
-    let staying_serves = any(&|candidate| !candidate.is_leaving && candidate.health == Health::Serving);
-    let some_serve = any(&|candidate| candidate.health == Health::Serving);
+    let staying_serves = any(&|candidate| !candidate.is_leaving && candidate.health == ServingState::Serving);
+    let some_serve = any(&|candidate| candidate.health == ServingState::Serving);
     let all_are_down = any(&is_published)
-        && !any(&|candidate| is_published(candidate) && candidate.health == Health::Unknown)
+        && !any(&|candidate| is_published(candidate) && candidate.health == ServingState::Unknown)
         && !some_serve;
-    let starting_takes_over = all_are_down && any(&|candidate| candidate.health == Health::Starting);
+    let starting_takes_over = all_are_down && any(&|candidate| candidate.health == ServingState::Starting);
     let staying_is_published = any(&|candidate| !candidate.is_leaving && is_published(candidate));
     // An app that is scaled to zero must be able to move too.
     let idle_takes_over = all_are_down
         && !staying_is_published
-        && any(&|candidate| !candidate.is_leaving && candidate.health == Health::Idle);
+        && any(&|candidate| !candidate.is_leaving && candidate.health == ServingState::Idle);
     let is_ending = context.assignments.is_ending();
     let is_on_its_way_out = |candidate: &Candidate| context.assignments.is_leaving(candidate.cluster);
     // Agents return to a new leader in any order. That must not undo a withdrawal, and so start its wait again.
@@ -188,11 +193,11 @@ fn keep_wanted(context: &DnsContext, candidates: &mut Vec<Candidate>) {
         _ if is_published(candidate) && !may_withdraw => true,
         _ if is_ending => false,
         _ if replacement_is_expected && !is_published(candidate) && is_on_its_way_out(candidate) => false,
-        (Health::Serving, is_leaving) => !(is_leaving && staying_serves),
-        (Health::Starting, _) => starting_takes_over,
-        (Health::Idle, false) if idle_takes_over => true,
+        (ServingState::Serving, is_leaving) => !(is_leaving && staying_serves),
+        (ServingState::Starting, _) => starting_takes_over,
+        (ServingState::Idle, false) if idle_takes_over => true,
         _ if !is_published(candidate) => false,
-        (Health::Unknown, false) => true,
+        (ServingState::Unknown, false) => true,
         (_, true) if staying_is_published => false,
         _ => !(some_serve || starting_takes_over || idle_takes_over),
     });
@@ -207,7 +212,7 @@ fn has_whole_view(context: &DnsContext, candidates: &[Candidate]) -> bool {
 
 /// Returns whether this is one of the app's clusters, and a new leader is still giving it time to connect.
 fn is_expected(context: &DnsContext, candidate: &Candidate) -> bool {
-    candidate.health == Health::Unknown
+    candidate.health == ServingState::Unknown
         && context.input.member(candidate.cluster).is_some_and(|member| {
             !member.history.has_connected && member.connection == ConnectionState::Reconnecting
         })
@@ -215,7 +220,7 @@ fn is_expected(context: &DnsContext, candidate: &Candidate) -> bool {
 
 /// Why a cluster that serves is not published.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Cause {
+enum LeftOutCause {
     BadPin,
     OldAgent,
     NoAddress,
@@ -224,7 +229,7 @@ enum Cause {
     Full,
 }
 
-impl Cause {
+impl LeftOutCause {
     fn of_missing_address(member: &MemberState) -> Self {
         match (member.spec.addresses.is_empty(), member.capabilities.contains(capability::ENTRY_ADDRESSES)) {
             (false, _) => Self::BadPin,

@@ -4,11 +4,13 @@ mod capabilities;
 mod copies;
 mod dry_run;
 mod gates;
+mod outcome;
 mod warnings;
 
-pub use dry_run::{ClusterPreview, Preview, PreviewInput};
+pub use dry_run::PreviewInput;
 use flotilla_crds::{WebAppSpec, blocks::StringMap};
 use flotilla_proto::{AppId, ClusterName};
+pub use outcome::{ClusterPreview, Preview};
 use serde_json::Value;
 
 #[doc(hidden)]

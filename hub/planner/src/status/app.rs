@@ -8,7 +8,7 @@ use flotilla_crds::{
 };
 
 use super::{
-    conditions::{self, Readiness},
+    conditions::{self, ReadyCondition},
     events, ignored_edits, images, notes, rollout_events, rows,
 };
 use crate::{
@@ -110,8 +110,11 @@ pub(crate) fn report_unreadable(
     unreadable: &UnreadableStatus,
 ) -> AppPlan {
     let why = Explanation::new(Reason::InvalidStatus, format!("the hub cannot read {}", unreadable.error));
-    let conditions =
-        Readiness::Stalled(why).into_conditions(&conditions::builder(input, app, &unreadable.conditions));
+    let conditions = ReadyCondition::Stalled(why).into_conditions(&conditions::builder(
+        input,
+        app,
+        &unreadable.conditions,
+    ));
     let write = (conditions != unreadable.conditions).then_some(DeferrableWrite::SetConditions(conditions));
     AppPlan { deferrable_writes: Vec::from_iter(write), ..AppPlan::default() }
 }

@@ -14,7 +14,7 @@ use crate::{
     model::{Explanation, MemberState, ReconcileInput},
 };
 
-pub(super) enum Readiness {
+pub(super) enum ReadyCondition {
     Ready(String),
     /// The app will become Ready by itself if all goes well.
     Reconciling(Explanation),
@@ -22,7 +22,7 @@ pub(super) enum Readiness {
     Stalled(Explanation),
 }
 
-impl Readiness {
+impl ReadyCondition {
     pub fn into_conditions(self, builder: &ConditionBuilder) -> Vec<Condition> {
         let (cause, why) = match self {
             Self::Ready(message) => {
@@ -67,23 +67,23 @@ pub(super) fn build(next: &NextDecision, rows: &[ClusterRow], summary: &Summary)
     conditions
 }
 
-fn readiness(next: &NextDecision, rows: &[ClusterRow], summary: &Summary) -> Readiness {
+fn readiness(next: &NextDecision, rows: &[ClusterRow], summary: &Summary) -> ReadyCondition {
     if let Some(stall) = &next.stall {
-        return Readiness::Stalled(stall.clone());
+        return ReadyCondition::Stalled(stall.clone());
     }
     if let Some(why) = &next.quota.holds_size {
-        return Readiness::Reconciling(why.clone());
+        return ReadyCondition::Reconciling(why.clone());
     }
     if next.placement.awaits_agents {
         let message = "waiting for the agents to connect, since some may hold the app already";
-        return Readiness::Reconciling(Explanation::new(Reason::AwaitingAgent, message));
+        return ReadyCondition::Reconciling(Explanation::new(Reason::AwaitingAgent, message));
     }
     let worst = worst_blocking_row(next, rows, summary);
     let of_rollout =
         next.rollout.status.as_ref().and_then(|rollout| rollout_readiness(rollout, worst.is_some()));
     of_rollout.unwrap_or_else(|| match worst {
-        Some(worst) => Readiness::Reconciling(explain_blocking_row(worst, summary)),
-        None => Readiness::Ready(ready_message(next, rows, summary)),
+        Some(worst) => ReadyCondition::Reconciling(explain_blocking_row(worst, summary)),
+        None => ReadyCondition::Ready(ready_message(next, rows, summary)),
     })
 }
 
@@ -123,12 +123,12 @@ fn worst_blocking_row<'a>(
 }
 
 /// Returns `None` if the rollout is complete, or if a cluster's row explains the wait better.
-fn rollout_readiness(rollout: &RolloutStatus, has_blocking_row: bool) -> Option<Readiness> {
+fn rollout_readiness(rollout: &RolloutStatus, has_blocking_row: bool) -> Option<ReadyCondition> {
     let why = |reason| Explanation::new(reason, &rollout.message);
     let reason = match (rollout.phase, rollout.waiting_for) {
         (RolloutPhase::Complete, _) => return None,
-        (RolloutPhase::RolledBack, _) => return Some(Readiness::Stalled(why(Reason::RolledBack))),
-        (RolloutPhase::Halted, _) => return Some(Readiness::Stalled(why(Reason::RolloutHalted))),
+        (RolloutPhase::RolledBack, _) => return Some(ReadyCondition::Stalled(why(Reason::RolledBack))),
+        (RolloutPhase::Halted, _) => return Some(ReadyCondition::Stalled(why(Reason::RolloutHalted))),
         (_, Some(Gate::Soak)) => Reason::Soaking,
         (_, Some(Gate::Approval)) => Reason::AwaitingPromotion,
         (_, Some(Gate::Resume)) => Reason::Paused,
@@ -143,7 +143,7 @@ fn rollout_readiness(rollout: &RolloutStatus, has_blocking_row: bool) -> Option<
         (_, Some(Gate::Clusters | Gate::Reachability) | None) if has_blocking_row => return None,
         (_, Some(Gate::Clusters | Gate::Reachability) | None) => Reason::Progressing,
     };
-    Some(Readiness::Reconciling(why(reason)))
+    Some(ReadyCondition::Reconciling(why(reason)))
 }
 
 fn explain_blocking_row(

@@ -7,7 +7,7 @@ use flotilla_proto::ClusterName;
 
 use super::{
     app::write_rows,
-    conditions::{self, Readiness},
+    conditions::{self, ReadyCondition},
 };
 use crate::{
     format::short_list,
@@ -24,7 +24,7 @@ pub(crate) fn deleting(
     let builder = conditions::builder(input, app, &previous.conditions);
     WebAppStatus {
         observed_generation: app.metadata.generation.unwrap_or_default(),
-        conditions: Readiness::Reconciling(Explanation::new(Reason::Deleting, message))
+        conditions: ReadyCondition::Reconciling(Explanation::new(Reason::Deleting, message))
             .into_conditions(&builder),
         ..previous.clone()
     }

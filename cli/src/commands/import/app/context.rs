@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::commands::import::{
     fields::{is_same_object, name, template},
     references::References,
-    selectors::{self, Selector},
+    selectors::{self, PodSelector},
 };
 
 pub struct NamespaceContext<'a> {
@@ -17,7 +17,7 @@ pub struct NamespaceContext<'a> {
     pub objects: &'a [Value],
     /// The references of each of `objects`.
     pub references: &'a [References],
-    pub selectors: Vec<Selector>,
+    pub selectors: Vec<PodSelector>,
     /// The names of the Secrets that will be delivered.
     pub delivered_secrets: BTreeSet<&'a str>,
     /// Each Job's name and its time as a hook, in the order in which they run.

@@ -15,7 +15,7 @@ use crate::commands::import::{
         template_mut, text,
     },
     notes::ImportNotes,
-    selectors::{self, Selector},
+    selectors::{self, PodSelector},
 };
 
 const CHART_LABEL: &str = "helm.sh/chart";
@@ -52,7 +52,7 @@ const CONVERTED_KINDS: [&str; 9] =
 /// Cleans the objects of one namespace. `keeps_templates` leaves the bookkeeping in pod templates, where removing it
 /// would restart the pods. Returns each object's kind and name, with the notes on it.
 pub fn clean_namespace(objects: &mut [Value], keeps_templates: bool) -> Vec<(String, ImportNotes)> {
-    let chart_selectors: Vec<Selector> =
+    let chart_selectors: Vec<PodSelector> =
         objects.iter().flat_map(selectors::of).filter(|selector| selector.uses_key(CHART_LABEL)).collect();
     let clean = |object: &mut Value| {
         let mut object_notes = ImportNotes::default();

@@ -14,21 +14,21 @@ pub const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 pub const ARGO_WAVE: &str = "argocd.argoproj.io/sync-wave";
 
 /// The events that come with each new version of an app.
-const UPGRADE_EVENTS: [(&str, Phase); 5] = [
-    ("pre-upgrade", Phase::Pre),
-    ("PreSync", Phase::Pre),
-    ("Sync", Phase::Sync),
-    ("post-upgrade", Phase::Post),
-    ("PostSync", Phase::Post),
+const UPGRADE_EVENTS: [(&str, SyncPhase); 5] = [
+    ("pre-upgrade", SyncPhase::Pre),
+    ("PreSync", SyncPhase::Pre),
+    ("Sync", SyncPhase::Sync),
+    ("post-upgrade", SyncPhase::Post),
+    ("PostSync", SyncPhase::Post),
 ];
-const INSTALL_EVENTS: [(&str, Phase); 3] =
-    [("crd-install", Phase::Pre), ("pre-install", Phase::Pre), ("post-install", Phase::Post)];
+const INSTALL_EVENTS: [(&str, SyncPhase); 3] =
+    [("crd-install", SyncPhase::Pre), ("pre-install", SyncPhase::Pre), ("post-install", SyncPhase::Post)];
 /// A Job that has one of these words in its name needs the new pods.
 const TEST_WORDS: [&str; 5] = ["e2e", "smoke", "smoketest", "test", "tests"];
 
 /// Whether a tool creates a Job before, with or after the ordinary manifests.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
+enum SyncPhase {
     Pre,
     Sync,
     Post,
@@ -36,9 +36,9 @@ enum Phase {
 
 /// One run of a Job. Runs sort in the order in which they happen.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub struct Run {
+pub struct JobRun {
     pub when: HookTime,
-    phase: Phase,
+    phase: SyncPhase,
     weight: i64,
     /// Both tools break a tie by name. It is empty for a plain Job, which keeps its place in the input.
     name: String,
@@ -46,7 +46,7 @@ pub struct Run {
 
 pub struct Timing {
     /// There are two for a Job that runs both before and after an upgrade.
-    pub runs: Vec<Run>,
+    pub runs: Vec<JobRun>,
     pub notes: Vec<String>,
 }
 
@@ -64,7 +64,7 @@ fn events_of(job: &Value) -> (Vec<&str>, &'static str) {
     }
 }
 
-fn phases(events: &[&str], table: &[(&str, Phase)]) -> Vec<Phase> {
+fn phases(events: &[&str], table: &[(&str, SyncPhase)]) -> Vec<SyncPhase> {
     let listed =
         table.iter().filter(|(known, _)| events.iter().any(|event| event.eq_ignore_ascii_case(known)));
     listed.map(|&(_, phase)| phase).collect()
@@ -94,9 +94,9 @@ pub fn of(job: &Value, objects: &[Value]) -> Timing {
     let follows_deployments = waves.max().is_some_and(|wave| weight > wave);
     if events.is_empty() {
         let reason = why_after(job, objects, follows_deployments);
-        let run = Run {
+        let run = JobRun {
             when: if reason.is_some() { After } else { Before },
-            phase: Phase::Sync,
+            phase: SyncPhase::Sync,
             weight,
             name: String::new(),
         };
@@ -112,9 +112,9 @@ pub fn of(job: &Value, objects: &[Value]) -> Timing {
     }
 
     let (on_upgrade, on_install) = (phases(&events, &UPGRADE_EVENTS), phases(&events, &INSTALL_EVENTS));
-    let to_run = |&phase: &Phase| {
-        let is_after = phase == Phase::Post || (phase == Phase::Sync && follows_deployments);
-        Run { when: if is_after { After } else { Before }, phase, weight, name: name(job).into() }
+    let to_run = |&phase: &SyncPhase| {
+        let is_after = phase == SyncPhase::Post || (phase == SyncPhase::Sync && follows_deployments);
+        JobRun { when: if is_after { After } else { Before }, phase, weight, name: name(job).into() }
     };
     // All revisions but the first are upgrades, so the time of an upgrade counts.
     let mut runs: Vec<_> =

@@ -21,7 +21,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
-use self::report::CheckReport;
+use self::report::CheckResults;
 use crate::{
     app::{WebAppExt, check_name},
     client::{ApiClient, ObservedFleet, WatchCache},
@@ -76,7 +76,7 @@ pub async fn run(client: &ApiClient, args: CheckArgs) -> Result<()> {
     let run = ask_and_clean_up(client, &id, &request, args.timeout).await?;
     ensure!(run.error.is_empty(), "cannot check {}: {}", id.name, run.error);
 
-    let report = CheckReport::new(&id, &checks, &clusters, run, args.timeout);
+    let report = CheckResults::new(&id, &checks, &clusters, run, args.timeout);
     // A bad reading takes precedence over a failure to print, because `main` exits with 0 for a broken pipe.
     let print_result = args.output.print_result(&report, &report.to_text());
     if let Some(error) = report.error {

@@ -14,7 +14,7 @@ use crate::view::{
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct CheckReport {
+pub struct CheckResults {
     app: String,
     passed: bool,
     /// Why the command fails.
@@ -31,7 +31,7 @@ pub struct CheckReport {
     rise_not_judged: Vec<String>,
 }
 
-impl CheckReport {
+impl CheckResults {
     pub fn new(
         app: &AppId,
         checks: &[Check],
@@ -126,10 +126,10 @@ mod tests {
 
     use super::*;
 
-    fn report(readings: Value, waiting: i32, omitted: i32) -> CheckReport {
+    fn report(readings: Value, waiting: i32, omitted: i32) -> CheckResults {
         let run = json!({"id": "1", "readings": readings, "waiting": waiting, "omitted": omitted});
         let checks = json!([{"name": "errors", "query": "up", "max": 1, "maxRise": "20%"}]);
-        CheckReport::new(
+        CheckResults::new(
             &AppId::new("team", "shop"),
             &serde_json::from_value::<Vec<_>>(checks).unwrap(),
             &["a", "b", "c"].map(ClusterName::new),
