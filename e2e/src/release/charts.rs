@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use flotilla_crds::hub::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
 
-use super::{ReleaseOptions, VERSION};
+use super::options::{ReleaseOptions, VERSION};
 use crate::{
     chart::helm,
     sandbox::{Sandbox, run},

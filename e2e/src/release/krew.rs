@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flotilla_proto::Digest;
 use serde_json::{Value, json};
 
-use super::{ReleaseOptions, VERSION};
+use super::options::{ReleaseOptions, VERSION};
 
 const ARCHITECTURES: [&str; 2] = ["amd64", "arm64"];
 

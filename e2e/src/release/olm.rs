@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use flotilla_crds::hub::{DEFAULT_NAMESPACE, NAME};
 use serde_json::{Value, json};
 
-use super::VERSION;
+use super::options::VERSION;
 
 /// The kinds of the chart that a bundle may hold.
 const BUNDLE_KINDS: [&str; 6] =

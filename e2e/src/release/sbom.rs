@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::VERSION;
+use super::options::VERSION;
 use crate::{checkout, sandbox::run, workspace};
 
 pub fn document() -> Result<Value> {
