@@ -73,6 +73,8 @@ fn every_command_knows_the_parts_of_a_whole_app() -> Result<()> {
     assert_contains(run(&fleet, &["rebalance", "shop"])?, "set placement.moveWithoutData");
     let drained = run(&fleet, &["cluster", "drain", &runner, "--wait", "--timeout=90s"])?;
     assert_contains_all(drained, &["shop cannot move", "moveWithoutData"]);
+    // The drain ends once the old runner has stopped the job, which is before the new one has confirmed it.
+    fleet.wait_for_status("shop", "/cronJobs/0/state", "Scheduled")?;
     assert_contains(run(&fleet, &["status", "shop"])?, &format!("digest (0 6 * * *): on {other}\n"));
     Ok(())
 }
