@@ -51,6 +51,7 @@ fn a_copy_that_the_hub_does_not_know_stalls_only_its_cluster() -> Result<()> {
 }
 
 #[test]
+#[ignore = "it keeps both cores busy for a minute; `cargo large-tests` runs it"]
 fn a_large_app_that_differs_on_each_cluster_delays_neither_the_lease_nor_another_app() -> Result<()> {
     let _lock = heavy_test_lock();
     // Without optimisation, 5,000 clusters would take many minutes.

@@ -10,6 +10,7 @@ use crate::harness::{
 };
 
 #[test]
+#[ignore = "it keeps both cores busy for a minute; `cargo large-tests` runs it"]
 fn three_hundred_apps_spread_evenly_and_neither_a_restart_nor_a_new_cluster_moves_one() -> Result<()> {
     let _lock = heavy_test_lock();
     let mut fleet = TestFleet::start_with(LONG_TIMEOUTS)?;
