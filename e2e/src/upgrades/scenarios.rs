@@ -175,15 +175,15 @@ fn an_agent_that_lacks_a_capability_is_named(
     apps::wait_for_pod_images(&fleet.member("fra-1")?.cluster, app, &["promoting:3"])?;
     wait::until("the app to name the agent", || {
         let stored = fleet.hub.cluster.get(&app_path(app))?;
-        let is_too_old = |problem: &&Value| problem["reason"] == "AgentTooOld";
-        let problem = items(&stored["status"]["problems"]).iter().find(is_too_old);
+        let is_refusal = |problem: &&Value| problem["reason"] == "SecretsNotAccepted";
+        let problem = items(&stored["status"]["problems"]).iter().find(is_refusal);
         let problem =
             problem.with_context(|| format!("{} has {}", qualified_name(&stored), stored["status"]))?;
         ensure!(problem["clusters"] == json!(["sha-1"]), "{problem}");
         Ok(())
     })?;
     let printed = fleet.flotilla("status promoting -n team")?;
-    ensure!(printed.contains("its agent lacks v1/Secret"), "the released CLI printed:\n{printed}");
+    ensure!(printed.contains("set acceptSecrets"), "the released CLI printed:\n{printed}");
     apps::wait_for_pod_images(&fleet.member("sha-1")?.cluster, app, &["promoting:1"])?;
 
     fleet.member("sha-1")?.upgrade(current, &["--set=acceptSecrets=true"])?;
