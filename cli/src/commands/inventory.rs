@@ -12,6 +12,7 @@ use crate::{
     app::WebAppExt,
     client::{ApiClient, errors, orphans_of},
     view::{
+        copy_row::has_copy,
         images::SpecComparison,
         output::OutputArg,
         terminal,
@@ -111,11 +112,10 @@ impl InventoryArgs {
     }
 }
 
-/// Leaves out the clusters that wait for their first revision, which run nothing.
 fn copies_of(app: &Stored<WebApp>) -> impl Iterator<Item = ListedCopy> {
     let (id, comparison) = (app.id().to_string(), SpecComparison::new(app));
     let rows = app.status.iter().flat_map(|status| status.all_rows());
-    rows.filter(|row| row.revision.is_some() || row.image.is_some()).map(move |row| ListedCopy {
+    rows.filter(has_copy).map(move |row| ListedCopy {
         app: id.clone(),
         cluster: row.name.to_string(),
         why: comparison.as_ref().and_then(|comparison| comparison.why_it_differs(&row)),

@@ -22,7 +22,6 @@ use crate::{
     view::{
         app_parts::AppParts,
         app_status::AppStatusView,
-        copy_row::CopyRow,
         display_state::DisplayState,
         dns::DnsView,
         history::HistoryEntry,
@@ -40,7 +39,6 @@ pub fn render(
     query: &PageQuery,
 ) -> Markup {
     let (readiness, view) = (app.readiness(), AppStatusView::of(app));
-    let copies = app.status.iter().flat_map(CopyRow::all).map(|row| TableEntry { app, row });
     let waits: Vec<_> = PersonWait::of_app(app).into_iter().map(|wait| (None, wait)).collect();
     html! {
         h1 { (state_icon(DisplayState::of_app(app))) span { (app_name(&app.id())) } }
@@ -60,7 +58,7 @@ pub fn render(
         (lines_table("From policies", &policy_lines(app), safe_text))
         @if let Some(rollout) = app.rollout() { (stage_cards(app, rollout)) }
         (gates::render(app))
-        (copies_table::render(data, RowsFor::Clusters, copies.collect(), query))
+        (copies_table::render(data, RowsFor::Clusters, view.clusters.into_iter().map(|row| TableEntry { app, row }).collect(), query))
         h2 { "Revisions" }
         @match history {
             Ok(entries) => (history_table(&entries)),

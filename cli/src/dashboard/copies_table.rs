@@ -37,7 +37,7 @@ pub fn render(
     query: &PageQuery,
 ) -> Markup {
     let (total, search) = (copies.len(), query.search());
-    copies.retain(|copy| search.is_complete(find_words(data, rows_for, copy, &search)));
+    copies.retain(|copy| search.is_empty() || search.is_complete(find_words(data, rows_for, copy, &search)));
     let is_named = |copy: &TableEntry| copy.row.status.name.as_str() == query.search_text();
     copies.sort_by_key(|copy| (!is_named(copy), copy.row.status.state, !copy.row.status.scaling_limited));
     let (list_name, title) = match rows_for {

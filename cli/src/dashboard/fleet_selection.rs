@@ -33,34 +33,28 @@ pub struct FleetSelection<'a> {
 impl<'a> FleetSelection<'a> {
     pub fn new(data: &'a DashboardData, search: &Search) -> Self {
         let all_apps: Vec<_> = data.apps.iter().map(AsRef::as_ref).collect();
-        let mut names = worst_state_by_cluster(&all_apps);
-        names.extend(
-            data.members.iter().map(|member| (ClusterName::new(&member.name_any()), DisplayState::READY)),
-        );
-        let mut matcher = CopyMatcher::new(data, search, names.keys());
+        let mut states = worst_state_by_cluster(&all_apps);
+        let of_members = data.members.iter().map(|member| ClusterName::new(&member.name_any()));
+        let names: BTreeSet<_> = states.keys().cloned().chain(of_members).collect();
+        let mut matcher = CopyMatcher::new(data, search, names.iter());
 
-        let mut apps = Vec::new();
-        for app in all_apps {
-            let is_direct = search.is_complete(search.in_app(app) | search.in_app_status(app));
-            if search.is_empty() || matcher.add_copies_of(app) || is_direct {
-                let worst_copy = problems(app).iter().map(|problem| problem.state).min();
-                apps.push((
-                    (
-                        !search.is_complete(search.in_app(app)),
-                        DisplayState::of_app(app),
-                        worst_copy.is_none(),
-                        worst_copy,
-                    ),
-                    app,
-                ));
-            }
+        let mut apps = all_apps;
+        if !search.is_empty() {
+            apps.retain(|app| matcher.add_matches_of(app));
+            states = worst_state_by_cluster(&apps);
         }
-        apps.sort_by_key(|(order, _)| *order);
-        let apps: Vec<_> = apps.into_iter().map(|(_, app)| app).collect();
+        apps.sort_by_cached_key(|app| {
+            let worst_copy = problems(app).iter().map(|problem| problem.state).min();
+            (
+                !search.is_complete(search.in_app(app)),
+                DisplayState::of_app(app),
+                worst_copy.is_none(),
+                worst_copy,
+            )
+        });
 
-        let states = worst_state_by_cluster(&apps);
         let is_direct = |name: &ClusterName| search.is_complete(matcher.in_cluster(name));
-        let selected = names.keys().filter(|name| is_direct(name) || matcher.clusters.contains(name));
+        let selected = names.iter().filter(|name| is_direct(name) || matcher.clusters.contains(name));
         let with_state = |name: &ClusterName| {
             let own = data.unready_member(name).map(|readiness| readiness.state);
             (
@@ -133,12 +127,13 @@ impl<'a> CopyMatcher<'a> {
         self.found_in_cluster.get(name.as_str()).copied().unwrap_or_default()
     }
 
-    /// Returns whether the app has a matching copy.
-    fn add_copies_of(&mut self, app: &'a Stored<WebApp>) -> bool {
+    /// Returns whether the app has all the words itself, or has a matching copy.
+    fn add_matches_of(&mut self, app: &'a Stored<WebApp>) -> bool {
         let search = self.search;
+        let (in_app, in_status) = (search.in_app(app), search.in_app_status(app));
         // A message that names one cluster must not select all the others.
-        let of_app = search.in_app(app) | search.in_app_status(app).without(self.found_in_cluster_names);
-        let mut has_match = false;
+        let of_app = in_app | in_status.without(self.found_in_cluster_names);
+        let mut has_match = search.is_complete(in_app | in_status);
         for Problem { state, reason, message, clusters } in problems(app) {
             let of_message = search.in_texts([message]).without(self.found_in_cluster_names);
             has_match |= self

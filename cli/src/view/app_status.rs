@@ -60,7 +60,7 @@ pub struct AppStatusView {
     autoscaling: Option<AutoscalingView>,
     total_clusters: i32,
     ready_clusters: i32,
-    clusters: Vec<CopyRow>,
+    pub clusters: Vec<CopyRow>,
     #[serde(flatten)]
     parts: AppParts,
 }

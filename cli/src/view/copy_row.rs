@@ -17,6 +17,11 @@ pub struct CopyRow {
     pub autoscaler: Option<AutoscalerUse>,
 }
 
+/// Returns whether the cluster has anything of the app. One that waits for its first revision has not.
+pub fn has_copy(row: &ClusterRow) -> bool {
+    row.revision.is_some() || row.image.is_some()
+}
+
 /// One cluster's share of an autoscaled app, and how much of it is in use.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -13,7 +13,7 @@ use super::dns_wait::DnsWait;
 use crate::{
     app::WebAppExt,
     client::{ApiClient, orphans_of},
-    view::{output::OutputArg, terminal, text},
+    view::{copy_row::has_copy, output::OutputArg, terminal, text},
 };
 
 #[derive(clap::Args)]
@@ -59,9 +59,7 @@ impl RemoveOutput {
         for (app, status) in all_apps.iter().filter_map(|app| Some((app, app.status.as_ref().ok()?))) {
             let id = app.id();
             in_dns.extend(DnsWait::of(app, &cluster).map(|_| id.to_string()));
-            if let Some(row) =
-                status.row(&cluster).filter(|row| row.revision.is_some() || row.image.is_some())
-            {
+            if let Some(row) = status.row(&cluster).filter(has_copy) {
                 apps.insert(id.to_string());
                 let names = status
                     .decision
