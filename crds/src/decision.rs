@@ -365,6 +365,9 @@ pub struct FailedRevision {
     pub stage: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub rolls_back: bool,
+    /// Whether a failed cluster had an object of the same name that is not the app's. Turning `adopt` on then retries.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_conflict: bool,
     /// If there is no stable revision, the failed clusters. The rollout continues once they recover.
     #[serde(skip_serializing_if = "is_default")]
     pub clusters: Vec<ClusterName>,

@@ -7,7 +7,7 @@ use flotilla_crds::{
     condition::{self, Reason},
     decision::{Promotion, RolloutHistory, RolloutProgress, Unfrozen},
 };
-use flotilla_proto::{AgentReason, ClusterName};
+use flotilla_proto::ClusterName;
 
 use super::{
     active::ActiveRollout,
@@ -74,12 +74,11 @@ pub(crate) fn adopts_after_conflict(spec: &WebAppSpec, previous: &WebAppStatus) 
     else {
         return false;
     };
-    let conflict = format!("{}: ", AgentReason::Conflict);
     decision
         .releases
         .failed
         .iter()
-        .any(|failure| Some(failure.revision) == previous.revision && failure.why.contains(&conflict))
+        .any(|failure| Some(failure.revision) == previous.revision && failure.has_conflict)
 }
 
 impl ActiveRollout<'_> {

@@ -4,13 +4,13 @@ use flotilla_crds::{
     OnFailure, Request, StageStatus,
     decision::{FailedRevision, RolloutHistory, RolloutProgress},
 };
-use flotilla_proto::truncate_message;
+use flotilla_proto::{AgentReason, truncate_message};
 
 use super::{
     active::ActiveRollout, answer::Answer, context::RolloutContext, gates::before_hooks, state::RolloutState,
     update_state::UpdateState,
 };
-use crate::revision::hooks;
+use crate::{model::AppCopy, revision::hooks};
 
 /// How many stable revisions, and how many failed ones, are remembered.
 const HISTORY_LIMIT: usize = 10;
@@ -48,6 +48,10 @@ impl ActiveRollout<'_> {
                     why: truncate_message(&failure.message),
                     rolls_back: failure.may_roll_back
                         && self.context.strategy.on_failure != Some(OnFailure::Halt),
+                    has_conflict: failure.clusters.iter().any(|cluster| {
+                        self.context.input.live_copy(cluster).and_then(AppCopy::reason)
+                            == Some(AgentReason::Conflict)
+                    }),
                     clusters: if stable_revision.is_none() && failure.may_recover {
                         failure.clusters
                     } else {
@@ -65,8 +69,10 @@ impl ActiveRollout<'_> {
         let failure = history.failed.extract_if(.., |failure| failure.revision == revision).next();
         if self.approvals.consume(Request::Abort) {
             let stage = self.context.previous_rollout().and_then(|previous| previous.stage.clone());
-            let why = failure.map_or("was aborted".into(), |failure| failure.why);
-            return Some(FailedRevision { revision, stage, why, rolls_back: true, clusters: Vec::new() });
+            let aborted =
+                || FailedRevision { revision, why: "was aborted".into(), ..FailedRevision::default() };
+            let failure = failure.unwrap_or_else(aborted);
+            return Some(FailedRevision { stage, rolls_back: true, clusters: Vec::new(), ..failure });
         }
 
         let generation = self.context.input.app.and_then(|app| app.metadata.generation);

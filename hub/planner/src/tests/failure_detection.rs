@@ -160,3 +160,25 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn turning_adopt_on_retries_a_revision_only_if_it_failed_on_a_conflict() {
+    let cases = [
+        (Cause::new(AgentReason::Conflict, "the Service is not the app's"), "2"),
+        (Cause::new(AgentReason::CrashLoopBackOff, "409 Conflict: the row exists"), "1"),
+    ];
+    for (cause, tag) in cases {
+        let mut model = HubModel::running(&["a"], json!({}));
+        model.apply(json!({"image": "shop:2"}));
+        model.never_ready.insert(cluster_name("a"));
+        model.settle();
+        report(&mut model, Phase::Failed, cause, 0);
+        model.settle_past_grace();
+        recover(&mut model);
+        assert_eq!(model.tags(), "1");
+
+        model.apply(json!({"image": "shop:2", "adopt": true}));
+        model.settle();
+        assert_eq!(model.tags(), tag);
+    }
+}
