@@ -314,6 +314,11 @@ impl WebAppStatus {
         if let Some(row) = self.clusters.iter().find(|row| row.name == *name) {
             return row.image.as_deref();
         }
+        self.image_on_unlisted(name)
+    }
+
+    /// Returns the image on a cluster that has no row in `clusters`.
+    fn image_on_unlisted(&self, name: &ClusterName) -> Option<&str> {
         let is_among = |names: &[ClusterName]| names.binary_search(name).is_ok();
         let by_revision = || {
             let revision = self.assignments.iter().find(|group| is_among(&group.clusters))?.revision;
@@ -356,7 +361,7 @@ impl WebAppStatus {
             }
         }
         if !self.more_images.is_empty() {
-            rows.values_mut().for_each(|row| row.image = self.image_on(&row.name).map(String::from));
+            rows.values_mut().for_each(|row| row.image = self.image_on_unlisted(&row.name).map(String::from));
         }
         let listed = self.clusters.iter().filter(|row| !select(std::slice::from_ref(&row.name)).is_empty());
         rows.extend(listed.map(|row| (&row.name, row.clone())));
