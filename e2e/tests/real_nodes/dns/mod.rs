@@ -3,10 +3,7 @@
 mod client;
 mod server;
 
-use std::{
-    thread::sleep,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use client::Client;
@@ -19,19 +16,16 @@ use super::{apply_app, pods, while_sampling};
 
 /// `single` runs on one cluster, and `split` on both. They share each node's address, so their ports differ.
 const APPS: [(&str, u16); 2] = [("single", 8001), ("split", 8002)];
-/// Stands for external-dns's `--interval`.
-const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+/// A withdrawal reaches the clients within two of the server's syncs and the TTL, which make 8 s.
+const DRAIN_DELAY: &str = "14s";
 
 /// `nodes` are fra-1, which also has the hub, and ams-1.
 pub fn run(sandbox: &Sandbox, shell: &Shell, nodes: &[Node]) -> Result<()> {
     dns_endpoints::install_crd(&nodes[0].cluster)?;
     let server = DnsServer::start(sandbox, &nodes[0])?;
     let clients = APPS.map(|(app, port)| Client::new(format!("{app}.{ZONE}"), port, &server, &nodes[0]));
-    let controllers = || {
-        sleep(SYNC_INTERVAL);
-        // Only fra-1 gets a Service while ams-1 is cut off.
-        assign_addresses(&nodes[0]).and(server.sync())
-    };
+    // Only fra-1 gets a Service while ams-1 is cut off.
+    let controllers = || assign_addresses(&nodes[0]).and(server.sync());
     let syncs = while_sampling(controllers, || {
         deploy(shell, nodes, &clients)?;
         while_requesting(&clients, || {
@@ -67,7 +61,7 @@ fn deploy(shell: &Shell, nodes: &[Node], clients: &[Client]) -> Result<()> {
         let spec = json!({
             "placement": placement,
             "service": {"type": "LoadBalancer", "ports": [{"port": port, "targetPort": 8080}]},
-            "dns": {"hosts": [clients[index].host], "ttl": "2s", "drainDelay": "8s"},
+            "dns": {"hosts": [clients[index].host], "ttl": "2s", "drainDelay": DRAIN_DELAY},
         });
         apply_app(shell, app, spec)
     };

@@ -1,6 +1,6 @@
 //! A real DNS server on the nodes' network, and the stand-in for external-dns that feeds it.
 
-use std::{fmt::Write, fs, net::Ipv4Addr, time::Duration};
+use std::{fmt::Write, fs, net::Ipv4Addr, thread::sleep, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use flotilla_e2e::{
@@ -12,6 +12,9 @@ use flotilla_e2e::{
 pub const ZONE: &str = "example.test";
 /// The loopback address of the network's own namespace.
 const ADDRESS: &str = "127.0.0.1";
+/// How long a change takes to go live. No real provider is instant, and this one must not be: kube-proxy routes to a pod
+/// up to two seconds after the pod is ready, so a quicker record would lead clients to a node that still refuses them.
+const PROVIDER_DELAY: Duration = Duration::from_secs(3);
 
 pub struct DnsServer<'a> {
     sandbox: &'a Sandbox,
@@ -61,6 +64,7 @@ impl<'a> DnsServer<'a> {
             }
         }
         let script = self.sandbox.write("knot.update", script + "send\n")?;
+        sleep(PROVIDER_DELAY);
         run(self.hub.command_outside("knsupdate").arg(script)).map(drop)
     }
 
