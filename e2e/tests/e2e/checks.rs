@@ -75,6 +75,8 @@ fn a_release_that_is_ready_but_slower_or_answers_500s_never_leaves_the_canary() 
         wait_until_true("more readings", || Ok(prometheus.query_count()? >= target))
     };
     wait_for_queries(8)?;
+    // The clusters' counts of apps are written with a delay.
+    ["a", "b"].iter().try_for_each(|cluster| fleet.wait_for_member_status(cluster, "apps", 1))?;
     let (hub_writes, agent_writes) = (fleet.hub_writes()?, a.writes()?);
     wait_for_queries(10)?;
     assert_eq!((fleet.hub_writes()?, a.writes()?), (hub_writes, agent_writes));
