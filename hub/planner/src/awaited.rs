@@ -8,7 +8,7 @@ use flotilla_crds::decision::CronJobMemory;
 use crate::{
     decision::NextDecision,
     delivery::{SyncState, SyncStates},
-    model::Progress,
+    model::{AppPlan, Progress, RequiredWrite},
 };
 
 /// Returns the value for `AppPlan::awaited`. `progressing` is how many clusters the status shows as Progressing.
@@ -21,6 +21,7 @@ pub(crate) fn progress(
     let follows_each_report = !next.placement.is_settled
         || next.context.input.tombstone.is_some()
         || !decision.unknown.is_empty()
+        || !decision.holds.is_empty()
         || decision.dns.is_some()
         || decision.cron_jobs != CronJobMemory::default()
         || !next.cron_jobs.rows.is_empty()
@@ -36,4 +37,15 @@ pub(crate) fn progress(
         answers: sync_states.values().filter(|state| **state != SyncState::InSync).count(),
         ready: fewest.unwrap_or(usize::MAX),
     })
+}
+
+/// Asks for another reconcile after a decision that sends nothing, since no agent's answer will cause one.
+///
+/// Each step of a decision runs once, so an earlier step may have yet to act on what a later one decided. For example, the
+/// placement keeps a cluster until its hook's outcome is recorded, which the rollout does afterwards.
+pub(crate) fn follow_unanswered_decision(next: &NextDecision, plan: &AppPlan) {
+    let is_decision = |write| matches!(write, &RequiredWrite::CommitDecision { .. });
+    if plan.instructions.is_empty() && plan.required_writes.iter().any(is_decision) {
+        next.requeue.schedule_soon();
+    }
 }

@@ -74,6 +74,7 @@ fn plan_live_app(context: AppContext) -> Result<AppPlan, NeedsLiveRead> {
     plan.awaited = awaited::progress(&next, &sync_states, summary.progressing.unsigned_abs() as usize);
     delivery::add_instructions(sync_states, can_send_more, &mut plan);
     delivery::mark_same_pods(&next, &mut plan);
+    awaited::follow_unanswered_decision(&next, &plan);
     next.add_triggers(&mut plan);
     sweep.add_with_progress(input.tombstone, &mut plan);
 

@@ -1,10 +1,12 @@
 //! Which reports the hub may count without planning, and how many of them a plan waits for.
 
+use std::time::Duration;
+
 use flotilla_proto::{AgentReason, Cause, Health, Phase};
 use serde_json::json;
 
 use super::{
-    hub_model::{HubModel, cluster_name},
+    hub_model::{HubModel, UNREACHABLE, cluster_name},
     rollout::start_rollout,
 };
 use crate::Progress;
@@ -74,4 +76,36 @@ fn a_loss_of_ready_is_not_routine() {
     let mut model = HubModel::running(&CLUSTERS, json!({}));
     let rolls = |model: &mut HubModel| report_cause(model, "a", Phase::default(), AgentReason::RollingOut);
     assert_eq!(progress_on(&mut model, "a", rolls), None);
+}
+
+#[test]
+fn a_decision_that_sends_nothing_asks_for_the_reconcile_that_builds_on_it() {
+    let mut model = HubModel::new(&["a", "b"]);
+    model.never_ready.extend(["a", "b"].map(cluster_name));
+    model.apply(json!({"image": "shop:1"}));
+    model.settle();
+    model.set_connection("b", UNREACHABLE);
+    model.apply(json!({"image": "shop:2"}));
+    model.settle();
+
+    // Revision 2 becomes the first stable one, and only the next decision assigns it to the unreachable cluster.
+    model.never_ready.clear();
+    model.report(&cluster_name("a"));
+    let plan = model.plan();
+    assert_eq!((plan.instructions.len(), plan.requeue_after), (0, Some(Duration::from_millis(1))));
+    let revisions =
+        |model: &HubModel| Vec::from_iter(model.status().assignments.iter().map(|group| group.revision));
+    model.reconcile();
+    assert_eq!((model.status().stable_revision, revisions(&model)), (Some(2), vec![1, 2]));
+    model.reconcile();
+    assert_eq!(revisions(&model), [2]);
+}
+
+#[test]
+fn every_report_causes_a_reconcile_while_a_cluster_is_held() {
+    let mut model = HubModel::running(&["a", "b"], json!({}));
+    assert!(model.plan().awaited.is_some());
+    model.apply(json!({"holds": [{"cluster": "b", "until": "2099-01-01T00:00:00Z"}]}));
+    model.reconcile();
+    assert_eq!(model.plan().awaited, None);
 }
