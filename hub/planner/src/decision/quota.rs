@@ -32,7 +32,11 @@ impl NextDecision<'_> {
             for may_replace in [true, false] {
                 (self.decision, self.approvals) = before.clone();
                 self.assignments = self.previous.clone();
-                self.place(spec, Some(SizeLimit { max_replicas: admitted.max_replicas, may_replace }));
+                let former_members = self.replicas_on_former_members();
+                self.place(
+                    spec,
+                    Some(SizeLimit { max_replicas: admitted.max_replicas, may_replace, former_members }),
+                );
                 // An override may make the app far larger on its new cluster. A failover or a drain may cause that, but no edit.
                 if !self.context.is_spec_edited() || over(self.usage_with(None)).is_empty() {
                     break;
@@ -103,6 +107,17 @@ impl NextDecision<'_> {
             usage: self.sum(&self.previous, &ClusterMap::default(), None),
             max_replicas: Share::most_in_all(counted(&self.previous).map(|(_, share)| share)),
         })
+    }
+
+    /// Returns the most replicas of each cluster that the quota had counted, and that is no longer a member.
+    fn replicas_on_former_members(&self) -> Vec<i32> {
+        let status = self.context.previous;
+        if status.decision.as_ref().is_none_or(|decision| decision.quota.is_none()) {
+            return Vec::new();
+        }
+        let stored = Assignments::from_status(status);
+        let former = stored.staying().filter(|(cluster, _)| !self.previous.shares.contains_key(cluster));
+        former.map(|(_, share)| share.most_replicas()).collect()
     }
 
     /// Returns what the chosen clusters use, each with the larger of the revision that it has and `coming`.

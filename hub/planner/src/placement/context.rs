@@ -41,12 +41,13 @@ pub(crate) struct PlacementContext<'a> {
     pub is_rolling_out: bool,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct SizeLimit {
     /// The most replicas that a split may divide.
     pub max_replicas: i32,
     /// Whether a new cluster may take the place of one that goes.
     pub may_replace: bool,
+    /// The most replicas of each cluster that goes because its MemberCluster has just been deleted.
+    pub former_members: Vec<i32>,
 }
 
 /// How likely a cluster's copy is to be taking traffic. The most likely comes first.
@@ -121,13 +122,13 @@ impl<'a> PlacementContext<'a> {
         let autoscaling = self.spec.enabled_autoscaling();
         let total =
             autoscaling.map_or(split.total_replicas, |autoscaling| autoscaling.min_replicas.unwrap_or(1));
-        Some(self.size_limit.map_or(total, |limit| total.min(limit.max_replicas)))
+        Some(self.size_limit.as_ref().map_or(total, |limit| total.min(limit.max_replicas)))
     }
 
     /// Returns the `maxReplicas` that a split divides, if the app is autoscaled.
     pub(super) fn split_maximum(&self) -> Option<i32> {
         let maximum = self.spec.enabled_autoscaling()?.max_replicas?;
-        Some(self.size_limit.map_or(maximum, |limit| maximum.min(limit.max_replicas)))
+        Some(self.size_limit.as_ref().map_or(maximum, |limit| maximum.min(limit.max_replicas)))
     }
 
     /// Returns the index of the cluster's tier. Without `prefer`, all clusters are in tier 0.

@@ -14,8 +14,9 @@ pub(super) fn limit_clusters(
     chosen: &mut BTreeSet<&ClusterName>,
     excluded: usize,
 ) -> BTreeSet<ClusterName> {
-    let (Some(limit), previous) = (context.size_limit, context.previous) else { return BTreeSet::new() };
-    let going = previous.staying().filter(|(cluster, _)| !chosen.contains(cluster)).count();
+    let (Some(limit), previous) = (&context.size_limit, context.previous) else { return BTreeSet::new() };
+    let going = previous.staying().filter(|(cluster, _)| !chosen.contains(cluster)).count()
+        + limit.former_members.len();
     let places = if limit.may_replace { going.saturating_sub(excluded) } else { 0 };
     let is_counted = |cluster: &ClusterName| {
         previous.shares.contains_key(cluster)
@@ -39,11 +40,12 @@ pub(super) fn limit_clusters(
 /// Lowers each share to what its cluster had, or to what the cluster that it replaces had.
 pub(super) fn limit_shares(context: &PlacementContext, wanted: &mut ClusterMap<Share>) {
     // A split is divided from limited totals already.
-    if context.size_limit.is_none() || context.placement.split.is_some() {
+    let Some(limit) = context.size_limit.as_ref().filter(|_| context.placement.split.is_none()) else {
         return;
-    }
+    };
     let going = context.previous.staying().filter(|(cluster, _)| !wanted.contains_key(cluster));
     let mut freed: Vec<_> = going.map(|(_, share)| share.most_replicas()).collect();
+    freed.extend(&limit.former_members);
     freed.sort_unstable();
     for (cluster, share) in wanted.iter_mut() {
         let had = context.previous.shares.get(cluster).map(|share| share.most_replicas());

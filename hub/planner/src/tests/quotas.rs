@@ -55,6 +55,20 @@ fn a_leaving_cluster_that_is_named_again_is_kept_at_once_if_no_other_can_take_th
 }
 
 #[test]
+fn an_app_whose_growth_is_held_back_still_replaces_a_deleted_member() {
+    let on_one = |replicas: i32| json!({"replicas": replicas, "placement": {"all": true, "count": 1}});
+    let mut model = with_quota(&["a", "b"], json!({"replicas": 2}), on_one(2));
+    model.apply(on_one(3));
+    model.settle();
+    let first = model.status().assignments[0].clusters[0].clone();
+
+    model.fleet.remove(first.as_str());
+    model.settle();
+    let second = cluster_name(if first.as_str() == "a" { "b" } else { "a" });
+    assert_eq!((model.ready_on(&second), model.reason()), (2, "OverQuota"));
+}
+
+#[test]
 fn a_new_app_waits_for_room() {
     let mut model = HubModel::new(&["a", "b"]);
     model.apply_policy("limits", json!({"quota": {"replicas": 5}}));
