@@ -7,7 +7,7 @@ use super::{
     active::ActiveRollout,
     answer::ClusterWait,
     context::RolloutContext,
-    gates::{ability, before_hooks, freeze},
+    gates::{ability, before_hooks},
 };
 
 impl ActiveRollout<'_> {
@@ -35,7 +35,7 @@ impl ActiveRollout<'_> {
                 self.assign(&cluster, stable_revision);
             } else if !history.were_stable.contains(&assigned) {
                 // The stable revision may be newer than the one that this cluster was left with.
-                match freeze::wait_for(self, &cluster, stable_revision) {
+                match self.release_wait(&cluster, stable_revision) {
                     Some(wait) => _ = self.waits.insert(cluster, wait),
                     None => self.assign_after_hooks(&cluster, stable_revision),
                 }
@@ -59,7 +59,7 @@ impl ActiveRollout<'_> {
             if self.has_no_revision(cluster)
                 && !self.runs_before_hooks(cluster)
                 && !is_runner()
-                && freeze::wait_for(self, cluster, stable_revision).is_none()
+                && self.release_wait(cluster, stable_revision).is_none()
             {
                 self.assign_after_hooks(cluster, stable_revision);
             }

@@ -3,7 +3,7 @@
 use flotilla_crds::condition;
 use flotilla_proto::ClusterName;
 
-use super::{active::ActiveRollout, gates, update_state::ClusterUpdate};
+use super::{active::ActiveRollout, answer::ClusterWait, gates, update_state::ClusterUpdate};
 
 impl ActiveRollout<'_> {
     /// Returns whether the cluster got the revision.
@@ -25,9 +25,13 @@ impl ActiveRollout<'_> {
 
     /// Returns whether the policies and the dependencies let the cluster have the revision.
     pub(super) fn may_release(&self, cluster: &ClusterName, revision: i64) -> bool {
-        self.context.input.member(cluster).is_some_and(|member| {
-            let update = ClusterUpdate { cluster, member, revision, max_concurrent: usize::MAX };
-            gates::BEFORE_ANY_RELEASE.iter().all(|gate| gate(self, &update).is_none())
-        })
+        self.context.input.member(cluster).is_some() && self.release_wait(cluster, revision).is_none()
+    }
+
+    /// Returns why a policy or a dependency keeps the revision from the cluster.
+    pub(super) fn release_wait(&self, cluster: &ClusterName, revision: i64) -> Option<ClusterWait> {
+        let member = self.context.input.member(cluster)?;
+        let update = ClusterUpdate { cluster, member, revision, max_concurrent: usize::MAX };
+        gates::BEFORE_ANY_RELEASE.iter().find_map(|gate| gate(self, &update))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use flotilla_crds::condition::{self, Type};
 use serde_json::{Value, json};
 
-use super::hub_model::{HubModel, NOTHING, cluster_name, on};
-use crate::DependencyState;
+use super::hub_model::{HubModel, NOTHING, UNREACHABLE, cluster_name, on};
+use crate::{ConnectionState::Connected, DependencyState};
 
 fn web(image: &str) -> Value {
     json!({"image": image, "dependsOn": [{"name": "api"}]})
@@ -57,6 +57,35 @@ fn a_revision_follows_its_dependency_cluster_by_cluster() {
     show(&mut model, "api", &api);
     model.settle();
     assert_eq!((model.tags().as_str(), model.reason()), ("2 2 2", "Ready"));
+}
+
+#[test]
+fn a_cluster_that_was_left_with_an_unproven_revision_waits_for_the_dependency_too() {
+    let mut api = HubModel::new(&["a", "b"]);
+    api.never_ready.insert(cluster_name("b"));
+    api.apply(json!({}));
+    api.settle();
+    let mut model = HubModel::new(&["a", "b"]);
+    model.never_ready.insert(cluster_name("b"));
+    model.apply(json!({"image": "shop:1"}));
+    model.settle();
+    model.set_connection("b", UNREACHABLE);
+    show(&mut model, "api", &api);
+    model.apply(web("shop:2"));
+    model.settle();
+    assert_eq!(model.status().stable_revision, Some(2));
+
+    model.never_ready.clear();
+    model.set_connection("b", Connected);
+    model.settle();
+    assert_eq!((model.tags(), &model.rows()[0][..]), ("2 1".into(), "b Pending AwaitingDependency"));
+
+    api.never_ready.clear();
+    api.report(&cluster_name("b"));
+    api.settle();
+    show(&mut model, "api", &api);
+    model.settle();
+    assert_eq!(model.tags(), "2 2");
 }
 
 #[test]
