@@ -59,8 +59,11 @@ impl SimulatedFleet {
             self.tell_checker_what_user_wants();
             let previous_write_count = self.env.write_count.get();
             self.settle_and_check_wake_ups();
-            self.wait_seconds(700);
-            self.settle();
+            // A write that a long timer causes may then wait up to 30 s for its turn.
+            for seconds in [700, 30] {
+                self.wait_seconds(seconds);
+                self.settle();
+            }
             for name in self.user.app_names {
                 APPROVALS
                     .into_iter()

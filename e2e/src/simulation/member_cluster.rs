@@ -193,11 +193,18 @@ impl SimulatedCluster {
     /// Returns whether the app's pods or clients depend on a child. Of the base kinds, only a ConfigMap or a
     /// Secret can be unused. Any other object is in use for as long as the record wants it.
     pub fn is_in_use(&self, (app_id, child_id): &ObjectKey) -> bool {
-        // A prepared object is in use while the tasks name it, and anything may be while a hook runs.
-        let is_hook_running = self.jobs.borrow().iter().any(|job| job.app_id == *app_id && job.is_running());
+        let names_child = |template: &Value| template.to_string().contains(&format!("\"{}\"", child_id.name));
+        let is_config = [ChildKind::CONFIG_MAP, ChildKind::SECRET].contains(&child_id.kind);
+        // A prepared object is in use while the tasks name it. A running hook uses the config that it names, and may
+        // reach any other object.
+        let is_used_by_job = self.jobs.borrow().iter().any(|job| {
+            job.app_id == *app_id
+                && job.is_running()
+                && (!is_config || names_child(&job.object["spec"]["template"]))
+        });
         let is_for_hooks = |record: AppRecord| {
             record.prepared().iter().any(|(id, _)| id == child_id)
-                || (record.slot.intent.is_run() && is_hook_running && child_id.kind != ChildKind::CRON_JOB)
+                || (record.slot.intent.is_run() && is_used_by_job && child_id.kind != ChildKind::CRON_JOB)
         };
         if self.stored_record(app_id).is_some_and(is_for_hooks) {
             return true;
@@ -209,8 +216,7 @@ impl SimulatedCluster {
         if !child_id.kind.is_base() {
             return is_wanted();
         }
-        let names_child = |template: &Value| template.to_string().contains(&format!("\"{}\"", child_id.name));
-        ![ChildKind::CONFIG_MAP, ChildKind::SECRET].contains(&child_id.kind)
+        !is_config
             || (child_id.kind == ChildKind::SECRET && is_wanted())
             || self.serving_templates.borrow().get(app_id).is_some_and(names_child)
             || self.children.borrow().iter().any(|((owner, other), object)| {

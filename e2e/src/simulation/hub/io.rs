@@ -76,7 +76,14 @@ impl HubIo for SimulatedHub {
         self.env.random()
     }
 
-    fn publish_event(&self, _: &ObjectReference, _: Event) {
+    fn publish_event(&self, object: &ObjectReference, event: Event) {
+        self.env.trace(|| {
+            format!(
+                "the Event {} is published on {}",
+                event.reason,
+                object.name.as_deref().unwrap_or_default()
+            )
+        });
         self.env.write_count.update(|count| count + 1);
     }
 

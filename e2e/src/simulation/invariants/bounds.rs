@@ -69,23 +69,32 @@ impl BoundFacts {
         self.is_unaccounted |= previous.handled.accept != next.handled.accept;
         let (before, mut staying, leaving) = (bounds_in(previous), bounds_in(next), leaving_in(next));
         staying.retain(|cluster, _| !leaving.contains(cluster));
+        // Exception: the app takes back an orphan, or a copy that it was removing, and has no record of its bound.
+        self.is_unaccounted |= staying
+            .keys()
+            .any(|cluster| self.on_members.contains_key(cluster) && !before.contains_key(cluster));
 
         // Exception: a cluster that leaves, or is no longer a member, keeps its bound while the others divide the total.
         let gone = self.highest.iter().filter(|(cluster, _)| !staying.contains_key(*cluster));
         // Exception: the ceiling does not fall with the total, since a member may have yet to hear of that.
         self.ceiling = self.ceiling.max(self.total + gone.map(|(_, bound)| bound).sum::<u64>());
 
-        let in_force = staying.iter().map(|(cluster, &bound)| bound.max(bound_of(&self.on_members, cluster)));
-        let excess = in_force.sum::<u64>().saturating_sub(self.total);
+        let excess_with = |earlier: &Bounds| {
+            let in_force = staying.iter().map(|(cluster, &bound)| bound.max(bound_of(earlier, cluster)));
+            in_force.sum::<u64>().saturating_sub(self.total)
+        };
+        // A higher bound than the members have may still be on its way to one of them.
+        let (excess, possible_excess) = (excess_with(&self.on_members), excess_with(&self.highest));
         let minimums = shares_in(next);
-        for (cluster, &bound) in staying.iter().filter(|_| excess > 0 && !self.is_unaccounted) {
+        for (cluster, &bound) in staying.iter().filter(|_| !self.is_unaccounted) {
             // Exception: a cluster gets its minimum in a move, or when a lender does not answer.
             if bound == minimums[cluster].replicas {
-                self.ceiling += bound.saturating_sub(bound_of(&before, cluster)).min(excess);
+                self.ceiling +=
+                    bound.saturating_sub(bound_of(&before, cluster)).min(excess.max(possible_excess));
                 continue;
             }
             // Exception: a hub that has found copies which it does not know answers only for what reaches the members.
-            if next.decision.as_ref().is_some_and(|decision| !decision.unknown.is_empty()) {
+            if excess == 0 || next.decision.as_ref().is_some_and(|decision| !decision.unknown.is_empty()) {
                 continue;
             }
             // Exception: a lender whose loan is called off has its bound back, though it may have lowered it by now.

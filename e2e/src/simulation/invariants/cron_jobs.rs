@@ -18,6 +18,7 @@ impl InvariantChecker {
             Reason::Flapping,
             Reason::AwaitingReplacement,
             Reason::AwaitingApproval,
+            Reason::AwaitingDns,
         ];
         let unreachable =
             status.clusters.iter().filter(|row| reasons.iter().any(|reason| reason.as_ref() == row.reason));

@@ -53,8 +53,12 @@ impl InvariantChecker {
             let is_move = had == NO_REVISION && (is_stable || leaving.iter().any(is_replaced));
             // Exception: after a restore, or the app's deletion, the hub may find the revision on the cluster already.
             let is_found = self.forgotten_assignments.contains(&assignment);
+            // Exception: so may a hub that has called a removal off in time.
+            let is_kept = had == NO_REVISION
+                && self.assignments.contains(&assignment)
+                && self.slots.get(&assignment.0).is_some_and(|recorded| recorded.slot.intent.is_run());
             self.assignments.insert(assignment);
-            if !(is_rollback || is_undo || is_move || is_found) {
+            if !(is_rollback || is_undo || is_move || is_found || is_kept) {
                 releases.push((cluster, gets));
             }
         }

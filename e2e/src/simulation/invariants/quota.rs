@@ -1,6 +1,7 @@
 //! Checks that an app's growth never takes its namespace past a quota that the hub has seen.
 //!
-//! Usage is counted from the assignments, and not from what the hub has stored in `decision.quota`.
+//! Usage is counted from the assignments. What the hub has stored in `decision.quota` only says whether it has reserved
+//! room for the clusters that have no revision yet.
 
 use std::collections::BTreeSet;
 
@@ -39,14 +40,26 @@ impl InvariantChecker {
         let at_write = HubView { own_writes: view.latest_own_writes.clone(), ..view.clone() };
         // Exception: when a split ends in mid-move, its overlap comes to count though no share has grown.
         let before = shares_in(previous);
+        let [had, has] = [previous, next].map(|status| self.reserved_usage(status, QuotaResource::Replicas));
+        let has_no_room = has < self.usage(next, QuotaResource::Replicas);
         let has_grown = shares_in(next).iter().any(|(cluster, share)| {
-            // Exception: a cluster that the quota keeps from its first revision runs nothing. A hold hides that reason.
+            // Exception: a cluster that the quota keeps from its first revision runs nothing. A hold or a stage hides that reason.
             let is_held = share.revision == NO_REVISION
-                && next.row(cluster).is_some_and(|row| is_held_back(&row.reason) || row.state == State::Held);
+                && (has_no_room
+                    || next
+                        .row(cluster)
+                        .is_some_and(|row| is_held_back(&row.reason) || row.state == State::Held));
             !is_held && before.get(cluster).is_none_or(|earlier| earlier.replicas < share.replicas)
         });
         for resource in [QuotaResource::Apps, QuotaResource::Replicas].into_iter().filter(|_| has_grown) {
             self.check_growth(change, resource, self.usage(&kept, resource), &at_write, api_server);
+        }
+        // Reserving room for clusters that have waited for it is growth too.
+        let placed = |status: &WebAppStatus| {
+            (status.assignments.clone(), status.leaving.clone(), status.stable_revision)
+        };
+        if had < has && placed(previous) == placed(next) {
+            self.check_growth(change, QuotaResource::Replicas, had, &at_write, api_server);
         }
 
         // Exception: a rollout is let in as a whole, and keeps that room. So it answers to what held when it began.
@@ -84,7 +97,7 @@ impl InvariantChecker {
         // Exception: a hub cannot count what another hub has written and its watch has yet to deliver.
         let least_usage_of = |other| {
             let statuses = view.versions_of(other, api_server).map(|app| app?.status.as_ref().ok());
-            statuses.map(|status| status.map_or(0, |status| self.usage(status, resource))).min()
+            statuses.map(|status| status.map_or(0, |status| self.reserved_usage(status, resource))).min()
         };
         let others: u64 =
             APP_NAMES.into_iter().filter(|&other| other != app).filter_map(least_usage_of).sum();
@@ -92,6 +105,19 @@ impl InvariantChecker {
             own + others <= limit,
             "{app} grows from {had} to {own} in {resource}, beside {others} of other apps and with a quota of {limit}"
         );
+    }
+
+    /// Exception: a cluster that has no revision, and no stable one to start on, runs nothing. Its replicas count only once
+    /// the hub has reserved room for them.
+    fn reserved_usage(&self, status: &WebAppStatus, resource: QuotaResource) -> u64 {
+        let in_all = self.usage(status, resource);
+        if resource != QuotaResource::Replicas || status.stable_revision.is_some() {
+            return in_all;
+        }
+        let mut running = status.clone();
+        running.assignments.retain(|group| group.revision != NO_REVISION);
+        let stored = status.decision.as_ref().and_then(|decision| decision.quota);
+        stored.map_or(0, |quota| quota.usage.of(resource)).max(self.usage(&running, resource)).min(in_all)
     }
 
     /// Exception: the overlap of a move does not count, be it a copy that waits for its replacement or a raised share.

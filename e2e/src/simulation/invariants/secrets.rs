@@ -73,8 +73,10 @@ impl InvariantChecker {
             );
         }
         let assigned = shares_in(next).into_iter().map(|(cluster, share)| (cluster.clone(), share.revision));
+        // Exception: what was sent under a stamp answers to the spec of that time. A later spec may have added `stageSecrets`.
+        let earlier = self.timeline.committed_values.get(&decision.stamp);
         let values = CommittedValues {
-            is_staged,
+            is_staged: is_staged && earlier.is_none_or(|values| values.is_staged),
             pins,
             assigned_revisions: assigned.collect(),
             revisions: decision.revisions.clone(),

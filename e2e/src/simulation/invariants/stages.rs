@@ -67,7 +67,8 @@ impl InvariantChecker {
                 && previous.stable_revision.is_none()
                 && previous_revision.is_none_or(|revision| revision == NO_REVISION);
             // Exception: a restored hub may find the release on a cluster already, and does not take it away again.
-            let has_run_release = self.available_since(app, cluster, release).is_some();
+            let has_run_release = self.available_since(app, cluster, release).is_some()
+                || self.forgotten_assignments.contains(&(CopyId::new(app, cluster), release.clone()));
             let gets_new_revision = Some(revision) == next.revision && *cluster != canary;
             if needs_soak && gets_new_revision && !is_move_during_halt && !has_run_release {
                 let since = self.available_since(app, &canary, release);

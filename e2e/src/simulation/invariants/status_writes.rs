@@ -46,7 +46,7 @@ impl InvariantChecker {
         self.record_pins(change, decision);
         self.check_removals(change);
         self.bounds.check_write(change);
-        check_typo_removes_nothing(change);
+        check_typo_removes_nothing(change, api_server);
         if let Some(release) = next.revision.and_then(|number| releases.get(&number)) {
             self.check_stages(change, release);
             self.check_failure_is_not_early(change, &release.image);
