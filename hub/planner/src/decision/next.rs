@@ -29,7 +29,7 @@ pub(crate) struct NextDecision<'a> {
     /// The previous assignments, without the clusters that are no longer members.
     pub previous: Assignments,
     /// Whether such a cluster had a share.
-    has_lost_members: bool,
+    pub(super) has_lost_members: bool,
 
     /// What the planner remembers, in `status.decision`.
     pub decision: Decision,

@@ -112,7 +112,8 @@ impl NextDecision<'_> {
     /// Returns the most replicas of each cluster that the quota had counted, and that is no longer a member.
     fn replicas_on_former_members(&self) -> Vec<i32> {
         let status = self.context.previous;
-        if status.decision.as_ref().is_none_or(|decision| decision.quota.is_none()) {
+        if !self.has_lost_members || status.decision.as_ref().is_none_or(|decision| decision.quota.is_none())
+        {
             return Vec::new();
         }
         let stored = Assignments::from_status(status);
